@@ -1,0 +1,131 @@
+"""The AWD-LSTM and AWD-QRNN language model (Merity, Keskar and Socher, 2018), on one unbroken stream of text.
+
+The keys not set here are listed in jaxlm/config/keys.py.
+"""
+
+from ml_collections import ConfigDict
+
+from jaxlm.config import language_model_config, with_preset
+
+_PTB = {
+    "data.max_vocab": None,
+    "data.min_count": 1,
+    "model.embedding_size": 400,
+    "model.hidden_size": 1150,
+    "model.layers": 3,
+    "model.unigram_bias": False,
+    "model.embedding_dropout": 0.1,
+    "model.input_dropout": 0.4,
+    "model.weight_dropout": 0.5,
+    "model.hidden_dropout": 0.25,
+    "model.output_dropout": 0.4,
+    "train.epochs": 500,
+    "train.batch_size": 20,
+    "train.bptt": 70,
+    "train.random_lengths": True,
+    "optim.name": "sgd",
+    "optim.learning_rate": 30.0,
+    "optim.momentum": None,
+    "optim.beta2": None,
+    "optim.weight_decay": 1.2e-6,
+    "optim.decay_biases": True,
+    "optim.schedule": "constant",
+    "optim.average": "ntasgd",
+}
+
+PRESETS = {
+    "reference": {
+        **_PTB,
+        "model.input_dropout": 0.6,
+        "model.hidden_dropout": 0.2,
+        "model.alpha_on_dropped": False,
+        "train.epochs": 1,
+        "train.bptt": 10,
+        "optim.name": "adam",
+        "optim.learning_rate": 5e-3,
+        "optim.momentum": 0.8,
+        "optim.momentum_dip": 0.1,
+        "optim.beta2": 0.99,
+        "optim.clip": 0.12,
+        "optim.schedule": "one_cycle",
+        "optim.warmup": 0.3,
+        "optim.average": "off",
+    },
+    "ptb": _PTB,
+    "ptb_qrnn": {
+        **_PTB,
+        "model.cell": "qrnn",
+        "model.hidden_size": 1550,
+        "model.layers": 4,
+        "model.weight_dropout": 0.1,
+        "model.hidden_dropout": 0.3,
+        "train.epochs": 550,
+        "optim.clip": 0.2,
+    },
+    "wikitext2": {
+        **_PTB,
+        "model.input_dropout": 0.65,
+        "model.hidden_dropout": 0.2,
+        "train.epochs": 750,
+        "train.batch_size": 80,
+    },
+    "wikitext103": {
+        **_PTB,
+        "model.cell": "qrnn",
+        "model.hidden_size": 2500,
+        "model.layers": 4,
+        "model.adaptive_cutoffs": "2800,20000,76000",
+        "model.embedding_dropout": 0.0,
+        "model.input_dropout": 0.1,
+        "model.weight_dropout": 0.0,
+        "model.hidden_dropout": 0.1,
+        "model.output_dropout": 0.1,
+        "model.alpha": 0.0,
+        "model.beta": 0.0,
+        "train.epochs": 14,
+        "train.batch_size": 60,
+        "train.bptt": 140,
+        "optim.name": "adam",
+        "optim.learning_rate": 1e-3,
+        "optim.weight_decay": 0.0,
+        "optim.schedule": "step",
+        "optim.decay_from": 12 / 14,
+        "optim.average": "off",
+    },
+}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    config = language_model_config()
+    config.task = "awd"
+    config.data.max_vocab = 60_000  # Rarer words become <unk>.
+
+    model = config.model
+    model.embedding_size = 256  # Also the width of the last layer.
+    model.hidden_size = 512  # The width of the other layers.
+    model.layers = 2  # Recurrent layers.
+    model.unigram_bias = True  # Start as a unigram model, not a uniform one.
+    model.embedding_dropout = 0.05  # Whole words.
+    model.input_dropout = 0.2  # Embedded units.
+    model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
+    model.hidden_dropout = 0.125  # Units between layers.
+    model.output_dropout = 0.2  # The last layer's units.
+    model.alpha = 2.0  # Penalise large outputs,
+    model.beta = 1.0  # and outputs that change quickly.
+
+    train = config.train
+    train.epochs = 8  # Passes over the text.
+    train.batch_size = 64  # The text is cut into this many columns.
+    train.bptt = 35  # Tokens in a window; no gradient passes from one window to the next.
+    train.random_lengths = False  # Draw every window's length, as the paper does, not only each epoch's first.
+    train.finetune_epochs = 0  # Then restart from the best weights for this many epochs, averaging from the start.
+
+    optim = config.optim
+    optim.name = "adamw"  # Adam with decoupled weight decay.
+    optim.learning_rate = 8e-3  # The peak rate.
+    optim.momentum = 0.8  # Adam's first beta,
+    optim.beta2 = 0.99  # and its second.
+    optim.weight_decay = 0.1  # On matrices only.
+    optim.clip = 0.25  # The gradient's largest global norm.
+    optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
+    return with_preset(config, PRESETS, preset)

@@ -1,0 +1,81 @@
+"""Refusing a config that cannot work, before any data is read."""
+
+import ast
+import itertools
+import math
+from collections.abc import Callable
+from fnmatch import fnmatch
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.config.keys import base_config
+from jaxlm.config.loading import flatten
+from jaxlm.errors import UsageError, suggestion
+
+TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "labelled", "kaldi")
+
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _one_of(*choices: str) -> Rule:
+    return (lambda value: value in choices), f"one of {', '.join(choices)}"
+
+
+def _is_rising_list(text: str) -> bool:
+    items = [item.strip() for item in text.split(",")] if text else []
+    return all(map(str.isdecimal, items)) and all(a < b for a, b in itertools.pairwise([0, *map(int, items)]))
+
+
+_RULES: dict[str, Rule] = {
+    "model.*_dropout model.zoneout optim.momentum optim.momentum_dip optim.beta2 optim.warmup": (
+        lambda value: 0 <= value < 1,
+        "at least 0 and under 1",
+    ),
+    "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
+    "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
+    "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
+    "optim.learning_rate train.checkpoint_minutes": (lambda value: 0 < value < math.inf, "over 0"),
+    "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
+    "train.finetune_epochs parallel.process_id": (lambda value: 0 <= value < math.inf, "at least 0"),
+    "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation train.patience "
+    "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
+    "parallel.processes": (lambda value: value >= 1, "at least 1"),
+    "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
+    "model.adaptive_cutoffs": (_is_rising_list, "rising ids with commas between, such as 2800,20000"),
+    "model.cell": _one_of("lstm", "gru", "qrnn"),
+    "data.format": _one_of(*TEXT_FORMATS),
+    "train.precision": _one_of("float32", "bfloat16"),
+    "optim.average": _one_of("off", "always", "ntasgd"),
+    "parallel.mode": _one_of("jit", "pmap"),
+}
+
+
+def check_config(config: ConfigDict) -> None:
+    values, shared = flatten(config), flatten(base_config())
+    for key, default in shared.items():
+        if key not in values:
+            raise UsageError(f"the config has no key {key}; build it from jaxlm.get_config or base_config")
+        if values[key] is None and default is not None:
+            raise UsageError(f"{key} needs a value, such as {default!r}")
+    for key, value in values.items():
+        if key.startswith(("optim.", "parallel.")) and key not in shared:
+            raise UsageError(f"there is no config key {key}; {suggestion(key, shared)}")
+        for patterns, (allowed, wanted) in _RULES.items():
+            unset = value is None and (key in shared or key == "model.module")
+            if not unset and any(fnmatch(key, p) for p in patterns.split()) and (value is None or not allowed(value)):
+                raise UsageError(f"{key} is {value}, but must be {wanted}; set it with --config.{key}")
+    by_hand = [config.parallel[key] is not None for key in ("coordinator", "processes", "process_id")]
+    if any(by_hand) and not (all(by_hand) and config.parallel.process_id < config.parallel.processes):
+        raise UsageError("set parallel.coordinator, parallel.processes and a smaller parallel.process_id together")
+
+
+def parse_options(key: str, text: str) -> dict[str, Any]:
+    """Read `a=1, b="x"` as keyword arguments. Only literals are allowed, so no code runs."""
+    try:
+        call = ast.parse(f"f({text})", mode="eval").body
+        if isinstance(call, ast.Call) and not call.args:
+            return {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
+    except (SyntaxError, ValueError):
+        pass
+    raise UsageError(f'{key} is {text!r}, but must be written as keyword arguments, such as "eps=1e-6, nesterov=True"')

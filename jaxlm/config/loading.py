@@ -1,0 +1,120 @@
+"""Finding a config file, choosing its preset, and applying overrides."""
+
+import hashlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ml_collections import ConfigDict, FieldReference
+
+from jaxlm.errors import UsageError, suggestion
+
+FILE_MODULE_PREFIX = "_jaxlm_file_"
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The wheel has them inside the package; an editable install finds them in the checkout."""
+    package = Path(__file__).parent.parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def import_file(path: Path) -> ModuleType:
+    name = FILE_MODULE_PREFIX + hashlib.sha256(str(path.resolve()).encode()).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    if spec is None:
+        raise UsageError(f"{path} is not a Python file; a config is a .py file that defines get_config(preset)")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), path.resolve(), "exec"), module.__dict__)
+    return module
+
+
+def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Load a config by name or path, with an optional preset: `awd`, `awd:ptb`, `configs/awd.py:ptb`.
+
+    `overrides` maps dotted keys to values, as in `{"train.epochs": 2}`.
+    """
+    file, colon, preset = name.rpartition(":")
+    if not colon or preset.endswith(".py"):
+        file, preset = name, ""
+    path = shipped_configs().get(file, Path(file))
+    if not path.is_file():
+        raise UsageError(f"there is no config {file}; give the path of a .py file, or {', '.join(shipped_configs())}")
+    try:
+        make = import_file(path).get_config
+        config = make(preset) if preset or inspect.signature(make).parameters else make()
+    except UsageError:
+        raise
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path.resolve())]
+        place = f"{path}, line {frames[-1].lineno}" if frames else str(path)
+        raise UsageError(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from error
+    if not isinstance(config, ConfigDict):
+        raise UsageError(f"{path}: get_config must return a ConfigDict; start from jaxlm.get_config('awd')")
+    for key, value in (overrides or {}).items():
+        override(config, key, value)
+    return config.lock()
+
+
+def with_preset(config: ConfigDict, presets: Mapping[str, Mapping[str, Any]], preset: str) -> ConfigDict:
+    """The last line of a config file: apply the chosen preset, and lock the config against misspelt keys."""
+    if preset and preset not in presets:
+        raise UsageError(f"there is no preset {preset}; {suggestion(preset, presets)}")
+    for key, value in presets.get(preset, {}).items():
+        override(config, key, value)
+    return config.lock()
+
+
+def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
+    """A nested config or dictionary, by dotted key."""
+    flat = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, ConfigDict | dict) else {prefix + key: value}
+    return flat
+
+
+def key_type(config: ConfigDict, key: str) -> type:
+    keys = flatten(config)
+    if key not in keys:
+        namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
+        hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, keys)
+        raise UsageError(f"there is no config key {key}; {hint}")
+    section, name = _place(config, key)
+    return section.get_type(name)
+
+
+def _place(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
+    section, _, name = key.rpartition(".")
+    return config[section] if section else config, name
+
+
+def override(config: ConfigDict, key: str, value: Any) -> None:
+    """Set one key. Text is read as the key's own type, and `None` unsets it."""
+    kind = key_type(config, key)
+    section, name = _place(config, key)
+    try:
+        if isinstance(value, Path) or (kind is str and type(value) is int):
+            value = str(value)
+        elif isinstance(value, str) and value == "None":
+            value = None
+        elif isinstance(value, str) and kind in (bool, int, float):
+            value = _BOOLEANS[value.lower()] if kind is bool else kind(value)
+        section[name] = value
+    except (KeyError, TypeError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, f"a {kind.__name__}")
+        raise UsageError(f"{key} must be {wanted}, not {value!r}") from None
+
+
+def copy_config(config: ConfigDict) -> ConfigDict:
+    """A copy whose keys can be set without touching the original. Lists and data frames are shared, not copied."""
+    copy = ConfigDict()
+    for key, value in config.items():
+        kind = config.get_type(key)
+        copy[key] = copy_config(value) if isinstance(value, ConfigDict) else FieldReference(value, field_type=kind)
+    return copy

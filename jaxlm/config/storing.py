@@ -1,0 +1,104 @@
+"""A config as JSON. Functions and classes are stored by name, and are imported again only when the caller allows it."""
+
+import functools
+import importlib
+import os
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.config.keys import base_config
+from jaxlm.config.loading import FILE_MODULE_PREFIX, flatten, import_file
+from jaxlm.errors import UsageError
+from jaxlm.files import write_atomically
+
+IN_MEMORY = "<in memory>"
+_CODE = "code:"
+_NEEDED_TO_LOAD = ("task", "model.module")
+_PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.vocabulary", "train.init_from")
+_LENGTH = ("train.epochs", "train.max_steps", "train.finetune_epochs", "train.patience", "train.max_skips")
+_HOUSEKEEPING = ("train.accumulation", "train.log_every", "train.checkpoint_minutes", "train.profile_steps")
+
+
+def to_stored(config: ConfigDict) -> dict[str, Any]:
+    """The config as nested, JSON-ready dictionaries."""
+    stored: dict[str, Any] = {}
+    for key, value in flatten(config).items():
+        *sections, name = key.split(".")
+        functools.reduce(lambda at, section: at.setdefault(section, {}), sections, stored)[name] = _store(key, value)
+    return stored
+
+
+def _store(key: str, value: Any) -> Any:
+    if value is None:
+        return None
+    if key in _PATHS:
+        if not isinstance(value, str | os.PathLike):
+            return IN_MEMORY
+        return value if str(value).startswith("tfds:") else os.path.abspath(os.path.expanduser(value))
+    if key == "data.tokenizer" and value.endswith(".model"):
+        return "sentencepiece"  # The run folder keeps the model itself.
+    if callable(value):
+        while isinstance(value, functools.partial):
+            value = value.func
+        name = getattr(value, "__qualname__", type(value).__qualname__)
+        if key in _NEEDED_TO_LOAD and "<locals>" in name:
+            raise UsageError(f"{key} is {name}; define it at the top level of its file, so that the run can be loaded")
+        return f"{_CODE}{'' if _source_file(value) else value.__module__}:{name}"
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _source_file(value: Any) -> str | None:
+    """The file of something that cannot be imported by name: a config file or a script."""
+    module = value.__module__
+    loose = module == "__main__" or module.startswith(FILE_MODULE_PREFIX)
+    return getattr(sys.modules.get(module), "__file__", None) if loose else None
+
+
+def copy_code(config: ConfigDict, folder: Path) -> None:
+    """Keep the files that define the user's own task or model, so that the run folder stands alone."""
+    for key, value in flatten(config).items():
+        if key in _NEEDED_TO_LOAD and callable(value) and (source := _source_file(value)):
+            write_atomically(folder / f"{key}.py", Path(source).read_bytes())
+
+
+def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> ConfigDict:
+    """The config of a run. Shared keys that it lacks take their plainest values."""
+    config = base_config()
+    for key, value in flatten(stored).items():
+        if key in _NEEDED_TO_LOAD and str(value).startswith(_CODE):
+            value = _import_code(key, value, folder, trust_code)
+        *sections, name = key.split(".")
+        section = config
+        for part in sections:
+            if part not in section:
+                section[part] = ConfigDict()
+            section = section[part]
+        section[name] = value
+    return config
+
+
+def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> Any:
+    module, _, name = reference.removeprefix(_CODE).partition(":")
+    place = module or folder / f"{key}.py"
+    if not trust_code:
+        raise UsageError(
+            f"{folder} needs to run {name} from {place}; if you trust that code, add --trust-code "
+            "(in Python, trust_code=True)"
+        )
+    try:
+        source = importlib.import_module(module) if module else import_file(Path(place))
+        return functools.reduce(getattr, name.split("."), source)
+    except (ImportError, AttributeError, OSError) as error:
+        raise UsageError(f"{folder} needs {name} from {place}, which is missing: {error}") from None
+
+
+def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """The keys that decide what a run computes. The others may change when it resumes."""
+    free = (*_PATHS, *_LENGTH, *_HOUSEKEEPING, "parallel.*")
+    values = flatten(base_config()) | flatten(stored)
+    fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
+    return fixed | {f"{key} is set": values[key] is not None for key in ("data.vocabulary", "train.init_from")}
