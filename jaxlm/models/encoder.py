@@ -1,0 +1,90 @@
+"""The AWD encoder (Merity, Keskar and Socher, 2018): an embedding and a stack of layers, with five dropouts."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlm.models.layers import GRU, LSTM, QRNN, LayerState, uniform
+from jaxlm.ops.arrays import reverse_rows
+from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout
+
+
+class Encoded(NamedTuple):
+    features: Float[Array, "batch time dim"]
+    state: Any  # Arrays whose first axis is the batch.
+    undropped: Float[Array, "batch time dim"] | None = None  # The features before output dropout, if they differ.
+
+
+class Encoder(nn.Module):
+    """Turns ids into features of the embedding's width. Dropout is on when `noise` is given, and off otherwise."""
+
+    vocab_size: int
+    cell: str = "lstm"
+    embedding_size: int = 400
+    hidden_size: int = 1150
+    layers: int = 3
+    bidirectional: bool = False  # Half the units run from each row's end to its start, from a zero state.
+    embedding_dropout: float = 0.0
+    input_dropout: float = 0.0
+    weight_dropout: float = 0.0
+    hidden_dropout: float = 0.0
+    output_dropout: float = 0.0
+    zoneout: float = 0.0
+
+    def setup(self) -> None:
+        self.embedding = self.param("embedding", uniform(0.1), (self.vocab_size, self.embedding_size))
+        self.layer = [self._make_layer(depth) for depth in range(self.layers)]
+        if self.bidirectional:
+            self.reverse_layer = [self._make_layer(depth) for depth in range(self.layers)]
+
+    def __call__(
+        self, ids: Int[Array, "batch time"], lengths: Int[Array, " batch"], state: Any, noise: Noise | None = None
+    ) -> Encoded:
+        count = 2 + 3 * self.layers
+        draws = iter([None] * count if noise is None else noise.split(count))
+
+        def drop(x: Array, rate: float) -> Array:
+            draw = next(draws)
+            return locked_dropout(draw.row_keys(), x, rate) if draw is not None and rate else x
+
+        draw = next(draws)
+        if draw is not None and self.embedding_dropout:
+            x = embedding_dropout(draw.key, self.embedding, ids.T, self.embedding_dropout)
+        else:
+            x = jnp.asarray(self.embedding)[ids.T]
+        carried = []
+        for depth in range(self.layers):
+            inputs = drop(x, self.hidden_dropout if depth else self.input_dropout)
+            x, last = self.layer[depth](inputs, lengths, state[depth], next(draws))
+            carried.append(last)
+            draw = next(draws)
+            if self.bidirectional:
+                zeros = self._zero_state(depth, len(ids))
+                backwards, _ = self.reverse_layer[depth](reverse_rows(inputs, lengths), lengths, zeros, draw)
+                x = jnp.concatenate([x, reverse_rows(backwards, lengths)], axis=-1)
+        return Encoded(drop(x, self.output_dropout).swapaxes(0, 1), tuple(carried), x.swapaxes(0, 1))
+
+    @nn.nowrap
+    def initial_state(self, rows: int) -> tuple[LayerState, ...]:
+        return tuple(self._zero_state(depth, rows) for depth in range(self.layers))
+
+    @nn.nowrap
+    def _units(self, depth: int) -> int:
+        width = self.embedding_size if depth == self.layers - 1 else self.hidden_size
+        if self.bidirectional and width % 2:
+            raise ValueError(f"a bidirectional encoder needs even sizes, not {width}")
+        return width // 2 if self.bidirectional else width
+
+    @nn.nowrap
+    def _make_layer(self, depth: int) -> nn.Module:
+        if self.cell == "qrnn":
+            return QRNN(self._units(depth), self.weight_dropout, self.zoneout, window=1 if depth else 2)
+        return (GRU if self.cell == "gru" else LSTM)(self._units(depth), self.weight_dropout)
+
+    @nn.nowrap
+    def _zero_state(self, depth: int, rows: int) -> LayerState:
+        units = self._units(depth)
+        widths = {"lstm": [units, units], "gru": [units], "qrnn": [units] if depth else [units, self.embedding_size]}
+        return tuple(jnp.zeros((rows, width)) for width in widths[self.cell])

@@ -1,0 +1,86 @@
+"""Language models: what the tasks ask of one, and the AWD model."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlm.models.encoder import Encoded, Encoder
+from jaxlm.models.layers import uniform
+from jaxlm.ops.adaptive_softmax import Softmax
+from jaxlm.ops.dropout import Noise
+
+
+class LanguageModel(nn.Module):
+    """Subclass this to plug in a model of your own. Its fields are filled from the `model.*` keys of the same name.
+
+    Write `initial_state` and `__call__`. As it stands, the features are taken to be the logits; a model with a
+    separate output layer also overrides `log_probs`.
+    """
+
+    vocab_size: int
+
+    @nn.nowrap
+    def initial_state(self, rows: int) -> Any:
+        """The state before any text: arrays whose first axis has `rows` entries."""
+        return ()
+
+    def __call__(
+        self, ids: Int[Array, "batch time"], lengths: Int[Array, " batch"], state: Any, noise: Noise | None = None
+    ) -> Encoded:
+        """Read each row up to its length; the state must not advance past it. `noise` is None outside training."""
+        raise NotImplementedError("a language model must define __call__(ids, lengths, state, noise)")
+
+    def log_probs(self, features: Float[Array, "tokens dim"]) -> Float[Array, "tokens vocab"]:
+        return jax.nn.log_softmax(features.astype(jnp.float32))
+
+    def target_log_probs(
+        self, features: Float[Array, "tokens dim"], targets: Int[Array, " tokens"]
+    ) -> Float[Array, " tokens"]:
+        return jnp.take_along_axis(self.log_probs(features), targets[:, None], axis=1)[:, 0]
+
+    def cross_entropy(
+        self, features: Float[Array, "tokens dim"], targets: Int[Array, " tokens"], counted: Float[Array, " tokens"]
+    ) -> Float[Array, ""]:
+        return -jnp.sum(self.target_log_probs(features, targets) * counted)
+
+
+class AWDLanguageModel(Encoder, LanguageModel):
+    """The AWD encoder under a softmax, which shares the embedding matrix if `tie_weights`."""
+
+    tie_weights: bool = True
+    output_bias: bool = True
+    adaptive_cutoffs: str = ""  # Such as "2800,20000". Those past the vocabulary's end are ignored.
+
+    @property
+    def cutoffs(self) -> tuple[int, ...]:
+        wanted = (int(cutoff) for cutoff in self.adaptive_cutoffs.split(",") if cutoff.strip())
+        return tuple(cutoff for cutoff in wanted if cutoff < self.vocab_size)
+
+    def setup(self) -> None:
+        if self.bidirectional:
+            raise ValueError("a bidirectional language model would see its own targets")
+        super().setup()
+        shape, clusters = self.embedding.shape, len(self.cutoffs)
+        self.output = Softmax(
+            self.embedding if self.tie_weights else self.param("softmax_weight", uniform(0.1), shape),
+            self.param("softmax_bias", _zeros, shape[:1]) if self.output_bias else jnp.zeros(shape[:1]),
+            self.param("cluster_weight", _zeros, (clusters, shape[1])) if clusters else None,
+            self.param("cluster_bias", _zeros, (clusters,)) if clusters else None,
+            self.cutoffs,
+        )
+
+    def log_probs(self, features: Array) -> Array:
+        return self.output.log_probs(features)
+
+    def target_log_probs(self, features: Array, targets: Array) -> Array:
+        return self.output.target_log_probs(features, targets)
+
+    def cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
+        return self.output.cross_entropy(features, targets, counted)
+
+
+def _zeros(key: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.zeros(shape, jnp.float32)

@@ -1,0 +1,26 @@
+"""Small helpers shared by the layers."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+def product(spec: str, a: Array, b: Array) -> Array:
+    """An einsum of `a` and `b` in the precision of `a`, summed in float32 or better."""
+    return jnp.einsum(spec, a, b.astype(a.dtype), preferred_element_type=jnp.promote_types(a.dtype, jnp.float32))
+
+
+def linear(x: Float[Array, "... dim"], weight: Float[Array, "out dim"]) -> Float[Array, "... out"]:
+    """x @ weight.T as one flat matrix product, in the precision of the weight."""
+    flat = x.reshape(-1, x.shape[-1]).astype(weight.dtype)
+    return product("nd,od->no", flat, weight).reshape(*x.shape[:-1], weight.shape[0])
+
+
+def time_mask(x: Float[Array, "time batch dim"], lengths: Int[Array, " batch"] | None) -> Bool[Array, "time batch"]:
+    """True at each row's real positions."""
+    return jnp.ones(x.shape[:2], bool) if lengths is None else jnp.arange(x.shape[0])[:, None] < lengths
+
+
+def reverse_rows(x: Float[Array, "time batch dim"], lengths: Int[Array, " batch"]) -> Float[Array, "time batch dim"]:
+    """Reverse each row's real positions, and leave its padding at the end."""
+    time = jnp.arange(x.shape[0])[:, None]
+    return jnp.take_along_axis(x, jnp.where(time < lengths, lengths - 1 - time, time)[..., None], axis=0)

@@ -1,0 +1,91 @@
+"""An LSTM layer (Hochreiter and Schmidhuber, 1997) with PyTorch's weight layout and gate order i, f, g, o.
+
+Only the hidden-to-hidden product is inside the time loop, in both directions. Inside the loop, arrays are laid out as
+(units, batch): XLA's CPU product is up to twice as fast when the large, unchanging matrix is its left operand.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlm.ops.arrays import linear, product, time_mask
+
+State = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
+_Pair = tuple[Array, Array]
+
+
+def lstm(
+    x: Float[Array, "time batch dim"],
+    state: State,
+    input_weight: Float[Array, "4*units dim"],
+    hidden_weight: Float[Array, "4*units units"],
+    bias: Float[Array, " 4*units"],
+    lengths: Int[Array, " batch"] | None = None,
+) -> tuple[Float[Array, "time batch units"], State]:
+    """Return every output and the last (h, c). The state does not advance past a row's length."""
+    inputs = linear(x, input_weight) + bias
+    h, c = (part.T.astype(inputs.dtype) for part in state)
+    outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, time_mask(x, lengths))
+    return outputs.swapaxes(1, 2), (h.T, c.T)
+
+
+def _gates(summed: Float[Array, "4*units batch"]) -> tuple[Array, Array, Array, Array]:
+    i, f, g, o = jnp.split(summed, 4)
+    return _sigmoid(i), _sigmoid(f), jnp.tanh(g), _sigmoid(o)
+
+
+def _sigmoid(x: Array) -> Array:
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5
+
+
+def _forward(
+    inputs: Float[Array, "time 4*units batch"], state: _Pair, weight: Array, real: Bool[Array, "time batch"]
+) -> tuple[tuple[Array, _Pair], tuple[Array, ...]]:
+    def step(state: _Pair, now: _Pair) -> tuple[_Pair, tuple[Array, ...]]:
+        (h, c), (projected, live) = state, now
+        summed = projected + product("gu,ub->gb", weight, h)
+        i, f, g, o = _gates(summed)
+        new_c = jnp.where(live, f * c + i * g, c)
+        new_h = jnp.where(live, o * jnp.tanh(new_c), h)
+        return (new_h, new_c), (new_h, c, summed)
+
+    last, (outputs, cells, summed) = jax.lax.scan(step, state, (inputs, real))
+    return (outputs, last), (state[0], outputs, cells, summed, weight, real)
+
+
+def _backward(saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]) -> tuple[Array, _Pair, Array, None]:
+    """The loop yields only the gates' gradients; the weight's gradient is one product after it."""
+    first, outputs, cells, summed, weight, real = saved
+    d_outputs, d_last = cotangents
+    transposed = jax.lax.optimization_barrier(weight.T)
+
+    def step(d_state: _Pair, now: tuple[Array, ...]) -> tuple[_Pair, Array]:
+        d_output, c, summed, live = now
+        d_h, d_c = d_state[0] + d_output, d_state[1]
+        i, f, g, o = _gates(summed)
+        squashed = jnp.tanh(f * c + i * g)
+        d_live_h = jnp.where(live, d_h, 0)
+        d_cell = jnp.where(live, d_c, 0) + d_live_h * o * (1 - squashed**2)
+        d_summed = jnp.concatenate(
+            [
+                d_cell * g * i * (1 - i),
+                d_cell * c * f * (1 - f),
+                d_cell * i * (1 - g**2),
+                d_live_h * squashed * o * (1 - o),
+            ]
+        )
+        d_h = jnp.where(live, product("ug,gb->ub", transposed, d_summed), d_h)
+        return (d_h, jnp.where(live, d_cell * f, d_c)), d_summed
+
+    d_first, d_summed = jax.lax.scan(step, d_last, (d_outputs, cells, summed, real), reverse=True)
+    previous = jnp.concatenate([first[None], outputs[:-1]])
+    d_weight = product("tgb,tub->gu", d_summed.astype(weight.dtype), previous)
+    return d_summed, d_first, d_weight.astype(weight.dtype), None
+
+
+@jax.custom_vjp
+def _recur(inputs: Array, state: _Pair, weight: Array, real: Array) -> tuple[Array, _Pair]:
+    return _forward(inputs, state, weight, real)[0]
+
+
+_recur.defvjp(_forward, _backward)

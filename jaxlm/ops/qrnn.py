@@ -1,0 +1,39 @@
+"""A quasi-recurrent layer (Bradbury et al., 2017), with gate order z, f, o."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlm.ops.arrays import linear, time_mask
+
+
+def pair_with_previous(
+    x: Float[Array, "time batch dim"], previous: Float[Array, "batch dim"], lengths: Int[Array, " batch"]
+) -> tuple[Float[Array, "time batch 2*dim"], Float[Array, "batch dim"]]:
+    """Join each input to the one before it (a window of 2), and return each row's last real input to carry on."""
+    history = jnp.concatenate([previous[None], x])
+    return jnp.concatenate([x, history[:-1]], axis=-1), history[lengths, jnp.arange(x.shape[1])]
+
+
+def qrnn(
+    x: Float[Array, "time batch dim"],
+    cell: Float[Array, "batch units"],
+    weight: Float[Array, "3*units dim"],
+    bias: Float[Array, " 3*units"],
+    lengths: Int[Array, " batch"] | None = None,
+    update: Array | float = 1.0,
+) -> tuple[Float[Array, "time batch units"], Float[Array, "batch units"]]:
+    """Return every output and the last cell, where c = f·z + (1 - f)·c₋₁ and h = o·c.
+
+    `update` multiplies f: a zoneout mask in training, and that mask's mean otherwise. The cell does not advance past a
+    row's length.
+    """
+    z, f, o = jnp.split(linear(x, weight) + bias, 3, axis=-1)
+    f = jax.nn.sigmoid(f) * update * time_mask(x, lengths)[..., None]
+
+    def step(c: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        c = now[0] + now[1] * c
+        return c, c
+
+    last, cells = jax.lax.scan(step, cell.astype(f.dtype), (f * jnp.tanh(z), 1 - f))
+    return jax.nn.sigmoid(o) * cells, last

@@ -1,0 +1,97 @@
+"""A softmax layer and its loss, in chunks of tokens so that all the logits are never held at once."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlm.ops.arrays import linear, product
+
+CHUNK_LOGITS = 2**22
+MIN_CHUNK_TOKENS = 256  # Below this, reading the weight again for each chunk costs more than the product.
+
+
+def _chunks(vocab: int, *arrays: Array) -> tuple[Array, ...]:
+    """Cut the first axis into equal chunks, padding the last with zeros."""
+    tokens = arrays[0].shape[0]
+    count = -(-tokens // max(CHUNK_LOGITS // vocab, MIN_CHUNK_TOKENS))
+    padding = [(0, -tokens % count)]
+    return tuple(jnp.pad(a, padding + [(0, 0)] * (a.ndim - 1)).reshape(count, -1, *a.shape[1:]) for a in arrays)
+
+
+def _pick(logits: Float[Array, "tokens vocab"], targets: Int[Array, " tokens"]) -> Float[Array, " tokens"]:
+    return jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0]
+
+
+def target_log_probs(
+    x: Float[Array, "tokens dim"],
+    weight: Float[Array, "vocab dim"],
+    bias: Float[Array, " vocab"],
+    targets: Int[Array, " tokens"],
+    wanted: Bool[Array, " tokens"] | None = None,
+) -> Float[Array, " tokens"]:
+    """Each target's log-probability under softmax(x @ weight.T + bias). A chunk with none `wanted` is left at zero."""
+
+    def chunk(x: Array, targets: Array) -> Array:
+        logits = linear(x, weight) + bias
+        return _pick(logits, targets) - jax.nn.logsumexp(logits, axis=1)
+
+    def chunk_if_wanted(part: tuple[Array, ...]) -> Array:
+        zeros = jnp.zeros(part[1].shape, jnp.promote_types(weight.dtype, jnp.float32))
+        return jax.lax.cond(part[2].any(), lambda: chunk(*part[:2]), lambda: zeros)
+
+    if wanted is None:
+        return jax.lax.map(lambda part: chunk(*part), _chunks(len(weight), x, targets)).reshape(-1)[: len(x)]
+    return jax.lax.map(chunk_if_wanted, _chunks(len(weight), x, targets, wanted)).reshape(-1)[: len(x)]
+
+
+@jax.custom_vjp
+def cross_entropy(
+    x: Float[Array, "tokens dim"],
+    weight: Float[Array, "vocab dim"],
+    bias: Float[Array, " vocab"],
+    targets: Int[Array, " tokens"],
+    counted: Float[Array, " tokens"],
+) -> Float[Array, ""]:
+    """The sum of the targets' negative log-probabilities, each times its entry in `counted`.
+
+    Under `grad`, each chunk's gradient is taken while its logits are at hand, so none is stored or computed twice.
+    Chunks after the last counted token are skipped. The gradient for a counted token's entry is that token's loss.
+    """
+    return -jnp.sum(target_log_probs(x, weight, bias, targets, counted != 0) * counted)
+
+
+def _forward(x: Array, weight: Array, bias: Array, targets: Array, counted: Array) -> tuple[Array, tuple[Array, ...]]:
+    parts = _chunks(len(weight), x, targets, counted)
+
+    def chunk(index: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, targets, counted = (part[index] for part in parts)
+        logits = linear(x, weight) + bias
+        top = logits.max(axis=1)
+        odds = jnp.exp(logits - top[:, None])
+        total = odds.sum(axis=1)
+        hit = jnp.arange(len(weight)) == targets[:, None]
+        d_logits = odds * (counted / total)[:, None] - hit * counted[:, None]
+        narrow = d_logits.astype(weight.dtype)
+        losses, d_x, d_weight, d_bias = results
+        return (
+            losses.at[index].set(jnp.log(total) + top - _pick(logits, targets)),
+            d_x.at[index].set(product("nv,vd->nd", narrow, weight)),
+            d_weight + product("nv,nd->vd", narrow, x),
+            d_bias + d_logits.sum(axis=0),
+        )
+
+    wide = jnp.promote_types(weight.dtype, jnp.float32)
+    zeros = tuple(jnp.zeros(like.shape, wide) for like in (parts[1], parts[0], weight, bias))
+    needed = jnp.max(jnp.arange(1, len(parts[2]) + 1) * parts[2].any(axis=1))
+    losses, d_x, d_weight, d_bias = jax.lax.fori_loop(0, needed, chunk, zeros)
+    losses, d_x = losses.reshape(-1)[: len(x)], d_x.reshape(-1, x.shape[1])[: len(x)]
+    gradients = d_x.astype(x.dtype), d_weight.astype(weight.dtype), d_bias.astype(bias.dtype)
+    return jnp.sum(losses * counted), (*gradients, losses.astype(counted.dtype))
+
+
+def _backward(gradients: tuple[Array, ...], d_loss: Array) -> tuple[Array, Array, Array, None, Array]:
+    d_x, d_weight, d_bias, d_counted = ((d_loss * gradient).astype(gradient.dtype) for gradient in gradients)
+    return d_x, d_weight, d_bias, None, d_counted
+
+
+cross_entropy.defvjp(_forward, _backward)
