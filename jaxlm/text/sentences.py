@@ -1,0 +1,72 @@
+"""Batches of whole lines of like length."""
+
+import functools
+
+import numpy as np
+
+from jaxlm.text.buckets import choose_buckets
+from jaxlm.text.corpus import Corpus
+
+MOST_SHAPES = 9
+_ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
+
+
+class SentenceBuckets:
+    """The lines of a corpus, grouped by padded length. Each group has one batch shape.
+
+    A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size × max_length tokens.
+    """
+
+    def __init__(
+        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool = False, padding: float = 0.1
+    ) -> None:
+        self.corpus, self.backwards = corpus, backwards
+        self.lengths = np.diff(corpus.ends)
+        distinct, weights = np.unique(self.lengths, return_counts=True)
+        buckets = choose_buckets(distinct, weights, padding, MOST_SHAPES)
+        self.bucket_of = np.searchsorted(buckets, self.lengths)
+        shapes, sizes = [], []
+        for length, count in zip(buckets, np.bincount(self.bucket_of), strict=True):
+            rows = max(batch_size * max_length // max(length, max_length), 1)
+            if batch_size > rows > 2 * _ROW_MULTIPLE:
+                rows -= rows % _ROW_MULTIPLE
+            batches = -(-count // rows)
+            even = np.diff(np.arange(batches + 1) * count // batches)
+            sizes.append(even)
+            shapes += [(min(rows, even.max() + -even.max() % _ROW_MULTIPLE), length)] * batches
+        self.shapes = np.array(shapes)
+        self.edges = np.concatenate([[0], np.cumsum(np.concatenate(sizes))])
+
+
+class Sentences:
+    """One pass, in which every line appears exactly once: shuffled by (seed, epoch), or else from short to long."""
+
+    def __init__(self, buckets: SentenceBuckets, shuffle: tuple[int, int] | None = None) -> None:
+        self.buckets, self.shuffle = buckets, shuffle
+        count = len(buckets.shapes)
+        self.order = np.arange(count) if shuffle is None else np.random.default_rng([*shuffle, 2]).permutation(count)
+        self.shapes = buckets.shapes[self.order]
+        self.rate_scales = np.ones(count)
+
+    @functools.cached_property
+    def _lines(self) -> np.ndarray:
+        if self.shuffle is None:
+            return np.argsort(self.buckets.lengths, kind="stable")
+        mixed = np.random.default_rng([*self.shuffle, 3]).permutation(len(self.buckets.lengths))
+        return mixed[np.argsort(self.buckets.bucket_of[mixed], kind="stable")]
+
+    @functools.cached_property
+    def tokens(self) -> np.ndarray:
+        return np.add.reduceat(self.buckets.lengths[self._lines], self.buckets.edges[:-1])[self.order]
+
+    def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
+        corpus, batch = self.buckets.corpus, self.order[index]
+        lines = self._lines[self.buckets.edges[batch] : self.buckets.edges[batch + 1]][rows.start : rows.stop]
+        lengths, time = self.buckets.lengths[lines, None], np.arange(self.shapes[index, 1])
+        is_word = time < lengths - 1
+        offsets = np.where(is_word, lengths - 1 - time if self.buckets.backwards else time + 1, lengths)
+        targets = np.where(is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end)
+        inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=corpus.vocabulary.start)
+        arrays = {"inputs": inputs, "targets": targets, "lengths": lengths[:, 0]}
+        spare = [(0, len(rows) - len(lines))]
+        return {name: np.pad(x.astype(np.int32), spare + [(0, 0)] * (x.ndim - 1)) for name, x in arrays.items()}

@@ -1,0 +1,123 @@
+"""From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxlm.errors import UsageError
+from jaxlm.files import write_json
+from jaxlm.text.builtin import builtin_corpus
+from jaxlm.text.cache import cached_tokens
+from jaxlm.text.corpus import Corpus, Part, locate
+from jaxlm.text.discovery import find_splits
+from jaxlm.text.sources import Source
+from jaxlm.text.token_list import read_token_list
+from jaxlm.text.tokenizer_choice import load_tokenizer, make_tokenizer
+from jaxlm.text.tokenizers import UNKNOWN, Ids, Tokenizer
+from jaxlm.text.vocabulary import MISSING, Vocabulary, not_in_list
+
+SPLITS = ("train", "valid", "test")
+_MOST_IDS = 10_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Codec:
+    """All that it takes to treat new text as training did."""
+
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+    valid_unknown: float = 0.0  # The unknown share of the validation text, which new text is compared with.
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
+        write_json(
+            folder / "vocabulary.json", {"valid_unknown": self.valid_unknown, **dataclasses.asdict(self.vocabulary)}
+        )
+
+    @classmethod
+    def load(cls, folder: Path, data: ConfigDict) -> "Codec":
+        file = folder / "vocabulary.json"
+        try:
+            stored = json.loads(file.read_bytes())
+            valid_unknown, vocabulary = stored.pop("valid_unknown"), Vocabulary(**stored)
+        except (OSError, ValueError, TypeError, KeyError):
+            raise UsageError(f"{file} is missing or damaged; copy the whole run folder again") from None
+        return cls(load_tokenizer(data.tokenizer, folder), vocabulary, valid_unknown)
+
+    def ids(self, tokens: list[str], place: str) -> np.ndarray:
+        ids = self.vocabulary.encode(tokens)
+        if self.vocabulary.unknown is None and MISSING in ids:
+            raise not_in_list(place, tokens[ids.argmin()])
+        return ids
+
+    def corpus(self, source: Source) -> Corpus:
+        return Corpus(_read(source, self.tokenizer), self.vocabulary)
+
+
+def uses_builtin(data: ConfigDict) -> bool:
+    return data.dir is None and data.train is None
+
+
+def find_sources(data: ConfigDict, wanted: tuple[str, ...] = SPLITS) -> dict[str, Source]:
+    """The wanted splits that exist. A split's own key wins over `data.dir`."""
+    given: dict[str, Any] = {split: data[split] for split in wanted if data[split] is not None}
+    missing = {split for split in wanted if split not in given}
+    if uses_builtin(data):
+        if data.valid is not None or data.test is not None:
+            raise UsageError("data.valid or data.test is set, but there is no training text; set data.train too")
+        return {split: Source(builtin_corpus()[split], data, f"the built-in {split} text") for split in wanted}
+    if data.dir is not None and missing:
+        given |= find_splits(data.dir, missing, data.target or data.source or "")
+    return {split: Source(given[split], data, f"data.{split}") for split in wanted if split in given}
+
+
+def load_splits(
+    data: ConfigDict, seed: int, codec: Codec | None = None, wanted: tuple[str, ...] = SPLITS
+) -> tuple[Codec, dict[str, Corpus]]:
+    """Without a `codec`, one is made from the training text alone. Validation text is always returned."""
+    sources = find_sources(data, tuple(split for split in SPLITS if split in ("valid", *wanted)))
+    if "valid" not in sources and "train" not in sources:
+        sources |= find_sources(data, ("train",))
+    tokenizer = codec.tokenizer if codec else make_tokenizer(data, sources["train"])
+    parts = {split: _read(sources[split], tokenizer) for split in SPLITS if split in sources}
+    if "valid" not in parts:
+        parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, seed)
+    vocabulary = codec.vocabulary if codec else _make_vocabulary(data, tokenizer, parts["train"])
+    corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
+    return Codec(tokenizer, vocabulary, corpora["valid"].unknown_counts().total() / corpora["valid"].size), corpora
+
+
+def _read(source: Source, tokenizer: Tokenizer) -> Part:
+    part = Part.whole(source.name, cached_tokens(source, tokenizer))
+    if isinstance(tokenizer, Ids):
+        for number, token in enumerate(part.tokens.types[1:], 1):
+            if not (token.isdecimal() and len(token) < 10 and token == str(int(token)) and int(token) < _MOST_IDS):
+                raise UsageError(
+                    f"{locate(part, number)}: {token[:20]!r} is not an id from 0 to {_MOST_IDS - 1:,}; "
+                    "correct it, or choose another data.tokenizer"
+                )
+    return part
+
+
+def _make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Vocabulary:
+    types, counts = train.tokens.types[1:], train.counts[1:].tolist()
+    if data.vocabulary is not None:
+        return read_token_list(data.vocabulary, data.encoding, by_number=isinstance(tokenizer, Ids))
+    if isinstance(tokenizer, Ids):
+        return Vocabulary.of_numbers(max(map(int, types)) + 1)
+    if (inventory := tokenizer.inventory()) is not None:
+        seen = dict(zip(types, counts, strict=True))
+        return Vocabulary.build(inventory, [seen.get(token, 0) for token in inventory], min_count=0)
+    # A model that never meets the unknown token in training gives it almost no probability afterwards.
+    min_count = data.min_count or (1 if UNKNOWN in types else 2)
+    vocabulary = Vocabulary.build(types, counts, min_count, data.max_vocab)
+    if len(vocabulary) == len(Vocabulary.build([], [])):
+        raise UsageError(
+            f"no word occurs {min_count} times in {train.name}; lower data.min_count, "
+            "or for text without spaces set data.tokenizer=characters"
+        )
+    return vocabulary

@@ -1,0 +1,128 @@
+"""Records from tables: delimited text, workbooks, JSON Lines, and rows that are already in memory."""
+
+import io
+import itertools
+import json
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.errors import UsageError
+from jaxlm.text.columns import choose_columns, find_header, fold
+from jaxlm.text.decoding import take_sample
+from jaxlm.text.delimited import Row
+from jaxlm.text.records import Account, Record, cell_text, make_record
+from jaxlm.text.streams import File
+
+MAX_WORKBOOK_STRINGS = 10**9  # Bytes. A workbook's strings are all held in memory.
+
+
+def table_records(name: str, rows: Iterable[Row], data: ConfigDict, account: Account) -> Iterator[Record]:
+    def filled() -> Iterator[Row]:
+        for row in rows:
+            if any(cell.strip() for cell in row[1]):
+                yield row
+            else:
+                account.skipped["empty rows"] += 1
+
+    remaining = filled()
+    sample = take_sample(remaining, lambda row: sum(map(len, row[1])))
+    if not sample:
+        return
+    first, has_header = find_header([cells for _, cells in sample], data.text_column, data.header)
+    if first:
+        account.skipped["title rows"] += first
+    header = sample[first][1] if has_header else None
+    body = sample[first + has_header :]
+    place = f"{name}, line {sample[first][0]}"
+    texts, labels = choose_columns(place, header, [cells for _, cells in body], data.text_column, data.label_column)
+    chosen = ", ".join(repr(header[index]) if header else str(index) for index in texts)
+    account.remark(f"text from column {chosen}" + ("" if header else ", with no header row"))
+    width = len(header) if header else Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+    for number, cells in itertools.chain(body, remaining):
+        place = f"{name}, line {number}"
+        if cells == header:
+            account.skipped["repeated headers"] += 1
+            continue
+        if len(cells) <= max(texts) or len(cells) == 1 < width or any(cell.strip() for cell in cells[width:]):
+            raise UsageError(
+                f"{place}: {len(cells)} cells where the table has {width}; put quotes around any text that holds the "
+                "delimiter or a line break, and remove any line that is not a row"
+            )
+        if record := make_record(place, [cells[i] for i in texts], [(cells[i:] or [""])[0] for i in labels], account):
+            yield record
+
+
+def workbook_rows(file: File, account: Account) -> Iterator[Row]:
+    """The first visible sheet that has anything on it. A formula gives the value that was last saved."""
+    import openpyxl
+    from openpyxl.utils.escape import unescape
+
+    with file.open() as stream:
+        content = io.BytesIO(stream.read())
+    try:
+        parts = zipfile.ZipFile(content).infolist()
+        if any("sharedStrings" in part.filename and part.file_size > MAX_WORKBOOK_STRINGS for part in parts):
+            raise UsageError(f"{file} holds over 1 GB of text, the limit for a workbook; save it as CSV")
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions, never values.
+            sheets = openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets
+        for sheet in sheets:
+            sheet.reset_dimensions()  # Some writers state them wrongly.
+        sheets = [s for s in sheets if s.sheet_state == "visible" and any(map(any, s.iter_rows(values_only=True)))]
+        if len(sheets) > 1:
+            account.remark(f"only sheet {sheets[0].title!r} of {len(sheets)}")
+        rows = (
+            [unescape(cell_text(v)) for v in row] for sheet in sheets[:1] for row in sheet.iter_rows(values_only=True)
+        )
+        sample = take_sample(rows, len)
+        width = max(map(len, sample), default=0)
+        for number, cells in enumerate(itertools.chain(sample, rows), 1):
+            yield number, (cells + [""] * width)[:width]
+    except (zipfile.BadZipFile, KeyError, SyntaxError, OSError, TypeError) as error:
+        raise UsageError(
+            f"{file} is not a workbook that can be read ({error}); save it again as .xlsx or CSV"
+        ) from None
+
+
+def json_lines(name: str, lines: Iterable[str], account: Account, **options: Any) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            account.skipped["empty rows"] += 1
+            continue
+        try:
+            yield f"{name}, line {number}", json.loads(line, strict=False, **options)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", "nested too deeply")
+            raise UsageError(
+                f"{name}, line {number}: not JSON ({reason}); write one whole object on each line"
+            ) from None
+
+
+def object_records(items: Iterator[tuple[str, Any]], data: ConfigDict, account: Account) -> Iterator[Record]:
+    """Each item is a place and a value: a text, a list of tokens, or a mapping from column names."""
+    sample = take_sample(items, lambda item: len(str(item[1])))
+    objects = [(place, value) for place, value in sample if isinstance(value, Mapping)]
+    texts = labels = []
+    if objects:
+        names = list({fold(key): str(key) for _, value in objects for key in value}.values())
+        rows = [[{fold(k): v for k, v in value.items()}.get(fold(name)) for name in names] for _, value in objects]
+        chosen = choose_columns(objects[0][0], names, rows, data.text_column, data.label_column)
+        texts, labels = ([fold(names[index]) for index in indices] for indices in chosen)
+        account.remark(f"text from column {', '.join(repr(names[index]) for index in chosen[0])}")
+    for place, value in itertools.chain(sample, items):
+        if isinstance(value, Mapping) != bool(objects):
+            raise UsageError(f"{place}: objects and bare values are mixed; give every row the same form")
+        if objects:
+            row = {fold(key): cell for key, cell in value.items()}
+            record = make_record(place, [row.get(key) for key in texts], [row.get(key) for key in labels], account)
+        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
+            raise UsageError(f"{place}: a list of objects; write one object on each line")
+        else:  # As in a text file, a blank line is a line.
+            record = Record(place, ("",)) if isinstance(value, str) and not value.strip() else None
+            record = record or make_record(place, [value], [], account)
+        if record:
+            yield record

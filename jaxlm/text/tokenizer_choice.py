@@ -1,0 +1,44 @@
+"""What `data.tokenizer` names."""
+
+import contextlib
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from jaxlm.errors import UsageError, suggestion
+from jaxlm.files import cache_folder
+from jaxlm.text.cache import VERSION
+from jaxlm.text.sources import Source
+from jaxlm.text.subwords import MODEL_FILE, SentencePiece
+from jaxlm.text.tokenizers import BasicEnglish, Characters, Ids, Tokenizer
+from jaxlm.text.ulmfit import Ulmfit
+
+_BY_RULE = {kind.name: kind for kind in (Tokenizer, Characters, BasicEnglish, Ulmfit, Ids)}
+
+
+def check_tokenizer(name: str) -> None:
+    if name not in (known := [*_BY_RULE, SentencePiece.name]) and not name.endswith(".model"):
+        raise UsageError(f"data.tokenizer is {name}, which is unknown and not a .model file; {suggestion(name, known)}")
+
+
+def load_tokenizer(name: str, folder: Path) -> Tokenizer:
+    """The tokenizer of a run folder."""
+    return _BY_RULE[name]() if name in _BY_RULE else SentencePiece.read(folder / MODEL_FILE)
+
+
+def make_tokenizer(data: ConfigDict, train: Source) -> Tokenizer:
+    if data.tokenizer in _BY_RULE:
+        return _BY_RULE[data.tokenizer]()
+    if data.tokenizer != SentencePiece.name:
+        return SentencePiece.read(Path(data.tokenizer).expanduser())
+    kept = cache_folder(f"tokens-v{VERSION}") / f"sentencepiece-{data.pieces}-{train.digest()[:32]}"
+    with contextlib.suppress(UsageError, OSError):
+        tokenizer = SentencePiece.read(kept / MODEL_FILE)
+        if (kept / tokenizer.identity()).exists():
+            return tokenizer
+    tokenizer = SentencePiece.train(train.name, train.pieces(), data.pieces)
+    with contextlib.suppress(OSError):  # The token cache, next, says so if this folder cannot be written.
+        kept.mkdir(parents=True, exist_ok=True)
+        tokenizer.save(kept)
+        (kept / tokenizer.identity()).touch()  # Its checksum.
+    return tokenizer
