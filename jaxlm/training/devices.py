@@ -1,0 +1,134 @@
+"""Data parallelism: placing arrays on every device of every host, and running one step on them all."""
+
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from ml_collections import ConfigDict
+
+from jaxlm.training.task import Tree
+
+AXIS = "rows"
+_WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
+
+
+def join_hosts(parallel: ConfigDict) -> None:
+    """Must come before anything else touches a device."""
+    if jax.distributed.is_initialized():
+        return
+    if parallel.coordinator is not None:
+        loopback = parallel.coordinator.startswith(("127.", "localhost:"))
+        jax.distributed.initialize(
+            parallel.coordinator,
+            parallel.processes,
+            parallel.process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=parallel.coordinator if loopback else None,
+        )
+    elif parallel.distributed:
+        jax.distributed.initialize()
+
+
+def wait_for_hosts(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def describe_devices() -> str:
+    devices, hosts = jax.devices(), jax.process_count()
+    line = f"Devices: {len(devices)} × {devices[0].device_kind}" + (f" on {hosts} hosts" if hosts > 1 else "")
+    if devices[0].platform == "cpu" and shutil.which("nvidia-smi"):
+        line += '. This machine seems to have an NVIDIA GPU that JAX is not using: pip install -U "jax[cuda13]"'
+    return line
+
+
+def host_rows(rows: int, multiple: int, host: int, hosts: int) -> range:
+    """One host's part of a batch, once it is padded up to a multiple. Rows from `rows` on are padding."""
+    each = -(-rows // multiple) * multiple // hosts
+    return range(host * each, (host + 1) * each)
+
+
+def pad_rows(tree: Tree, rows: int) -> Tree:
+    return jax.tree.map(lambda x: np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)), tree)
+
+
+class Devices:
+    """`jax.jit` over a mesh of all devices. A tree is either whole on each device, or split by rows among them."""
+
+    def __init__(self, devices: list[Any] | None = None) -> None:
+        devices = devices or sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
+        self.mesh = Mesh(np.array(devices), (AXIS,))
+        self.count = len(devices)
+        self.hosts = len({device.process_index for device in devices})
+
+    def local_rows(self, rows: int, parts: int = 1) -> range:
+        return host_rows(rows, self.count * parts, jax.process_index() if self.hosts > 1 else 0, self.hosts)
+
+    def compile(self, step: Callable[..., Any], donate: bool) -> Any:
+        """For a step of the form (whole, split, split, whole) -> (whole, split, whole)."""
+        specs = {"in_specs": (_WHOLE, _SPLIT, _SPLIT, _WHOLE), "out_specs": (_WHOLE, _SPLIT, _WHOLE)}
+        mapped = jax.shard_map(step, mesh=self.mesh, check_vma=False, **specs)
+        shardings = tuple(NamedSharding(self.mesh, spec) for spec in specs["out_specs"])
+        return jax.jit(mapped, donate_argnums=(0, 1) if donate else (), out_shardings=shardings)
+
+    def replicate(self, tree: Tree) -> Tree:
+        return self._place(tree, self.mesh, _WHOLE)
+
+    def split(self, local: Tree) -> Tree:
+        """Place this host's rows."""
+        return self._place(local, self.mesh, _SPLIT)
+
+    def fetch(self, whole: Tree) -> Tree:
+        """A copy on the host, which later steps cannot overwrite."""
+        return jax.tree.map(lambda x: np.array(x.addressable_data(0)), whole)
+
+    def gather(self, split: Tree, rows: int) -> Tree:
+        """Every host's rows, without the padding."""
+
+        def collect(x: Any) -> np.ndarray:
+            local = self._local_rows_of(x)
+            return (multihost_utils.process_allgather(local, tiled=True) if self.hosts > 1 else local)[:rows]
+
+        return jax.tree.map(collect, split)
+
+    def _local_rows_of(self, x: Any) -> np.ndarray:
+        shards = sorted(x.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+        return np.concatenate([shard.data for shard in shards])
+
+    @staticmethod
+    def _place(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
+        # The copy matters: on a CPU a device array can share NumPy's memory, and donation would then overwrite it.
+        sharding = NamedSharding(mesh, spec)
+        return jax.tree.map(lambda x: jax.make_array_from_process_local_data(sharding, np.array(x)), tree)
+
+
+class PmapDevices(Devices):
+    """The same under `jax.pmap`, where every array has a leading axis of local devices."""
+
+    def compile(self, step: Callable[..., Any], donate: bool) -> Any:
+        return jax.pmap(step, AXIS, donate_argnums=(0, 1) if donate else ())
+
+    def replicate(self, tree: Tree) -> Tree:
+        count = jax.local_device_count()
+        return self._stacked(jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), tree))
+
+    def split(self, local: Tree) -> Tree:
+        count = jax.local_device_count()
+        return self._stacked(jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), local))
+
+    def fetch(self, whole: Tree) -> Tree:
+        return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), whole)
+
+    def _local_rows_of(self, x: Any) -> np.ndarray:
+        return np.concatenate(np.asarray(x))
+
+    def _stacked(self, tree: Tree) -> Tree:
+        return self._place(tree, Mesh(np.array(jax.local_devices()), (AXIS,)), _SPLIT)
+
+
+def make_devices(parallel: ConfigDict) -> Devices:
+    return PmapDevices() if parallel.mode == "pmap" else Devices()

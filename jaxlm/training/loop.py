@@ -1,0 +1,181 @@
+"""The training loop of one stage."""
+
+import contextlib
+import logging
+import math
+import signal
+from collections import deque
+from dataclasses import dataclass
+
+import jax
+from ml_collections import ConfigDict
+
+from jaxlm.errors import Interrupted
+from jaxlm.training.checkpoints import checkpoint_name
+from jaxlm.training.progress import Cursor, Validation
+from jaxlm.training.recorder import Recorder
+from jaxlm.training.requests import Request, Requests
+from jaxlm.training.runner import Evaluator, Runner, add_up
+from jaxlm.training.schedules import momentum_schedule, rate_schedule
+from jaxlm.training.step import Report
+from jaxlm.training.task import Batches, Stage
+from jaxlm.training.writers import ProgressBar, format_metrics
+
+log = logging.getLogger("jaxlm")
+
+
+@dataclass(frozen=True)
+class Span:
+    """How long a stage is, and where its largest batch lies."""
+
+    steps: int
+    largest: tuple[int, int]  # (epoch, index)
+
+    @classmethod
+    def of(cls, stage: Stage) -> "Span":
+        steps, most, largest = 0, -1, (0, 0)
+        for epoch in range(stage.epochs):
+            sizes = stage.task.train_batches(epoch).shapes.prod(axis=1)
+            if sizes.max() > most:
+                most, largest = sizes.max(), (epoch, int(sizes.argmax()))
+            steps += len(sizes)
+            if stage.max_steps is not None and steps >= stage.max_steps:
+                return cls(stage.max_steps, largest)
+        return cls(steps, largest)
+
+    def complete(self, cursor: Cursor, patience: int | None) -> bool:
+        out_of_patience = patience is not None and cursor.epochs_since_best() >= patience
+        return cursor.validated == cursor.steps and (cursor.steps >= self.steps or out_of_patience)
+
+
+class Loop:
+    """Between log points the host reads each report one step late, so the devices always have work queued."""
+
+    def __init__(
+        self, runner: Runner, span: Span, contest: str, config: ConfigDict, recorder: Recorder, requests: Requests
+    ) -> None:
+        self.runner, self.span, self.contest, self.recorder, self.requests = runner, span, contest, recorder, requests
+        self.stage, self.settings, self.progress = runner.stage, config.train, recorder.progress
+        self.cursor = self.progress.stages[self.stage.name]
+        self.rate = rate_schedule(self.stage.optim, span.steps)
+        self.momentum = momentum_schedule(self.stage.optim, span.steps)
+        self.evaluate = Evaluator(self.stage.task, runner.devices)
+        self.bar = ProgressBar(self.stage.name, self.cursor.steps, span.steps, shown=jax.process_index() == 0)
+        self.pending: deque[tuple[int, int, Report]] = deque()
+        self.skips = 0  # Steps in a row that were not finite.
+        self.request = Request.NONE
+        self.profiler = contextlib.ExitStack()
+
+    def run(self) -> None:
+        if self.stage.optim.average == "always":
+            self.cursor.average_from = 0
+        with contextlib.closing(self.bar), self.profiler:
+            while not self.span.complete(self.cursor, self.settings.patience):
+                batches = self.stage.task.train_batches(self.cursor.epoch)
+                while self.cursor.position < len(batches.shapes) and self.cursor.steps < self.span.steps:
+                    self._step(batches)
+                self._log()
+                self._validate(whole_epoch=self.cursor.position == len(batches.shapes))
+        if self.cursor.steps < self.span.steps:
+            log.info(f"Stopping early: validation has not improved for {self.settings.patience} epochs.")
+
+    def _step(self, batches: Batches) -> None:
+        cursor, progress = self.cursor, self.progress
+        self._profile()
+        mix = 1 if cursor.average_from is None else 1 / (cursor.steps - cursor.average_from + 1)
+        rate, momentum = self.rate(cursor.steps), self.momentum(cursor.steps)
+        progress.step += 1
+        report = self.runner.advance(
+            batches, cursor.position, progress.step, rate, momentum, mix, self.requests.current()
+        )
+        self.pending.append((progress.step, int(batches.tokens[cursor.position]), report))
+        cursor.position += 1
+        cursor.steps += 1
+        self._collect(leave=1)
+        if progress.step % self.settings.log_every == 0:
+            self._log()
+        if self.request:
+            self._collect()
+            if self.request == Request.STOP:
+                self._stop()
+            self._save()
+
+    def _collect(self, leave: int = 0) -> None:
+        while len(self.pending) > leave:
+            step, tokens, placed = self.pending.popleft()
+            report = self.runner.devices.fetch(placed)
+            self.request = max(self.request, Request(int(report.request)))
+            self.skips = 0 if report.finite else self.skips + 1
+            if report.finite:
+                add_up(self.progress.sums, report.sums | {"gradient_norm": report.gradient_norm})
+                add_up(self.progress.counts, report.counts | {"gradient_norm": 1})
+            else:
+                log.warning(f"Warning: step {step:,} was skipped, because its loss or gradient is not finite.")
+                if self.skips >= self.settings.max_skips:
+                    raise self.recorder.diverged(f"{self.skips} steps in a row were not finite")
+            self.bar.advance(tokens, float(report.sums["loss"]) / max(float(report.counts["loss"]), 1))
+
+    def _log(self) -> None:
+        self._collect()
+        self.recorder.checkpoints.wait(block=False)
+        sums, counts = self.progress.sums, self.progress.counts
+        if sums:
+            figures = self.stage.task.summarise(sums, counts) | {
+                "learning_rate": self.rate(min(self.cursor.steps, self.span.steps) - 1),
+                "gradient_norm": sums["gradient_norm"] / counts["gradient_norm"],
+                "tokens_per_second": round(self.bar.tokens_per_second, 1),
+            }
+            self.recorder.write(self._heading("train") | figures)
+            self.progress.sums, self.progress.counts = {}, {}
+
+    def _validate(self, whole_epoch: bool) -> None:
+        cursor, optim = self.cursor, self.stage.optim
+        batches = self.stage.task.eval_batches("valid")
+        metrics = self.evaluate(self.runner.state.weights, batches, self._stop_if_asked)
+        if not math.isfinite(metrics["loss"]):
+            raise self.recorder.diverged("the validation loss is not finite")
+        figure, sign = self.stage.best_by
+        name = checkpoint_name(self.progress.step, validated=True)
+        self.progress.validations.append(Validation(self.contest, name, sign * metrics[figure], metrics))
+        self.recorder.write(self._heading("valid") | metrics | {"averaged": cursor.average_from is not None})
+        best = " (best)" if self.progress.ranking()[0].checkpoint == name else ""
+        log.info(f"Epoch {cursor.epoch + 1}, step {self.progress.step:,}: validation {format_metrics(metrics)}{best}")
+        cursor.validated = cursor.steps
+        if whole_epoch:
+            cursor.scores.append(sign * metrics[figure])
+            cursor.epoch, cursor.position = cursor.epoch + 1, 0
+            self.runner.set_carry()
+            if optim.average == "ntasgd" and cursor.average_from is None and cursor.stalled(optim.average_patience):
+                cursor.average_from = cursor.steps
+                log.info("Validation has stalled: averaging the weights from here on.")
+        self.recorder.save(name, self.runner, cursor)
+        self.requests.saved()
+
+    def _heading(self, split: str) -> dict[str, object]:
+        return {"stage": self.stage.name, "epoch": self.cursor.epoch + 1, "split": split}
+
+    def _save(self) -> None:
+        """Weights that have just given a loss that is not finite are not saved."""
+        if not self.skips and self.progress.step > self.recorder.saved_step:
+            self.recorder.save(checkpoint_name(self.progress.step, validated=False), self.runner, self.cursor)
+            self.requests.saved()
+        self.request = Request.NONE
+
+    def _stop_if_asked(self) -> None:
+        if self.requests.signal and self.runner.devices.hosts == 1:  # Several hosts agree only through a training step.
+            self._stop()
+
+    def _stop(self) -> None:
+        self._save()
+        self.recorder.checkpoints.wait()
+        message = f"Stopped, with step {self.recorder.saved_step:,} saved in {self.recorder.folder.path}."
+        raise Interrupted(message, self.requests.signal or signal.SIGTERM)
+
+    def _profile(self) -> None:
+        """Trace `train.profile_steps` steps, from the second that this process takes."""
+        taken = self.bar.steps + len(self.pending)
+        if self.settings.profile_steps and taken in (1, 1 + self.settings.profile_steps):
+            self._collect()
+            self.profiler.close()
+            if taken == 1:
+                self.profiler.enter_context(jax.profiler.trace(self.recorder.folder.path / "tensorboard"))

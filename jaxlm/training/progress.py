@@ -1,0 +1,62 @@
+"""Where a run stands. With the arrays, this is all that a checkpoint holds."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jaxlm.training.task import Metrics
+
+
+@dataclass
+class Cursor:
+    """Where one stage stands."""
+
+    epoch: int = 0
+    position: int = 0  # Batches taken in this epoch.
+    steps: int = 0
+    planned: int = 0  # The steps over which the schedule is laid.
+    validated: int = 0  # The value of `steps` at the last validation.
+    average_from: int | None = None  # The value of `steps` when averaging began.
+    scores: list[float] = field(default_factory=list)  # One for each whole epoch; lower is better.
+    checkpoint: str = ""  # The stage's latest.
+
+    def stalled(self, patience: int) -> bool:
+        """NT-ASGD's trigger: the last score is worse than the best of more than `patience` epochs before."""
+        earlier = self.scores[: -1 - patience]
+        return bool(earlier) and self.scores[-1] > min(earlier)
+
+    def epochs_since_best(self) -> int:
+        return len(self.scores) - 1 - self.scores.index(min(self.scores)) if self.scores else 0
+
+
+@dataclass
+class Validation:
+    contest: str  # Validations of one task compete; this names the first stage with that task.
+    checkpoint: str
+    score: float
+    metrics: Metrics
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    stages: dict[str, Cursor] = field(default_factory=dict)
+    validations: list[Validation] = field(default_factory=list)
+    sums: dict[str, float] = field(default_factory=dict)  # These two run from the last log point.
+    counts: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    metrics_bytes: int = 0  # How much of metrics.jsonl had been written.
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Progress":
+        stages = {name: Cursor(**cursor) for name, cursor in stored["stages"].items()}
+        validations = [Validation(**validation) for validation in stored["validations"]]
+        return cls(**stored | {"stages": stages, "validations": validations})
+
+    def ranking(self, contest: str | None = None) -> list[Validation]:
+        """A contest's validations, best first; by default the latest contest's."""
+        contest = contest or (self.validations[-1].contest if self.validations else "")
+        return sorted((v for v in self.validations if v.contest == contest), key=lambda v: v.score)
+
+    def checkpoints_in_use(self) -> set[str]:
+        best = {self.ranking(contest)[0].checkpoint for contest in {v.contest for v in self.validations}}
+        return best | {cursor.checkpoint for cursor in self.stages.values()}

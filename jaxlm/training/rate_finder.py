@@ -1,0 +1,66 @@
+"""The learning-rate range test (Smith, 2017): raise the rate at every step, and watch the loss."""
+
+import dataclasses
+import itertools
+import math
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+from tqdm import tqdm
+
+from jaxlm.errors import UsageError
+from jaxlm.training.devices import make_devices
+from jaxlm.training.runner import Runner
+from jaxlm.training.task import Plan
+
+_SMOOTHING = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    rates: list[float]
+    losses: list[float]  # Smoothed.
+
+    @property
+    def suggestion(self) -> float:
+        """A tenth of the rate with the lowest loss, which is itself on the edge of diverging."""
+        return float(f"{self.rates[int(np.argmin(self.losses))] / 10:.1e}")
+
+    def plot(self, path: Path) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(6.4, 4), layout="constrained")
+        axes = figure.subplots()
+        axes.semilogx(self.rates, self.losses)
+        axes.axvline(self.suggestion, color="tab:red", linestyle="--", label=f"suggested: {self.suggestion:g}")
+        axes.set(xlabel="learning rate", ylabel="training loss, smoothed")
+        axes.legend()
+        figure.savefig(path, dpi=120)
+
+
+def sweep_rates(plan: Plan, config: ConfigDict, lowest: float, highest: float, steps: int) -> Sweep:
+    """Train the first stage from its start, until the loss has clearly turned up. Nothing is saved."""
+    stage = plan.stages[0]
+    runner = Runner(stage, config, make_devices(config.parallel))
+    state = runner.new_state(plan.initial_params() if plan.initial_params else runner.new_params())
+    first = stage.task.train_batches(0)
+    runner.try_batch(state, first, int(first.shapes.prod(axis=1).argmax()))
+    runner.start(state)
+    places = ((b, i) for b in map(stage.task.train_batches, itertools.count()) for i in range(len(b.shapes)))
+    sweep, running = Sweep([], []), 0.0
+    for step, rate in enumerate(tqdm(np.geomspace(lowest, highest, steps), leave=False, disable=None), 1):
+        batches, index = next(places)
+        if index == 0:
+            runner.set_carry()
+        report = runner.devices.fetch(runner.advance(batches, index, step, rate, stage.optim.momentum or 0))
+        running = _SMOOTHING * running + (1 - _SMOOTHING) * float(report.sums["loss"] / report.counts["loss"])
+        if not math.isfinite(running):
+            break
+        sweep.rates.append(float(rate))
+        sweep.losses.append(running / (1 - _SMOOTHING**step))
+        if sweep.losses[-1] > 1.25 * max(sweep.losses[:5]):
+            break
+    if not sweep.rates:
+        raise UsageError("the loss is not finite even before the first update; check the model and its initial weights")
+    return sweep

@@ -1,0 +1,109 @@
+"""Feeding a task's batches to the compiled steps."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxlm.training import memory
+from jaxlm.training.devices import Devices, pad_rows
+from jaxlm.training.step import Control, Report, Share, State, initial_state, make_eval_step, make_train_step
+from jaxlm.training.task import Batches, Metrics, Stage, Task, Tree
+
+
+def place_share(devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0) -> Share:
+    """Read this host's rows of a batch, and no others."""
+    rows = int(batches.shapes[index, 0])
+    local = devices.local_rows(rows, parts)
+    batch = pad_rows(batches.read(index, range(min(local.start, rows), min(local.stop, rows))), len(local))
+    return devices.split(Share(batch, np.array(local, np.int32), np.full(len(local), request, np.int32)))
+
+
+def place_carry(devices: Devices, carry: Tree, rows: int, parts: int = 1) -> Tree:
+    local = devices.local_rows(rows, parts)
+    mine = jax.tree.map(lambda x: np.asarray(x)[local.start : local.stop], carry)
+    return devices.split(pad_rows(mine, len(local)))
+
+
+def add_up(totals: dict[str, float], values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        totals[name] = totals.get(name, 0.0) + float(value)
+
+
+class Evaluator:
+    def __init__(self, task: Task, devices: Devices) -> None:
+        self.task, self.devices = task, devices
+        self.step = devices.compile(make_eval_step(task), donate=False)
+
+    def __call__(self, weights: Tree, batches: Batches, between: Callable[[], None] = lambda: None) -> Metrics:
+        """The task's figures for one pass, given placed weights. `between` is called before each batch."""
+        rows = int(batches.shapes[0, 0])
+        carry = place_carry(self.devices, self.task.initial_carry(rows), rows)
+        sums: dict[str, float] = {}
+        counts: dict[str, float] = {}
+        pending: deque[Report] = deque()
+        for index in range(len(batches.shapes)):
+            between()
+            _, carry, report = self.step(weights, carry, place_share(self.devices, batches, index), None)
+            pending.append(report)
+            while len(pending) > (index + 1 < len(batches.shapes)):
+                done = self.devices.fetch(pending.popleft())
+                add_up(sums, done.sums)
+                add_up(counts, done.counts)
+        return self.task.summarise(sums, counts)
+
+
+class Runner:
+    """One stage's state on the devices, and the step that advances it."""
+
+    def __init__(self, stage: Stage, config: ConfigDict, devices: Devices) -> None:
+        self.stage, self.devices, self.seed, self.parts = stage, devices, config.seed, config.train.accumulation
+        self.compiled = devices.compile(make_train_step(stage, self.parts, config.train.precision), donate=True)
+        self.rows = int(stage.task.train_batches(0).shapes[0, 0])
+        self.state: Any = None
+        self.carry: Tree = None
+
+    def new_params(self) -> Tree:
+        key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), 0)  # Steps count from 1.
+        memory.check_state_fits(jax.eval_shape(lambda: initial_state(self.stage, self.stage.task.init(key))))
+        return jax.device_get(jax.jit(self.stage.task.init)(key))
+
+    def new_state(self, params: Tree) -> State:
+        return jax.device_get(jax.jit(lambda params: initial_state(self.stage, params))(params))
+
+    def start(self, state: State, carry: Tree | None = None) -> None:
+        """Place a state from the host."""
+        self.state = None  # Free the old one first.
+        self.state = self.devices.replicate(state)
+        self.set_carry(carry)
+
+    def set_carry(self, carry: Tree | None = None) -> None:
+        carry = self.stage.task.initial_carry(self.rows) if carry is None else carry
+        self.carry = place_carry(self.devices, carry, self.rows, self.parts)
+
+    def snapshot(self) -> tuple[State, Tree]:
+        return self.devices.fetch(self.state), self.devices.gather(self.carry, self.rows)
+
+    def advance(
+        self, batches: Batches, index: int, step: int, rate: float, momentum: float, mix: float = 1, request: int = 0
+    ) -> Report:
+        """Start one step. The report is still on the devices, and the step may not have ended."""
+        share = place_share(self.devices, batches, index, self.parts, request)
+        control = self._control(step, rate * batches.rate_scales[index], momentum, mix)
+        self.state, self.carry, report = self.compiled(self.state, self.carry, share, control)
+        return report
+
+    def try_batch(self, state: State, batches: Batches, index: int) -> None:
+        """Take one step and throw it away, so that a run that will not fit fails now."""
+        with memory.advice(self.stage.task.memory_keys, tuple(batches.shapes[index])):
+            self.start(state)
+            share = place_share(self.devices, batches, index, self.parts)
+            memory.check_step_fits(self.compiled.lower(self.state, self.carry, share, self._control(0, 0, 0, 1)))
+            jax.block_until_ready(self.advance(batches, index, 0, 0, 0))
+
+    def _control(self, step: int, rate: float, momentum: float, mix: float) -> Control:
+        control = Control(np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix)))
+        return self.devices.replicate(control)

@@ -1,0 +1,86 @@
+"""What the trainer asks of a task."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+Tree = Any
+Batch = dict[str, Any]
+Metrics = dict[str, Any]
+
+
+class Batches(Protocol):
+    """One pass over a split. Any batch can be read without reading those before it."""
+
+    shapes: np.ndarray  # Each batch's (rows, padded length).
+    tokens: np.ndarray  # Each batch's real tokens.
+    rate_scales: np.ndarray  # What to multiply the learning rate by, for each batch.
+
+    def read(self, index: int, rows: range) -> Batch:
+        """Some rows of a batch, as NumPy arrays with the rows first. A row of zeros must count as padding."""
+
+
+class Task(Protocol):
+    terms: Sequence[str]  # The sums that are minimised, each divided by its own count. One of them is "loss".
+    splits: Sequence[str]  # "valid", and "test" if there is one.
+    memory_keys: Sequence[str]  # The config keys to lower when a step does not fit.
+
+    def init(self, key: Array) -> Tree:
+        """The initial parameters, as nested dictionaries."""
+
+    def initial_carry(self, rows: int) -> Tree:
+        """What is carried from batch to batch, at the start of a pass: arrays with the rows first, or ()."""
+
+    def train_batches(self, epoch: int) -> Batches:
+        """These must depend on nothing but the config, the data and `epoch`."""
+
+    def eval_batches(self, split: str) -> Batches: ...
+
+    def counts(self, batch: Batch) -> dict[str, Array]:
+        """What each of the sums is to be divided by."""
+
+    def loss(
+        self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
+    ) -> tuple[dict[str, Array], Tree]:
+        """Sums over the given rows, and the new carry. A pure function.
+
+        `key` is None in evaluation, and otherwise the same for every part of a batch. `rows` holds each row's place in
+        the whole batch, for masks that must not depend on how it was split.
+        """
+
+    def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
+        """The figures to report, "loss" among them."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of training. It starts from the best weights of the stage before.
+
+    Stages with the same task object compete for the best checkpoint, so a stage that does harm is not the result.
+    """
+
+    name: str
+    task: Task
+    optim: ConfigDict
+    epochs: int
+    max_steps: int | None = None
+    best_by: tuple[str, int] = ("loss", 1)  # A validation figure, and 1 if lower is better or -1 if higher is.
+    trainable: Callable[[str], bool] = lambda path: True  # Given a path such as "layer_0/bias".
+    start: Callable[[Tree], Tree] = lambda best: best  # From the stage before's best weights to this one's first.
+    step: Callable[..., Any] | None = None  # In place of gradient and update together; see `step.make_train_step`.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run, ready to train."""
+
+    stages: Sequence[Stage]
+    fingerprint: str  # Changes whenever the training or validation data does.
+    save: Callable[[Path], None] = lambda folder: None  # Writes what loading needs besides config and weights.
+    notes: Sequence[str] = ()  # Said before training.
+    initial_params: Callable[[], Tree] | None = None  # In place of the first task's `init`.

@@ -1,0 +1,122 @@
+"""A run: its stages in order, each resumed or started, and then the result."""
+
+import contextlib
+import logging
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from jaxlm.files import write_json
+from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.training.devices import make_devices, wait_for_hosts
+from jaxlm.training.loop import Loop, Span
+from jaxlm.training.progress import Cursor
+from jaxlm.training.recorder import Recorder
+from jaxlm.training.requests import Requests
+from jaxlm.training.run_folder import RunFolder
+from jaxlm.training.runner import Evaluator, Runner
+from jaxlm.training.schedules import rate_schedule
+from jaxlm.training.task import Plan, Stage, Tree
+
+log = logging.getLogger("jaxlm")
+
+
+def count_params(params: Tree) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
+class Trainer:
+    """The caller holds the folder's lock, and has checked its config."""
+
+    def __init__(self, plan: Plan, config: ConfigDict, folder: RunFolder) -> None:
+        self.plan, self.config, self.folder = plan, config, folder
+        self.devices = make_devices(config.parallel)
+        self.checkpoints = Checkpoints(folder.path)
+        self.latest, self.progress = self.checkpoints.latest()
+        self.first_host = jax.process_index() == 0
+
+    def run(self) -> dict[str, Any]:
+        result = self.folder.read_result()
+        wait_for_hosts("read the run folder")
+        if self.first_host:
+            self.checkpoints.clear_after(self.latest)
+        wait_for_hosts("cleared the run folder")
+
+        spans = [Span.of(stage) for stage in self.plan.stages]
+        cursors = [self.progress.stages.get(stage.name, Cursor()) for stage in self.plan.stages]
+        done = [span.complete(cursor, self.config.train.patience) for span, cursor in zip(spans, cursors, strict=True)]
+        if all(done):
+            log.info("This run has finished training. Raise train.epochs to continue it.")
+            if result is not None:
+                return result
+        else:
+            self._train(done.index(False), spans)
+        return self._finish()
+
+    def _train(self, first: int, spans: list[Span]) -> None:
+        if self.first_host:
+            self.folder.result.unlink(missing_ok=True)
+        for later in self.plan.stages[first + 1 :]:  # They start again from whatever this stage now makes best.
+            self.progress.stages.pop(later.name, None)
+        recorder = Recorder(self.folder, self.checkpoints, self.progress, self.first_host)
+        with Requests(self.config.train.checkpoint_minutes) as requests, contextlib.closing(recorder):
+            for index in range(first, len(spans)):
+                stage = self.plan.stages[index]
+                cursor = self.progress.stages.setdefault(stage.name, Cursor())
+                self._announce(stage, cursor, spans[index].steps)
+                cursor.planned = spans[index].steps
+                runner = self._start(index, cursor, spans[index])
+                Loop(runner, spans[index], self._contest(stage), self.config, recorder, requests).run()
+                del runner
+                self.checkpoints.wait()
+                wait_for_hosts(f"saved stage {index}")
+
+    def _announce(self, stage: Stage, cursor: Cursor, planned: int) -> None:
+        if cursor.steps:
+            log.info(f"Resuming {stage.name} from step {cursor.steps:,} of {planned:,}.")
+        if cursor.steps and cursor.planned != planned and cursor.steps < planned:
+            before = rate_schedule(stage.optim, cursor.planned)(cursor.steps - 1)
+            after = rate_schedule(stage.optim, planned)(cursor.steps)
+            log.info(
+                f"The schedule is laid out again over {planned:,} steps instead of {cursor.planned:,}: "
+                f"the rate was {before:.3g} and goes on from {after:.3g}."
+            )
+
+    def _start(self, index: int, cursor: Cursor, span: Span) -> Runner:
+        stage = self.plan.stages[index]
+        runner = Runner(stage, self.config, self.devices)
+        if index:
+            params = stage.start(self.checkpoints.best(self._contest(self.plan.stages[index - 1]))[0])
+        elif self.plan.initial_params is not None and not cursor.steps:
+            params = self.plan.initial_params()
+        else:
+            params = runner.new_params()
+        state, carry = runner.new_state(params), stage.task.initial_carry(runner.rows)
+        if cursor.steps:
+            state, carry = self.checkpoints.restore(cursor.checkpoint, state, carry)
+        log.info(f"Stage {stage.name}: {count_params(params):,} parameters, {span.steps:,} steps. Compiling.")
+        runner.try_batch(state, stage.task.train_batches(span.largest[0]), span.largest[1])
+        runner.start(state, carry)
+        return runner
+
+    def _contest(self, stage: Stage) -> str:
+        return next(other.name for other in self.plan.stages if other.task is stage.task)
+
+    def _finish(self) -> dict[str, Any]:
+        stage = self.plan.stages[-1]
+        weights, validation = self.checkpoints.best(self._contest(stage))
+        evaluate, placed = Evaluator(stage.task, self.devices), self.devices.replicate(weights)
+        result = {
+            "params": count_params(weights),
+            "steps": self.progress.step,
+            "train_seconds": round(self.progress.seconds, 3),
+            "valid": validation.metrics if validation else evaluate(placed, stage.task.eval_batches("valid")),
+            "test": None,
+        }
+        if "test" in stage.task.splits:
+            log.info("Testing the best checkpoint.")
+            result["test"] = evaluate(placed, stage.task.eval_batches("test"))
+        if self.first_host:
+            write_json(self.folder.result, result)
+        return result

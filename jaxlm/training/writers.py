@@ -1,0 +1,113 @@
+"""What a run writes as it goes: the log, the progress bar, metrics.jsonl and TensorBoard events."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from jaxlm.training.progress import Progress
+from jaxlm.training.run_folder import RunFolder
+from jaxlm.training.task import Metrics
+
+log = logging.getLogger("jaxlm")
+
+
+class _AboveBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not end the run.
+            tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def logging_to(file: Path | None, quiet: bool = False) -> Iterator[None]:
+    """Send the package's messages to standard error, and to a file with their times."""
+    handlers: list[logging.Handler] = [_AboveBar(logging.WARNING if quiet else logging.INFO)]
+    if file is not None and not quiet:
+        handlers.append(logging.FileHandler(file, encoding="utf-8"))
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    before = log.handlers, log.level, log.propagate
+    log.handlers, log.propagate = handlers, False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)
+        for handler in handlers:
+            handler.close()
+
+
+def format_metrics(metrics: Metrics) -> str:
+    shown = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    return ", ".join(f"{name} {value:.{4 if value < 10 else 2}f}" for name, value in shown.items())
+
+
+class ProgressBar:
+    """Tokens a second and time left. Without a terminal, it is a plain line every half minute."""
+
+    def __init__(self, name: str, done: int, total: int, shown: bool) -> None:
+        form = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps, {remaining} left{postfix}"
+        hidden = not (shown and sys.stderr.isatty())
+        self.bar = tqdm(
+            desc=name, initial=done, total=total, bar_format=form, smoothing=0.02, leave=False, disable=hidden
+        )
+        self.name, self.done, self.total = name, done, total
+        self.steps = self.tokens = 0
+        self.started = self.said = time.monotonic()
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens / max(time.monotonic() - self.started, 1e-9)
+
+    def advance(self, tokens: int, loss: float) -> None:
+        self.steps += 1
+        self.tokens += tokens
+        speed = f"{self.tokens_per_second:,.0f} tokens/s, loss {loss:.3f}"
+        self.bar.set_postfix_str(speed, refresh=False)
+        self.bar.update()
+        if self.bar.disable and (now := time.monotonic()) - self.said > 30:
+            self.said, done = now, self.done + self.steps
+            left = tqdm.format_interval((now - self.started) / self.steps * (self.total - done))
+            log.info(f"{self.name}: {done}/{self.total} steps, {left} left, {speed}")
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+class MetricsWriter:
+    """Opening it drops whatever was written after the checkpoint that the run goes on from."""
+
+    def __init__(self, folder: RunFolder, progress: Progress) -> None:
+        from tensorboardX import SummaryWriter
+
+        self.file = folder.metrics.open("ab")
+        self.file.truncate(min(progress.metrics_bytes, self.file.tell()))
+        # The suffix keeps a restart within the same second from overwriting the last file.
+        suffix = f".{time.time_ns()}"
+        self.events = SummaryWriter(
+            str(folder.path / "tensorboard"), purge_step=progress.step + 1, filename_suffix=suffix
+        )
+
+    def write(self, record: dict[str, Any]) -> None:
+        self.file.write(json.dumps(record).encode() + b"\n")
+        self.file.flush()
+        for name, value in record.items():
+            if isinstance(value, float):
+                self.events.add_scalar(f"{record['split']}/{name}", value, record["step"])
+
+    def sync(self) -> int:
+        """Force the lines out to the disk, and return their length in bytes."""
+        os.fsync(self.file.fileno())
+        self.events.flush()
+        return os.fstat(self.file.fileno()).st_size
+
+    def close(self) -> None:
+        self.events.close()
+        self.file.close()
