@@ -1,0 +1,52 @@
+"""The `jaxlm` command. It parses arguments and prints; JAX is imported only once there is work to do."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jaxlm.cli import evaluate, export, generate, report, rescore, score, train
+from jaxlm.errors import Interrupted, JaxlmError, UsageError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="jaxlm", description="Train and use small recurrent text models.", allow_abbrev=False)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (train, evaluate, score, rescore, generate, export, report):
+        module.add_commands(commands)
+    if not words or words[0] not in commands.choices:
+        return parser.parse_args(words or ["--help"])
+    command = commands.choices[words[0]]
+    if command.get_default("overrides") is None:
+        return command.parse_intermixed_args(words[1:])  # So that an option may stand between RUN and FILE.
+    arguments, overrides = command.parse_known_args(words[1:])
+    arguments.overrides = overrides
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        arguments.run_command(arguments)
+        sys.stdout.flush()
+    except JaxlmError as error:
+        print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"Error: {error}; put that right, and run the same command again", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+    return 0

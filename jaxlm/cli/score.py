@@ -1,0 +1,61 @@
+"""`jaxlm score`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxlm.cli.common import add_command, add_run, load_run, positive, print_json, print_row
+from jaxlm.errors import UsageError
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, "score", _score, "runs/mine sentences.txt --words")
+    add_run(parser)
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="lines of text (default: standard input)")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--tokens", action="store_true", help="add two columns: the tokens, and their surprisal in bits")
+    form.add_argument(
+        "--words", action="store_true", help="print a row for each word: line, position, word, bits, unknown"
+    )
+    form.add_argument("--max-perplexity", type=float, metavar="X", help="print only the lines under this, as they came")
+    parser.add_argument("--context", action="store_true", help="carry the state on from each line to the next")
+    parser.add_argument("--batch-size", type=positive, help="the most lines at a time (default: 256)")
+    parser.add_argument("--json", action="store_true", help="print JSON Lines")
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    """Print each line's natural-log probability, tokens, unknown tokens and perplexity."""
+    limit = arguments.max_perplexity
+    if limit is not None and not limit > 1:
+        raise UsageError(f"--max-perplexity is {limit}, but no line is under that; give a number over 1")
+    model = load_run(arguments, "score")
+    scores = model.iter_scores(Path(arguments.file), context=arguments.context, batch_size=arguments.batch_size)
+    kept = number = 0
+    for number, line in enumerate(scores, 1):
+        if limit is not None and line.perplexity >= limit:
+            continue
+        kept += 1
+        if limit is not None and not arguments.json:
+            print(line.text)
+            continue
+        for row in _rows(number, line, arguments):
+            print_json(row) if arguments.json else print_row(row.values())
+    if limit is not None:
+        print(f"Kept {kept:,} of {number:,} lines.", file=sys.stderr)
+
+
+def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    if arguments.words:
+        yield from ({"line": number, "position": i, **word._asdict()} for i, word in enumerate(line.words(), 1))
+        return
+    row = {
+        "log_prob": line.log_prob,
+        "tokens": len(line.tokens),
+        "unknown": line.unknown,
+        "perplexity": line.perplexity,
+    }
+    if arguments.tokens:
+        row |= {"pieces": line.tokens, "bits": line.bits.tolist()}
+    yield row | ({"text": line.text} if arguments.json else {})

@@ -1,0 +1,112 @@
+"""The commands that take a config."""
+
+import argparse
+import math
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+import jaxlm
+from jaxlm.cli.common import add_command, output_path, positive
+from jaxlm.config.checks import check_config
+from jaxlm.config.loading import key_type, override
+from jaxlm.errors import Interrupted, UsageError
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, "train", _train, "--config=awd --config.data.dir=my_corpus --config.train.epochs=4")
+    _add_config(parser)
+    parser.add_argument(
+        "--workdir", metavar="RUN", help="the run folder (default: one under runs/, named by the config)"
+    )
+
+    parser = add_command(commands, "lr-find", _find_rate, "--config=awd --config.data.dir=my_corpus")
+    _add_config(parser)
+    parser.add_argument("--steps", type=positive, default=100, help="how many rates to try (default: %(default)s)")
+    parser.add_argument("--lowest", type=float, default=1e-5, help="the first rate (default: %(default)s)")
+    parser.add_argument("--highest", type=float, default=1e3, help="the last rate (default: %(default)s)")
+    parser.add_argument("--out", default="lr-find.png", help="the plot to write (default: %(default)s)")
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="NAME[:PRESET]",
+        help="awd, sentence_lm or a config file; set any of its keys with --config.KEY=VALUE",
+    )
+    parser.set_defaults(overrides=[])
+
+
+def _read_config(arguments: argparse.Namespace) -> ConfigDict:
+    """Overrides have ml_collections' forms: `--config.KEY=VALUE`, `--config.KEY VALUE`, `--[no]config.FLAG`."""
+    config, words = jaxlm.get_config(arguments.config), list(arguments.overrides)
+    while words:
+        flag, equals, value = words.pop(0).partition("=")
+        prefix, _, key = flag.partition(".")
+        if prefix not in ("--config", "--noconfig"):
+            raise UsageError(f"{flag} is not an option; set a config key as --config.KEY=VALUE, or see --help")
+        if not equals:
+            if words and not words[0].startswith("--") and prefix == "--config":
+                value = words.pop(0)
+            elif key_type(config, key) is bool:
+                value = str(prefix == "--config")
+            else:
+                raise UsageError(f"{flag} needs a value; write --config.{key}=VALUE")
+        override(config, key, value)
+    check_config(config)
+    return config
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    """Train a model, or resume its training."""
+    config = _read_config(arguments)
+    import jax
+
+    from jaxlm.tasks.setup import default_workdir
+    from jaxlm.training.writers import format_metrics
+
+    workdir = str(arguments.workdir or default_workdir(config))
+    try:
+        result = jaxlm.train(config, workdir)
+    except Interrupted as stop:
+        again = ["train", f"--config={arguments.config}", *arguments.overrides, f"--workdir={workdir}"]
+        stop.args = (f"{stop} To resume:\n  {_program()} {shlex.join(again)}",)
+        raise
+    if jax.process_index() == 0:
+        print("Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(**result))
+        for name, split in (("Validation", "valid"), ("Test", "test")):
+            if result[split] is not None:
+                print(f"{name}: {format_metrics(result[split])}")
+        print(f"The run folder is {workdir}. Next:")
+        for verb in ("eval", "report"):
+            print(f"  {_program()} {verb} {shlex.quote(workdir)}")
+
+
+def _program() -> str:
+    """What to type for `jaxlm`, which works whether or not this environment is activated."""
+    script = Path(sys.executable).with_name("jaxlm")
+    if shutil.which("jaxlm") == str(script):
+        return "jaxlm"
+    if not script.exists():
+        return f"{shlex.quote(sys.executable)} -m jaxlm"
+    return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))
+
+
+def _find_rate(arguments: argparse.Namespace) -> None:
+    """Try rising learning rates for a few steps, plot the loss, and print a suggested rate."""
+    config, out = _read_config(arguments), output_path(arguments.out, (".png", ".svg", ".pdf"))
+    if not 0 < arguments.lowest < arguments.highest < math.inf:
+        raise UsageError("--lowest must be over 0 and under --highest")
+    from jaxlm.tasks.setup import begin, make_plan
+    from jaxlm.training.rate_finder import sweep_rates
+
+    config = begin(config)
+    sweep = sweep_rates(make_plan(config, None), config, arguments.lowest, arguments.highest, arguments.steps)
+    sweep.plot(out)
+    print(f"The plot is {out}. To use the rate: --config.optim.learning_rate={sweep.suggestion:g}", file=sys.stderr)
+    print(f"{sweep.suggestion:g}")

@@ -1,0 +1,156 @@
+"""N-best lists as Kaldi, ESPnet and Moses write them, or as JSON Lines."""
+
+import dataclasses
+import itertools
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxlm.errors import UsageError, suggestion
+
+FORMATS = ("auto", "kaldi", "espnet", "moses", "jsonl")
+_KALDI_NAMES = {
+    "acoustic": "acwt",
+    "graph": "lmwt.nolm",
+    "old_lm": "lmwt.lmonly",
+}  # As its rescoring scripts name them.
+
+Read = Callable[[str | Path], Iterable[str]]  # Gives a file's lines.
+
+
+@dataclasses.dataclass(frozen=True)
+class Hypothesis:
+    utterance: str
+    text: str
+    scores: dict[str, float]  # Higher is better, so a cost is stored negated.
+    rank: int | None = None  # In the first pass, from 1. None if the list is already in that order.
+    reference: str | None = None
+
+
+def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str | Path]) -> list[Hypothesis]:
+    """`costs` names Kaldi's cost files, by "acoustic", "graph" and "old_lm"."""
+    if kind not in FORMATS:
+        raise UsageError(f"there is no n-best format {kind}; {suggestion(kind, FORMATS)}")
+    path = Path(path)
+    if (path / "words_text").exists():
+        beside = {name: path / file for name, file in _KALDI_NAMES.items() if (path / file).exists()}
+        path, kind, costs = path / "words_text", "kaldi", {**beside, **costs}
+    if path.is_dir() or kind == "espnet":
+        kind, hypotheses = "espnet", _espnet(path, read)
+    else:
+        rows = list(_numbered(path, read))
+        first = rows[0][1].lstrip() if rows else ""
+        if kind == "auto":
+            kind = "jsonl" if first.startswith("{") else "moses" if "|||" in first else "kaldi"
+        hypotheses = _kaldi(rows, read, costs) if kind == "kaldi" else _moses(rows) if kind == "moses" else _json(rows)
+    if costs and kind != "kaldi":
+        raise UsageError(f"cost files go with a Kaldi list, and {path} is in {kind} form; leave them out")
+    return list(hypotheses)
+
+
+def _numbered(path: str | Path, read: Read) -> Iterator[tuple[str, str]]:
+    name = "standard input" if str(path) == "-" else path
+    return ((f"{name}, line {number}", line) for number, line in enumerate(read(path), 1) if line.strip())
+
+
+def _keyed(rows: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """From `key rest` lines, each key's place and rest."""
+    found: dict[str, tuple[str, str]] = {}
+    for place, line in rows:
+        key, *rest = line.split(None, 1)
+        if key in found:
+            raise UsageError(f"{place}: {key} is already at {found[key][0]}; each line must start with its own id")
+        found[key] = place, "".join(rest).strip()
+    return found
+
+
+def _number(place: str, value: Any) -> float:
+    try:
+        if math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"{place}: {value!r} is not a score; write a finite number, with a point for decimals")
+
+
+def _score_of(key: str, table: Mapping[str, tuple[str, str]], file: str | Path, wanted_at: str) -> float:
+    if key not in table:
+        raise UsageError(f"{wanted_at}: {key} has no line in {file}; give the score file of the same list")
+    place, text = table[key]
+    tensor = re.fullmatch(r"tensor\((\S+?)(?:, .*)?\)", text)  # ESPnet writes str() of a PyTorch scalar.
+    return _number(place, tensor[1] if tensor else text)
+
+
+def _kaldi(rows: list[tuple[str, str]], read: Read, costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
+    tables = {name: _keyed(_numbered(file, read)) for name, file in costs.items()}
+    for key, (place, text) in _keyed(rows).items():
+        utterance, _, rank = key.rpartition("-")
+        if not utterance or not rank.isdecimal():
+            raise UsageError(
+                f"{place}: {key[:40]} does not end in a rank; a Kaldi list has lines such as `utt7-1 words`"
+            )
+        scores = {name: -_score_of(key, table, costs[name], place) for name, table in tables.items()}
+        yield Hypothesis(utterance, text, scores, int(rank))
+
+
+def _espnet(folder: Path, read: Read) -> Iterator[Hypothesis]:
+    """Any `Nbest_recog` folders below this one, as there is a set for each decoding job."""
+    ranks = [path for path in folder.rglob("*best_recog") if path.name.removesuffix("best_recog").isdecimal()]
+    if not ranks:
+        raise UsageError(f"{folder} has neither ESPnet's 1best_recog/text nor Kaldi's words_text; give the list itself")
+    for path in sorted(ranks):
+        scores = _keyed(_numbered(path / "score", read))
+        for key, (place, text) in _keyed(_numbered(path / "text", read)).items():
+            score = _score_of(key, scores, path / "score", place)
+            yield Hypothesis(key, text, {"score": score}, int(path.name.removesuffix("best_recog")))
+
+
+def _moses(rows: list[tuple[str, str]]) -> Iterator[Hypothesis]:
+    for place, line in rows:
+        fields = [field.strip() for field in line.split("|||")]
+        if len(fields) < 4:
+            raise UsageError(
+                f"{place}: a Moses line is `id ||| words ||| features ||| total`; this has {len(fields)} parts"
+            )
+        yield Hypothesis(fields[0], fields[1], {"score": _number(place, fields[3])})
+
+
+def _json(rows: list[tuple[str, str]]) -> Iterator[Hypothesis]:
+    def parsed() -> Iterator[tuple[str, Any]]:
+        for place, line in rows:
+            try:
+                yield place, json.loads(line)
+            except (ValueError, RecursionError):
+                raise UsageError(f"{place}: not JSON; write one whole object on each line") from None
+
+    return from_objects(parsed())
+
+
+def from_objects(objects: Iterable[tuple[str, Any]]) -> Iterator[Hypothesis]:
+    """Each is {"id", "text", "score"} or {"id", "hypotheses": [{"text", "score"}]}, perhaps with a "reference"."""
+    scored = None
+    for place, value in objects:
+        entries = value.get("hypotheses", [value]) if isinstance(value, Mapping) and "id" in value else None
+        if not entries or not isinstance(entries, list):
+            raise UsageError(f'{place}: expected an object with "id", and "text" or a list of "hypotheses"')
+        for entry in entries:
+            if not isinstance(entry, Mapping) or not isinstance(entry.get("text"), str):
+                raise UsageError(f'{place}: a hypothesis has no "text"; write it as {{"text": "words", "score": -1.5}}')
+            scored = "score" in entry if scored is None else scored
+            if scored != ("score" in entry):
+                raise UsageError(f'{place}: only some hypotheses have a "score"; give it for all of them or for none')
+            scores = {"score": _number(place, entry["score"])} if scored else {}
+            reference = None if value.get("reference") is None else str(value["reference"])
+            yield Hypothesis(str(value["id"]), " ".join(entry["text"].split()), scores, reference=reference)
+
+
+def read_references(path: str | Path, read: Read, utterances: Iterable[str]) -> dict[str, str]:
+    """`id words` on each line; or, where the ids are 0, 1, 2, ... as in Moses, plain lines in that order."""
+    wanted, lines = set(utterances), list(read(path))
+    firsts = set(itertools.chain.from_iterable(line.split()[:1] for line in lines))
+    if all(map(str.isdecimal, wanted)) and not all(map(str.isdecimal, firsts)):
+        return {str(number): line for number, line in enumerate(lines)}
+    return {key: text for key, (_, text) in _keyed(_numbered(path, lambda _: lines)).items()}

@@ -1,0 +1,114 @@
+"""A language model's step as an ONNX graph of plain operators, which even small runtimes have."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+_OPSET, _IR_VERSION = 13, 7
+
+
+class _Graph:
+    """Values are known by name. An array given as an input becomes a constant, stored once."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: dict[int, tuple[np.ndarray, str]] = {}
+
+    def __call__(self, operator: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
+        name = name or f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, list(map(self._name, inputs)), [name], **attributes))
+        return name
+
+    def _name(self, value: str | np.ndarray) -> str:
+        if isinstance(value, str):
+            return value
+        return self.constants.setdefault(id(value), (value, f"constant_{len(self.constants)}"))[1]
+
+    def linear(self, x: str, weight: np.ndarray, bias: np.ndarray | None = None) -> str:
+        return self("Gemm", x, weight, *([] if bias is None else [bias]), transB=1)
+
+    def columns(self, x: str, start: int, stop: int) -> str:
+        return self("Slice", x, *(np.array([value], np.int64) for value in (start, stop, 1)))
+
+    def gates(self, x: str, count: int, width: int) -> list[str]:
+        return [self.columns(x, gate * width // count, (gate + 1) * width // count) for gate in range(count)]
+
+    def towards(self, old: str, new: str, share: str) -> str:
+        return self("Add", old, self("Mul", share, self("Sub", new, old)))
+
+
+def _lstm(g: _Graph, layer: Mapping[str, np.ndarray], x: str, state: list[str]) -> tuple[str, list[str]]:
+    summed = g("Add", g.linear(x, layer["input_weight"], layer["bias"]), g.linear(state[0], layer["hidden_weight"]))
+    i, f, z, o = g.gates(summed, 4, len(layer["bias"]))
+    c = g("Add", g("Mul", g("Sigmoid", f), state[1]), g("Mul", g("Sigmoid", i), g("Tanh", z)))
+    h = g("Mul", g("Sigmoid", o), g("Tanh", c))
+    return h, [h, c]
+
+
+def _gru(g: _Graph, layer: Mapping[str, np.ndarray], x: str, state: list[str]) -> tuple[str, list[str]]:
+    x_r, x_z, x_n = g.gates(g.linear(x, layer["input_weight"], layer["bias"]), 3, len(layer["bias"]))
+    h_r, h_z, h_n = g.gates(g.linear(state[0], layer["hidden_weight"], layer["hidden_bias"]), 3, len(layer["bias"]))
+    candidate = g("Tanh", g("Add", x_n, g("Mul", g("Sigmoid", g("Add", x_r, h_r)), h_n)))
+    h = g.towards(candidate, state[0], g("Sigmoid", g("Add", x_z, h_z)))
+    return h, [h]
+
+
+def _qrnn(
+    g: _Graph, layer: Mapping[str, np.ndarray], x: str, state: list[str], zoneout: float
+) -> tuple[str, list[str]]:
+    seen = g("Concat", x, state[1], axis=1) if len(state) == 2 else x
+    z, f, o = g.gates(g.linear(seen, layer["weight"], layer["bias"]), 3, len(layer["bias"]))
+    c = g.towards(state[0], g("Tanh", z), g("Mul", g("Sigmoid", f), np.array(1 - zoneout, np.float32)))
+    return g("Mul", g("Sigmoid", o), c), [c, x][: len(state)]
+
+
+def _log_probs(g: _Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
+    weight = params.get("softmax_weight", params["embedding"])
+    logits = g.linear(x, weight, params.get("softmax_bias"))
+    if not cutoffs:
+        return g("LogSoftmax", logits, axis=1)
+    words, clusters = cutoffs[0], g.linear(x, params["cluster_weight"], params["cluster_bias"])
+    head = g("LogSoftmax", g("Concat", g.columns(logits, 0, words), clusters, axis=1), axis=1)
+    tails = [
+        g("Add", g("LogSoftmax", g.columns(logits, a, b), axis=1), g.columns(head, words + i, words + i + 1))
+        for i, (a, b) in enumerate(itertools.pairwise([*cutoffs, len(weight)]))
+    ]
+    return g("Concat", g.columns(head, 0, words), *tails, axis=1)
+
+
+def to_onnx(
+    params: Mapping[str, Any],
+    cell: str,
+    state_widths: Sequence[Sequence[int]],
+    zoneout: float,
+    cutoffs: Sequence[int],
+    metadata: Mapping[str, str],
+) -> bytes:
+    """Inputs `tokens` and `state_0`, `state_1`, ...; outputs `log_probs` and `next_state_0`, ...; any batch size."""
+    g, numbers = _Graph(), itertools.count()
+    inputs = [helper.make_tensor_value_info("tokens", TensorProto.INT64, ["batch"])]
+    outputs = [helper.make_tensor_value_info("log_probs", TensorProto.FLOAT, ["batch", len(params["embedding"])])]
+    x = g("Gather", params["embedding"], "tokens")
+    for depth, widths in enumerate(state_widths):
+        layer, state = params[f"layer_{depth}"], [f"state_{next(numbers)}" for _ in widths]
+        if cell == "qrnn":
+            x, carried = _qrnn(g, layer, x, state, zoneout)
+        else:
+            x, carried = (_lstm if cell == "lstm" else _gru)(g, layer, x, state)
+        for name, value, width in zip(state, carried, widths, strict=True):
+            g("Identity", value, name=f"next_{name}")
+            inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))
+            outputs.append(helper.make_tensor_value_info(f"next_{name}", TensorProto.FLOAT, ["batch", width]))
+    g("Identity", _log_probs(g, params, x, cutoffs), name="log_probs")
+    constants = [numpy_helper.from_array(array, name) for array, name in g.constants.values()]
+    model = helper.make_model(
+        helper.make_graph(g.nodes, "step", inputs, outputs, constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="jaxlm",
+    )
+    helper.set_model_props(model, dict(metadata))
+    return model.SerializeToString()

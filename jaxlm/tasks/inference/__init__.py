@@ -1,0 +1,1 @@
+"""Putting a trained language model to work. `jaxlm.load` returns `model.TrainedLanguageModel`."""

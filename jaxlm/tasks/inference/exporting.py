@@ -1,0 +1,57 @@
+"""Writing a language model for other tools."""
+
+import functools
+import json
+from pathlib import Path
+
+import jax
+
+from jaxlm.errors import UsageError, suggestion
+from jaxlm.files import write_atomically
+from jaxlm.models import AWDLanguageModel
+from jaxlm.tasks.inference.network import Network
+from jaxlm.text.splits import Codec
+from jaxlm.text.subwords import SentencePiece
+
+FORMATS = ("safetensors", "stablehlo", "onnx")
+
+
+def export(network: Network, codec: Codec, out: Path, kind: str | None) -> list[Path]:
+    """Returns the files written: the model, and beside it the vocabulary and any SentencePiece model."""
+    kind = kind or out.suffix.removeprefix(".")
+    if kind not in FORMATS:
+        raise UsageError(f"there is no export format {kind!r}; set --format, and {suggestion(kind, FORMATS)}")
+    if out.is_dir() or not out.parent.is_dir():
+        raise UsageError(f"{out} cannot be written; name a file in a folder that exists")
+    vocabulary = codec.vocabulary
+    facts = {"start_id": network.start, "end_id": vocabulary.end, "unknown_id": vocabulary.unknown}
+    facts |= {"backwards": network.backwards}
+    about = facts | {"tokenizer": codec.tokenizer.name, "tokens": vocabulary.tokens}
+    files = {
+        out: _model_bytes(network, kind, {key: json.dumps(value) for key, value in facts.items()}),
+        out.with_suffix(".vocabulary.json"): json.dumps(about, ensure_ascii=False, indent=1).encode(),
+    }
+    if isinstance(codec.tokenizer, SentencePiece):
+        files[out.with_suffix(".sentencepiece.model")] = codec.tokenizer.model
+    for path, content in files.items():
+        write_atomically(path, content)
+    return list(files)
+
+
+def _model_bytes(network: Network, kind: str, metadata: dict[str, str]) -> bytes:
+    model, params, state = network.model, jax.device_get(network.params), network.initial_state(1)
+    if kind == "stablehlo":
+        from jaxlm.formats.stablehlo import to_stablehlo
+
+        return to_stablehlo(functools.partial(network.step, params), state)
+    if type(model) is not AWDLanguageModel:
+        raise UsageError(f"a model of your own class cannot be written as {kind}; use --format=stablehlo")
+    metadata |= {"cell": model.cell, "zoneout": str(model.zoneout), "adaptive_cutoffs": json.dumps(model.cutoffs)}
+    if kind == "safetensors":
+        from jaxlm.formats.pytorch import to_safetensors
+
+        return to_safetensors(params, metadata)
+    from jaxlm.formats.onnx_step import to_onnx
+
+    widths = [[part.shape[1] for part in layer] for layer in state]
+    return to_onnx(params, model.cell, widths, model.zoneout, model.cutoffs, metadata)

@@ -1,0 +1,152 @@
+"""What `jaxlm.load` returns for a language model."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, overload
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxlm.errors import UsageError
+from jaxlm.formats.nbest import from_objects, read_nbest, read_references
+from jaxlm.tasks.inference import evaluation, exporting, generation, rescoring
+from jaxlm.tasks.inference.network import Network
+from jaxlm.tasks.inference.scoring import LineScore, score_lines
+from jaxlm.tasks.language_model import LanguageModelSystem, make_model
+from jaxlm.text.decoding import read_lines
+from jaxlm.text.splits import Codec
+from jaxlm.training.task import Metrics, Tree
+
+
+class TrainedLanguageModel:
+    """A stream or sentence model. Every method takes raw text, and tokenizes it as training did."""
+
+    def __init__(self, system: LanguageModelSystem, folder: Path, weights: Tree) -> None:
+        self.config = config = system.config
+        self._system, self._codec = system, Codec.load(folder, config.data)
+        vocabulary = self._codec.vocabulary
+        self.module = make_model(config.model, len(vocabulary))
+        self._network = Network(self.module, weights, vocabulary, system.task_type.carries_state, config.data.backwards)
+        self.params = self._network.params
+        self.tokens = tuple(vocabulary.tokens)
+        self.start_id, self.end_id, self.unknown_id = self._network.start, vocabulary.end, vocabulary.unknown
+
+    def eval(
+        self,
+        *texts: Any,
+        batch_size: int | None = None,
+        cache: evaluation.Option = False,
+        dynamic: evaluation.Option = False,
+        format: str | None = None,
+        text_column: str | None = None,
+    ) -> Metrics:
+        """The loss, perplexity and tokens of files, a list of lines or a data frame; by default of the test split.
+
+        `cache` and `dynamic` are True to tune their settings on the validation split, or are the settings.
+        """
+        _check_batch_size(batch_size)
+        corpus = evaluation.find_text(self.config, self._codec, texts, {"format": format, "text_column": text_column})
+        return evaluation.evaluate(self._system, self._network, self._codec, corpus, batch_size, cache, dynamic)
+
+    @overload
+    def score(self, lines: str, *, context: bool = ..., batch_size: int | None = ...) -> LineScore: ...  # type: ignore[overload-overlap]
+    @overload
+    def score(
+        self, lines: Iterable[str] | Path, *, context: bool = ..., batch_size: int | None = ...
+    ) -> list[LineScore]: ...
+    def score(self, lines: Any, *, context: bool = False, batch_size: int | None = None) -> Any:
+        """The score of one line, or a list for many or for a `Path`. Each starts afresh, unless `context` is set."""
+        scores = list(
+            self.iter_scores([lines] if isinstance(lines, str) else lines, context=context, batch_size=batch_size)
+        )
+        return scores[0] if isinstance(lines, str) else scores
+
+    def iter_scores(
+        self, lines: Iterable[str] | Path, *, context: bool = False, batch_size: int | None = None
+    ) -> Iterator[LineScore]:
+        """The same, in bounded memory."""
+        _check_batch_size(batch_size)
+        name, live = "the input", False
+        if isinstance(lines, Path):
+            name, live = ("standard input", os.isatty(0)) if str(lines) == "-" else (str(lines), False)
+            lines = read_lines(lines)
+        lines = [lines] if isinstance(lines, str) else lines
+        return score_lines(self._network, self._codec, lines, context, batch_size, name, live)
+
+    def rescore(
+        self,
+        nbest: str | Path | Iterable[Mapping[str, Any]],
+        *,
+        weights: Mapping[str, float] | None = None,
+        references: str | Path | Mapping[str, str] | None = None,
+        tune: bool = False,
+        costs: Mapping[str, str | Path] | None = None,
+        format: str = "auto",
+    ) -> rescoring.Rescored:
+        """Rank a list again. It is a file or folder, or objects as in the JSON Lines form.
+
+        `weights` may set score, acoustic, graph, old_lm, lm, length and unknown. `costs` names Kaldi's acoustic, graph
+        and old_lm files. With references, the result has error rates, and `tune` picks the weights that lower them.
+        """
+        if unknown := set(costs or {}) - {"acoustic", "graph", "old_lm"}:
+            raise UsageError(f"there is no cost called {unknown.pop()}; choose from acoustic, graph, old_lm")
+        if isinstance(nbest, str | Path):
+            hypotheses = read_nbest(nbest, read_lines, format, costs or {})
+        else:
+            hypotheses = list(from_objects((f"item {number}", item) for number, item in enumerate(nbest, 1)))
+        if isinstance(references, str | Path):
+            references = read_references(references, read_lines, (h.utterance for h in hypotheses))
+        elif references is None:
+            references = {h.utterance: h.reference for h in hypotheses if h.reference is not None} or None
+        return rescoring.rescore(hypotheses, self.iter_scores, weights or {}, references, tune)
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        samples: int = 1,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        max_tokens: int = 100,
+        lines: int = 1,
+        allow_unknown: bool = False,
+    ) -> list[str]:
+        """Samples that carry on from the prompt, each to the end of its last line. They include the prompt."""
+        how = generation.Sampling(temperature, top_k, top_p, max_tokens, lines)
+        return generation.generate(self._network, self._codec, prompt, how, samples, seed, allow_unknown)
+
+    def export(self, out: str | Path, format: str | None = None) -> list[Path]:
+        """Write safetensors, stablehlo or onnx (by default, as `out` ends) and the vocabulary. Returns the files."""
+        return exporting.export(self._network, self._codec, Path(out).expanduser(), format)
+
+    def encode(self, text: str) -> list[int]:
+        """A line's ids, without its start and end."""
+        return self._codec.ids(self._codec.tokenizer(text), "the text").tolist()
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._codec.tokenizer.decode(self._codec.vocabulary.decode(ids))
+
+    def initial_state(self, batch_size: int) -> Any:
+        """The state before any input. Step it first with `start_id`."""
+        return self._network.initial_state(batch_size)
+
+    def step(self, state: Any, tokens: ArrayLike, params: Tree = None) -> tuple[Float[Array, "batch vocab"], Any]:
+        """Read one token in each row, and return the next token's log-probabilities and the new state.
+
+        This can be called under `jax.jit`. Pass `params` through your function then, or they are compiled into it.
+        """
+        tokens = tokens if hasattr(tokens, "shape") else jnp.array(tokens, jnp.int32)
+        return self._network.step(self.params if params is None else params, state, tokens)
+
+    def reorder(self, state: Any, rows: ArrayLike) -> Any:
+        """The state whose row i is the old row `rows[i]`, as a beam needs. Rows may repeat or be dropped."""
+        return jax.tree.map(lambda part: part[jnp.asarray(rows)], state)
+
+
+def _check_batch_size(batch_size: int | None) -> None:
+    if batch_size is not None and batch_size < 1:
+        raise UsageError(f"the batch size is {batch_size}, but must be at least 1")
