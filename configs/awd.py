@@ -28,6 +28,7 @@ _PTB = {
     "optim.momentum": None,
     "optim.beta2": None,
     "optim.weight_decay": 1.2e-6,
+    "optim.decoupled_decay": False,
     "optim.decay_biases": True,
     "optim.schedule": "constant",
     "optim.average": "ntasgd",

@@ -43,6 +43,7 @@ _RULES: dict[str, Rule] = {
     "parallel.processes": (lambda value: value >= 1, "at least 1"),
     "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
     "model.adaptive_cutoffs": (_is_rising_list, "rising ids with commas between, such as 2800,20000"),
+    "optim.function optim.schedule_function": (callable, "a function, which only a config file can set"),
     "model.cell": _one_of("lstm", "gru", "qrnn"),
     "data.format": _one_of(*TEXT_FORMATS),
     "train.precision": _one_of("float32", "bfloat16"),
@@ -62,9 +63,11 @@ def check_config(config: ConfigDict) -> None:
         if key.startswith(("optim.", "parallel.")) and key not in shared:
             raise UsageError(f"there is no config key {key}; {suggestion(key, shared)}")
         for patterns, (allowed, wanted) in _RULES.items():
-            unset = value is None and (key in shared or key == "model.module")
+            unset = value is None and key in shared
             if not unset and any(fnmatch(key, p) for p in patterns.split()) and (value is None or not allowed(value)):
-                raise UsageError(f"{key} is {value}, but must be {wanted}; set it with --config.{key}")
+                raise UsageError(f"{key} is {value}, but must be {wanted}")
+    if config.optim.learning_rate * config.optim.weight_decay >= 1:
+        raise UsageError("optim.learning_rate × optim.weight_decay is 1 or more, which wipes the weights; lower one")
     by_hand = [config.parallel[key] is not None for key in ("coordinator", "processes", "process_id")]
     if any(by_hand) and not (all(by_hand) and config.parallel.process_id < config.parallel.processes):
         raise UsageError("set parallel.coordinator, parallel.processes and a smaller parallel.process_id together")

@@ -53,7 +53,8 @@ def base_config() -> ConfigDict:
     optim.momentum = placeholder(float)  # Adam's first beta, or SGD's momentum. Unset: the optimizer's own.
     optim.momentum_dip = 0.0  # How far one_cycle lowers the momentum while the rate is at its peak.
     optim.beta2 = placeholder(float)  # Adam's second beta. Unset: the optimizer's own.
-    optim.weight_decay = 0.0  # Decoupled if the optimizer has its own (adamw); otherwise added to the gradient.
+    optim.weight_decay = 0.0  # Each step takes off this times the rate times the weight,
+    optim.decoupled_decay = True  # or, if false, adds this times the weight to the clipped gradient.
     optim.decay_biases = False  # Decay vectors too, not only matrices.
     optim.clip = 0.0  # Limit the gradient's global norm to this; 0 for no limit.
     optim.schedule = "constant"  # constant, trapezoid, one_cycle, step, or any Optax schedule.

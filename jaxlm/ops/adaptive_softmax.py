@@ -38,8 +38,8 @@ class Softmax:
         self, x: Float[Array, "tokens dim"], targets: Int[Array, " tokens"]
     ) -> Float[Array, " tokens"]:
         total = softmax.target_log_probs(x, *self._head(), self._head_targets(targets))
-        for order, inside, *tail in self._tails(targets):
-            part = softmax.target_log_probs(x[order], tail[0], tail[1], tail[2], inside)
+        for order, inside, weight, bias, within in self._tails(targets):
+            part = softmax.target_log_probs(jnp.asarray(x)[order], weight, bias, within, inside)
             total = total.at[order].add(jnp.where(inside, part, 0))
         return total
 
@@ -48,7 +48,7 @@ class Softmax:
     ) -> Float[Array, ""]:
         total = softmax.cross_entropy(x, *self._head(), self._head_targets(targets), counted)
         for order, inside, *tail in self._tails(targets):
-            total += softmax.cross_entropy(x[order], *tail, counted[order] * inside)
+            total += softmax.cross_entropy(jnp.asarray(x)[order], *tail, jnp.asarray(counted)[order] * inside)
         return total
 
     def _spans(self) -> Iterator[tuple[int, int]]:
@@ -69,6 +69,7 @@ class Softmax:
 
     def _tails(self, targets: Array) -> Iterator[tuple[Array, ...]]:
         """For each cluster, an order that puts its tokens first, so that the chunks after them can be skipped."""
+        targets = jnp.asarray(targets)
         for a, b in self._spans():
             inside = (a <= targets) & (targets < b)
             order = jnp.argsort(~inside)

@@ -57,7 +57,7 @@ def embedding_dropout(
     key: PRNGKeyArray, table: Float[Array, "vocab dim"], ids: Int[Array, "*shape"], rate: float
 ) -> Float[Array, "*shape dim"]:
     """Look up `ids` in a table from which whole rows were dropped (Gal and Ghahramani, 2016)."""
-    return (table[ids] * dropout_mask(key, table.shape[:1], rate)[ids][..., None]).astype(table.dtype)
+    return (jnp.asarray(table)[ids] * dropout_mask(key, table.shape[:1], rate)[ids][..., None]).astype(table.dtype)
 
 
 def locked_dropout(

@@ -10,7 +10,7 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import copy_config, flatten
+from jaxlm.config.loading import copy_config, flatten, override
 from jaxlm.config.storing import fixed_keys, to_stored
 from jaxlm.errors import UsageError
 from jaxlm.tasks.system import make_system
@@ -64,7 +64,7 @@ def _inherit(config: ConfigDict, run: RunFolder) -> list[str]:
     theirs, changes = flatten(run.read_config()), []
     for key in make_system(config).inherited:
         if key in theirs and config[key] != theirs[key]:
-            config[key] = theirs[key]
+            override(config, key, theirs[key])
             changes.append(f"{key}={theirs[key]}")
     return changes
 

@@ -21,7 +21,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _SURELY_UTF8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe2-\xf0][\x80-\xbf]{2}")
-_CONTROLS = bytes([*range(1, 8), *range(14, 26)])
+_CONTROLS = re.compile("[\x01-\x07\x0e-\x19]")
 T = TypeVar("T")
 log = logging.getLogger("jaxlm")
 
@@ -41,6 +41,13 @@ def _first_encoding(head: bytes) -> str:
     return "utf-8"
 
 
+def _looks_binary(head: bytes, encoding: str) -> bool:
+    text = head[:4096].decode(encoding, "replace")
+    unmarked = encoding.startswith("utf-16-") and not any(map(str.isspace, text)) and len(text) > 1000
+    controls = "\0" in text or len(_CONTROLS.findall(text)) > len(text) / 50 + 2
+    return unmarked or controls or head.startswith((b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+
+
 def _looks_western(data: bytes) -> bool:
     """Windows-1252 text has its accents one at a time. Cyrillic, Greek and Asian encodings come in runs."""
     runs = [len(run) for run in re.findall(rb"[\x80-\x9f\xa1-\xff]+", data)]
@@ -53,14 +60,12 @@ def _decoded(file: File, encoding: str) -> Iterator[str]:
         read = stream.readline if stream.isatty() else stream.read
         data = read(_CHUNK)
         name = _first_encoding(data) if encoding == "auto" else encoding
-        if data.startswith((b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) or (
-            name == "utf-8" and (b"\0" in data[:4096] or len(data.translate(None, _CONTROLS)) < 0.98 * len(data) - 2)
-        ):
-            raise UsageError(f"{file} is a binary file, not text; save it as plain text, CSV or .xlsx")
         try:
             decoder = codecs.getincrementaldecoder(name)()
         except LookupError:
             raise UsageError(f"data.encoding is {name}, which Python does not know; try utf-8 or cp1252") from None
+        if _looks_binary(data, name):
+            raise UsageError(f"{file} is a binary file, not text; save it as plain text, CSV or .xlsx")
         undecided = encoding == "auto" and name == "utf-8"
         while True:
             if encoding == "auto" and name == "cp1252" and (mixed := _SURELY_UTF8.search(data)):

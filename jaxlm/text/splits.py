@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxlm.text.discovery import find_splits
 from jaxlm.text.sources import Source
 from jaxlm.text.token_list import read_token_list
 from jaxlm.text.tokenizer_choice import load_tokenizer, make_tokenizer
-from jaxlm.text.tokenizers import UNKNOWN, Ids, Tokenizer
+from jaxlm.text.tokenizers import SPACE, UNKNOWN, Characters, Ids, Tokenizer
 from jaxlm.text.vocabulary import MISSING, Vocabulary, not_in_list
 
 SPLITS = ("train", "valid", "test")
@@ -53,6 +54,11 @@ class Codec:
         if self.vocabulary.unknown is None and MISSING in ids:
             raise not_in_list(place, tokens[ids.argmin()])
         return ids
+
+    def tokens(self, ids: Iterable[int]) -> list[str]:
+        """As the tokenizer spells them, which for the space is not always as a recogniser's list does."""
+        space = self.vocabulary.encode([SPACE])[0] if isinstance(self.tokenizer, Characters) else None
+        return [SPACE if i == space != self.vocabulary.unknown else self.vocabulary.tokens[i] for i in ids]
 
     def corpus(self, source: Source) -> Corpus:
         return Corpus(_read(source, self.tokenizer), self.vocabulary)

@@ -57,9 +57,6 @@ class Vocabulary:
         find, unknown = self._ids.get, MISSING if self.unknown is None else self.unknown
         return np.array([find(token, unknown) for token in tokens], np.int32)
 
-    def decode(self, ids: Iterable[int]) -> list[str]:
-        return [self.tokens[i] for i in ids]
-
 
 def not_in_list(place: str, token: str) -> UsageError:
     return UsageError(

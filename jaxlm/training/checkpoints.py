@@ -5,10 +5,13 @@ file, and only that makes the folder a checkpoint. Older ones are deleted last.
 """
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
+import re
 import shutil
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -28,8 +31,13 @@ from jaxlm.training.task import Tree
 log = logging.getLogger("jaxlm")
 _MANIFEST = "manifest.json"
 
-# Orbax logs a traceback for a failed save, and then raises the same error, which is reported in one line.
-logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
+
+@functools.cache
+def _hush_failed_saves() -> None:
+    """A failed save is reported in one line. Orbax would also log it, and each write still under way print its end."""
+    logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
+    report = sys.excepthook
+    sys.excepthook = lambda kind, error, trace: str(error) == "Event loop is closed" or report(kind, error, trace)
 
 
 class Damaged(Exception):
@@ -62,6 +70,7 @@ class Checkpoints:
     def save(self, name: str, state: State, carry: Tree, progress: Progress) -> None:
         """Start writing host arrays. Every host calls this."""
         self.wait()
+        _hush_failed_saves()
         stored = dataclasses.asdict(progress)
         rest = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(_besides_weights(state, carry))) if leaf.size}
         items = {"weights": state.weights} | ({"rest": rest} if rest else {})
@@ -89,7 +98,8 @@ class Checkpoints:
                 raise self._not_saved(error) from error
 
     def _not_saved(self, error: Exception) -> JaxlmError:
-        reason = str(error).partition("\n")[0].partition(" [")[0]
+        system = re.search(r"\[OS error \d+: \w* ?([^]]*)", str(error))  # As TensorStore words it.
+        reason = system[1] if system else str(error).partition("\n")[0][:200]
         return JaxlmError(
             f"a checkpoint could not be written to {self.folder} ({reason}). The earlier ones are whole: "
             "make room on the disk, and run the same command again"

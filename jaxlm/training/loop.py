@@ -94,6 +94,7 @@ class Loop:
         self._collect(leave=1)
         if progress.step % self.settings.log_every == 0:
             self._log()
+        self._stop_if_asked()
         if self.request:
             self._collect()
             if self.request == Request.STOP:
@@ -166,6 +167,7 @@ class Loop:
             self._stop()
 
     def _stop(self) -> None:
+        self._collect()
         self._save()
         self.recorder.checkpoints.wait()
         message = f"Stopped, with step {self.recorder.saved_step:,} saved in {self.recorder.folder.path}."

@@ -1,5 +1,6 @@
 """Building an Optax optimizer from the `optim.*` keys."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -21,22 +22,25 @@ def make_optimizer(optim: ConfigDict, rate: Any, momentum: Any) -> optax.Gradien
     def decayed(params: Tree) -> Tree:
         return jax.tree.map(lambda param: optim.decay_biases or param.ndim > 1, params)
 
+    decay = optim.weight_decay
     if optim.function is not None:
-        inner, own_decay = optim.function(rate), False
+        inner = optim.function(rate)
     else:
         make = _named(optim.name)
-        wanted = inspect.signature(make).parameters
-        offered = {"weight_decay": optim.weight_decay, "mask": decayed, "weight_decay_mask": decayed}
-        own_decay = "weight_decay" in wanted
-        options = {key: value for key, value in offered.items() if own_decay and key in wanted}
+        wanted, options = inspect.signature(make).parameters, {}
+        if "weight_decay" in wanted:  # It has a decoupled decay of its own, and knows best where that belongs.
+            options = {key: decayed for key in ("mask", "weight_decay_mask") if key in wanted}
+            options["weight_decay"], decay = (decay, 0) if optim.decoupled_decay else (0, decay)
         if optim.momentum is not None:
             options |= {key: momentum for key in ("b1", "momentum") if key in wanted}
         if optim.beta2 is not None and "b2" in wanted:
             options["b2"] = optim.beta2
         inner = make(rate, **options | parse_options("optim.options", optim.options))
-    if optim.weight_decay and not own_decay:
-        return optax.chain(optax.add_decayed_weights(optim.weight_decay, decayed), inner)
-    return inner
+    if not decay:
+        return inner
+    if optim.decoupled_decay:
+        return optax.chain(inner, optax.add_decayed_weights(-rate * decay, decayed))
+    return optax.chain(optax.add_decayed_weights(decay, decayed), inner)
 
 
 def _named(name: str) -> Callable[..., optax.GradientTransformation]:
@@ -44,7 +48,7 @@ def _named(name: str) -> Callable[..., optax.GradientTransformation]:
         key: value
         for module in (optax.contrib, optax)
         for key, value in vars(module).items()
-        if inspect.isfunction(value)
+        if (inspect.isfunction(value) or isinstance(value, functools.partial))
         and not key.startswith("scale_by")
         and next(iter(inspect.signature(value).parameters), "") == "learning_rate"
     }

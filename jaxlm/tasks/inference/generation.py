@@ -82,11 +82,11 @@ def generate(
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), first + np.arange(rows))
         for ids in np.asarray(_draw(network, how, network.params, keys, padded, np.int32(len(inputs)), banned)):
             lines = [given[:: -1 if network.backwards else 1]]
-            for token in ids[ids >= 0]:
-                if token == vocabulary.end:
+            for number, token in zip(ids[ids >= 0], codec.tokens(ids[ids >= 0]), strict=True):
+                if number == vocabulary.end:
                     lines.append([])
                 else:
-                    lines[-1].append(vocabulary.tokens[token])
+                    lines[-1].append(token)
             lines = [line[::-1] for line in lines[: how.lines]][::-1] if network.backwards else lines[: how.lines]
             texts.append("\n".join(map(codec.tokenizer.decode, lines)))
     return texts[:samples]

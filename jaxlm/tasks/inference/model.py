@@ -128,7 +128,7 @@ class TrainedLanguageModel:
         return self._codec.ids(self._codec.tokenizer(text), "the text").tolist()
 
     def decode(self, ids: Iterable[int]) -> str:
-        return self._codec.tokenizer.decode(self._codec.vocabulary.decode(ids))
+        return self._codec.tokenizer.decode(self._codec.tokens(ids))
 
     def initial_state(self, batch_size: int) -> Any:
         """The state before any input. Step it first with `start_id`."""

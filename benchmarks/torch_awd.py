@@ -1,0 +1,47 @@
+"""An AWD-LSTM in PyTorch, on `nn.LSTM`'s own kernels. The benchmarks and the equivalence tests share it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class TorchAWD(nn.Module):
+    """Its parameters have the names that `jaxlm export --format=safetensors` writes."""
+
+    def __init__(self, vocab_size: int, settings: Mapping[str, Any], cell: Any = nn.LSTM) -> None:
+        super().__init__()
+        self.settings = settings
+        width, hidden = settings["embedding_size"], [settings["hidden_size"]] * (settings["layers"] - 1)
+        self.embedding = nn.Embedding(vocab_size, width)
+        self.rnns = nn.ModuleList(cell(a, b) for a, b in zip([width, *hidden], [*hidden, width], strict=True))
+        self.decoder = nn.Linear(width, vocab_size)
+        self.decoder.weight = self.embedding.weight
+        nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
+
+    def forward(self, ids: Any, state: list[Any], masks: Mapping[str, Any] | None = None) -> tuple[Any, Any, list[Any]]:
+        """Time first. Returns the features after and before dropout, and the state. Masks are drawn unless given."""
+
+        def drop(x: Any, name: str, shape: tuple[int, ...], index: Any = ...) -> Any:
+            if not self.training:
+                return x
+            keep = 1 - self.settings[name.partition("_")[0] + "_dropout"]
+            return x * (masks[name] if masks else (torch.rand(shape) < keep) / keep)[index]
+
+        x = drop(self.embedding(ids), "embedding", (self.embedding.num_embeddings, 1), ids)
+        carried = []
+        for depth, rnn in enumerate(self.rnns):
+            x = drop(x, f"hidden_{depth}" if depth else "input", x.shape[1:])
+            weight = drop(rnn.weight_hh_l0, f"weight_{depth}", rnn.weight_hh_l0.shape)
+            x, last = torch.func.functional_call(rnn, {"weight_hh_l0": weight}, (x, state[depth]))
+            carried.append(tuple(part.detach() for part in last) if isinstance(last, tuple) else last.detach())
+        return drop(x, "output", x.shape[1:]), x, carried
+
+    def losses(self, ids: Any, targets: Any, state: list[Any], masks: Any = None) -> tuple[Any, Any, list[Any]]:
+        """The cross-entropy, the same with both penalties, and the state."""
+        dropped, raw, state = self(ids, state, masks)
+        loss = functional.cross_entropy(self.decoder(dropped.flatten(0, 1)), targets.flatten())
+        alpha = self.settings["alpha"] * (dropped if self.settings["alpha_on_dropped"] else raw).square().mean()
+        return loss, loss + alpha + self.settings["beta"] * (raw[1:] - raw[:-1]).square().mean(), state

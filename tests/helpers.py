@@ -1,0 +1,144 @@
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlm
+from jaxlm.config.loading import shipped_configs
+from jaxlm.ops.dropout import dropout_mask, zoneout_mask
+from jaxlm.text.sources import Source
+from jaxlm.text.splits import load_splits
+from jaxlm.training.checkpoints import Checkpoints
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public corpora are not beside the checkout")
+
+_SMALL = {"model.embedding_size": 8, "model.hidden_size": 12, "train.epochs": 2, "train.log_every": 4}
+_SMALL |= {"train.batch_size": 6, "train.valid_batch_size": 3, "optim.learning_rate": 0.05}
+_SMALL |= {"model.alpha": 0.05, "model.beta": 0.02}
+# Every shipped config needs an entry here: the tests of killing and of several devices run for them all.
+TINY = {"awd": _SMALL | {"train.bptt": 10}, "sentence_lm": _SMALL}
+TASKS = list(shipped_configs())
+LANGUAGE_MODELS = ["awd", "sentence_lm"]
+
+
+def sentences(count, seed, nouns=("cat", "dog", "bird", "café", "fox", "horse")):
+    """From a small grammar, with four or seven words."""
+    pick = random.Random(seed).choice
+    clauses = ((pick(["the", "a"]), pick(nouns), pick(["sees", "likes", "hears"])) for _ in range(count))
+    return [" ".join([*c, *pick([["it"], ["the", "big", pick(nouns), "now"]])]) for c in clauses]
+
+
+def write_corpus(folder, **options):
+    folder.mkdir(exist_ok=True)
+    for seed, (split, count) in enumerate({"train": 150, "valid": 30, "test": 30}.items()):
+        (folder / f"{split}.txt").write_text("\n".join(sentences(count, seed, **options)) + "\n", encoding="utf-8")
+    return folder
+
+
+def _settings(name, corpus, overrides):
+    return TINY[name] | {"data.dir": corpus} | {key.replace("__", "."): value for key, value in overrides.items()}
+
+
+def tiny(name, corpus, **overrides):
+    """A tiny config. Overrides are written as `train__epochs=3`."""
+    return jaxlm.get_config(name, _settings(name, corpus, overrides))
+
+
+def tiny_flags(name, corpus, **overrides):
+    return [f"--config={name}", *(f"--config.{k}={v}" for k, v in _settings(name, corpus, overrides).items())]
+
+
+def launch(*words, devices=1, **options):
+    """Start the command in a process of its own."""
+    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
+    environment = os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment}
+    return subprocess.Popen([sys.executable, "-m", "jaxlm", *map(str, words)], **streams | options)
+
+
+def finish(process, code=0):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == code, err
+    return out, err
+
+
+def metrics(run, split=None):
+    """metrics.jsonl, times aside."""
+    records = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    timeless = ({k: v for k, v in record.items() if "second" not in k} for record in records)
+    return [record for record in timeless if split in (None, record["split"])]
+
+
+def curve(run, split=None):
+    return [record["loss"] for record in metrics(run, split)]
+
+
+def last_arrays(run):
+    """Every array of the newest checkpoint."""
+    checkpoints = Checkpoints(run)
+    return {item: checkpoints._read(checkpoints.names()[0], item) for item in ("weights", "rest")}
+
+
+def assert_same_run(a, b):
+    assert metrics(a) == metrics(b)
+    jax.tree.map(np.testing.assert_array_equal, last_arrays(a), last_arrays(b))
+
+
+def assert_close(actual, wanted, tolerance=1e-5):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance), actual, wanted)
+
+
+def data_config(**keys):
+    return jaxlm.get_config("awd", {f"data.{key}": value for key, value in {"min_count": 1, **keys}.items()}).data
+
+
+def records(given, **keys):
+    return list(Source(given, data_config(**keys)).records())
+
+
+def texts(given, **keys):
+    return [" ".join(record.fields) for record in records(given, **keys)]
+
+
+def corpus_of(given, **keys):
+    return load_splits(data_config(train=given, valid=given, **keys), 0)[1]["train"]
+
+
+def tokens_of(corpus):
+    return [corpus.vocabulary.tokens[i] for i in corpus.take(np.arange(1, corpus.size + 1))]
+
+
+def masks_for(settings, params, noise, time):
+    """The masks that the encoder draws from `noise`, for the reference and for PyTorch."""
+    draws, vocab = iter(noise.split(2 + 3 * settings.layers)), len(params["embedding"])
+
+    def by_row(width, rate):
+        return np.stack([dropout_mask(key, (width,), rate) for key in next(draws).row_keys()])
+
+    masks = {"embedding": dropout_mask(next(draws).key, (vocab,), settings.embedding_dropout)[:, None]}
+    for depth in range(settings.layers):
+        if depth:
+            masks[f"hidden_{depth}"] = by_row(settings.hidden_size, settings.hidden_dropout)
+        else:
+            masks["input"] = by_row(settings.embedding_size, settings.input_dropout)
+        layer, draw, _ = params[f"layer_{depth}"], next(draws), next(draws)
+        if settings.cell == "qrnn":
+            draw, zoneout = draw.split(2)
+            masks[f"zoneout_{depth}"] = zoneout_mask(
+                zoneout.row_keys(), time, len(layer["bias"]) // 3, settings.zoneout
+            )
+        shape = layer["weight" if settings.cell == "qrnn" else "hidden_weight"].shape
+        masks[f"weight_{depth}"] = dropout_mask(draw.key, shape, settings.weight_dropout)
+    masks["output"] = by_row(settings.embedding_size, settings.output_dropout)
+    return {name: np.array(mask) for name, mask in masks.items()}

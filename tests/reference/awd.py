@@ -1,0 +1,99 @@
+"""The language model's maths in plain float64 NumPy, one row and one token at a time.
+
+Every function is analytic, so `gradient` can differentiate it exactly by the complex-step method.
+"""
+
+import itertools
+
+import numpy as np
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def log_softmax(logits):
+    shifted = logits - logits.real.max()
+    return shifted - np.log(np.exp(shifted).sum())
+
+
+def lstm_step(layer, x, state, weight_mask, update):
+    h, c = state
+    i, f, g, o = np.split(layer["input_weight"] @ x + (layer["hidden_weight"] * weight_mask) @ h + layer["bias"], 4)
+    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+    h = sigmoid(o) * np.tanh(c)
+    return h, (h, c)
+
+
+def gru_step(layer, x, state, weight_mask, update):
+    x_r, x_z, x_n = np.split(layer["input_weight"] @ x + layer["bias"], 3)
+    h_r, h_z, h_n = np.split((layer["hidden_weight"] * weight_mask) @ state[0] + layer["hidden_bias"], 3)
+    z = sigmoid(x_z + h_z)
+    h = z * state[0] + (1 - z) * np.tanh(x_n + sigmoid(x_r + h_r) * h_n)
+    return h, (h,)
+
+
+def qrnn_step(layer, x, state, weight_mask, update):
+    z, f, o = np.split((layer["weight"] * weight_mask) @ np.concatenate([x, *state[1:]]) + layer["bias"], 3)
+    f = sigmoid(f) * update
+    c = f * np.tanh(z) + (1 - f) * state[0]
+    return sigmoid(o) * c, (c, x)[: len(state)]
+
+
+def next_log_probs(params, h, cutoffs=()):
+    logits = params.get("softmax_weight", params["embedding"]) @ h + params.get("softmax_bias", 0)
+    if not cutoffs:
+        return log_softmax(logits)
+    head = log_softmax(np.concatenate([logits[: cutoffs[0]], params["cluster_weight"] @ h + params["cluster_bias"]]))
+    spans = enumerate(itertools.pairwise([*cutoffs, len(logits)]), cutoffs[0])
+    return np.concatenate([head[: cutoffs[0]], *(head[k] + log_softmax(logits[a:b]) for k, (a, b) in spans)])
+
+
+def encode_row(params, settings, ids, state, masks, row):
+    """The last layer's outputs, before output dropout, and the row's new state."""
+    step = {"lstm": lstm_step, "gru": gru_step, "qrnn": qrnn_step}[settings.cell]
+    state, outputs = [tuple(part[row] for part in layer) for layer in state], []
+    for time, token in enumerate(ids):
+        x = params["embedding"][token] * (masks["embedding"][token] if masks else 1)
+        for depth in range(settings.layers):
+            x = x * (masks[f"hidden_{depth}" if depth else "input"][row] if masks else 1)
+            update = masks[f"zoneout_{depth}"][time, row] if masks and settings.zoneout else 1 - settings.zoneout
+            weight_mask = masks[f"weight_{depth}"] if masks else 1
+            x, state[depth] = step(params[f"layer_{depth}"], x, state[depth], weight_mask, update)
+        outputs.append(x)
+    return np.array(outputs), state
+
+
+def losses(params, settings, batch, state, masks=None, cutoffs=()):
+    """The mean cross-entropy, and the same with both penalties."""
+    entropy, squares, changes = [], [], []
+    for row, length in enumerate(batch["lengths"]):
+        if length:
+            raw, _ = encode_row(params, settings, batch["inputs"][row, :length], state, masks, row)
+            dropped = raw * (masks["output"][row] if masks else 1)
+            entropy += [
+                -next_log_probs(params, h, cutoffs)[t] for h, t in zip(dropped, batch["targets"][row], strict=False)
+            ]
+            squares += list((dropped if settings.alpha_on_dropped else raw) ** 2)
+            changes += list(np.diff(raw, axis=0) ** 2)
+    return np.mean(entropy), np.mean(entropy) + settings.alpha * np.mean(squares) + settings.beta * np.mean(changes)
+
+
+def gradient(function, params):
+    """Of a scalar function, for every entry of nested dictionaries of arrays."""
+
+    def to_complex(tree):
+        return {k: to_complex(v) if isinstance(v, dict) else np.array(v, complex) for k, v in tree.items()}
+
+    def visit(node):
+        if isinstance(node, dict):
+            return {key: visit(value) for key, value in node.items()}
+        result = np.zeros(node.shape)
+        for index in np.ndindex(node.shape):
+            node[index] += 1e-30j
+            result[index] = function(point).imag / 1e-30
+            node[index] -= 1e-30j
+        return result
+
+    point = to_complex(params)
+    return visit(point)

@@ -1,0 +1,121 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlm
+from jaxlm.tasks.inference import scoring
+from jaxlm.text.tokenizers import BasicEnglish, Characters
+from jaxlm.text.ulmfit import Ulmfit
+from tests.helpers import assert_close, sentences
+from tests.reference import awd as reference
+
+LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))]
+
+
+def reference_log_probs(model, ids):
+    params, state = jax.tree.map(np.float64, jax.device_get((model.params, model.initial_state(1))))
+    outputs, _ = reference.encode_row(params, model.config.model, [model.start_id, *ids], state, None, 0)
+    return np.array(
+        [reference.next_log_probs(params, h)[t] for h, t in zip(outputs, [*ids, model.end_id], strict=True)]
+    )
+
+
+def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, monkeypatch):
+    wanted = [reference_log_probs(model, model.encode(line)) for line in LINES]
+    for batch_size in (None, 1, 5):
+        assert_close([line.log_probs for line in model.score(LINES, batch_size=batch_size)], wanted)
+    monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
+    assert_close([line.log_probs for line in model.score(LINES[::-1])], wanted[::-1])
+    line = model.score(LINES[-2])
+    assert (line.tokens, line.unknown) == (["Zebra", "<pad>", "quagga", "<eos>"], 3)
+    assert_close((line.log_prob, -line.bits.sum() * np.log(2), -4 * np.log(line.perplexity)), (wanted[-2].sum(),) * 3)
+
+
+def test_scores_add_up_to_the_evaluation(model, monkeypatch):
+    monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
+    scores = model.score(LINES, context=model.config.task == "awd")
+    for batch_size in [None] if model.config.task == "awd" else [1, 50]:
+        figures = model.eval(LINES, batch_size=batch_size)
+        assert sum(len(line.tokens) for line in scores) == figures["tokens"]
+        assert_close(sum(line.log_prob for line in scores), -figures["loss"] * figures["tokens"])
+
+
+def test_stepping_a_reordered_beam_under_jit_gives_the_same_numbers(model):
+    lines = ["the cat sees it", "the dog sees it", "a dog likes it"]
+    ids = np.array([[model.start_id, *model.encode(line), model.end_id] for line in lines])
+    step = jax.jit(lambda params, state, rows, tokens: model.step(model.reorder(state, rows), tokens, params))
+    state, order, totals = model.initial_state(3), np.arange(3), np.zeros(3)
+    for time in range(5):
+        rows = np.array([2, 0, 1])
+        order = order[rows]
+        log_probs, state = step(model.params, state, rows, ids[order, time])
+        totals[order] += np.asarray(log_probs)[np.arange(3), ids[order, time + 1]]
+    assert_close(totals, np.array([line.log_prob for line in model.score(lines)]))
+
+
+@pytest.mark.parametrize("task", ["awd", "sentence_lm"])
+def test_a_backwards_model_reports_and_generates_in_the_written_order(task, trained):
+    model, line = jaxlm.load(trained(task, data__backwards=True)), "the cat sees the big dog now"
+    wanted = reference_log_probs(model, model.encode(line)[::-1])
+    assert_close(model.score(line).log_probs, np.append(wanted[-2::-1], wanted[-1]))
+    assert_close(model.eval([line])["loss"], -wanted.mean())
+    assert all(text.endswith("dog now") for text in model.generate("dog now", samples=3))
+    with pytest.raises(jaxlm.UsageError, match="backwards"):
+        model.score([line], context=True)
+
+
+def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
+    model = jaxlm.load(trained("sentence_lm", data__tokenizer="sentencepiece", data__pieces=26, train__epochs=1))
+    line = model.score("horse  hears Zoe")
+    assert [(word.word, word.unknown) for word in line.words()] == [("horse", False), ("hears", False), ("Zoe", True)]
+    first = len(model.encode("horse"))
+    assert first > 1 and line.words()[0].bits == pytest.approx(line.bits[:first].sum())
+    assert sum(word.bits for word in line.words()) == pytest.approx(line.bits[:-1].sum())
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "text", "owners"),
+    [
+        (Characters(), "ab c", [0, 0, 1, 1]),
+        (BasicEnglish(), 'Hi, " you <br /> there', [0, 0, 2, 5]),
+        (Ulmfit(), "Go 3 @.@ 5 now", [0, 0, 0, 1, 4]),
+    ],
+)
+def test_each_token_belongs_to_a_word(tokenizer, text, owners):
+    assert scoring._owners(tokenizer, text.split(), tokenizer(text)).tolist() == owners
+
+
+def test_endless_input_streams_and_a_100000_token_line_is_scored(model, monkeypatch):
+    assert len(model.score("the cat " * 50_000).log_probs) == 100_001
+    monkeypatch.setattr(scoring, "GROUP_TOKENS", 100)
+    assert next(model.iter_scores(itertools.cycle(LINES))).text == LINES[0]
+
+
+def test_first_words_follow_the_steps_probabilities(model):
+    probabilities = np.exp(np.float64(model.step(model.initial_state(1), [model.start_id])[0][0]) / 2)
+    probabilities[[0, model.unknown_id]] = 0
+    expected = 4000 * probabilities / probabilities.sum()
+    drawn = model.generate(samples=4000, max_tokens=1, temperature=2.0)
+    counts = np.bincount([(model.encode(text) or [model.end_id])[0] for text in drawn], minlength=len(expected))
+    assert (np.abs(counts - expected) <= 4 * np.sqrt(expected)).all()
+
+
+def test_generation_follows_its_prompt_seed_and_limits(model):
+    state, ids = model.initial_state(1), [model.start_id, *model.encode("a fox")]
+    for time in range(8):
+        log_probs, state = model.step(state, [ids[time]])
+        ids += [int(log_probs[0].argmax())] * (time + 1 == len(ids))
+    greedy = model.decode(itertools.takewhile(lambda token: token != model.end_id, ids[1:]))
+    assert (
+        model.generate("a fox", temperature=0, max_tokens=6)
+        == model.generate("a fox", top_k=1, max_tokens=6)
+        == [greedy]
+    )
+    wild = {"temperature": 50.0, "samples": 30, "lines": 2, "max_tokens": 400}
+    texts = model.generate(**wild)
+    assert texts == model.generate(**wild) != model.generate(seed=1, **wild)
+    assert all(text.count("\n") == 1 and "<" not in text for text in texts)
+    unknown = " ".join(model.generate(allow_unknown=True, **wild))
+    assert "<unk>" in unknown and "<pad>" not in unknown

@@ -1,0 +1,183 @@
+"""Kills, signals, damage and full disks."""
+
+import random
+import resource
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlm
+import jaxlm.text.windows
+import jaxlm.training.memory
+from jaxlm.tasks.language_model import LanguageModelTask
+from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.training.run_folder import RunFolder
+from tests.helpers import TASKS, assert_same_run, finish, last_arrays, launch, metrics, tiny, tiny_flags, write_corpus
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.001)
+
+
+def lines_written(run):
+    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+
+
+def saving(run):
+    return any(not (path / "manifest.json").exists() for path in run.glob("checkpoints/step-*"))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, tmp_path, pytestconfig):
+    kills, chance = pytestconfig.getoption("kills"), random.Random(0)
+    flags = tiny_flags(task, corpus, train__epochs=2 + kills)
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    finish(launch("train", *flags, f"--workdir={whole}"))
+    moments = sorted(chance.sample(range(2, lines_written(whole) - 8), kills))
+    for kill, moment in enumerate(moments):
+        process = launch("train", *flags, f"--workdir={broken}", "--config.train.checkpoint_minutes=0.0003")
+        while "Compiling" not in (line := process.stderr.readline()):
+            assert line, "the run ended before it could be killed"
+        wait_for(lambda moment=moment: lines_written(broken) >= moment, process)
+        if kill % 2:
+            wait_for(lambda: saving(broken), process)
+        time.sleep(chance.uniform(0, 0.02))
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    _, log = finish(launch("train", *flags, f"--workdir={broken}"))
+    assert "Resuming" in log and "Warning" not in log
+    assert_same_run(whole, broken)
+    results = [RunFolder(run).read_result() | {"train_seconds": 0} for run in (whole, broken)]
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_and_prints_the_command_that_resumes(number, corpus, trained, tmp_path, cli, monkeypatch):
+    whole, run, read, calls = trained("awd"), tmp_path / "my run", jaxlm.text.windows.Windows.read, []
+
+    def read_and_signal(*arguments):
+        if calls.append(0) or len(calls) == 7:
+            signal.raise_signal(number)
+        return read(*arguments)
+
+    monkeypatch.setattr(jaxlm.text.windows.Windows, "read", read_and_signal)
+    code, _, log = cli("train", *tiny_flags("awd", corpus), f"--workdir={run}")
+    assert code == 128 + number and "Stopped, with step 6 saved" in log
+    again = shlex.split(log.splitlines()[-1])
+    assert cli(*again[again.index("train") :])[0] == 0
+    assert_same_run(whole, run)
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:-20])
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("damage", "part"), [(truncate, "weights"), (flip_a_bit, "rest"), (flip_a_bit, "manifest.json")]
+)
+def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(damage, part, corpus, trained, tmp_path, capsys):
+    run = shutil.copytree(trained("awd"), tmp_path / "run")
+    place = run / "checkpoints" / Checkpoints(run).names()[0] / part
+    damage(max((path for path in [place, *place.rglob("*")] if path.is_file()), key=lambda path: path.stat().st_size))
+    capsys.readouterr()
+    jaxlm.train(tiny("awd", corpus), run)
+    log = capsys.readouterr().err
+    assert "is damaged" in log and "Resuming" in log
+    assert_same_run(trained("awd"), run)
+
+
+def test_loading_falls_back_from_damaged_weights(trained, tmp_path, caplog):
+    run = shutil.copytree(trained("awd"), tmp_path / "run")
+    newest, older = Checkpoints(run).names()
+    flip_a_bit(next((run / "checkpoints" / newest / "weights").glob("ocdbt.*/d/*")))
+    np.testing.assert_array_equal(
+        jaxlm.load(run).params["embedding"], Checkpoints(run)._read(older, "weights")["embedding"]
+    )
+    assert "is damaged" in caplog.text
+
+
+def test_a_failed_write_leaves_the_older_checkpoints_whole(corpus, tmp_path):
+    sizes = {"model__hidden_size": 100}
+    jaxlm.train(tiny("awd", corpus, train__epochs=1, **sizes), tmp_path)
+    before = Checkpoints(tmp_path).names()
+    limited = f"import resource, sys, jaxlm.cli; resource.setrlimit({resource.RLIMIT_FSIZE}, (60_000, 60_000)); "
+    command = [sys.executable, "-c", limited + "sys.exit(jaxlm.cli.main())", "train", f"--workdir={tmp_path}"]
+    done = subprocess.run([*command, *tiny_flags("awd", corpus, **sizes)], capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
+    assert "could not be written" in done.stderr.splitlines()[-1] and "(File too large)" in done.stderr
+    assert [Checkpoints(tmp_path).latest()[0]] == Checkpoints(tmp_path).names() == before
+    assert jaxlm.train(tiny("awd", corpus, **sizes), tmp_path)["steps"] > 30
+
+
+def test_a_second_process_on_the_same_folder_is_refused(corpus, tmp_path):
+    with RunFolder(tmp_path).lock():
+        _, log = finish(launch("train", *tiny_flags("awd", corpus), f"--workdir={tmp_path}"), 2)
+    assert log.count("\n") == 1 and "another process" in log
+
+
+def test_changed_data_is_refused_and_moved_data_is_not(corpus, trained, tmp_path):
+    run, moved = shutil.copytree(trained("awd"), tmp_path / "run"), write_corpus(tmp_path / "moved")
+    assert jaxlm.train(tiny("awd", moved), run) == RunFolder(trained("awd")).read_result()
+    (moved / "train.txt").write_bytes((corpus / "train.txt").read_bytes().replace(b"cat", b"dog", 1))
+    with pytest.raises(jaxlm.UsageError, match="data has changed"):
+        jaxlm.train(tiny("awd", moved), run)
+
+
+def poison(monkeypatch, steps):
+    """Make the loss NaN in these steps, which are known by their keys."""
+    loss = LanguageModelTask.loss
+    keys = np.array([jax.random.key_data(jax.random.fold_in(jax.random.key(0), step)) for step in steps])
+
+    def poisoned(self, params, carry, batch, key, rows):
+        sums, carry = loss(self, params, carry, batch, key, rows)
+        bad = key is not None and (jax.random.key_data(key) == keys).all(axis=1).any()
+        return sums | {"loss": sums["loss"] * jax.numpy.where(bad, np.nan, 1)}, carry
+
+    monkeypatch.setattr(LanguageModelTask, "loss", poisoned)
+
+
+def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(corpus, tmp_path, monkeypatch, cli):
+    poison(monkeypatch, [3, *range(25, 40)])
+    flags = tiny_flags("awd", corpus, train__checkpoint_minutes=1e-9, train__log_every=1)
+    code, _, log = cli("train", *flags, "--workdir=run")
+    assert code == 1 and "step 3 was skipped" in log
+    assert "diverged" in log.splitlines()[-1] and "optim.learning_rate" in log.splitlines()[-1]
+    assert [record["step"] for record in metrics(tmp_path / "run", "train")] == [1, 2, *range(4, 25)]
+    assert Checkpoints(tmp_path / "run").latest()[1].step == 24
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(last_arrays(tmp_path / "run")))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "advice"), [({"train__bptt": 100}, "train.accumulation"), ({"model__hidden_size": 10**6}, "model.*")]
+)
+def test_a_run_that_will_not_fit_fails_before_its_first_step(overrides, advice, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(jaxlm.training.memory, "free_bytes", lambda: 100_000)
+    with pytest.raises(jaxlm.UsageError, match="memory") as error:
+        jaxlm.train(tiny("awd", corpus, **overrides), tmp_path)
+    assert advice in str(error.value) and metrics(tmp_path) == []
+    assert not RunFolder(tmp_path).used  # So the advice can be taken in the same folder.
+
+
+def test_a_truncated_compilation_cache_is_repaired_quietly(trained, tmp_path, monkeypatch):
+    run = trained("awd")
+    monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
+    wanted, _ = finish(launch("eval", run))
+    entry = max((tmp_path / "compiled").glob("*eval_step*"), key=lambda path: path.stat().st_size)
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert finish(launch("eval", run)) == (wanted, "")
+    assert not entry.exists() or entry.stat().st_size > 50

@@ -1,0 +1,198 @@
+import dataclasses
+import shutil
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import jaxlm
+from jaxlm.tasks.awd import StreamSystem
+from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.training.optimizers import check_optim, make_optimizer
+from jaxlm.training.progress import Cursor
+from jaxlm.training.run_folder import RunFolder
+from jaxlm.training.runner import Runner
+from jaxlm.training.schedules import rate_schedule
+from jaxlm.training.step import Report
+from jaxlm.training.task import Stage
+from tests.helpers import assert_close, assert_same_run, curve, last_arrays, metrics, sentences, tiny, write_corpus
+
+
+@pytest.fixture(scope="module")
+def overfitting(tmp_path_factory):
+    """Settings under which validation soon gets worse: its words come in the opposite order."""
+    folder = tmp_path_factory.mktemp("overfitting")
+    lines = sentences(20, 0)
+    (folder / "train.txt").write_text("\n".join(lines), encoding="utf-8")
+    (folder / "valid.txt").write_text("\n".join(" ".join(line.split()[::-1]) for line in lines), encoding="utf-8")
+    settings = {"optim__name": "sgd", "optim__learning_rate": 10.0, "optim__momentum": None, "optim__weight_decay": 0.0}
+    settings |= {"optim__schedule": "constant", "optim__average": "ntasgd", "optim__average_patience": 2}
+    return lambda **more: tiny("awd", folder, model__alpha=0.0, model__beta=0.0, **settings | more)
+
+
+def test_ntasgd_switches_evaluates_the_average_and_resumes_on_either_side(overfitting, tmp_path):
+    jaxlm.train(overfitting(train__epochs=12), tmp_path / "whole")
+    averaged = [record["averaged"] for record in metrics(tmp_path / "whole", "valid")]
+    switch = averaged.index(True)
+    assert 3 < switch < 10 and all(averaged[switch:])
+    for epochs in (switch - 1, switch, switch + 1, 12):
+        jaxlm.train(overfitting(train__epochs=epochs), tmp_path / "parts")
+    assert_same_run(tmp_path / "whole", tmp_path / "parts")
+
+    jaxlm.train(overfitting(train__epochs=12, optim__average="off"), tmp_path / "plain")
+    assert_close(curve(tmp_path / "plain", "train"), curve(tmp_path / "whole", "train"), 1e-3)
+    assert abs(curve(tmp_path / "plain", "valid")[-1] - curve(tmp_path / "whole", "valid")[-1]) > 0.01
+
+
+def test_the_average_is_the_mean_of_the_steps(overfitting, tmp_path):
+    seen = []
+    for steps in (1, 2, 3):
+        jaxlm.train(overfitting(train__max_steps=steps, optim__average="off"), tmp_path / "plain")
+        seen.append(Checkpoints(tmp_path / "plain")._read(f"step-{steps:09d}-validated", "weights"))
+    jaxlm.train(overfitting(train__max_steps=3, optim__average="always"), tmp_path / "averaged")
+    assert_close(last_arrays(tmp_path / "averaged")["weights"], jax.tree.map(lambda *x: np.mean(x, axis=0), *seen))
+
+
+@pytest.mark.parametrize(
+    ("scores", "stalled"), [([5, 9, 9, 9, 9, 9], False), ([5, 9, 9, 9, 9, 9, 6], True), ([7, 1, 1, 1, 1, 1, 6], False)]
+)
+def test_the_trigger_looks_back_more_than_five_epochs(scores, stalled):
+    assert Cursor(scores=scores).stalled(5) == stalled
+
+
+def test_fine_tuning_restarts_from_the_best_and_more_epochs_reopen_the_first_stage(overfitting, tmp_path, monkeypatch):
+    jaxlm.train(overfitting(train__epochs=5), tmp_path)
+    best, starts, new_state = jaxlm.load(tmp_path).params, [], Runner.new_state
+    monkeypatch.setattr(Runner, "new_state", lambda self, params: starts.append(params) or new_state(self, params))
+    result = jaxlm.train(overfitting(train__epochs=5, train__finetune_epochs=1), tmp_path)
+    assert_close(starts, [best], 0)
+    *_, latest, tuned = metrics(tmp_path, "valid")
+    assert (tuned["stage"], tuned["averaged"]) == ("finetune", True)
+    assert result["valid"]["loss"] == min(curve(tmp_path, "valid")) < latest["loss"]
+    jaxlm.train(overfitting(train__epochs=6, train__finetune_epochs=1), tmp_path)
+    assert [(r["stage"], r["epoch"]) for r in metrics(tmp_path, "valid")[-2:]] == [("train", 6), ("finetune", 1)]
+
+
+def test_early_stopping_keeps_the_best_and_the_latest(overfitting, tmp_path):
+    result = jaxlm.train(overfitting(train__epochs=50, train__patience=4, optim__average="off"), tmp_path)
+    losses = curve(tmp_path, "valid")
+    assert len(losses) == np.argmin(losses) + 5 and len(Checkpoints(tmp_path).names()) <= 3
+    assert_close(jaxlm.load(tmp_path).eval(batch_size=3), result["valid"])
+
+
+def test_raising_the_epochs_continues_and_explains_the_schedule(corpus, trained, tmp_path, capsys):
+    run = shutil.copytree(trained("awd"), tmp_path / "run")
+    result = jaxlm.train(tiny("awd", corpus, train__epochs=3, train__profile_steps=2), run)
+    assert "The schedule is laid out again" in capsys.readouterr().err
+    before = metrics(trained("awd"))
+    assert metrics(run)[: len(before)] == before and result["steps"] == metrics(run)[-1]["step"] > before[-1]["step"]
+    assert list(run.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
+    assert b"valid/perplexity" in b"".join(path.read_bytes() for path in run.glob("tensorboard/events*"))
+
+
+def test_other_settings_on_a_used_folder_are_refused_by_name(corpus, trained):
+    with pytest.raises(
+        jaxlm.UsageError, match=r"seed \(0 there, 1 here\), model.layers \(2 there, 1 here\)|model.layers.*seed"
+    ):
+        jaxlm.train(tiny("awd", corpus, seed=1, model__layers=1, train__log_every=9), trained("awd"))
+
+
+@pytest.mark.parametrize("name", ["config.json", "metrics.jsonl"])
+def test_a_folder_of_other_files_is_left_alone(name, corpus, tmp_path):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(jaxlm.UsageError, match="another"):
+        jaxlm.train(tiny("awd", corpus), tmp_path)
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"format_version": 99}')
+    with pytest.raises(jaxlm.UsageError, match="newer jaxlm"):
+        jaxlm.load(tmp_path)
+
+
+def test_bfloat16_follows_float32_and_keeps_float32_weights(trained):
+    run = trained("awd", train__precision="bfloat16")
+    assert curve(run) != curve(trained("awd"))
+    assert_close(curve(run), curve(trained("awd")), 0.02)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(last_arrays(run)["weights"])} == {"float32"}
+
+
+def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
+    first = shutil.copytree(trained("awd"), tmp_path / "first")
+    second = write_corpus(tmp_path / "second", nouns=("fox",))
+    before = jaxlm.load(first).eval(second / "test.txt")
+    config = tiny("awd", second, train__init_from=first, model__hidden_size=99, train__epochs=1)
+    result = jaxlm.train(config, tmp_path / "run")
+    assert result["test"]["loss"] < before["loss"] - 0.1 and curve(tmp_path / "run")[0] < curve(first)[0] - 0.3
+    adapted = jaxlm.load(tmp_path / "run")
+    assert adapted.tokens == jaxlm.load(first).tokens and adapted.config.model.hidden_size == 12
+    assert config.model.hidden_size == 99
+    shutil.rmtree(first)
+    config.train.epochs = 2
+    assert jaxlm.train(config, tmp_path / "run")["steps"] > result["steps"]
+
+
+class TwoStages(StreamSystem):
+    def stages(self, task):
+        frozen = Stage("frozen", task, self.config.optim, 1, 2, trainable=lambda path: path.startswith("layer_1/"))
+        own = dataclasses.replace(
+            frozen, name="own step", start=lambda best: best | {"embedding": 0 * best["embedding"]}, step=add_one
+        )
+        return [frozen, own]
+
+
+def add_one(state, carry, share, control):
+
+    return state._replace(params=jax.tree.map(lambda x: x + 1, state.params)), carry, Report({"loss": 1.0}, {"loss": 1})
+
+
+def test_a_stage_can_freeze_weights_change_its_start_and_bring_its_own_step(corpus, tmp_path):
+    config = tiny("awd", corpus, task=TwoStages)
+    jaxlm.train(config, tmp_path)
+    start = TwoStages(config).prepare(None).stages[0].task.init(jax.random.fold_in(jax.random.key(0), 0))
+    frozen = Checkpoints(tmp_path)._read("step-000000002-validated", "weights")
+    assert_close(frozen["layer_0"], start["layer_0"], 1e-7)
+    assert not np.allclose(frozen["layer_1"]["bias"], start["layer_1"]["bias"])
+    assert (last_arrays(tmp_path)["weights"]["embedding"] == 2).all()
+    assert RunFolder(tmp_path).read_result()["steps"] == 4
+
+
+def optim(**keys):
+    return jaxlm.get_config("awd", {f"optim.{key}": value for key, value in keys.items()}).optim
+
+
+@pytest.mark.parametrize("name", ["lion", "adafactor", "rmsprop", "lamb", "adagrad", "nadam", "muon"])
+def test_named_optimizers_descend(name):
+    check_optim(settings := optim(name=name))
+    optimizer, params = make_optimizer(settings, 0.1, 0.8), {"w": np.ones((2, 2), np.float32)}
+    assert (jax.jit(optimizer.update)(params, optimizer.init(params), params)[0]["w"] < 0).all()
+
+
+@pytest.mark.parametrize("keys", [{}, {"name": "adam"}, {"function": optax.rmsprop}])
+def test_decay_is_decoupled_and_on_matrices_only(keys):
+    optimizer, params = make_optimizer(optim(**keys), 0.5, 0.8), {"matrix": np.ones((1, 1)), "vector": np.ones(1)}
+    updates, _ = optimizer.update(jax.tree.map(np.zeros_like, params), optimizer.init(params), params)
+    assert_close(updates, {"matrix": -0.05, "vector": 0.0})
+
+
+@pytest.mark.parametrize(
+    ("keys", "wanted"),
+    [
+        ({"schedule": "trapezoid", "decay_from": 0.5}, {0: 0.2, 4: 1, 50: 1, 75: 0.5, 99: 0.02}),
+        ({"schedule": "step", "decay_from": 0.8}, {79: 1, 80: 0.1}),
+        ({"schedule": "warmup_cosine_decay"}, {0: 0, 5: 1, 100: 0}),
+        ({"schedule": "exponential_decay", "schedule_options": "decay_rate=0.25"}, {50: 0.5}),
+        ({"schedule_function": lambda step, total: optax.linear_schedule(2, 0, total)(step)}, {25: 1.5}),
+    ],
+)
+def test_schedules(keys, wanted):
+    schedule = rate_schedule(optim(learning_rate=1.0, **keys), 100)
+    assert_close({step: schedule(step) for step in wanted}, wanted)
+
+
+@pytest.mark.parametrize("name", ["trapezoid", "one_cycle"])
+@pytest.mark.parametrize("total", [1, 2, 3])
+def test_schedules_of_a_few_steps_never_waste_one(name, total):
+    assert all(0 < rate_schedule(optim(schedule=name), total)(step) <= 8e-3 for step in range(total))
