@@ -4,6 +4,7 @@ import argparse
 import math
 import shlex
 import shutil
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -73,10 +74,11 @@ def _train(arguments: argparse.Namespace) -> None:
     workdir = str(arguments.workdir or default_workdir(config))
     try:
         result = jaxlm.train(config, workdir)
-    except Interrupted as stop:
+    except (Interrupted, KeyboardInterrupt) as error:
+        stop = error if isinstance(error, Interrupted) else Interrupted("Stopped.", signal.SIGINT)
         again = ["train", f"--config={arguments.config}", *arguments.overrides, f"--workdir={workdir}"]
         stop.args = (f"{stop} To resume:\n  {_program()} {shlex.join(again)}",)
-        raise
+        raise stop from None
     if jax.process_index() == 0:
         print("Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(**result))
         for name, split in (("Validation", "valid"), ("Test", "test")):

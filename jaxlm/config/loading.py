@@ -73,7 +73,7 @@ def with_preset(config: ConfigDict, presets: Mapping[str, Mapping[str, Any]], pr
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     """A nested config or dictionary, by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, ConfigDict | dict) else {prefix + key: value}
     return flat

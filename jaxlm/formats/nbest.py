@@ -42,9 +42,13 @@ def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str 
         kind, hypotheses = "espnet", _espnet(path, read)
     else:
         rows = list(_numbered(path, read))
-        first = rows[0][1].lstrip() if rows else ""
         if kind == "auto":
-            kind = "jsonl" if first.startswith("{") else "moses" if "|||" in first else "kaldi"
+            first = [line.lstrip() for _, line in rows[:5]]
+            is_json, is_moses = (
+                any(line.startswith(("{", "[{")) for line in first),
+                any("|||" in line for line in first),
+            )
+            kind = "jsonl" if is_json else "moses" if is_moses else "kaldi"
         hypotheses = _kaldi(rows, read, costs) if kind == "kaldi" else _moses(rows) if kind == "moses" else _json(rows)
     if costs and kind != "kaldi":
         raise UsageError(f"cost files go with a Kaldi list, and {path} is in {kind} form; leave them out")

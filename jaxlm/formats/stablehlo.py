@@ -12,7 +12,7 @@ def to_stablehlo(step: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> byt
     leaves, form = jax.tree.flatten(state)
 
     def flat_step(tokens: Any, *flat: Any) -> tuple[Any, ...]:
-        log_probs, carried = step(form.unflatten(flat), tokens)
+        log_probs, carried = step(jax.tree.unflatten(form, flat), tokens)
         return log_probs, *jax.tree.leaves(carried)
 
     (batch,) = jax.export.symbolic_shape("batch")

@@ -41,7 +41,7 @@ def _sigmoid(x: Array) -> Array:
 def _forward(
     inputs: Float[Array, "time 4*units batch"], state: _Pair, weight: Array, real: Bool[Array, "time batch"]
 ) -> tuple[tuple[Array, _Pair], tuple[Array, ...]]:
-    def step(state: _Pair, now: _Pair) -> tuple[_Pair, tuple[Array, ...]]:
+    def step(state: _Pair, now: _Pair) -> tuple[_Pair, tuple[Array, Array, Array]]:
         (h, c), (projected, live) = state, now
         summed = projected + product("gu,ub->gb", weight, h)
         i, f, g, o = _gates(summed)

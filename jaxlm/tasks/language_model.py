@@ -16,8 +16,9 @@ from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
 from jaxlm.tasks.system import System
+from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
-from jaxlm.text.splits import Codec, load_splits, uses_builtin
+from jaxlm.text.splits import load_splits, uses_builtin
 from jaxlm.text.tokenizer_choice import check_tokenizer
 from jaxlm.training.task import Batch, Batches, Metrics, Plan, Stage, Tree
 
@@ -114,7 +115,9 @@ class LanguageModelSystem(System):
 
     def prepare(self, earlier: Path | None) -> Plan:
         data = self.config.data
-        codec, corpora = load_splits(data, self.config.seed, Codec.load(earlier, data) if earlier else None)
+        if kept := Codec.load(earlier, data) if earlier else None:
+            kept.check_against(data)
+        codec, corpora = load_splits(data, self.config.seed, kept)
         task = self.task_type(self.config, make_model(self.config.model, len(codec.vocabulary)), corpora)
         notes = [f"{split.capitalize()} ({corpus.part.name}): {corpus.report()}" for split, corpus in corpora.items()]
         if uses_builtin(data):

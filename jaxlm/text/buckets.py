@@ -18,7 +18,8 @@ def choose_buckets(lengths: np.ndarray, weights: np.ndarray, padding: float, mos
         lengths, below = lengths[kept], below[kept]
     # added[i, j] is the work in a bucket that ends at length j, when the one before it ends at length i.
     added = np.where(lengths[:, None] < lengths, (below - below[:, None]) * lengths, np.inf)
-    work, choices = below * lengths, []
+    work = below * lengths
+    choices: list[np.ndarray] = []
     while len(choices) + 1 < min(most, len(lengths)) and real < (1 - padding) * work[-1]:
         options = work[:, None] + added
         choices.append(options.argmin(axis=0))

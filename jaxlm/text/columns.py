@@ -87,7 +87,7 @@ def choose_columns(
     if not texts:
         sizes = [(sum(_size(row[i]) for row in rows if len(row) > i), i) for i in range(width) if i not in labels]
         sizes.sort(reverse=True)
-        if not sizes or (len(sizes) > 1 and sizes[0][0] <= 2 * sizes[1][0]):
+        if not sizes or sizes[0][0] <= 2 * sum(size for size, _ in sizes[1:2]):
             raise UsageError(
                 f"{place}: it is not clear which column holds the text; set data.text_column to one of {found}"
             )
@@ -96,8 +96,10 @@ def choose_columns(
 
 
 def _size(cell: Any) -> int:
-    """About the number of words, allowing for scripts that have no spaces."""
+    """About the number of words, allowing for scripts that have no spaces. A number is not text."""
     if is_sequence(cell):
         return len(cell)
     text = cell_text(cell)
+    if _NUMBER.fullmatch(text):
+        return 0
     return len(text.split()) + len(re.findall("[\u0e00-\u0eff\u3040-\u9fff]", text))

@@ -21,7 +21,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _SURELY_UTF8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe2-\xf0][\x80-\xbf]{2}")
-_CONTROLS = re.compile("[\x01-\x07\x0e-\x19]")
+_CONTROLS = re.compile("[\x00-\x07\x0e-\x19]")
 T = TypeVar("T")
 log = logging.getLogger("jaxlm")
 
@@ -44,7 +44,7 @@ def _first_encoding(head: bytes) -> str:
 def _looks_binary(head: bytes, encoding: str) -> bool:
     text = head[:4096].decode(encoding, "replace")
     unmarked = encoding.startswith("utf-16-") and not any(map(str.isspace, text)) and len(text) > 1000
-    controls = "\0" in text or len(_CONTROLS.findall(text)) > len(text) / 50 + 2
+    controls = len(_CONTROLS.findall(text)) > len(text) / 50 + 2
     return unmarked or controls or head.startswith((b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
@@ -147,9 +147,9 @@ def lines(file: File, encoding: str = "auto") -> Iterator[str]:
         yield from whole
 
 
-def read_lines(name: str | Path) -> Iterator[str]:
+def read_lines(name: str | Path, encoding: str = "auto") -> Iterator[str]:
     """The lines of a file, glob or folder, or of standard input for `-`."""
-    return (line for file in find_files(name) for line in lines(file))
+    return (line for file in find_files(name) for line in lines(file, encoding))
 
 
 def take_sample(items: Iterator[T], size: Callable[[T], int]) -> list[T]:

@@ -13,7 +13,7 @@ from jaxlm.text.tokenizers import Tokenizer, normalise
 
 LINE_END = "\0"  # Stands among the tokens for the end of a line. The readers refuse text that holds it.
 BLOCK = 2**22  # Characters.
-_MOST_WORKERS = 8  # More would only wait for the one thread that merges their results, and hold memory.
+_MOST_THREADS = 8  # Splitting on white space is so quick that more would only wait for their results to be merged.
 _LAST_GAP = re.compile(r"(?s:.*)\S(?=\s)")
 
 Piece = str | list[str]  # Any stretch of text, or one line as ready tokens.
@@ -79,8 +79,9 @@ def encode_blocks(tokenizer: Tokenizer, pieces: Iterable[Piece]) -> Iterator[tup
         return
     import loky  # Its workers start clean, and do not run the user's script again as multiprocessing's would.
 
-    workers = min(loky.cpu_count(), _MOST_WORKERS)
-    pool = ThreadPoolExecutor if type(tokenizer).split is Tokenizer.split else loky.ProcessPoolExecutor
+    pool, workers = loky.ProcessPoolExecutor, loky.cpu_count()
+    if type(tokenizer).split is Tokenizer.split:
+        pool, workers = ThreadPoolExecutor, min(workers, _MOST_THREADS)
     with pool(workers) as executor:
         pending: deque[Future[tuple[list[str], np.ndarray]]] = deque()
         for block in itertools.chain(first, blocks):

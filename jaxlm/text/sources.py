@@ -67,7 +67,7 @@ class Source:
             digest.update(self.dataset.split.encode())
         for file in list_files(self.dataset.folder) if self.dataset is not None else self.files:
             with file.open(decompress=False) as stream:
-                content = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+                content = hashlib.file_digest(stream, "sha256").hexdigest()
             digest.update(f"{file.name == 'text'} {file.name.rpartition('.')[2]} {content}".encode())
         return digest.hexdigest()
 

@@ -1,67 +1,21 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
-import dataclasses
-import json
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError
-from jaxlm.files import write_json
 from jaxlm.text.builtin import builtin_corpus
-from jaxlm.text.cache import cached_tokens
-from jaxlm.text.corpus import Corpus, Part, locate
+from jaxlm.text.codec import Codec, read_part
+from jaxlm.text.corpus import Corpus, Part
 from jaxlm.text.discovery import find_splits
 from jaxlm.text.sources import Source
 from jaxlm.text.token_list import read_token_list
-from jaxlm.text.tokenizer_choice import load_tokenizer, make_tokenizer
-from jaxlm.text.tokenizers import SPACE, UNKNOWN, Characters, Ids, Tokenizer
-from jaxlm.text.vocabulary import MISSING, Vocabulary, not_in_list
+from jaxlm.text.tokenizer_choice import make_tokenizer
+from jaxlm.text.tokenizers import UNKNOWN, Ids, Tokenizer
+from jaxlm.text.vocabulary import Vocabulary
 
 SPLITS = ("train", "valid", "test")
-_MOST_IDS = 10_000_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Codec:
-    """All that it takes to treat new text as training did."""
-
-    tokenizer: Tokenizer
-    vocabulary: Vocabulary
-    valid_unknown: float = 0.0  # The unknown share of the validation text, which new text is compared with.
-
-    def save(self, folder: Path) -> None:
-        self.tokenizer.save(folder)
-        write_json(
-            folder / "vocabulary.json", {"valid_unknown": self.valid_unknown, **dataclasses.asdict(self.vocabulary)}
-        )
-
-    @classmethod
-    def load(cls, folder: Path, data: ConfigDict) -> "Codec":
-        file = folder / "vocabulary.json"
-        try:
-            stored = json.loads(file.read_bytes())
-            valid_unknown, vocabulary = stored.pop("valid_unknown"), Vocabulary(**stored)
-        except (OSError, ValueError, TypeError, KeyError):
-            raise UsageError(f"{file} is missing or damaged; copy the whole run folder again") from None
-        return cls(load_tokenizer(data.tokenizer, folder), vocabulary, valid_unknown)
-
-    def ids(self, tokens: list[str], place: str) -> np.ndarray:
-        ids = self.vocabulary.encode(tokens)
-        if self.vocabulary.unknown is None and MISSING in ids:
-            raise not_in_list(place, tokens[ids.argmin()])
-        return ids
-
-    def tokens(self, ids: Iterable[int]) -> list[str]:
-        """As the tokenizer spells them, which for the space is not always as a recogniser's list does."""
-        space = self.vocabulary.encode([SPACE])[0] if isinstance(self.tokenizer, Characters) else None
-        return [SPACE if i == space != self.vocabulary.unknown else self.vocabulary.tokens[i] for i in ids]
-
-    def corpus(self, source: Source) -> Corpus:
-        return Corpus(_read(source, self.tokenizer), self.vocabulary)
 
 
 def uses_builtin(data: ConfigDict) -> bool:
@@ -89,24 +43,12 @@ def load_splits(
     if "valid" not in sources and "train" not in sources:
         sources |= find_sources(data, ("train",))
     tokenizer = codec.tokenizer if codec else make_tokenizer(data, sources["train"])
-    parts = {split: _read(sources[split], tokenizer) for split in SPLITS if split in sources}
+    parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
     if "valid" not in parts:
         parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, seed)
     vocabulary = codec.vocabulary if codec else _make_vocabulary(data, tokenizer, parts["train"])
     corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
     return Codec(tokenizer, vocabulary, corpora["valid"].unknown_counts().total() / corpora["valid"].size), corpora
-
-
-def _read(source: Source, tokenizer: Tokenizer) -> Part:
-    part = Part.whole(source.name, cached_tokens(source, tokenizer))
-    if isinstance(tokenizer, Ids):
-        for number, token in enumerate(part.tokens.types[1:], 1):
-            if not (token.isdecimal() and len(token) < 10 and token == str(int(token)) and int(token) < _MOST_IDS):
-                raise UsageError(
-                    f"{locate(part, number)}: {token[:20]!r} is not an id from 0 to {_MOST_IDS - 1:,}; "
-                    "correct it, or choose another data.tokenizer"
-                )
-    return part
 
 
 def _make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Vocabulary:

@@ -15,7 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 from jaxlm.errors import UsageError
 
@@ -50,7 +50,7 @@ class File:
         return name.rpartition(".")[0] if name.endswith(COMPRESSED) else name
 
     @contextlib.contextmanager
-    def open(self, decompress: bool = True) -> Iterator[IO[bytes]]:
+    def open(self, decompress: bool = True) -> Iterator[Any]:
         try:
             with contextlib.ExitStack() as stack:
                 stream: Any

@@ -58,7 +58,7 @@ def table_records(name: str, rows: Iterable[Row], data: ConfigDict, account: Acc
 
 
 def workbook_rows(file: File, account: Account) -> Iterator[Row]:
-    """The first visible sheet that has anything on it. A formula gives the value that was last saved."""
+    """The visible sheet with the most text. A formula gives the value that was last saved."""
     import openpyxl
     from openpyxl.utils.escape import unescape
 
@@ -74,7 +74,8 @@ def workbook_rows(file: File, account: Account) -> Iterator[Row]:
             sheet.reset_dimensions()  # Some writers state them wrongly.
         sheets = [s for s in sheets if s.sheet_state == "visible" and any(map(any, s.iter_rows(values_only=True)))]
         if len(sheets) > 1:
-            account.remark(f"only sheet {sheets[0].title!r} of {len(sheets)}")
+            sheets.sort(key=lambda sheet: -sum(len(cell_text(value)) for row in sheet.values for value in row))
+            account.remark(f"only {sheets[0].title!r}, the fullest of {len(sheets)} sheets")
         rows = (
             [unescape(cell_text(v)) for v in row] for sheet in sheets[:1] for row in sheet.iter_rows(values_only=True)
         )

@@ -174,7 +174,7 @@ class Checkpoints:
         weights = self._read(name, "weights")
         blanks, form = jax.tree.flatten(_besides_weights(state, carry))
         stored = self._read(name, "rest") if any(blank.size for blank in blanks) else {}
-        rest = form.unflatten([stored[str(i)] if blank.size else blank for i, blank in enumerate(blanks)])
+        rest = jax.tree.unflatten(form, [stored[str(i)] if blank.size else blank for i, blank in enumerate(blanks)])
         if state.average is None:
             return State(weights, rest["optimizer"], None), rest["carry"]
         return State(rest["params"], rest["optimizer"], weights), rest["carry"]

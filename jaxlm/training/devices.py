@@ -70,9 +70,9 @@ class Devices:
 
     def compile(self, step: Callable[..., Any], donate: bool) -> Any:
         """For a step of the form (whole, split, split, whole) -> (whole, split, whole)."""
-        specs = {"in_specs": (_WHOLE, _SPLIT, _SPLIT, _WHOLE), "out_specs": (_WHOLE, _SPLIT, _WHOLE)}
-        mapped = jax.shard_map(step, mesh=self.mesh, check_vma=False, **specs)
-        shardings = tuple(NamedSharding(self.mesh, spec) for spec in specs["out_specs"])
+        inputs, outputs = (_WHOLE, _SPLIT, _SPLIT, _WHOLE), (_WHOLE, _SPLIT, _WHOLE)
+        mapped = jax.shard_map(step, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+        shardings = tuple(NamedSharding(self.mesh, spec) for spec in outputs)
         return jax.jit(mapped, donate_argnums=(0, 1) if donate else (), out_shardings=shardings)
 
     def replicate(self, tree: Tree) -> Tree:

@@ -27,7 +27,8 @@ def make_optimizer(optim: ConfigDict, rate: Any, momentum: Any) -> optax.Gradien
         inner = optim.function(rate)
     else:
         make = _named(optim.name)
-        wanted, options = inspect.signature(make).parameters, {}
+        wanted = inspect.signature(make).parameters
+        options: dict[str, Any] = {}
         if "weight_decay" in wanted:  # It has a decoupled decay of its own, and knows best where that belongs.
             options = {key: decayed for key in ("mask", "weight_decay_mask") if key in wanted}
             options["weight_decay"], decay = (decay, 0) if optim.decoupled_decay else (0, decay)

@@ -1,6 +1,6 @@
 """Where a run stands. With the arrays, this is all that a checkpoint holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxlm.training.task import Metrics
@@ -50,7 +50,7 @@ class Progress:
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
         stages = {name: Cursor(**cursor) for name, cursor in stored["stages"].items()}
         validations = [Validation(**validation) for validation in stored["validations"]]
-        return cls(**stored | {"stages": stages, "validations": validations})
+        return replace(cls(**stored), stages=stages, validations=validations)
 
     def ranking(self, contest: str | None = None) -> list[Validation]:
         """A contest's validations, best first; by default the latest contest's."""

@@ -63,7 +63,7 @@ def _chart(name: str, runs: list[str], histories: list[list[dict[str, Any]]]) ->
     for number, (run, history) in enumerate(zip(runs, histories, strict=True)):
         for split, style in (("train", {"alpha": 0.45, "marker": "."}), ("valid", {"marker": "o"})):
             if points := [(r["step"], r[name]) for r in history if r.get("split") == split and name in r]:
-                lines += axes.plot(*zip(*points, strict=True), color=f"C{number}", markersize=4, **style)  # type: ignore[arg-type]
+                lines += axes.plot(*zip(*points, strict=True), color=f"C{number}", markersize=4, **style)
                 labels.append(f"{run[-32:]}, {split}".replace("$", r"\$") if len(runs) > 1 else split)
     axes.set(xlabel="step", yscale="log" if name == "perplexity" else "linear")
     axes.set_title(name.replace("_", " "), parse_math=False)

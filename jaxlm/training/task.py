@@ -18,8 +18,11 @@ class Batches(Protocol):
     """One pass over a split. Any batch can be read without reading those before it."""
 
     shapes: np.ndarray  # Each batch's (rows, padded length).
-    tokens: np.ndarray  # Each batch's real tokens.
     rate_scales: np.ndarray  # What to multiply the learning rate by, for each batch.
+
+    @property
+    def tokens(self) -> np.ndarray:
+        """Each batch's real tokens."""
 
     def read(self, index: int, rows: range) -> Batch:
         """Some rows of a batch, as NumPy arrays with the rows first. A row of zeros must count as padding."""

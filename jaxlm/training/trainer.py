@@ -37,7 +37,6 @@ class Trainer:
         self.first_host = jax.process_index() == 0
 
     def run(self) -> dict[str, Any]:
-        result = self.folder.read_result()
         wait_for_hosts("read the run folder")
         if self.first_host:
             self.checkpoints.clear_after(self.latest)
@@ -48,8 +47,6 @@ class Trainer:
         done = [span.complete(cursor, self.config.train.patience) for span, cursor in zip(spans, cursors, strict=True)]
         if all(done):
             log.info("This run has finished training. Raise train.epochs to continue it.")
-            if result is not None:
-                return result
         else:
             self._train(done.index(False), spans)
         return self._finish()

@@ -54,6 +54,9 @@ def test_a_recognisers_characters_train_with_no_row_added(corpus, tmp_path):
     assert list(model.tokens) == tokens and len(model.params["embedding"]) == len(tokens)
     assert (model.start_id, model.end_id, model.encode("a é")) == (1, 1, [4, 3, 2])
     assert model.decode(model.encode("a cat")) == "a cat"
+    (tmp_path / "tokens.txt").write_text("\n".join(tokens[::-1]), encoding="utf-8")
+    with pytest.raises(jaxlm.UsageError, match=r"tokens.txt is not what the earlier run"):
+        jaxlm.train(tiny("sentence_lm", corpus, train__sortagrad=-1, **settings), tmp_path / "run")
 
 
 def test_sortagrad_runs_its_first_epochs_from_short_to_long(corpus):

@@ -118,6 +118,7 @@ def test_workbooks_data_frames_and_lists(tmp_path):
     book = openpyxl.Workbook()
     for row in [("A title",), (), *HEAD, *ROWS, (1, 2020.0)]:
         book.active.append(row)
+    book.create_sheet("About", 0).append(["Exported on Monday"])
     book.save(tmp_path / "a.xlsx")
     assert pairs(tmp_path / "a.xlsx") == [*WANTED, ("2020", "1")]
     assert pairs(pandas.DataFrame([*ROWS, ("neg", None)], columns=["label", "text"])) == WANTED
@@ -220,6 +221,7 @@ BAD = {
     "open.csv": ('label,text\n0,fine\n1,"never closed\n0,next\n', "line 3: a quoted field"),
     "commas.csv": ("label,text\n0,fine\n0,good\n1,one, two\n", "line 4: 3 cells"),
     "unclear.csv": ("id,de,en\n1,ein hund,a dog\n", "text_column to one of 'id', 'de', 'en'"),
+    "no_text.csv": ("id,label\n1,pos\n2,neg\n", "not clear which column"),
     "broken.jsonl": ('{"text": "a"}\n{"text": \n', "line 2: not JSON"),
     "surrogate.jsonl": ('{"text": "a \\ud83d"}', "line 1: .* not a character"),
 }

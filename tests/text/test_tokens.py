@@ -3,7 +3,8 @@
 import pytest
 
 from jaxlm import UsageError
-from jaxlm.text.splits import Codec, load_splits
+from jaxlm.text.codec import Codec
+from jaxlm.text.splits import load_splits
 from jaxlm.text.token_list import read_token_list
 from jaxlm.text.tokenizers import BasicEnglish, Characters
 from jaxlm.text.ulmfit import Ulmfit

@@ -104,7 +104,7 @@ class DynamicEvaluator:
             total, _ = total_loss(part.log_probs for part in self.read(validation, settings, TUNING_TOKENS))
             return total if np.isfinite(total) else math.inf
 
-        best = DynamicSettings(1e-4, 0.004)
+        best = DynamicSettings(4e-5, 0.004)
         for name, factor in (("rate", 2), ("decay", 4)):
             for change in (1 / factor, factor):
                 before = best

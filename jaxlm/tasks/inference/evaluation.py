@@ -16,9 +16,10 @@ from jaxlm.tasks.inference.in_order import read_fixed, total_loss
 from jaxlm.tasks.inference.network import Network
 from jaxlm.tasks.inference.scoring import UnknownWatch
 from jaxlm.tasks.language_model import LanguageModelSystem
+from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
 from jaxlm.text.sources import Source
-from jaxlm.text.splits import Codec, find_sources, load_splits
+from jaxlm.text.splits import find_sources, load_splits
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Evaluator
 from jaxlm.training.task import Metrics
@@ -66,7 +67,7 @@ def evaluate(
         raise UsageError("the cache and dynamic evaluation read the text in its own order; leave out --batch-size")
     cache_settings, dynamic_settings = _given(neural_cache.CacheSettings, cache), _given(DynamicSettings, dynamic)
     valid = _own_split(config, codec, "valid") if cache is True or dynamic is True else corpus
-    used = {}
+    used: dict[str, Any] = {}
     if dynamic:
         evaluator = DynamicEvaluator(network, _own_split(config, codec, "train"))
         used["dynamic"] = dynamic_settings or evaluator.tune(valid)

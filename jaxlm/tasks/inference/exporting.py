@@ -10,7 +10,7 @@ from jaxlm.errors import UsageError, suggestion
 from jaxlm.files import write_atomically
 from jaxlm.models import AWDLanguageModel
 from jaxlm.tasks.inference.network import Network
-from jaxlm.text.splits import Codec
+from jaxlm.text.codec import Codec
 from jaxlm.text.subwords import SentencePiece
 
 FORMATS = ("safetensors", "stablehlo", "onnx")

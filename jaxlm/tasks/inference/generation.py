@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxlm.errors import UsageError
 from jaxlm.ops.sampling import sample
 from jaxlm.tasks.inference.network import Network
-from jaxlm.text.splits import Codec
+from jaxlm.text.codec import Codec
 from jaxlm.training.task import Tree
 
 _MOST_ROWS = 256

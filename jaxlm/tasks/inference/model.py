@@ -15,8 +15,8 @@ from jaxlm.tasks.inference import evaluation, exporting, generation, rescoring
 from jaxlm.tasks.inference.network import Network
 from jaxlm.tasks.inference.scoring import LineScore, score_lines
 from jaxlm.tasks.language_model import LanguageModelSystem, make_model
+from jaxlm.text.codec import Codec
 from jaxlm.text.decoding import read_lines
-from jaxlm.text.splits import Codec
 from jaxlm.training.task import Metrics, Tree
 
 
@@ -71,7 +71,7 @@ class TrainedLanguageModel:
         name, live = "the input", False
         if isinstance(lines, Path):
             name, live = ("standard input", os.isatty(0)) if str(lines) == "-" else (str(lines), False)
-            lines = read_lines(lines)
+            lines = read_lines(lines, "auto" if str(lines) == "-" else self.config.data.encoding)
         lines = [lines] if isinstance(lines, str) else lines
         return score_lines(self._network, self._codec, lines, context, batch_size, name, live)
 

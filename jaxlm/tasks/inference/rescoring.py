@@ -14,7 +14,7 @@ from jaxlm.text.tokenizers import normalise
 
 # The total is the weighted sum of these. Kaldi's costs enter negated, and so does the count of unknown tokens.
 WEIGHTS = {"score": 1.0, "acoustic": 0.1, "graph": 1.0, "old_lm": 0.5, "lm": 0.5, "length": 0.0, "unknown": 0.0}
-_GRID = {"lm": [0, *np.geomspace(0.01, 30, 25)], "length": np.linspace(-2, 8, 21)}
+_GRID = {"lm": np.append(0, np.geomspace(0.01, 30, 25)), "length": np.linspace(-2, 8, 21)}
 
 
 class Ranked(NamedTuple):

@@ -2,17 +2,19 @@
 
 import dataclasses
 import difflib
+import functools
 import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxlm.errors import UsageError
 from jaxlm.tasks.inference.network import Network
-from jaxlm.text.splits import Codec
+from jaxlm.text.codec import Codec
 from jaxlm.text.tokenizers import Tokenizer, normalise
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
@@ -98,18 +100,24 @@ def _read_rows(
 
 
 def _read_apart(network: Network, rows: Sequence[np.ndarray], batch_size: int | None) -> list[np.ndarray]:
-    """Longest first, each time in the widest batch that would be at least about a quarter full."""
-    lengths = np.array([row.shape[1] for row in rows])
-    order, results = np.argsort(-lengths, kind="stable"), [np.empty(0)] * len(rows)
+    """Longest first, each time in the widest batch that would be at least about a quarter full.
+
+    Every line begins with the same input and state, so that step is taken once for them all.
+    """
+    opening, state = jax.device_get(network.step(network.params, network.initial_state(1), rows[0][0, :1]))
+    results = [opening[0, row[1, :1]].astype(np.float64) for row in rows]
+    lengths = np.array([row.shape[1] - 1 for row in rows])
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
     shapes = [(min(count, batch_size or count), window) for count, window in _SHAPES]
     if batch_size and batch_size > shapes[0][0]:
         shapes.insert(0, (batch_size, shapes[0][1]))
     while order.size:
         shape = next(s for s in shapes if 4 * lengths[order[: s[0]]].sum() >= s[0] * lengths[order[0]])
         chosen, order = order[: shape[0]], order[shape[0] :]
-        found, _ = _read_rows(network, [rows[index] for index in chosen], shape, network.initial_state(shape[0]))
+        states = jax.tree.map(functools.partial(np.repeat, repeats=shape[0], axis=0), state)
+        found, _ = _read_rows(network, [rows[index][:, 1:] for index in chosen], shape, states)
         for index, log_probs in zip(chosen, found, strict=True):
-            results[index] = log_probs
+            results[index] = np.append(results[index], log_probs)
     return results
 
 

@@ -1,0 +1,81 @@
+"""Building the token cache for 100M tokens of 250,000 words, beside the usual Python dictionary loop."""
+
+import array
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import contender, describe_machine
+from jaxlm.config import base_config
+from jaxlm.text.splits import load_splits
+
+WORDS, BLOCK = 250_000, 1_000_000
+
+
+def write_corpus(path: Path, tokens: int, line_end: str = "\n") -> None:
+    """Made-up words with Zipf's frequencies, the commonest shortest, in lines of about 60."""
+    random = np.random.default_rng(0)
+    words = np.array([np.base_repr(rank * 37 + 40, 36).lower() + " " for rank in range(WORDS)] + [line_end], object)
+    shares = np.cumsum(1 / np.arange(1, WORDS + 1))
+    with path.open("w") as file:
+        for _ in range(tokens // BLOCK):
+            ranks = np.searchsorted(shares, random.random(BLOCK) * shares[-1])
+            ranks[random.random(BLOCK) < 1 / 60] = WORDS
+            file.write("".join(words[ranks].tolist()))
+
+
+def ours(path: Path) -> Callable[[], str]:
+    data = base_config().data
+    data.train, data.min_count = str(path), 1
+
+    def read() -> str:
+        """All that training does first: checksum, cache, vocabulary, and holding out a share."""
+        codec, corpora = load_splits(data, 0)
+        return f"{sum(corpus.size for corpus in corpora.values()):,} tokens, {len(codec.vocabulary):,} types"
+
+    return read
+
+
+def dictionary_loop(path: Path) -> Callable[[], str]:
+    def read() -> str:
+        """Count, rank, and look each word up; with a Counter and a compact array, so as to be fair."""
+        counts: Counter[str] = Counter()
+        with path.open() as file:
+            for line in file:
+                counts.update([*line.split(), "<eos>"])
+        index, ids = {word: i for i, (word, _) in enumerate(counts.most_common())}, array.array("i")
+        with path.open() as file:
+            for line in file:
+                ids.extend([index[word] for word in [*line.split(), "<eos>"]])
+        return f"{len(ids):,} tokens, {len(index):,} types"
+
+    return read
+
+
+def measure(name: str, prepare: Callable[[Path], Callable[[], str]], path: Path) -> float:
+    with contender(prepare, path) as read:
+        seconds, found, megabytes = read()
+    print(f"{name}: {seconds:.1f} s, {megabytes:,.0f} MB ({found})")
+    return seconds
+
+
+def main() -> None:
+    print(describe_machine("pyarrow"))
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["JAXLM_CACHE"], path = folder, Path(folder, "corpus.txt")
+        write_corpus(path, 25 * BLOCK, line_end="a ")
+        measure(f"jaxlm, one line of {path.stat().st_size / 1e6:.0f} MB", ours, path)
+        write_corpus(path, 10 * BLOCK)
+        measure("jaxlm, 10M", ours, path)
+        write_corpus(path, 100 * BLOCK)
+        first = measure("jaxlm, 100M", ours, path)
+        measure("jaxlm, second start", ours, path)
+        print(f"Speed ratio: {measure('dictionary loop, 100M', dictionary_loop, path) / first:.1f}")
+
+
+if __name__ == "__main__":
+    main()
