@@ -16,7 +16,7 @@ _KALDI_NAMES = {
     "acoustic": "acwt",
     "graph": "lmwt.nolm",
     "old_lm": "lmwt.lmonly",
-}  # As its rescoring scripts name them.
+}  # As its scripts name them.
 
 Read = Callable[[str | Path], Iterable[str]]  # Gives a file's lines.
 
