@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--cache", action="store_true", help="add the neural cache, tuned on the validation split")
     parser.add_argument("--dynamic", action="store_true", help="learn from the text once it is scored, tuned likewise")
     parser.add_argument("--cache-settings", metavar="TEXT", help="skip the tuning: weight=0.1,theta=0.7,window=500")
-    parser.add_argument("--dynamic-settings", metavar="TEXT", help="skip the tuning: rate=4e-5,decay=0.004")
+    parser.add_argument("--dynamic-settings", metavar="TEXT", help="skip the tuning: rate=1e-4,decay=0.02")
     parser.add_argument("--json", action="store_true", help=argparse.SUPPRESS)  # The output is always JSON.
 
 

@@ -20,9 +20,12 @@ from jaxlm.text.windows import even_windows
 from jaxlm.training.task import Tree
 
 SEGMENT = 20  # Tokens between updates.
-TUNING_TOKENS = 10_000
-_STATISTICS_SHAPE = (50, 16, 32)  # Batches, rows and length of the training text that gives the gradients' usual size.
-_EPSILON = 0.1  # As a share of that size's mean.
+TUNING_TOKENS = 20_000
+_STATISTICS_SHAPE = (100, 32, 16)  # Batches, rows and length of the training text that gives the gradients' usual size.
+# Added to that size, as a share of its mean. Without it, a word absent from the sample would be learnt too fast and
+# never forgotten.
+_FLOOR = 0.3
+_BIAS_BOOST = 4  # A word's bias is one number against a whole row of weights, so it needs longer steps to matter.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +59,7 @@ class DynamicEvaluator:
         sizes = jax.tree.map(lambda total: jnp.sqrt(total / count), squares)
         leaves = jax.tree.leaves(sizes)
         self.mean = float(sum(leaf.sum() for leaf in leaves) / sum(leaf.size for leaf in leaves))
-        self.sizes = jax.tree.map(lambda size: size / self.mean, sizes)
+        self.sizes = jax.tree.map(lambda size: size / self.mean + _FLOOR, sizes)
 
     def _gradients(self, params: Tree, state: Any, inputs: Array, targets: Array, lengths: Array) -> tuple[Any, ...]:
         """The summed loss's gradient, each target's log-probability, the features and the new state."""
@@ -74,12 +77,13 @@ class DynamicEvaluator:
     def _score_and_learn(
         self, params: Tree, trained: Tree, sizes: Tree, rate: float, decay: float, state: Any, *segment: Array
     ) -> tuple[Any, ...]:
-        def learn(now: Array, first: Array, size: Array, gradient: Array) -> Array:
-            step = rate / (SEGMENT * self.mean) * gradient / (size + _EPSILON)
+        def learn(path: Any, now: Array, first: Array, size: Array, gradient: Array) -> Array:
+            boost = _BIAS_BOOST if path[-1].key == "softmax_bias" else 1
+            step = boost * rate / (SEGMENT * self.mean) * gradient / size
             return now - step + jnp.minimum(decay * size, 1) * (first - now)
 
         gradients, *scored = self._gradients(params, state, *segment)
-        return jax.tree.map(learn, params, trained, sizes, gradients), *scored
+        return jax.tree.map_with_path(learn, params, trained, sizes, gradients), *scored
 
     def read(self, corpus: Corpus, settings: DynamicSettings, most_tokens: int | None = None) -> Iterator[Scored]:
         """Always from the trained weights, which are left as they are."""
@@ -104,12 +108,12 @@ class DynamicEvaluator:
             total, _ = total_loss(part.log_probs for part in self.read(validation, settings, TUNING_TOKENS))
             return total if np.isfinite(total) else math.inf
 
-        best = DynamicSettings(4e-5, 0.004)
-        for name, factor in (("rate", 2), ("decay", 4)):
+        best = DynamicSettings(1.2e-4, 0.02)
+        for name, factor in (("rate", 1.5), ("decay", 2)):
             for change in (1 / factor, factor):
                 before = best
-                for _ in range(4):
-                    tried = dataclasses.replace(best, **{name: min(getattr(best, name) * change, 1)})
+                for _ in range(6):
+                    tried = dataclasses.replace(best, **{name: float(f"{min(getattr(best, name) * change, 1):.2g}")})
                     if loss(tried) >= loss(best):
                         break
                     best = tried
