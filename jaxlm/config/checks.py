@@ -15,6 +15,8 @@ from jaxlm.errors import UsageError, suggestion
 
 TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "labelled", "kaldi")
 
+_MAY_BE_UNSET = ("train.accuracy_tokens",)
+
 Rule = tuple[Callable[[Any], bool], str]
 
 
@@ -37,14 +39,19 @@ _RULES: dict[str, Rule] = {
     "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
     "optim.learning_rate train.checkpoint_minutes": (lambda value: 0 < value < math.inf, "over 0"),
     "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
-    "train.finetune_epochs parallel.process_id": (lambda value: 0 <= value < math.inf, "at least 0"),
+    "train.finetune_epochs parallel.process_id data.subsample model.noise_power model.input_std model.output_range "
+    "train.max_repeats": (lambda value: 0 <= value < math.inf, "at least 0"),
     "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation train.patience "
     "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
-    "parallel.processes": (lambda value: value >= 1, "at least 1"),
+    "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
+    "train.accuracy_tokens": (lambda value: value >= 1, "at least 1"),
     "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
     "model.adaptive_cutoffs": (_is_rising_list, "rising ids with commas between, such as 2800,20000"),
     "optim.function optim.schedule_function": (callable, "a function, which only a config file can set"),
     "model.cell": _one_of("lstm", "gru", "qrnn"),
+    "model.objective": _one_of("negative_sampling", "softmax"),
+    "model.combine": _one_of("mean", "sum"),
+    "train.loss_per": _one_of("token", "row", "batch"),
     "data.format": _one_of(*TEXT_FORMATS),
     "train.precision": _one_of("float32", "bfloat16"),
     "optim.average": _one_of("off", "always", "ntasgd"),
@@ -63,7 +70,7 @@ def check_config(config: ConfigDict) -> None:
         if key.startswith(("optim.", "parallel.")) and key not in shared:
             raise UsageError(f"there is no config key {key}; {suggestion(key, shared)}")
         for patterns, (allowed, wanted) in _RULES.items():
-            unset = value is None and key in shared
+            unset = value is None and (key in shared or key in _MAY_BE_UNSET)
             if not unset and any(fnmatch(key, p) for p in patterns.split()) and (value is None or not allowed(value)):
                 raise UsageError(f"{key} is {value}, but must be {wanted}")
     if config.optim.learning_rate * config.optim.weight_decay >= 1:

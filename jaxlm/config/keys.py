@@ -23,6 +23,7 @@ def base_config() -> ConfigDict:
     data.source = placeholder(str)  # For parallel text in data.dir: one side's suffix, as in train.de,
     data.target = placeholder(str)  # and the other's. A language model reads the target side if it is set.
     data.header = placeholder(bool)  # Whether a table has a header row. Unset: worked out from the table.
+    data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
     data.tokenizer = "whitespace"  # whitespace, characters, basic_english, ulmfit, sentencepiece, ids or a .model file.
     data.pieces = 8000  # The most pieces in a SentencePiece model that is trained on the spot.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
@@ -39,7 +40,9 @@ def base_config() -> ConfigDict:
     train.accumulation = 1  # Take each batch in this many parts: less memory, the same result.
     train.precision = "float32"  # float32, or bfloat16 for the products; the weights stay float32.
     train.patience = placeholder(int)  # Stop after this many epochs without a better validation result.
+    train.best_by = "loss"  # The validation figure that picks the best checkpoint, and that patience watches.
     train.init_from = placeholder(str)  # A run folder to start from, with its sizes, tokenizer and vocabulary.
+    train.init_vectors = placeholder(str)  # A word2vec or GloVe file, or a run folder, to start the embedding from.
     train.log_every = 50  # Steps between lines of metrics.jsonl.
     train.checkpoint_minutes = 10.0  # Save this often, as well as after each epoch.
     train.max_skips = 5  # Stop after this many steps in a row whose loss or gradient is not finite.
@@ -67,6 +70,7 @@ def base_config() -> ConfigDict:
 
     config.parallel = parallel = ConfigDict()
     parallel.mode = "jit"  # jit (over a mesh) or pmap. Both use every device.
+    parallel.kernel = True  # On one CPU device, use a task's C kernel if it has one and a compiler is found.
     parallel.distributed = False  # Join other hosts that JAX can find by itself (TPU pods, Slurm, Open MPI).
     parallel.coordinator = placeholder(str)  # Or join them by hand: HOST:PORT of process 0,
     parallel.processes = placeholder(int)  # the number of processes,

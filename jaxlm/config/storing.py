@@ -18,7 +18,8 @@ from jaxlm.files import write_atomically
 IN_MEMORY = "<in memory>"
 _CODE = "code:"
 _NEEDED_TO_LOAD = ("task", "model.module")
-_PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.vocabulary", "train.init_from")
+_STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
+_PATHS = ("data.dir", "data.train", "data.valid", "data.test", *_STARTS)
 _LENGTH = ("train.epochs", "train.max_steps", "train.finetune_epochs", "train.patience", "train.max_skips")
 _HOUSEKEEPING = ("train.accumulation", "train.log_every", "train.checkpoint_minutes", "train.profile_steps")
 
@@ -101,4 +102,4 @@ def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     free = (*_PATHS, *_LENGTH, *_HOUSEKEEPING, "parallel.*")
     values = flatten(base_config()) | flatten(stored)
     fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
-    return fixed | {f"{key} is set": values[key] is not None for key in ("data.vocabulary", "train.init_from")}
+    return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}

@@ -44,6 +44,13 @@ def target_log_probs(
     return jax.lax.map(chunk_if_wanted, _chunks(len(weight), x, targets, wanted)).reshape(-1)[: len(x)]
 
 
+def best_classes(
+    x: Float[Array, "tokens dim"], weight: Float[Array, "vocab dim"], bias: Float[Array, " vocab"]
+) -> Int[Array, " tokens"]:
+    best = jax.lax.map(lambda part: jnp.argmax(linear(part, weight) + bias, axis=1), *_chunks(len(weight), x))
+    return best.reshape(-1)[: len(x)]
+
+
 @jax.custom_vjp
 def cross_entropy(
     x: Float[Array, "tokens dim"],

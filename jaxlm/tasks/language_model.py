@@ -18,8 +18,7 @@ from jaxlm.ops.penalties import activation_penalty, temporal_penalty
 from jaxlm.tasks.system import System
 from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
-from jaxlm.text.splits import load_splits, uses_builtin
-from jaxlm.text.tokenizer_choice import check_tokenizer
+from jaxlm.text.splits import describe_splits, load_splits
 from jaxlm.training.task import Batch, Batches, Metrics, Plan, Stage, Tree
 
 
@@ -92,6 +91,7 @@ def unigram_log_probs(corpus: Corpus) -> np.ndarray:
 
 class LanguageModelSystem(System):
     task_type: type[LanguageModelTask]
+    figures: Mapping[str, int] = {"loss": 1, "perplexity": 1}
     inherited = (
         *("data.tokenizer", "data.backwards", "model.cell", "model.embedding_size", "model.hidden_size"),
         *("model.layers", "model.tie_weights", "model.output_bias", "model.adaptive_cutoffs", "model.zoneout"),
@@ -100,7 +100,6 @@ class LanguageModelSystem(System):
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         model = config.model
-        check_tokenizer(config.data.tokenizer)
         if model.bidirectional:
             raise UsageError("model.bidirectional would let a language model see its own targets; set it to false")
         if model.module is not None and not (
@@ -111,21 +110,18 @@ class LanguageModelSystem(System):
             raise UsageError(f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0")
 
     def stages(self, task: LanguageModelTask) -> list[Stage]:
-        return [Stage("train", task, self.config.optim, self.config.train.epochs, self.config.train.max_steps)]
+        return [self.stage(task)]
 
     def prepare(self, earlier: Path | None) -> Plan:
         data = self.config.data
-        if kept := Codec.load(earlier, data) if earlier else None:
-            kept.check_against(data)
-        codec, corpora = load_splits(data, self.config.seed, kept)
+        codec, corpora = load_splits(data, self.config.seed, Codec.kept(earlier, data))
         task = self.task_type(self.config, make_model(self.config.model, len(codec.vocabulary)), corpora)
-        notes = [f"{split.capitalize()} ({corpus.part.name}): {corpus.report()}" for split, corpus in corpora.items()]
-        if uses_builtin(data):
-            notes.insert(0, "No data was given, so this is the built-in corpus. For your own: --config.data.dir=FOLDER")
+        notes = describe_splits(data, corpora)
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")
-        return Plan(self.stages(task), corpora["train"].fingerprint() + valid.fingerprint(), codec.save, notes)
+        fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
+        return Plan(self.stages(task), fingerprint, codec.save, notes, embeddings={"embedding": codec.vocabulary.tokens})
 
     def load(self, folder: Path, weights: Tree) -> Any:
         from jaxlm.tasks.inference.model import TrainedLanguageModel

@@ -46,7 +46,16 @@ class Codec:
             raise UsageError(f"{file} is missing or damaged; copy the whole run folder again") from None
         return cls(load_tokenizer(data.tokenizer, folder), vocabulary, valid_unknown)
 
-    def check_against(self, data: ConfigDict) -> None:
+    @classmethod
+    def kept(cls, earlier: Path | None, data: ConfigDict) -> "Codec | None":
+        """That of the run which training resumes or starts from, if there is one."""
+        if earlier is None:
+            return None
+        codec = cls.load(earlier, data)
+        codec._check_against(data)
+        return codec
+
+    def _check_against(self, data: ConfigDict) -> None:
         """Refuse a token list or SentencePiece model that is named, yet is not the one kept here."""
         if data.vocabulary is not None and Path(data.vocabulary).expanduser().exists():
             listed = read_token_list(data.vocabulary, data.encoding)

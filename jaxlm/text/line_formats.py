@@ -8,6 +8,8 @@ from jaxlm.text.records import Account, Record, make_record
 
 _FASTTEXT = "__label__"
 _FEWEST_TO_GUESS = 10
+_LONGEST_TITLE = 1000
+_TITLE = re.compile(rf"\n ?= [^\n]{{1,{_LONGEST_TITLE}}} = ?(?=\n)")
 
 
 def sniff_line_format(name: str, sample: list[str]) -> str:
@@ -64,3 +66,18 @@ def kaldi_records(name: str, lines: Iterable[str], account: Account) -> Iterator
         if len(seen) < 100_000:  # Enough to show that these are ids, in bounded memory.
             seen[utterance] = number
         yield Record(f"{name}, line {number}", ("".join(text).strip(),), (utterance,))
+
+
+def without_titles(chunks: Iterable[str], account: Account) -> Iterator[str]:
+    """Take WikiText's title lines out of text that comes in chunks of any size."""
+    held, skip = "\n", 1  # A title is known by the line end before it, so the first line is lent one.
+    for chunk in chunks:
+        text, titles = _TITLE.subn("", held + chunk)
+        if titles:
+            account.skipped["title lines"] += titles
+        last = text.rfind("\n", -_LONGEST_TITLE - 8)
+        text, held = (text[:last], text[last:]) if last >= 0 else (text, "")
+        if text:
+            yield text[skip:]
+            skip = 0
+    yield held[skip:]

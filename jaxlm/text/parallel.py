@@ -56,7 +56,7 @@ def _encode(tokenizer: Tokenizer, block: Block) -> tuple[list[str], np.ndarray]:
     if not isinstance(block.content, str):
         tokens = pa.array(map(normalise, block.content), pa.string())
     elif type(tokenizer).split is Tokenizer.split:  # Arrow splits as `str.split` does, without Python's lock.
-        text = normalise(block.content).replace("\n", f" {LINE_END} ").strip()
+        text = tokenizer.spaced(normalise(block.content)).replace("\n", f" {LINE_END} ").strip()
         tokens = pc.utf8_split_whitespace(pa.array([text] if text else [], pa.string())).values
     else:
         flat: list[str] = []

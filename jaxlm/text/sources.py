@@ -14,7 +14,7 @@ from jaxlm.config.storing import IN_MEMORY
 from jaxlm.errors import UsageError
 from jaxlm.text.decoding import lines, take_sample, text_chunks
 from jaxlm.text.delimited import delimited_rows, sniff_delimiter
-from jaxlm.text.line_formats import kaldi_records, labelled_records, sniff_line_format
+from jaxlm.text.line_formats import kaldi_records, labelled_records, sniff_line_format, without_titles
 from jaxlm.text.records import Account, Record, make_record
 from jaxlm.text.streams import File, find_files, list_files
 from jaxlm.text.tables import json_lines, object_records, table_records, workbook_rows
@@ -22,7 +22,7 @@ from jaxlm.text.tfds import Dataset
 
 _ENDINGS = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
 _ENDINGS |= {"xlsx": "xlsx", "xlsm": "xlsx"}
-_SETTINGS = ("format", "encoding", "text_column", "label_column", "header")
+_SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "drop_titles")
 
 
 class Source:
@@ -86,7 +86,8 @@ class Source:
             yield from map(_as_line, self.records())
         for file in self.files:
             if (kind := self._format(file)) == "text":
-                yield from text_chunks(file, self.data.encoding)
+                chunks = text_chunks(file, self.data.encoding)
+                yield from without_titles(chunks, self.account) if self.data.drop_titles else chunks
             else:
                 yield from map(_as_line, self._file_records(file, kind))
 

@@ -1,5 +1,6 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,6 +17,7 @@ from jaxlm.text.tokenizers import UNKNOWN, Ids, Tokenizer
 from jaxlm.text.vocabulary import Vocabulary
 
 SPLITS = ("train", "valid", "test")
+BUILTIN_NOTE = "No data was given, so this is the built-in corpus. For your own: --config.data.dir=FOLDER"
 
 
 def uses_builtin(data: ConfigDict) -> bool:
@@ -46,12 +48,17 @@ def load_splits(
     parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
     if "valid" not in parts:
         parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, seed)
-    vocabulary = codec.vocabulary if codec else _make_vocabulary(data, tokenizer, parts["train"])
+    vocabulary = codec.vocabulary if codec else make_vocabulary(data, tokenizer, parts["train"])
     corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
     return Codec(tokenizer, vocabulary, corpora["valid"].unknown_counts().total() / corpora["valid"].size), corpora
 
 
-def _make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Vocabulary:
+def describe_splits(data: ConfigDict, corpora: Mapping[str, Corpus]) -> list[str]:
+    lines = [f"{split.capitalize()} ({corpus.part.name}): {corpus.report()}" for split, corpus in corpora.items()]
+    return [BUILTIN_NOTE, *lines] if uses_builtin(data) else lines
+
+
+def make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Vocabulary:
     types, counts = train.tokens.types[1:], train.counts[1:].tolist()
     if data.vocabulary is not None:
         return read_token_list(data.vocabulary, data.encoding, by_number=isinstance(tokenizer, Ids))

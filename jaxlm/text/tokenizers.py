@@ -30,7 +30,11 @@ class Tokenizer:
 
     def split(self, text: str, continued: bool = False) -> list[str]:
         """`text` is normalised. If `continued`, it is the rest of a very long line, and starts at white space."""
-        return text.split()
+        return self.spaced(text).split()
+
+    def spaced(self, text: str) -> str:
+        """Rewrite any number of lines so that white space parts the tokens. Overriding only this keeps reading fast."""
+        return text
 
     def decode(self, tokens: Sequence[str]) -> str:
         return " ".join(tokens)
@@ -71,10 +75,13 @@ class BasicEnglish(Tokenizer):
     """torchtext's rules: lower case; ' . , ( ) ! ? split off; double quotes, colons, semicolons and <br /> dropped."""
 
     name = "basic_english"
-    _spaced = str.maketrans({mark: f" {mark} " for mark in "'.,()!?"} | {";": " ", ":": " "})
+    _changes = (('"', ""), ("<br />", " "), (";", " "), (":", " "), *((mark, f" {mark} ") for mark in "'.,()!?"))
 
-    def split(self, text: str, continued: bool = False) -> list[str]:
-        return text.lower().replace('"', "").replace("<br />", " ").translate(self._spaced).split()
+    def spaced(self, text: str) -> str:
+        text = text.lower()
+        for old, new in self._changes:
+            text = text.replace(old, new)
+        return text
 
     def decode(self, tokens: Sequence[str]) -> str:
         return close_up(" ".join(tokens))

@@ -28,6 +28,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def specials(self) -> list[int]:
+        """The ids that stand for no word."""
+        return sorted({self.start, self.end, *self.reserved, *([] if self.unknown is None else [self.unknown])})
+
     @classmethod
     def build(
         cls, tokens: Sequence[str], counts: Iterable[int], min_count: int = 1, max_size: int | None = None

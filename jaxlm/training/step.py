@@ -41,6 +41,10 @@ class Control(NamedTuple):
     momentum: Any
     mix: Any  # The new parameters' share of the average.
 
+    @property
+    def key(self) -> Array:
+        return jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), self.step)
+
 
 class Report(NamedTuple):
     sums: dict[str, Any]
@@ -50,64 +54,85 @@ class Report(NamedTuple):
     request: Any = 0
 
 
+TrainStep = Callable[[State, Tree, Share, Control], tuple[State, Tree, Report]]
+
+
 def initial_state(stage: Stage, params: Tree) -> State:
     optimizer = make_optimizer(stage.optim, stage.optim.learning_rate, stage.optim.momentum)
     return State(params, optimizer.init(params), None if stage.optim.average == "off" else params)
 
 
-def make_train_step(stage: Stage, accumulation: int, precision: str) -> Callable[..., tuple[State, Tree, Report]]:
-    """The function (state, carry, share, control) -> (state, carry, report), unless the stage brings its own."""
-    task = stage.task
-
-    def on_frozen(change: Callable[[Array], Array], tree: Tree) -> Tree:
-        def visit(path: Any, leaf: Array) -> Array:
-            return leaf if stage.trainable(jax.tree_util.keystr(path, simple=True, separator="/")) else change(leaf)
-
-        return jax.tree.map_with_path(visit, tree)
+def make_train_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
+    """The function (state, carry, share, control) -> (state, carry, report), unless the stage makes its own."""
+    if stage.make_step is not None:
+        return stage.make_step(stage, accumulation, precision)
 
     def train_step(state: State, carry: Tree, share: Share, control: Control) -> tuple[State, Tree, Report]:
-        key = jax.random.fold_in(jax.random.key(control.seed, impl="threefry2x32"), control.step)
-        counts = jax.lax.psum(task.counts(share.batch), AXIS)
+        counts = jax.lax.psum(stage.task.counts(share.batch), AXIS)
 
         def objective(params: Tree, carry: Tree, share: Share) -> tuple[Array, Tree]:
-            params = on_frozen(jax.lax.stop_gradient, params)
-            if precision != "float32":
-                params = jax.tree.map(lambda param: param.astype(precision), params)
-            sums, carry = task.loss(params, carry, share.batch, key, share.rows)
-            return jnp.sum(jnp.stack([sums[term] / jnp.maximum(counts[term], 1) for term in task.terms])), (sums, carry)
+            params = narrowed(_on_frozen(stage, jax.lax.stop_gradient, params), precision)
+            sums, carry = stage.task.loss(params, carry, share.batch, control.key, share.rows)
+            return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, share: Share) -> tuple[Tree, Tree, Tree]:
             gradients, (sums, carry) = jax.grad(objective, has_aux=True)(state.params, carry, share)
             return gradients, sums, carry
 
-        gradients, sums, carried = _accumulate(gradient, accumulation, state.params, carry, share)
+        gradients, sums, carried = accumulate(gradient, accumulation, state.params, carry, share)
         gradients, sums = jax.lax.psum((gradients, sums), AXIS)
-        norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
-        if stage.optim.clip:
-            scale = jnp.minimum(1, stage.optim.clip / (norm + 1e-6))
-            gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
+        gradients, norm = clipped(gradients, stage.optim.clip)
+        report = make_report(share, sums, counts, norm)
+        state, carry = if_finite(report, (updated(stage, state, gradients, control), carried), (state, carry))
+        return state, carry, report
 
-        optimizer = make_optimizer(stage.optim, control.rate, control.momentum)
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.apply_updates(state.params, on_frozen(jnp.zeros_like, updates))
-        average = state.average
-        if average is not None:
-            average = jax.tree.map(
-                lambda a, p: jnp.where(control.mix < 1, a + control.mix * (p - a), p), average, params
-            )
-
-        finite = jnp.isfinite(norm + sum(sums.values()))
-        state, carried = jax.tree.map(
-            lambda new, old: jnp.where(finite, new, old).astype(old.dtype),
-            (State(params, optimizer_state, average), carried),
-            (state, carry),
-        )
-        return state, carried, Report(sums, counts, norm, finite, jax.lax.pmax(share.request.max(), AXIS))
-
-    return stage.step or train_step
+    return train_step
 
 
-def _accumulate(
+def _on_frozen(stage: Stage, change: Callable[[Array], Array], tree: Tree) -> Tree:
+    def visit(path: Any, leaf: Array) -> Array:
+        return leaf if stage.trainable(jax.tree_util.keystr(path, simple=True, separator="/")) else change(leaf)
+
+    return jax.tree.map_with_path(visit, tree)
+
+
+def narrowed(params: Tree, precision: str) -> Tree:
+    return params if precision == "float32" else jax.tree.map(lambda param: param.astype(precision), params)
+
+
+def minimised(task: Task, sums: dict[str, Array], counts: dict[str, Array]) -> Array:
+    return jnp.sum(jnp.stack([sums[term] / jnp.maximum(counts[term], 1) for term in task.terms]))
+
+
+def clipped(gradients: Tree, limit: float) -> tuple[Tree, Array]:
+    """Also returns the global norm from before."""
+    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradients)))
+    if limit:
+        scale = jnp.minimum(1, limit / (norm + 1e-6))
+        gradients = jax.tree.map(lambda leaf: leaf * scale, gradients)
+    return gradients, norm
+
+
+def updated(stage: Stage, state: State, gradients: Tree, control: Control) -> State:
+    optimizer = make_optimizer(stage.optim, control.rate, control.momentum)
+    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
+    params = optax.apply_updates(state.params, _on_frozen(stage, jnp.zeros_like, updates))
+    average = state.average
+    if average is not None:
+        average = jax.tree.map(lambda a, p: jnp.where(control.mix < 1, a + control.mix * (p - a), p), average, params)
+    return State(params, optimizer_state, average)
+
+
+def make_report(share: Share, sums: dict[str, Array], counts: dict[str, Array], norm: Array) -> Report:
+    finite = jnp.isfinite(norm + sum(sums.values()))
+    return Report(sums, counts, norm, finite, jax.lax.pmax(share.request.max(), AXIS))
+
+
+def if_finite(report: Report, new: Tree, old: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(report.finite, a, b).astype(b.dtype), new, old)
+
+
+def accumulate(
     gradient: Callable[[Tree, Share], tuple[Tree, Tree, Tree]], parts: int, params: Tree, carry: Tree, share: Share
 ) -> tuple[Tree, Tree, Tree]:
     """Add up gradients and sums over `parts` groups of rows, one group at a time."""

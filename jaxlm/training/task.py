@@ -1,7 +1,7 @@
 """What the trainer asks of a task."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,7 +29,7 @@ class Batches(Protocol):
 
 
 class Task(Protocol):
-    terms: Sequence[str]  # The sums that are minimised, each divided by its own count. One of them is "loss".
+    terms: Sequence[str]  # The sums that are minimised, each divided by its own count, or by 1 if that is 0.
     splits: Sequence[str]  # "valid", and "test" if there is one.
     memory_keys: Sequence[str]  # The config keys to lower when a step does not fit.
 
@@ -50,7 +50,7 @@ class Task(Protocol):
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
-        """Sums over the given rows, and the new carry. A pure function.
+        """Sums over the given rows, "loss" among them, and the new carry. A pure function.
 
         `key` is None in evaluation, and otherwise the same for every part of a batch. `rows` holds each row's place in
         the whole batch, for masks that must not depend on how it was split.
@@ -75,7 +75,7 @@ class Stage:
     best_by: tuple[str, int] = ("loss", 1)  # A validation figure, and 1 if lower is better or -1 if higher is.
     trainable: Callable[[str], bool] = lambda path: True  # Given a path such as "layer_0/bias".
     start: Callable[[Tree], Tree] = lambda best: best  # From the stage before's best weights to this one's first.
-    step: Callable[..., Any] | None = None  # In place of gradient and update together; see `step.make_train_step`.
+    make_step: Callable[["Stage", int, str], Any] | None = None  # In place of `step.make_train_step`.
 
 
 @dataclass(frozen=True)
@@ -87,3 +87,4 @@ class Plan:
     save: Callable[[Path], None] = lambda folder: None  # Writes what loading needs besides config and weights.
     notes: Sequence[str] = ()  # Said before training.
     initial_params: Callable[[], Tree] | None = None  # In place of the first task's `init`.
+    embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Each such parameter's word for each row.

@@ -1,0 +1,151 @@
+"""CBOW's batches and its two losses."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from ml_collections import ConfigDict
+
+from jaxlm.models.cbow import CBOW
+from jaxlm.ops.cbow import context_uses, contexts, negative_sampling
+from jaxlm.ops.softmax import best_classes, cross_entropy
+from jaxlm.text.contexts import Paragraphs, Reading, Stretches
+from jaxlm.text.corpus import Corpus
+from jaxlm.text.word_draws import WordDraws
+from jaxlm.training.sparse import Touched, is_plain_sgd
+from jaxlm.training.task import Batch, Batches, Metrics, Tree
+
+_NEVER = -1e9  # The score of a token that is not a word.
+
+
+class _Ranked:
+    """Evaluation batches, with `ranked` marking how many words of each row count towards the accuracy."""
+
+    def __init__(self, inner: Stretches | Paragraphs, most: int | None) -> None:
+        self.inner, self.shapes, self.tokens, self.rate_scales = inner, inner.shapes, inner.tokens, inner.rate_scales
+        self.each = math.inf if most is None else -(-most // max(inner.count, 1))
+
+    def read(self, index: int, rows: range) -> Batch:
+        batch = self.inner.read(index, rows)
+        real = batch["before"] + batch["after"] > 0
+        each, count = min(self.each, real.shape[1]), real.sum(axis=1, keepdims=True)
+        spread = np.where(count > each, (2 * np.arange(each) + 1) * count // (2 * each), np.arange(each))
+        places = np.take_along_axis(np.argsort(~real, axis=1, kind="stable"), spread, axis=1)
+        return batch | {"ranked": places.astype(np.int32)}
+
+
+def is_real(batch: Batch) -> Array:
+    return batch["before"] + batch["after"] > 0
+
+
+class CbowTask:
+    terms: Sequence[str] = ("descended",)
+    memory_keys: Sequence[str] = ("train.batch_size", "train.row_length")
+
+    def __init__(self, config: ConfigDict, draws: WordDraws, corpora: Mapping[str, Corpus]) -> None:
+        self.config, self.draws, self.corpora, settings = config, draws, corpora, config.model
+        self.splits: Sequence[str] = [split for split in corpora if split != "train"]
+        self.softmax, self.mean, self.window = settings.objective == "softmax", settings.combine == "mean", settings.window
+        self.sparse, self.max_repeats = config.train.sparse and is_plain_sgd(config.optim), config.train.max_repeats
+        self.model = CBOW(len(draws.is_word), settings.embedding_size, self.mean, settings.input_std, settings.output_range)
+        self.reading = Reading(draws, self.window, settings.shrink_window, settings.negatives, settings.negatives_shared_by)
+        if self.softmax:
+            self.reading = dataclasses.replace(self.reading, negatives=0, shared_by=1)
+
+    def init(self, key: Array) -> Tree:
+        """The rows of tokens that are not words are zero, and stay so."""
+        reach = jnp.zeros((1, 1), jnp.int32)
+        params = self.model.init(key, jnp.zeros((1, 3), jnp.int32), reach, reach)["params"]
+        return {name: table * self.draws.is_word[:, None] for name, table in params.items()}
+
+    def initial_carry(self, rows: int) -> Tree:
+        return ()
+
+    def batches(self, split: str, rows: int, epoch: int | None) -> Stretches | Paragraphs:
+        if self.config.data.paragraphs:
+            return Paragraphs(self.corpora[split], self.reading, rows, self.config.seed, epoch)
+        return Stretches(self.corpora[split], self.reading, rows, self.config.train.row_length, self.config.seed, epoch)
+
+    def train_batches(self, epoch: int) -> Batches:
+        train = self.config.train
+        most = self.batches("train", train.batch_size, None).count // train.epoch_steps
+        return self.batches("train", min(train.batch_size, max(most, 1)), epoch)
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        train = self.config.train
+        return _Ranked(self.batches(split, batch_size or train.valid_batch_size, None), train.accuracy_tokens)
+
+    def _targets(self, batch: Batch) -> Int[Array, "batch length"]:
+        return batch["ids"][:, self.window : -self.window]
+
+    def touched(self, batch: Batch) -> dict[str, Touched]:
+        touched = {"embedding": Touched(batch["ids"], context_uses(batch["before"], batch["after"], self.window, self.mean))}
+        if not self.softmax:
+            real, negatives = is_real(batch).astype(jnp.float32), batch["negatives"]
+            sharers = real.reshape(*negatives.shape[:2], -1).sum(axis=-1).repeat(negatives.shape[2], axis=1)
+            ids = jnp.hstack([self._targets(batch), negatives.reshape(len(real), -1)])
+            touched["output"] = Touched(ids, jnp.hstack([real, sharers]))
+        return touched
+
+    def counts(self, batch: Batch) -> dict[str, Array]:
+        real = is_real(batch)
+        divisors = {"token": real.sum(), "row": real.any(axis=1).sum(), "batch": jnp.zeros((), jnp.int32)}
+        counts = {"loss": real.sum(), "descended": divisors[self.config.train.loss_per]}
+        if "ranked" in batch:
+            counts["accuracy"] = jnp.take_along_axis(real, batch["ranked"], axis=1).sum()
+            counts["corrected"] = self._words_stood_for(batch).sum()
+        return counts
+
+    def row_loss(self, params: Tree, batch: Batch) -> dict[str, Array]:
+        context, real = contexts(params["embedding"], batch["before"], batch["after"], self.mean), is_real(batch)
+        if self.softmax:
+            loss = self._softmax_loss(params["output"], context, batch, real, np.ones(len(self.draws.is_word)))
+        else:
+            targets, negatives = jnp.split(params["output"], [real.shape[1]], axis=1)
+            losses = negative_sampling(context, targets, negatives.reshape(*batch["negatives"].shape, -1))
+            loss = jnp.where(real, losses, 0).sum()
+        return {"loss": loss, "descended": loss}
+
+    def loss(
+        self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
+    ) -> tuple[dict[str, Array], Tree]:
+        sums = self.row_loss(params | {name: params[name][some.ids] for name, some in self.touched(batch).items()}, batch)
+        if "ranked" in batch:
+            context = self.model.apply({"params": params}, batch["ids"], batch["before"], batch["after"])
+            sums |= self._evaluation_sums(params["output"], context, batch)
+        return sums, carry
+
+    def _evaluation_sums(self, output: Array, context: Float[Array, "batch length dim"], batch: Batch) -> dict[str, Array]:
+        ranked = jnp.arange(len(context))[:, None], batch["ranked"]
+        # Negative sampling learns a word's probability relative to its chance as noise.
+        bias = self._log(self.draws.is_word * 1.0 if self.softmax else self.draws.noise_rates)
+        best = best_classes(context[ranked].reshape(-1, context.shape[-1]), output, bias)
+        sums = {"accuracy": jnp.sum((best == self._targets(batch)[ranked].ravel()) & is_real(batch)[ranked].ravel())}
+        if self.softmax:
+            # Subsampling multiplied each word's odds by its keep rate, and its share of the targets too. Undo both.
+            odds = 1 / np.maximum(self.draws.keep_rates, 1e-30)
+            sums["corrected"] = self._softmax_loss(output, context, batch, self._words_stood_for(batch), odds)
+        return sums
+
+    def _words_stood_for(self, batch: Batch) -> Float[Array, "batch length"]:
+        return jnp.where(is_real(batch), 1 / jnp.asarray(self.draws.keep_rates)[self._targets(batch)], 0)
+
+    def _log(self, odds: np.ndarray) -> Float[Array, " vocab"]:
+        possible = self.draws.is_word & (odds > 0)
+        return jnp.asarray(np.log(odds, out=np.full(len(odds), _NEVER), where=possible), jnp.float32)
+
+    def _softmax_loss(self, output: Array, context: Array, batch: Batch, counted: Array, odds: np.ndarray) -> Array:
+        order = jnp.argsort(~is_real(batch).ravel())  # Padding goes last, where whole chunks of it are skipped.
+        features, targets = context.reshape(len(order), -1)[order], self._targets(batch).ravel()[order]
+        return cross_entropy(features, output, self._log(odds), targets, counted.ravel()[order].astype(jnp.float32))
+
+    def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
+        means = {name: total / max(counts[name], 1) for name, total in sums.items()}
+        metrics = {name: means[name] for name in ("loss", "accuracy") if name in means}
+        if self.softmax:
+            names = {"loss": "perplexity", "corrected": "corrected_perplexity"}
+            metrics |= {shown: math.exp(min(means[name], 700)) for name, shown in names.items() if name in means}
+        return metrics | {"tokens": round(counts["loss"])}
