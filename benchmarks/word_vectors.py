@@ -67,7 +67,12 @@ def run(script: str, text: Path, data: Path, *arguments: Any) -> dict[str, float
         jaxlm.import_run(out, Path(folder, "imported"))
         *sets, analogies = jaxlm.load(Path(folder, "imported")).eval(data / "wordsim", data / "analogies").values()
     similarity = statistics.mean(found["spearman"] for found in sets)
-    return {"seconds": seconds, "training": float(done.stdout), "similarity": similarity, "analogies": analogies["accuracy"]}
+    return {
+        "seconds": seconds,
+        "training": float(done.stdout),
+        "similarity": similarity,
+        "analogies": analogies["accuracy"],
+    }
 
 
 def main() -> None:
@@ -91,7 +96,9 @@ def main() -> None:
             means = {who: {key: statistics.mean(r[key] for r in some) for key in some[0]} for who, some in runs.items()}
             for who, mean in means.items():
                 speed = words * jaxlm.get_config("cbow").train.epochs / mean["training"]
-                print(f"{size}\t{who}\t{mean['seconds']:.1f}\t{speed:,.0f}\t{mean['similarity']:.3f}\t{mean['analogies']:.3f}")
+                print(
+                    f"{size}\t{who}\t{mean['seconds']:.1f}\t{speed:,.0f}\t{mean['similarity']:.3f}\t{mean['analogies']:.3f}"
+                )
             print(f"{size}\tspeed ratio\t{means['gensim']['seconds'] / means['jaxlm']['seconds']:.2f}", flush=True)
 
 

@@ -7,12 +7,14 @@ from jaxlm.config import get_config
 from jaxlm.errors import JaxlmError, UsageError
 
 if TYPE_CHECKING:
+    from jaxlm.tasks.importing import import_run
     from jaxlm.tasks.runs import load, train
 
-__all__ = ["JaxlmError", "UsageError", "get_config", "load", "train"]
+__all__ = ["JaxlmError", "UsageError", "get_config", "import_run", "load", "train"]
+_LAZY = {"import_run": "jaxlm.tasks.importing", "load": "jaxlm.tasks.runs", "train": "jaxlm.tasks.runs"}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("load", "train"):
-        return getattr(importlib.import_module("jaxlm.tasks.runs"), name)
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'jaxlm' has no attribute {name!r}")

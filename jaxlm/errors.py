@@ -24,6 +24,11 @@ class Interrupted(JaxlmError):
         self.exit_code = 128 + signal_number
 
 
+def check_positive(name: str, value: int | None) -> None:
+    if value is not None and value < 1:
+        raise UsageError(f"{name} is {value}, but must be at least 1")
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name: the nearest known one, or else all of them."""
     names = sorted(known)

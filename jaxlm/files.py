@@ -3,8 +3,11 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from jaxlm.errors import UsageError
 
 
 def cache_folder(name: str) -> Path:
@@ -13,11 +16,21 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("JAXLM_CACHE") or Path(home) / "jaxlm") / name
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def output_path(name: str | Path, endings: tuple[str, ...] = ("",)) -> Path:
+    """Checked before the work is done, not after."""
+    path = Path(name).expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"{name} cannot be written; name a file in a folder that exists")
+    if not path.name.lower().endswith(endings):
+        raise UsageError(f"{name} must end in {' or '.join(endings)}")
+    return path
+
+
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -25,6 +25,9 @@ _SMALL |= {"train.batch_size": 6, "train.valid_batch_size": 3, "optim.learning_r
 _SMALL |= {"model.alpha": 0.05, "model.beta": 0.02}
 # Every shipped config needs an entry here: the tests of killing and of several devices run for them all.
 TINY = {"awd": _SMALL | {"train.bptt": 10}, "sentence_lm": _SMALL}
+TINY["cbow"] = {"model.embedding_size": 8, "model.window": 2, "data.subsample": 0.05, "train.row_length": 8}
+TINY["cbow"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "train.epoch_steps": 1}
+TINY["cbow"] |= {"train.max_repeats": 8, "model.input_std": 0.3}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 
@@ -87,7 +90,8 @@ def curve(run, split=None):
 def last_arrays(run):
     """Every array of the newest checkpoint."""
     checkpoints = Checkpoints(run)
-    return {item: checkpoints._read(checkpoints.names()[0], item) for item in ("weights", "rest")}
+    items = [path.name for path in (checkpoints.folder / checkpoints.names()[0]).iterdir() if path.is_dir()]
+    return {item: checkpoints._read(checkpoints.names()[0], item) for item in items}
 
 
 def assert_same_run(a, b):

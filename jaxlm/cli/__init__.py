@@ -3,11 +3,12 @@
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import evaluate, export, generate, report, rescore, score, train
+from jaxlm.cli import evaluate, export, generate, importing, report, rescore, score, similar, train
 from jaxlm.errors import Interrupted, JaxlmError, UsageError
 
 
@@ -19,11 +20,13 @@ class _Parser(argparse.ArgumentParser):
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="jaxlm", description="Train and use small recurrent text models.", allow_abbrev=False)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, evaluate, score, rescore, generate, export, report):
+    for module in (train, evaluate, score, rescore, generate, similar, export, importing, report):
         module.add_commands(commands)
     if not words or words[0] not in commands.choices:
         return parser.parse_args(words or ["--help"])
     command = commands.choices[words[0]]
+    if command.get_default("signed_words"):  # A space in front keeps `-man` from being taken for an option.
+        words = [f" {word}" if re.match(r"-(?!-|h$)", word) else word for word in words]
     if command.get_default("overrides") is None:
         return command.parse_intermixed_args(words[1:])  # So that an option may stand between RUN and FILE.
     arguments, overrides = command.parse_known_args(words[1:])

@@ -1,14 +1,14 @@
 """What the commands share."""
 
 import argparse
+import inspect
 import json
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import jaxlm
 
-VERBS = ("eval", "score", "rescore", "generate", "export")
+VERBS = ("eval", "score", "rescore", "generate", "similar", "export")
 
 
 def add_command(
@@ -35,20 +35,18 @@ def load_run(arguments: argparse.Namespace, verb: str) -> Any:
     return model
 
 
+def given_options(method: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """The options that were set. One that this kind of run does not take is refused."""
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if extra := [name for name in given if name not in inspect.signature(method).parameters]:
+        raise jaxlm.UsageError(f"--{extra[0].replace('_', '-')} does not apply to this kind of run; leave it out")
+    return given
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
     return int(text)
-
-
-def output_path(name: str, endings: tuple[str, ...] = ("",)) -> Path:
-    """Checked before the work is done, not after."""
-    path = Path(name).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        raise jaxlm.UsageError(f"{name} cannot be written; name a file in a folder that exists")
-    if not name.lower().endswith(endings):
-        raise jaxlm.UsageError(f"{name} must end in {' or '.join(endings)}")
-    return path
 
 
 def print_json(value: Any) -> None:

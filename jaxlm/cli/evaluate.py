@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from jaxlm.cli.common import add_command, add_run, load_run, positive, print_json
+from jaxlm.cli.common import add_command, add_run, given_options, load_run, positive, print_json
 from jaxlm.config.checks import TEXT_FORMATS, parse_options
 
 
@@ -11,7 +11,10 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "eval", _evaluate, "runs/mine held_out.txt --cache")
     add_run(parser)
     parser.add_argument(
-        "files", nargs="*", metavar="FILE", help="read as one text; - is standard input (default: the test split)"
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="one text, or tests of word vectors; - is standard input (default: test split)",
     )
     parser.add_argument("--batch-size", type=positive, help="rows at a time (default: one, for a stream model)")
     parser.add_argument("--format", choices=TEXT_FORMATS, help="how to read the files (default: as in training)")
@@ -29,4 +32,5 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     for name in ("cache", "dynamic"):
         if settings := getattr(arguments, f"{name}_settings"):
             options[name] = parse_options(f"--{name}-settings", settings)
-    print_json(load_run(arguments, "eval").eval(*arguments.files, **{k: v for k, v in options.items() if v}))
+    evaluate = load_run(arguments, "eval").eval
+    print_json(evaluate(*arguments.files, **given_options(evaluate, **options)))

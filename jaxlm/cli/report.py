@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from jaxlm.cli.common import add_command, output_path
-from jaxlm.files import write_atomically
+from jaxlm.cli.common import add_command
+from jaxlm.files import output_path, write_atomically
 
 
 def add_commands(commands: Any) -> None:
@@ -15,9 +15,10 @@ def add_commands(commands: Any) -> None:
 
 def _report(arguments: argparse.Namespace) -> None:
     """Write one HTML page with the curves, results and differing settings of runs."""
+    from jaxlm.tasks.runs import illustrate
     from jaxlm.training.report import render_report
     from jaxlm.training.run_folder import RunFolder
 
     out = output_path(arguments.out)
-    write_atomically(out, render_report([RunFolder(run) for run in arguments.runs]).encode())
+    write_atomically(out, render_report([RunFolder(run) for run in arguments.runs], illustrate).encode())
     print(out)

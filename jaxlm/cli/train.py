@@ -12,10 +12,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import jaxlm
-from jaxlm.cli.common import add_command, output_path, positive
+from jaxlm.cli.common import add_command, positive
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import key_type, override
+from jaxlm.config.loading import key_type, override, shipped_configs
 from jaxlm.errors import Interrupted, UsageError
+from jaxlm.files import output_path
 
 
 def add_commands(commands: Any) -> None:
@@ -38,7 +39,7 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
         "--config",
         required=True,
         metavar="NAME[:PRESET]",
-        help="awd, sentence_lm or a config file; set any of its keys with --config.KEY=VALUE",
+        help=f"{', '.join(shipped_configs())} or a config file; set any of its keys with --config.KEY=VALUE",
     )
     parser.set_defaults(overrides=[])
 

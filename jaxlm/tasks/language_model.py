@@ -121,7 +121,9 @@ class LanguageModelSystem(System):
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")
         fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
-        return Plan(self.stages(task), fingerprint, codec.save, notes, embeddings={"embedding": codec.vocabulary.tokens})
+        return Plan(
+            self.stages(task), fingerprint, codec.save, notes, embeddings={"embedding": codec.vocabulary.tokens}
+        )
 
     def load(self, folder: Path, weights: Tree) -> Any:
         from jaxlm.tasks.inference.model import TrainedLanguageModel

@@ -12,7 +12,7 @@ from jaxlm.config import get_config
 from jaxlm.config.storing import copy_code, from_stored, to_stored
 from jaxlm.errors import UsageError
 from jaxlm.tasks.setup import begin, default_workdir, make_plan
-from jaxlm.tasks.system import make_system
+from jaxlm.tasks.system import BUILT_IN, built_in, make_system
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.compilation import use_compilation_cache
 from jaxlm.training.devices import describe_devices, wait_for_hosts
@@ -65,3 +65,11 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
     if validation is None:
         log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
     return system.load(folder.path, weights)
+
+
+def illustrate(run: RunFolder) -> str:
+    """A built-in task's own part of the report."""
+    stored = run.read_config()
+    if stored["task"] not in BUILT_IN or not run.used or not built_in(stored["task"]).illustrated:
+        return ""
+    return load(run.path)._illustration()

@@ -1,6 +1,7 @@
 """From a config to a plan: the steps that training and the rate finder share."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import re
@@ -13,6 +14,7 @@ from jaxlm.config.checks import check_config
 from jaxlm.config.loading import copy_config, flatten, override
 from jaxlm.config.storing import fixed_keys, to_stored
 from jaxlm.errors import UsageError
+from jaxlm.tasks.embeddings import read_vectors, start_from_vectors
 from jaxlm.tasks.system import make_system
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.compilation import use_compilation_cache
@@ -25,7 +27,8 @@ from jaxlm.training.task import Plan, Tree
 def default_workdir(config: ConfigDict) -> Path:
     """The same for the same command, so that it resumes, and another for other settings or data."""
     stored = to_stored(config)
-    sources = [stored["data"][key] for key in ("dir", "train", "valid", "vocabulary")] + [stored["train"]["init_from"]]
+    sources = [stored["data"][key] for key in ("dir", "train", "valid", "vocabulary")]
+    sources += [stored["train"][key] for key in ("init_from", "init_vectors")]
     given = {key: value for key, value in fixed_keys(stored).items() if value is not None}
     digest = hashlib.sha256(json.dumps([given, sources], sort_keys=True).encode()).hexdigest()[:6]
     data = re.sub(r"\W+", "", Path(sources[1] or sources[0] or "builtin").name.partition(".")[0])
@@ -44,20 +47,33 @@ def begin(config: ConfigDict) -> ConfigDict:
 
 def make_plan(config: ConfigDict, folder: RunFolder | None) -> Plan:
     """Read the data. With `train.init_from`, this first sets the inherited keys in `config`."""
-    resuming = folder is not None and folder.used
+    resumed = folder if folder is not None and folder.used else None  # It no longer needs what it started from.
     source = RunFolder(config.train.init_from) if config.train.init_from is not None else None
-    earlier = folder if resuming else source  # A resumed run no longer needs the one that it started from.
-    inherited = _inherit(config, earlier) if source is not None and earlier is not None else []
+    vectors_name, inherited = None if resumed else config.train.init_vectors, []
+    if source is not None and not resumed and _holds_only_vectors(source, config):
+        if vectors_name is not None:
+            raise UsageError("train.init_from and train.init_vectors both name word vectors; set only one")
+        config.model.embedding_size = source.read_config()["model"]["embedding_size"]
+        source, vectors_name = None, config.train.init_from
+    if source is not None:
+        inherited = _inherit(config, resumed or source)
     if folder is not None:
         folder.check_config(to_stored(config))
+    vectors = None if vectors_name is None else read_vectors(vectors_name)
+    earlier = resumed or source
     plan = make_system(config).prepare(earlier.path if earlier else None)
     if folder is not None:
         folder.check_data(plan.fingerprint)
-    if source is None:
-        return plan
-    note = f"Starting from {source.path}, with its vocabulary" + "".join(f", {change}" for change in inherited)
-    initial = plan.initial_params or (lambda: _weights_of(source, plan))
-    return dataclasses.replace(plan, notes=[note, *plan.notes], initial_params=initial)
+    if source is not None and not resumed:
+        note = f"Starting from {source.path}, with its vocabulary" + "".join(f", {change}" for change in inherited)
+        initial = plan.initial_params or functools.partial(_weights_of, source, plan)
+        plan = dataclasses.replace(plan, notes=[note, *plan.notes], initial_params=initial)
+    return plan if vectors is None else start_from_vectors(plan, vectors, str(vectors_name), config.seed)
+
+
+def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:
+    """A CBOW run is a whole model only to another CBOW run."""
+    return run.read_config()["task"] == "cbow" and (run.imported or config.task != "cbow")
 
 
 def _inherit(config: ConfigDict, run: RunFolder) -> list[str]:

@@ -52,5 +52,9 @@ def make_system(config: ConfigDict) -> System:
         return config.task(config)
     if config.task not in BUILT_IN:
         raise UsageError(f"task is {config.task}, which is unknown; {suggestion(str(config.task), BUILT_IN)}")
-    module, _, name = BUILT_IN[config.task].partition(":")
-    return getattr(importlib.import_module(module), name)(config)
+    return built_in(config.task)(config)
+
+
+def built_in(task: str) -> type[System]:
+    module, _, name = BUILT_IN[task].partition(":")
+    return getattr(importlib.import_module(module), name)

@@ -39,7 +39,9 @@ class _Contexts:
         reach = below(second, window) + 1 if self.reading.shrink else np.full(ids.shape, window, np.int32)
         return ids, self.reading.draws.kept(ids, first), reach
 
-    def _batch(self, starts: np.ndarray, ids: np.ndarray, before: np.ndarray, after: np.ndarray) -> dict[str, np.ndarray]:
+    def _batch(
+        self, starts: np.ndarray, ids: np.ndarray, before: np.ndarray, after: np.ndarray
+    ) -> dict[str, np.ndarray]:
         batch, reading = {"ids": ids, "before": before, "after": after}, self.reading
         if reading.negatives:
             shape = before.shape[1] // reading.shared_by, reading.negatives
@@ -89,11 +91,15 @@ class Stretches(_Contexts):
         line_end = np.minimum.accumulate(np.where(ends, so_far, so_far[:, -1:])[:, ::-1], axis=1)[:, ::-1]
         place = so_far - so_far[:, margin - 1, None] + (window - 1)
         width = length + 2 * window
-        chosen = np.flatnonzero(kept & (place >= 0) & (place < so_far[:, -margin - 1, None] - so_far[:, margin - 1, None] + 2 * window))
+        chosen = np.flatnonzero(
+            kept & (place >= 0) & (place < so_far[:, -margin - 1, None] - so_far[:, margin - 1, None] + 2 * window)
+        )
         slots = (place + width * np.arange(len(rows))[:, None]).take(chosen)
         reach[:, -margin:] = 0
         packed = np.zeros((3, len(rows) * width), np.int32)
-        for out, x in zip(packed, (ids, np.minimum(reach, so_far - 1 - line_start), np.minimum(reach, line_end - so_far)), strict=True):
+        for out, x in zip(
+            packed, (ids, np.minimum(reach, so_far - 1 - line_start), np.minimum(reach, line_end - so_far)), strict=True
+        ):
             out[slots] = x.take(chosen)
         ids, before, after = packed.reshape(3, len(rows), width)
         return self._batch(starts, ids, before[:, window:-window], after[:, window:-window])

@@ -1,7 +1,7 @@
 """One self-contained HTML page about one or several runs. Nothing here imports JAX."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -18,8 +18,8 @@ td { font-variant-numeric: tabular-nums; overflow-wrap: anywhere } svg { width: 
 """
 
 
-def render_report(runs: Sequence[RunFolder]) -> str:
-    """A run that is still training is shown as far as it has come."""
+def render_report(runs: Sequence[RunFolder], illustrate: Callable[[RunFolder], str]) -> str:
+    """A run that is still training is shown as far as it has come. `illustrate` gives a run's own HTML, if any."""
     names = [str(run.path) for run in runs]
     configs = [flatten(run.read_config()) for run in runs]
     histories = [run.read_metrics() for run in runs]
@@ -35,6 +35,7 @@ def render_report(runs: Sequence[RunFolder]) -> str:
         "<h2>Curves</h2>",
         *(_chart(figure, names, histories) for figure in figures if figure not in _NOT_CURVES),
     ]
+    parts += [f"<h2>Inside {escape(str(run.path))}</h2>{html}" for run in runs if (html := illustrate(run))]
     if len(runs) > 1:
         parts += ["<h2>Settings that differ</h2>", _table(names, configs, differing) if differing else "<p>None.</p>"]
     parts.append(f"<details><summary>All settings</summary>{_table(names, configs, keys)}</details></html>\n")

@@ -13,6 +13,7 @@ from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 
 FORMAT_VERSION = 1
+IMPORTED = "imported"  # The data fingerprint of a run that was not trained here.
 _OURS = ("config.json", "metrics.jsonl", "result.json", "checkpoints", "vocabulary.json", "tokenizer.model")
 
 
@@ -26,6 +27,10 @@ class RunFolder:
     def used(self) -> bool:
         """Whether any training would be lost by starting again."""
         return any(self.path.glob("checkpoints/step-*/manifest.json"))
+
+    @property
+    def imported(self) -> bool:
+        return self._read()["data_fingerprint"] == IMPORTED
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -83,6 +88,10 @@ class RunFolder:
         if taken := [name for name in _OURS if (self.path / name).exists()]:
             if "config.json" not in taken:
                 raise UsageError(f"{self.path} is not a run folder, yet holds {taken[0]}; pass another --workdir")
+            if self.imported:
+                raise UsageError(
+                    f"{self.path} was imported; pass a new --workdir, and --config.train.init_from={self.path}"
+                )
             old, new = fixed_keys(self.read_config()), fixed_keys(config)
             changes = [
                 f"{key} ({old[key]} there, {new[key]} here)" for key in new if old.get(key, new[key]) != new[key]

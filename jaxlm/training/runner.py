@@ -28,6 +28,10 @@ def place_carry(devices: Devices, carry: Tree, rows: int, parts: int = 1) -> Tre
     return devices.split(pad_rows(mine, len(local)))
 
 
+def initial_key(seed: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), 0)  # Steps count from 1.
+
+
 def add_up(totals: dict[str, float], values: dict[str, Any]) -> None:
     for name, value in values.items():
         totals[name] = totals.get(name, 0.0) + float(value)
@@ -67,7 +71,7 @@ class Runner:
         self.carry: Tree = None
 
     def new_params(self) -> Tree:
-        key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), 0)  # Steps count from 1.
+        key = initial_key(self.seed)
         memory.check_state_fits(jax.eval_shape(lambda: initial_state(self.stage, self.stage.task.init(key))))
         return jax.device_get(jax.jit(self.stage.task.init)(key))
 

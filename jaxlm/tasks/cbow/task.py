@@ -48,10 +48,18 @@ class CbowTask:
     def __init__(self, config: ConfigDict, draws: WordDraws, corpora: Mapping[str, Corpus]) -> None:
         self.config, self.draws, self.corpora, settings = config, draws, corpora, config.model
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
-        self.softmax, self.mean, self.window = settings.objective == "softmax", settings.combine == "mean", settings.window
+        self.softmax, self.mean, self.window = (
+            settings.objective == "softmax",
+            settings.combine == "mean",
+            settings.window,
+        )
         self.sparse, self.max_repeats = config.train.sparse and is_plain_sgd(config.optim), config.train.max_repeats
-        self.model = CBOW(len(draws.is_word), settings.embedding_size, self.mean, settings.input_std, settings.output_range)
-        self.reading = Reading(draws, self.window, settings.shrink_window, settings.negatives, settings.negatives_shared_by)
+        self.model = CBOW(
+            len(draws.is_word), settings.embedding_size, self.mean, settings.input_std, settings.output_range
+        )
+        self.reading = Reading(
+            draws, self.window, settings.shrink_window, settings.negatives, settings.negatives_shared_by
+        )
         if self.softmax:
             self.reading = dataclasses.replace(self.reading, negatives=0, shared_by=1)
 
@@ -82,7 +90,9 @@ class CbowTask:
         return batch["ids"][:, self.window : -self.window]
 
     def touched(self, batch: Batch) -> dict[str, Touched]:
-        touched = {"embedding": Touched(batch["ids"], context_uses(batch["before"], batch["after"], self.window, self.mean))}
+        touched = {
+            "embedding": Touched(batch["ids"], context_uses(batch["before"], batch["after"], self.window, self.mean))
+        }
         if not self.softmax:
             real, negatives = is_real(batch).astype(jnp.float32), batch["negatives"]
             sharers = real.reshape(*negatives.shape[:2], -1).sum(axis=-1).repeat(negatives.shape[2], axis=1)
@@ -112,13 +122,17 @@ class CbowTask:
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
-        sums = self.row_loss(params | {name: params[name][some.ids] for name, some in self.touched(batch).items()}, batch)
+        sums = self.row_loss(
+            params | {name: params[name][some.ids] for name, some in self.touched(batch).items()}, batch
+        )
         if "ranked" in batch:
             context = self.model.apply({"params": params}, batch["ids"], batch["before"], batch["after"])
             sums |= self._evaluation_sums(params["output"], context, batch)
         return sums, carry
 
-    def _evaluation_sums(self, output: Array, context: Float[Array, "batch length dim"], batch: Batch) -> dict[str, Array]:
+    def _evaluation_sums(
+        self, output: Array, context: Float[Array, "batch length dim"], batch: Batch
+    ) -> dict[str, Array]:
         ranked = jnp.arange(len(context))[:, None], batch["ranked"]
         # Negative sampling learns a word's probability relative to its chance as noise.
         bias = self._log(self.draws.is_word * 1.0 if self.softmax else self.draws.noise_rates)

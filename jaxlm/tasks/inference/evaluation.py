@@ -1,50 +1,25 @@
-"""`eval`: finding the text, and reading it plainly, with the neural cache, or dynamically."""
+"""`eval`: reading a text plainly, with the neural cache, or dynamically."""
 
 import dataclasses
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
-from jaxlm.config.loading import copy_config
 from jaxlm.errors import UsageError
+from jaxlm.tasks.held_out import UnknownWatch, own_split
 from jaxlm.tasks.inference import cache as neural_cache
 from jaxlm.tasks.inference.dynamic import DynamicEvaluator, DynamicSettings
 from jaxlm.tasks.inference.in_order import read_fixed, total_loss
 from jaxlm.tasks.inference.network import Network
-from jaxlm.tasks.inference.scoring import UnknownWatch
 from jaxlm.tasks.language_model import LanguageModelSystem
 from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
-from jaxlm.text.sources import Source
-from jaxlm.text.splits import find_sources, load_splits
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Evaluator
 from jaxlm.training.task import Metrics
 
 Option = bool | Mapping[str, float]  # Off, tuned on the validation split, or with these settings.
-log = logging.getLogger("jaxlm")
-
-
-def find_text(config: ConfigDict, codec: Codec, texts: Sequence[Any], reading: Mapping[str, Any]) -> Corpus:
-    """The given texts as one, or else the run's test split, or else its validation split."""
-    data = copy_config(config.data)
-    data.update({key: value for key, value in reading.items() if value is not None})
-    if texts:
-        return codec.corpus(Source.joined(texts, data))
-    if test := find_sources(data, ("test",)).get("test"):
-        return codec.corpus(test)
-    log.warning("This run has no test split, so these figures are for its validation split.")
-    return _own_split(config, codec, "valid")
-
-
-def _own_split(config: ConfigDict, codec: Codec, split: str) -> Corpus:
-    try:
-        return load_splits(config.data, config.seed, codec, (split,))[1][split]
-    except UsageError as error:
-        raise UsageError(f"this needs the run's own {split} text, but {error}") from None
 
 
 def evaluate(
@@ -66,10 +41,10 @@ def evaluate(
     if batch_size not in (None, 1):
         raise UsageError("the cache and dynamic evaluation read the text in its own order; leave out --batch-size")
     cache_settings, dynamic_settings = _given(neural_cache.CacheSettings, cache), _given(DynamicSettings, dynamic)
-    valid = _own_split(config, codec, "valid") if cache is True or dynamic is True else corpus
+    valid = own_split(config, codec, "valid") if cache is True or dynamic is True else corpus
     used: dict[str, Any] = {}
     if dynamic:
-        evaluator = DynamicEvaluator(network, _own_split(config, codec, "train"))
+        evaluator = DynamicEvaluator(network, own_split(config, codec, "train"))
         used["dynamic"] = dynamic_settings or evaluator.tune(valid)
 
     def read(text: Corpus, most_tokens: int | None = None) -> Any:

@@ -7,23 +7,28 @@ from pathlib import Path
 import jax
 
 from jaxlm.errors import UsageError, suggestion
-from jaxlm.files import write_atomically
+from jaxlm.files import output_path, write_atomically
+from jaxlm.formats import word2vec
 from jaxlm.models import AWDLanguageModel
+from jaxlm.tasks.embeddings import as_vectors, export_vectors
 from jaxlm.tasks.inference.network import Network
 from jaxlm.text.codec import Codec
 from jaxlm.text.subwords import SentencePiece
 
-FORMATS = ("safetensors", "stablehlo", "onnx")
+FORMATS = ("safetensors", "stablehlo", "onnx", *word2vec.FORMATS)
 
 
-def export(network: Network, codec: Codec, out: Path, kind: str | None) -> list[Path]:
+def export(network: Network, codec: Codec, out: str | Path, kind: str | None) -> list[Path]:
     """Returns the files written: the model, and beside it the vocabulary and any SentencePiece model."""
+    out = output_path(out)
     kind = kind or out.suffix.removeprefix(".")
     if kind not in FORMATS:
         raise UsageError(f"there is no export format {kind!r}; set --format, and {suggestion(kind, FORMATS)}")
-    if out.is_dir() or not out.parent.is_dir():
-        raise UsageError(f"{out} cannot be written; name a file in a folder that exists")
     vocabulary = codec.vocabulary
+    if kind in word2vec.FORMATS:
+        if "embedding" not in network.params:
+            raise UsageError("this model has no parameter called embedding; use --format=stablehlo")
+        return export_vectors(as_vectors(vocabulary, jax.device_get(network.params["embedding"])), out, kind)
     facts = {"start_id": network.start, "end_id": vocabulary.end, "unknown_id": vocabulary.unknown}
     facts |= {"backwards": network.backwards}
     about = facts | {"tokenizer": codec.tokenizer.name, "tokens": vocabulary.tokens}

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import UsageError, check_positive
 from jaxlm.formats.nbest import from_objects, read_nbest, read_references
+from jaxlm.tasks.held_out import find_text
 from jaxlm.tasks.inference import evaluation, exporting, generation, rescoring
 from jaxlm.tasks.inference.network import Network
 from jaxlm.tasks.inference.scoring import LineScore, score_lines
@@ -46,8 +47,8 @@ class TrainedLanguageModel:
 
         `cache` and `dynamic` are True to tune their settings on the validation split, or are the settings.
         """
-        _check_batch_size(batch_size)
-        corpus = evaluation.find_text(self.config, self._codec, texts, {"format": format, "text_column": text_column})
+        check_positive("the batch size", batch_size)
+        corpus = find_text(self.config, self._codec, texts, {"format": format, "text_column": text_column})
         return evaluation.evaluate(self._system, self._network, self._codec, corpus, batch_size, cache, dynamic)
 
     @overload
@@ -67,7 +68,7 @@ class TrainedLanguageModel:
         self, lines: Iterable[str] | Path, *, context: bool = False, batch_size: int | None = None
     ) -> Iterator[LineScore]:
         """The same, in bounded memory."""
-        _check_batch_size(batch_size)
+        check_positive("the batch size", batch_size)
         name, live = "the input", False
         if isinstance(lines, Path):
             name, live = ("standard input", os.isatty(0)) if str(lines) == "-" else (str(lines), False)
@@ -120,8 +121,11 @@ class TrainedLanguageModel:
         return generation.generate(self._network, self._codec, prompt, how, samples, seed, allow_unknown)
 
     def export(self, out: str | Path, format: str | None = None) -> list[Path]:
-        """Write safetensors, stablehlo or onnx (by default, as `out` ends) and the vocabulary. Returns the files."""
-        return exporting.export(self._network, self._codec, Path(out).expanduser(), format)
+        """Write safetensors, stablehlo or onnx (by default, as `out` ends) and the vocabulary. Returns the files.
+
+        word2vec and word2vec-binary write the embedding alone.
+        """
+        return exporting.export(self._network, self._codec, out, format)
 
     def encode(self, text: str) -> list[int]:
         """A line's ids, without its start and end."""
@@ -145,8 +149,3 @@ class TrainedLanguageModel:
     def reorder(self, state: Any, rows: ArrayLike) -> Any:
         """The state whose row i is the old row `rows[i]`, as a beam needs. Rows may repeat or be dropped."""
         return jax.tree.map(lambda part: part[jnp.asarray(rows)], state)
-
-
-def _check_batch_size(batch_size: int | None) -> None:
-    if batch_size is not None and batch_size < 1:
-        raise UsageError(f"the batch size is {batch_size}, but must be at least 1")

@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import functools
-import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxlm.errors import UsageError
+from jaxlm.tasks.held_out import UnknownWatch
 from jaxlm.tasks.inference.network import Network
 from jaxlm.text.codec import Codec
 from jaxlm.text.tokenizers import Tokenizer, normalise
@@ -20,7 +20,6 @@ from jaxlm.text.tokenizers import Tokenizer, normalise
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 # (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
 _SHAPES = ((256, 2), (16, 8), (1, 32))
-log = logging.getLogger("jaxlm")
 
 
 class WordScore(NamedTuple):
@@ -166,19 +165,3 @@ def _groups(
             group, held = [], 0
     if group:
         yield group
-
-
-class UnknownWatch:
-    """Warns once if far more of an input is unknown than of the validation text."""
-
-    def __init__(self, codec: Codec, name: str) -> None:
-        self.usual, self.name, self.warned = codec.valid_unknown, name, False
-
-    def see(self, unknown: Counter[str], tokens: int) -> None:
-        if not self.warned and unknown.total() >= 3 and unknown.total() > (2 * self.usual + 0.05) * tokens:
-            self.warned = True
-            examples = ", ".join(repr(token[:20]) for token, _ in unknown.most_common(5))
-            log.warning(
-                f"Warning: {unknown.total() / tokens:.0%} of the tokens of {self.name} are unknown, against "
-                f"{self.usual:.0%} in validation ({examples}). Is it cased and split as the training text was?"
-            )

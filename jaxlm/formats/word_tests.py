@@ -1,0 +1,64 @@
+"""Tests of word vectors: pairs with a human score, and analogies."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jaxlm.errors import UsageError
+
+_SAMPLE = 200
+
+
+class Pair(NamedTuple):
+    words: list[str]
+    score: float
+
+
+class Analogy(NamedTuple):
+    words: list[str]  # The first is to the second as the third is to the fourth.
+    section: str
+
+
+def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy] | None:
+    """None if the lines are neither kind. Blank lines and `#` comments are passed over."""
+    rows = ((n, line.strip()) for n, line in enumerate(lines, 1) if line.strip(" \t,;") and not line.startswith("#"))
+    sample = list(itertools.islice(rows, _SAMPLE))
+    rows_again = itertools.chain(sample, rows)
+    if not sample:
+        return None
+    if 2 * sum(_pair(line) is not None for _, line in sample) >= len(sample):
+        return list(_pairs(name, rows_again))
+    if sample[0][1].startswith(": ") or all(len(line.split()) == 4 for _, line in sample):
+        return list(_analogies(name, rows_again))
+    return None
+
+
+def _pair(line: str) -> Pair | None:
+    """In a table the score is the first number after the words, which suits SimLex-999 as it is published."""
+    delimiter = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
+    cells = [cell.strip(' "') for cell in line.split(delimiter)]
+    if not all(cells[:2]) or (delimiter is None and len(cells) != 3) or any(c.count(" ") > 2 for c in cells[:2]):
+        return None
+    scores = (float(c.replace(",", ".")) for c in cells[2:4] if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)(e-?\d+)?", c))
+    return next((Pair(cells[:2], score) for score in scores if math.isfinite(score)), None)
+
+
+def _pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
+    for index, (number, line) in enumerate(rows):
+        if pair := _pair(line):
+            yield pair
+        elif index:  # The first row may be a header.
+            raise UsageError(f"{name}, line {number}: not two words and a score; correct it, or start it with #")
+
+
+def _analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
+    section = ""
+    for number, line in rows:
+        if line.startswith(": "):
+            section = line[2:].strip()
+        elif len(words := line.split()) == 4:
+            yield Analogy(words, section)
+        else:
+            raise UsageError(f"{name}, line {number}: neither four words nor a `: heading`; correct it, or remove it")

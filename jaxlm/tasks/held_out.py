@@ -1,0 +1,52 @@
+"""Text that a trained run is given: finding it, and noticing when it is unlike the validation text."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.config.loading import copy_config
+from jaxlm.errors import UsageError
+from jaxlm.text.codec import Codec
+from jaxlm.text.corpus import Corpus
+from jaxlm.text.sources import Source
+from jaxlm.text.splits import find_sources, load_splits
+
+log = logging.getLogger("jaxlm")
+
+
+def find_text(config: ConfigDict, codec: Codec, texts: Sequence[Any], reading: Mapping[str, Any]) -> Corpus:
+    """The given texts as one, or else the run's test split, or else its validation split."""
+    data = copy_config(config.data)
+    data.update({key: value for key, value in reading.items() if value is not None})
+    if texts:
+        return codec.corpus(Source.joined(texts, data))
+    if test := find_sources(data, ("test",)).get("test"):
+        return codec.corpus(test)
+    log.warning("This run has no test split, so these figures are for its validation split.")
+    return own_split(config, codec, "valid")
+
+
+def own_split(config: ConfigDict, codec: Codec, split: str) -> Corpus:
+    try:
+        return load_splits(config.data, config.seed, codec, (split,))[1][split]
+    except UsageError as error:
+        raise UsageError(f"this needs the run's own {split} text, but {error}") from None
+
+
+class UnknownWatch:
+    """Warns once if far more of an input is unknown than of the validation text."""
+
+    def __init__(self, codec: Codec, name: str) -> None:
+        self.usual, self.name, self.warned = codec.valid_unknown, name, False
+
+    def see(self, unknown: Counter[str], tokens: int) -> None:
+        if not self.warned and unknown.total() >= 3 and unknown.total() > (2 * self.usual + 0.05) * tokens:
+            self.warned = True
+            examples = ", ".join(repr(token[:20]) for token, _ in unknown.most_common(5))
+            log.warning(
+                f"Warning: {unknown.total() / tokens:.0%} of the tokens of {self.name} are unknown, against "
+                f"{self.usual:.0%} in validation ({examples}). Is it cased and split as the training text was?"
+            )

@@ -1,0 +1,63 @@
+"""`jaxlm.import_run`: a run folder from another tool's file."""
+
+import logging
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxlm.config import get_config
+from jaxlm.config.storing import to_stored
+from jaxlm.errors import UsageError
+from jaxlm.files import write_json
+from jaxlm.tasks.embeddings import read_vectors
+from jaxlm.text.codec import Codec
+from jaxlm.text.tokenizers import Tokenizer
+from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.training.checkpoints import Checkpoints, checkpoint_name
+from jaxlm.training.progress import Progress, Validation
+from jaxlm.training.run_folder import IMPORTED, RunFolder
+from jaxlm.training.step import State
+from jaxlm.training.task import Tree
+from jaxlm.training.trainer import count_params
+
+log = logging.getLogger("jaxlm")
+
+
+def import_run(file: str | Path, run: str | Path) -> dict[str, Any]:
+    """Make a new run folder from word2vec (text or binary) or GloVe vectors. Returns its result.json."""
+    folder = Path(run).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{run} exists already; name a new folder")
+    vectors = read_vectors(file)
+    for remark in vectors.remarks:
+        log.warning(f"Warning: {file}: {remark}")
+    vocabulary = Vocabulary.build(vectors.words, range(len(vectors.words), 0, -1))
+    ids = {token: i for i, token in enumerate(vocabulary.tokens)}
+    embedding = np.zeros((len(vocabulary), vectors.table.shape[1]), np.float32)
+    embedding[[ids[word] for word in vectors.words]] = vectors.table
+    config = get_config("cbow", {"data.tokenizer": Tokenizer.name, "model.embedding_size": embedding.shape[1]})
+    return _write_run(folder, config, Codec(Tokenizer(), vocabulary), {"embedding": embedding})
+
+
+def _write_run(place: Path, config: ConfigDict, codec: Codec, weights: Tree) -> dict[str, Any]:
+    """It is made beside its place and then renamed, so it is whole or absent."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    drafts = Path(tempfile.mkdtemp(prefix=".import-", dir=place.parent))
+    try:
+        folder, name = RunFolder(drafts / "run"), checkpoint_name(0, validated=True)
+        folder.path.mkdir()
+        folder.write_config(to_stored(config), IMPORTED)
+        codec.save(folder.path)
+        checkpoints = Checkpoints(folder.path)
+        checkpoints.save(name, State(weights, (), None), (), Progress(validations=[Validation("train", name, 0, {})]))
+        checkpoints.wait()
+        result = {"params": count_params(weights), "steps": 0, "train_seconds": 0.0, "valid": None, "test": None}
+        write_json(folder.result, result)
+        folder.path.replace(place)
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+    return result
