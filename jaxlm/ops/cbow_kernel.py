@@ -14,25 +14,36 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxlm.ops.cbow import Reach
 
-_TARGET = "jaxlm_cbow_step"
-_FLAGS = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
+_TARGET = "jaxlm_cbow_step_{}"
+_FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
 Table = Float[Array, "vocab dim"]
 
 
 @functools.cache
-def available() -> bool:
-    """Build and register the kernel. It is not kept on disk, so it always suits this processor and this JAX."""
+def available(dim: int) -> bool:
+    """Build and register the kernel for one width. It is not kept, so it always suits this processor and this JAX."""
     compiler, source = shlex.split(os.environ.get("CC") or "cc"), Path(__file__).with_suffix(".c")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         library = Path(folder, "cbow.so")
         for tuning in (["-march=native"], []):
-            command = [*compiler, *_FLAGS, *tuning, "-I", jax.ffi.include_dir(), source, "-o", library, "-lm"]
+            command = [
+                *compiler,
+                *_FLAGS,
+                *tuning,
+                f"-DDIM={dim}",
+                "-I",
+                jax.ffi.include_dir(),
+                source,
+                "-o",
+                library,
+                "-lm",
+            ]
             try:
                 subprocess.run(command, check=True, capture_output=True)
                 handler = ctypes.CDLL(str(library)).cbow_step
             except (OSError, subprocess.CalledProcessError):
                 continue
-            jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(handler), platform="cpu")
+            jax.ffi.register_ffi_target(_TARGET.format(dim), jax.ffi.pycapsule(handler), platform="cpu")
             return True
     return False
 
@@ -57,6 +68,6 @@ def sgd_step(
     """
     settings = jnp.array([rate, mean, max_repeats, clip, scale], jnp.float32)
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (inputs.shape, outputs.shape, (2,))]
-    call = jax.ffi.ffi_call(_TARGET, results, input_output_aliases={0: 0, 1: 1})
+    call = jax.ffi.ffi_call(_TARGET.format(inputs.shape[1]), results, input_output_aliases={0: 0, 1: 1})
     inputs, outputs, report = call(inputs, outputs, ids, before, after, negatives, settings)
     return inputs, outputs, report[0], report[1]

@@ -47,8 +47,11 @@ def target_log_probs(
 def best_classes(
     x: Float[Array, "tokens dim"], weight: Float[Array, "vocab dim"], bias: Float[Array, " vocab"]
 ) -> Int[Array, " tokens"]:
-    best = jax.lax.map(lambda part: jnp.argmax(linear(part, weight) + bias, axis=1), *_chunks(len(weight), x))
-    return best.reshape(-1)[: len(x)]
+    def chunk(x: Array) -> Array:
+        logits = linear(x, weight) + bias  # On a CPU, two plain reductions are several times as fast as argmax.
+        return jnp.where(logits == logits.max(axis=1, keepdims=True), jnp.arange(len(weight)), len(weight)).min(axis=1)
+
+    return jax.lax.map(chunk, *_chunks(len(weight), x)).reshape(-1)[: len(x)]
 
 
 @jax.custom_vjp

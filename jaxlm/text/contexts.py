@@ -86,23 +86,21 @@ class Stretches(_Contexts):
                 break
             margin *= 4
 
-        so_far = kept.cumsum(axis=1, dtype=np.int32)
-        line_start = np.maximum.accumulate(so_far * ends, axis=1)
-        line_end = np.minimum.accumulate(np.where(ends, so_far, so_far[:, -1:])[:, ::-1], axis=1)[:, ::-1]
-        place = so_far - so_far[:, margin - 1, None] + (window - 1)
-        width = length + 2 * window
-        chosen = np.flatnonzero(
-            kept & (place >= 0) & (place < so_far[:, -margin - 1, None] - so_far[:, margin - 1, None] + 2 * window)
-        )
-        slots = (place + width * np.arange(len(rows))[:, None]).take(chosen)
-        reach[:, -margin:] = 0
-        packed = np.zeros((3, len(rows) * width), np.int32)
-        for out, x in zip(
-            packed, (ids, np.minimum(reach, so_far - 1 - line_start), np.minimum(reach, line_end - so_far)), strict=True
-        ):
-            out[slots] = x.take(chosen)
-        ids, before, after = packed.reshape(3, len(rows), width)
-        return self._batch(starts, ids, before[:, window:-window], after[:, window:-window])
+        # From here on, only the kept words: those of the stretch, and `window` more on each side.
+        at, width = np.flatnonzero(kept), length + 2 * window
+        lines = ends.cumsum(dtype=np.int32).take(at)
+        row = at // kept.shape[1]
+        first, stop = (np.searchsorted(at, np.arange(len(rows)) * kept.shape[1] + x) for x in (margin, margin + length))
+        breaks = np.flatnonzero(np.diff(lines + row, prepend=-1, append=-1))
+        sizes, order = np.diff(breaks), np.arange(len(at))
+        before = order - breaks[:-1].repeat(sizes)
+        after = sizes.repeat(sizes) - 1 - before
+        source = first[:, None] + np.arange(-window, length + window)
+        middle = source[:, window : width - window]
+        ids, reach = (np.append(x.take(at), 0) for x in (ids, reach))  # Never empty.
+        reach = reach.take(middle, mode="clip") * (middle < stop[:, None])
+        before, after = (np.minimum(reach, np.append(x, 0).take(middle, mode="clip")) for x in (before, after))
+        return self._batch(starts, ids.take(source, mode="clip"), before, after)
 
 
 class Paragraphs(_Contexts):

@@ -53,7 +53,9 @@ def host_rows(rows: int, multiple: int, host: int, hosts: int) -> range:
 
 
 def pad_rows(tree: Tree, rows: int) -> Tree:
-    return jax.tree.map(lambda x: np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)), tree)
+    return jax.tree.map(
+        lambda x: x if len(x) == rows else np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1)), tree
+    )
 
 
 class Devices:
@@ -81,6 +83,12 @@ class Devices:
     def split(self, local: Tree) -> Tree:
         """Place this host's rows."""
         return self._place(local, self.mesh, _SPLIT)
+
+    def feed(self, tree: Tree, split: bool) -> Tree:
+        """The same two, for what one step only reads. On one device, the step itself places that more quickly."""
+        if self.count == 1 and type(self) is Devices:
+            return tree
+        return self.split(tree) if split else self.replicate(tree)
 
     def fetch(self, whole: Tree) -> Tree:
         """A copy on the host, which later steps cannot overwrite."""

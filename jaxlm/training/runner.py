@@ -19,7 +19,7 @@ def place_share(devices: Devices, batches: Batches, index: int, parts: int = 1, 
     rows = int(batches.shapes[index, 0])
     local = devices.local_rows(rows, parts)
     batch = pad_rows(batches.read(index, range(min(local.start, rows), min(local.stop, rows))), len(local))
-    return devices.split(Share(batch, np.array(local, np.int32), np.full(len(local), request, np.int32)))
+    return devices.feed(Share(batch, np.array(local, np.int32), np.full(len(local), request, np.int32)), split=True)
 
 
 def place_carry(devices: Devices, carry: Tree, rows: int, parts: int = 1) -> Tree:
@@ -110,4 +110,4 @@ class Runner:
 
     def _control(self, step: int, rate: float, momentum: float, mix: float) -> Control:
         control = Control(np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix)))
-        return self.devices.replicate(control)
+        return self.devices.feed(control, split=False)

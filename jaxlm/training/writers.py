@@ -46,7 +46,9 @@ def logging_to(file: Path | None, quiet: bool = False) -> Iterator[None]:
 
 def format_metrics(metrics: Metrics) -> str:
     shown = {name: value for name, value in metrics.items() if isinstance(value, float)}
-    return ", ".join(f"{name} {value:.{4 if value < 10 else 2}f}" for name, value in shown.items())
+    return ", ".join(
+        f"{name} {value:{'.4f' if value < 10 else '.2f' if value < 1e7 else '.3g'}}" for name, value in shown.items()
+    )
 
 
 class ProgressBar:

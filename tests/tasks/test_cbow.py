@@ -18,7 +18,7 @@ from tests.reference.awd import gradient
 
 
 def build(corpus, **overrides):
-    config = begin(tiny("cbow", corpus, model__embedding_size=3, model__output_range=0.5, **overrides))
+    config = begin(tiny("cbow", corpus, **{"model__embedding_size": 3, "model__output_range": 0.5} | overrides))
     stage = make_plan(config, None).stages[0]
     return config, stage, jax.device_get(stage.task.init(jax.random.key(0)))
 
@@ -43,15 +43,18 @@ def test_loss_gradients_and_the_sparse_step_match_the_reference(objective, combi
     def wanted(params):
         return reference.loss(params, batch, config.model, stage.task.draws.is_word)
 
-    loss, gradients = jax.jit(jax.value_and_grad(lambda p: stage.task.loss(p, (), batch, None, None)[0]["loss"]))(
-        params
-    )
+    loss, gradients = jax.jit(
+        jax.value_and_grad(lambda p: stage.task.loss(p, (), jax.device_put(batch), None, None)[0]["loss"])
+    )(params)
     exact = gradient(wanted, params)
     assert_close((loss, gradients), (wanted(jax.tree.map(np.float64, params)), exact))
     assert_close(step(config, stage, params)[0], jax.tree.map(lambda p, g: p - 0.1 * g, params, exact))
 
 
-@pytest.mark.parametrize("overrides", [{}, {"optim__clip": 0.05, "train__loss_per": "token", "model__combine": "sum"}])
+@pytest.mark.parametrize(
+    "overrides",
+    [{"model__embedding_size": 115}, {"optim__clip": 0.05, "train__loss_per": "token", "model__combine": "sum"}],
+)
 def test_the_kernel_the_sparse_step_and_the_dense_step_agree(overrides, corpus):
     ways = [{}, {"parallel__kernel": False}, {"train__sparse": False}]
     kernel, sparse, dense = (step(*build(corpus, train__max_repeats=2, **overrides, **way)) for way in ways)
@@ -80,7 +83,7 @@ def test_without_a_compiler_the_run_is_the_same(corpus, trained, tmp_path, monke
 
 
 def test_accuracy_and_the_corrected_perplexity(corpus):
-    config, stage, params = build(corpus, model__objective="softmax", train__accuracy_tokens=None, data__subsample=0.02)
+    _, stage, params = build(corpus, model__objective="softmax", train__accuracy_tokens=None, data__subsample=0.02)
     task, devices, right, losses, weights = stage.task, Devices(), [], [], []
     batches, keep, words = task.eval_batches("valid"), task.draws.keep_rates, np.flatnonzero(task.draws.is_word)
     for index, (rows, _) in enumerate(batches.shapes):
@@ -97,7 +100,9 @@ def test_accuracy_and_the_corrected_perplexity(corpus):
 def test_the_reference_preset_learns(tmp_path):
     lines = [" ".join(sentences(6, seed)) for seed in range(70)]
     keys = {"data.train": [" = Title = ", *lines[6:], "too short"], "data.valid": lines[:6], "data.subsample": 0.05}
-    result = jaxlm.train(jaxlm.get_config("cbow:reference", keys | {"train.epochs": 4}), tmp_path)
+    result = jaxlm.train(
+        jaxlm.get_config("cbow:reference", keys | {"train.epochs": 4, "optim.learning_rate": 1e-5}), tmp_path
+    )
     vectors = jaxlm.load(tmp_path)
     assert curve(tmp_path, "train")[-1] < curve(tmp_path, "train")[0] and "corrected_perplexity" in result["valid"]
     assert "short" in vectors and "title" not in vectors and vectors.vectors.std() == pytest.approx(10, rel=0.05)
@@ -117,5 +122,5 @@ def test_a_corpus_of_one_line_is_trained_on_whole(tmp_path):
 
 
 def test_a_text_with_no_contexts_is_refused(tmp_path):
-    with pytest.raises(jaxlm.UsageError, match="no line of .* keeps 2 known words"):
+    with pytest.raises(jaxlm.UsageError, match=r"no line of .* keeps 2 known words"):
         jaxlm.train(jaxlm.get_config("cbow", {"data.train": ["one", "two"] * 50}), tmp_path)

@@ -82,7 +82,7 @@ class CbowSystem(System):
         make_step = make_row_step
         one_cpu = jax.device_count() == 1 and jax.default_backend() == "cpu"
         if config.parallel.kernel and one_cpu and task.sparse and not task.softmax and train.precision == "float32":
-            if cbow_kernel.available():
+            if cbow_kernel.available(config.model.embedding_size):
                 make_step = make_kernel_step
             else:
                 notes.append("With a working C compiler (cc, or $CC), training would be several times as fast.")
