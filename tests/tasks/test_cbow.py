@@ -99,7 +99,8 @@ def test_accuracy_and_the_corrected_perplexity(corpus):
 
 def test_the_reference_preset_learns(tmp_path):
     lines = [" ".join(sentences(6, seed)) for seed in range(70)]
-    keys = {"data.train": [" = Title = ", *lines[6:], "too short"], "data.valid": lines[:6], "data.subsample": 0.05}
+    (tmp_path / "text").write_text("\n".join([" = Title = ", *lines[6:], "too short"]), encoding="utf-8")
+    keys = {"data.train": tmp_path / "text", "data.valid": lines[:6], "data.subsample": 0.05}
     result = jaxlm.train(
         jaxlm.get_config("cbow:reference", keys | {"train.epochs": 4, "optim.learning_rate": 1e-5}), tmp_path
     )
