@@ -7,25 +7,12 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.harness import contender, describe_machine
+from benchmarks.made_up import write_corpus
 from jaxlm.config import base_config
 from jaxlm.text.splits import load_splits
 
-WORDS, BLOCK = 250_000, 1_000_000
-
-
-def write_corpus(path: Path, tokens: int, line_end: str = "\n") -> None:
-    """Made-up words with Zipf's frequencies, the commonest shortest, in lines of about 60."""
-    random = np.random.default_rng(0)
-    words = np.array([np.base_repr(rank * 37 + 40, 36).lower() + " " for rank in range(WORDS)] + [line_end], object)
-    shares = np.cumsum(1 / np.arange(1, WORDS + 1))
-    with path.open("w") as file:
-        for _ in range(tokens // BLOCK):
-            ranks = np.searchsorted(shares, random.random(BLOCK) * shares[-1])
-            ranks[random.random(BLOCK) < 1 / 60] = WORDS
-            file.write("".join(words[ranks].tolist()))
+WORDS = 250_000
 
 
 def ours(path: Path) -> Callable[[], str]:
@@ -67,11 +54,11 @@ def main() -> None:
     print(describe_machine("pyarrow"))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JAXLM_CACHE"], path = folder, Path(folder, "corpus.txt")
-        write_corpus(path, 25 * BLOCK, line_end="a ")
+        write_corpus(path, 25_000_000, WORDS, line_end="a ")
         measure(f"jaxlm, one line of {path.stat().st_size / 1e6:.0f} MB", ours, path)
-        write_corpus(path, 10 * BLOCK)
+        write_corpus(path, 10_000_000, WORDS)
         measure("jaxlm, 10M", ours, path)
-        write_corpus(path, 100 * BLOCK)
+        write_corpus(path, 100_000_000, WORDS)
         first = measure("jaxlm, 100M", ours, path)
         measure("jaxlm, second start", ours, path)
         print(f"Speed ratio: {measure('dictionary loop, 100M', dictionary_loop, path) / first:.1f}")

@@ -62,7 +62,7 @@ def run(script: str, text: Path, data: Path, *arguments: Any) -> dict[str, float
     """One new process with empty caches, timed from its start to its end."""
     with tempfile.TemporaryDirectory() as folder:
         out, environment = Path(folder, "vectors.bin"), os.environ | {"JAXLM_CACHE": folder, "JAX_PLATFORMS": "cpu"}
-        command = [sys.executable, "-c", script, text, out, *map(str, arguments)]
+        command = [sys.executable, "-c", script, *map(str, (text, out, *arguments))]
         seconds, done = timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment))
         jaxlm.import_run(out, Path(folder, "imported"))
         *sets, analogies = jaxlm.load(Path(folder, "imported")).eval(data / "wordsim", data / "analogies").values()

@@ -24,23 +24,12 @@ def available(dim: int) -> bool:
     """Build and register the kernel for one width. It is not kept, so it always suits this processor and this JAX."""
     compiler, source = shlex.split(os.environ.get("CC") or "cc"), Path(__file__).with_suffix(".c")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        library = Path(folder, "cbow.so")
+        library = os.path.join(folder, "cbow.so")
+        command = [*compiler, *_FLAGS, f"-DDIM={dim}", "-I", jax.ffi.include_dir(), str(source), "-o", library, "-lm"]
         for tuning in (["-march=native"], []):
-            command = [
-                *compiler,
-                *_FLAGS,
-                *tuning,
-                f"-DDIM={dim}",
-                "-I",
-                jax.ffi.include_dir(),
-                source,
-                "-o",
-                library,
-                "-lm",
-            ]
             try:
-                subprocess.run(command, check=True, capture_output=True)
-                handler = ctypes.CDLL(str(library)).cbow_step
+                subprocess.run([*command, *tuning], check=True, capture_output=True)
+                handler = ctypes.CDLL(library).cbow_step
             except (OSError, subprocess.CalledProcessError):
                 continue
             jax.ffi.register_ffi_target(_TARGET.format(dim), jax.ffi.pycapsule(handler), platform="cpu")

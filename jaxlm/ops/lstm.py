@@ -4,6 +4,8 @@ Only the hidden-to-hidden product is inside the time loop, in both directions. I
 (units, batch): XLA's CPU product is up to twice as fast when the large, unchanging matrix is its left operand.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
@@ -41,7 +43,7 @@ def _sigmoid(x: Array) -> Array:
 def _forward(
     inputs: Float[Array, "time 4*units batch"], state: _Pair, weight: Array, real: Bool[Array, "time batch"]
 ) -> tuple[tuple[Array, _Pair], tuple[Array, ...]]:
-    def step(state: _Pair, now: _Pair) -> tuple[_Pair, tuple[Array, Array, Array]]:
+    def step(state: _Pair, now: _Pair) -> tuple[_Pair, Any]:
         (h, c), (projected, live) = state, now
         summed = projected + product("gu,ub->gb", weight, h)
         i, f, g, o = _gates(summed)

@@ -75,6 +75,12 @@ class Corpus:
             found.append(np.append(inside, b) - a + start)
         return np.concatenate(found)
 
+    @property
+    def lines(self) -> int:
+        """How many `ends` has after its first, counted without listing them."""
+        ends, (a, b) = self.part.tokens.ends, self.part.spans.T
+        return int(np.sum(np.searchsorted(ends, b) - np.searchsorted(ends, a, "right") + 1))
+
     @functools.cached_property
     def counts(self) -> np.ndarray:
         """How often each id is a target."""
@@ -93,9 +99,7 @@ class Corpus:
         """Lines, tokens, the out-of-vocabulary rate with its commonest words, and any rows that were skipped."""
         outside = self.unknown_counts()
         outside.pop(self.vocabulary.tokens[self.vocabulary.unknown or 0], None)
-        text = (
-            f"{len(self.ends) - 1:,} lines, {self.size:,} tokens, {outside.total() / self.size:.2%} out of vocabulary"
-        )
+        text = f"{self.lines:,} lines, {self.size:,} tokens, {outside.total() / self.size:.2%} out of vocabulary"
         if outside:
             text += f" ({', '.join(repr(token[:20]) for token, _ in outside.most_common(3))})"
         return "; ".join([text, *self.part.tokens.remarks])

@@ -50,7 +50,7 @@ class Space:
         """The rows of the items whose words all have vectors, and which items those are."""
         find = self._first_in_any_case.get
         rows = np.array([[find(_any_case(word), TESTED_WORDS) for word in item.words] for item in items])
-        covered = (rows < TESTED_WORDS).all(axis=1)
+        covered = rows.max(axis=1) < TESTED_WORDS
         return rows[covered], covered
 
     def correlate(self, pairs: Sequence[Pair]) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Space:
         rows, covered = self._tested_rows(pairs)
         ours = np.sum(self.units[rows[:, 0]] * self.units[rows[:, 1]], axis=1, dtype=np.float64)
         theirs = np.array([pair.score for pair in pairs])[covered]
-        defined = len(set(ours)) > 1 and len(set(theirs)) > 1
+        defined = len(np.unique(ours)) > 1 and len(np.unique(theirs)) > 1
         measures = {"spearman": stats.spearmanr, "pearson": stats.pearsonr}
         found = {
             name: float(measure(ours, theirs).statistic) if defined else None for name, measure in measures.items()
@@ -83,7 +83,7 @@ class Space:
                 scores[every[asked], best[asked]] = -np.inf
             right += ((commonest[best] == some[:, 3]) & ~asked).tolist()
         sections = defaultdict(list)
-        for index, answered in zip(np.flatnonzero(covered), right, strict=True):
+        for index, answered in zip(np.flatnonzero(covered).tolist(), right, strict=True):
             sections[analogies[index].section].append(answered)
         return {
             "accuracy": float(np.mean(right)) if right else None,

@@ -126,7 +126,7 @@ class CbowTask:
             params | {name: params[name][some.ids] for name, some in self.touched(batch).items()}, batch
         )
         if "ranked" in batch:
-            context = self.model.apply({"params": params}, batch["ids"], batch["before"], batch["after"])
+            context = self.model.bind({"params": params})(batch["ids"], batch["before"], batch["after"])
             sums |= self._evaluation_sums(params["output"], context, batch)
         return sums, carry
 
@@ -158,7 +158,7 @@ class CbowTask:
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
         means = {name: total / max(counts[name], 1) for name, total in sums.items()}
-        metrics = {name: means[name] for name in ("loss", "accuracy") if name in means}
+        metrics: Metrics = {name: means[name] for name in ("loss", "accuracy") if name in means}
         if self.softmax:
             names = {"loss": "perplexity", "corrected": "corrected_perplexity"}
             metrics |= {shown: math.exp(min(means[name], 700)) for name, shown in names.items() if name in means}
