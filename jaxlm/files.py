@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, never a mixture."""
 
+import glob
 import hashlib
 import json
 import os
@@ -24,6 +25,17 @@ def output_path(name: str | Path, endings: tuple[str, ...] = ("",)) -> Path:
     if not path.name.lower().endswith(endings):
         raise UsageError(f"{name} must end in {' or '.join(endings)}")
     return path
+
+
+def paired_names(name: str) -> list[str]:
+    """The two halves of `FILE,FILE`; or none, if this is one name that may hold a comma."""
+    for comma in (at for at, letter in enumerate(name) if letter == ","):
+        halves = [name[:comma], name[comma + 1 :]]
+        if not os.path.exists(name) and any(
+            glob.glob(os.path.expanduser(half)) or os.path.exists(half) for half in halves
+        ):
+            return halves
+    return []
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:

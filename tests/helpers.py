@@ -28,6 +28,10 @@ TINY = {"awd": _SMALL | {"train.bptt": 10}, "sentence_lm": _SMALL}
 TINY["cbow"] = {"model.embedding_size": 8, "model.window": 2, "data.subsample": 0.05, "train.row_length": 8}
 TINY["cbow"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "train.epoch_steps": 1}
 TINY["cbow"] |= {"train.max_repeats": 8, "model.input_std": 0.3}
+TINY["seq2seq"] = {"model.source_embedding_size": 6, "model.embedding_size": 8, "model.attention_size": 5}
+TINY["seq2seq"] |= {"model.encoder_units": "12", "model.decoder_units": "10,12", "decode.beam": 2}
+TINY["seq2seq"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "optim.learning_rate": 0.02}
+TINY["seq2seq"] |= {"data.source": "src", "data.target": "txt"}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 
@@ -39,14 +43,24 @@ def sentences(count, seed, nouns=("cat", "dog", "bird", "café", "fox", "horse")
     return [" ".join([*c, *pick([["it"], ["the", "big", pick(nouns), "now"]])]) for c in clauses]
 
 
+def as_source(line):
+    """Another language: the same words, spelt backwards."""
+    return " ".join(word[::-1] for word in line.split())
+
+
 def write_corpus(folder, **options):
-    folder.mkdir(exist_ok=True)
+    """The folder `pairs` has the same lines again, with their sources."""
+    (folder / "pairs").mkdir(parents=True, exist_ok=True)
     for seed, (split, count) in enumerate({"train": 150, "valid": 30, "test": 30}.items()):
-        (folder / f"{split}.txt").write_text("\n".join(sentences(count, seed, **options)) + "\n", encoding="utf-8")
+        lines = sentences(count, seed, **options)
+        files = {f"{split}.txt": lines, f"pairs/{split}.txt": lines, f"pairs/{split}.src": map(as_source, lines)}
+        for name, some in files.items():
+            (folder / name).write_text("\n".join(some) + "\n", encoding="utf-8")
     return folder
 
 
 def _settings(name, corpus, overrides):
+    corpus = corpus / "pairs" if name == "seq2seq" and corpus else corpus
     return TINY[name] | {"data.dir": corpus} | {key.replace("__", "."): value for key, value in overrides.items()}
 
 
@@ -100,7 +114,13 @@ def assert_same_run(a, b):
 
 
 def assert_close(actual, wanted, tolerance=1e-5):
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance), actual, wanted)
+    def check(a, b):
+        if isinstance(a, str):
+            assert a == b
+        else:
+            np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+    jax.tree.map(check, actual, wanted)
 
 
 def data_config(**keys):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxlm.cli.common import add_command, add_run, load_run, positive, print_json, print_row
+from jaxlm.cli.common import add_command, add_run, given_options, load_run, positive, print_json, print_row
 from jaxlm.errors import UsageError
 
 
@@ -21,7 +21,10 @@ def add_commands(commands: Any) -> None:
     )
     form.add_argument("--max-perplexity", type=float, metavar="X", help="print only the lines under this, as they came")
     parser.add_argument("--context", action="store_true", help="carry the state on from each line to the next")
-    parser.add_argument("--batch-size", type=positive, help="the most lines at a time (default: 256)")
+    parser.add_argument(
+        "--targets", type=Path, metavar="FILE", help="a translator's targets (default: after a tab on each line)"
+    )
+    parser.add_argument("--batch-size", type=positive, help="the most lines at a time")
     parser.add_argument("--json", action="store_true", help="print JSON Lines")
 
 
@@ -31,14 +34,15 @@ def _score(arguments: argparse.Namespace) -> None:
     if limit is not None and not limit > 1:
         raise UsageError(f"--max-perplexity is {limit}, but no line is under that; give a number over 1")
     model = load_run(arguments, "score")
-    scores = model.iter_scores(Path(arguments.file), context=arguments.context, batch_size=arguments.batch_size)
+    options = {name: getattr(arguments, name) for name in ("context", "targets", "batch_size")}
+    scores = model.iter_scores(Path(arguments.file), **given_options(model.iter_scores, **options))
     kept = number = 0
     for number, line in enumerate(scores, 1):
         if limit is not None and line.perplexity >= limit:
             continue
         kept += 1
         if limit is not None and not arguments.json:
-            print(line.text)
+            print(line.line)
             continue
         for row in _rows(number, line, arguments):
             print_json(row) if arguments.json else print_row(row.values())

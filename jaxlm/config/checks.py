@@ -15,7 +15,7 @@ from jaxlm.errors import UsageError, suggestion
 
 TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "labelled", "kaldi")
 
-_MAY_BE_UNSET = ("train.accuracy_tokens",)
+_MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size")
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -29,25 +29,35 @@ def _is_rising_list(text: str) -> bool:
     return all(map(str.isdecimal, items)) and all(a < b for a, b in itertools.pairwise([0, *map(int, items)]))
 
 
+def _is_size_list(text: str) -> bool:
+    return all(item.strip().isdecimal() and int(item) > 0 for item in text.split(","))
+
+
 _RULES: dict[str, Rule] = {
-    "model.*_dropout model.zoneout optim.momentum optim.momentum_dip optim.beta2 optim.warmup": (
+    "model.*_dropout model.zoneout optim.momentum optim.momentum_dip optim.beta2 optim.warmup train.label_smoothing": (
         lambda value: 0 <= value < 1,
         "at least 0 and under 1",
     ),
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
     "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
-    "optim.learning_rate train.checkpoint_minutes": (lambda value: 0 < value < math.inf, "over 0"),
+    "optim.learning_rate train.checkpoint_minutes model.embedding_range model.embedding_scale": (
+        lambda value: 0 < value < math.inf,
+        "over 0",
+    ),
     "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
     "train.finetune_epochs parallel.process_id data.subsample model.noise_power model.input_std model.output_range "
-    "train.max_repeats": (lambda value: 0 <= value < math.inf, "at least 0"),
+    "train.max_repeats decode.length_penalty": (lambda value: 0 <= value < math.inf, "at least 0"),
     "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation train.patience "
     "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
     "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
-    "train.accuracy_tokens": (lambda value: value >= 1, "at least 1"),
+    "train.accuracy_tokens data.max_length decode.beam": (lambda value: value >= 1, "at least 1"),
     "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
     "model.adaptive_cutoffs": (_is_rising_list, "rising ids with commas between, such as 2800,20000"),
     "optim.function optim.schedule_function": (callable, "a function, which only a config file can set"),
+    "model.*coder_units": (_is_size_list, "each layer's size, with commas between, such as 512,512"),
+    "model.attention": _one_of("none", "additive", "dot"),
+    "decode.bleu_tokenizer": _one_of("13a", "none", "intl", "char", "zh"),
     "model.cell": _one_of("lstm", "gru", "qrnn"),
     "model.objective": _one_of("negative_sampling", "softmax"),
     "model.combine": _one_of("mean", "sum"),

@@ -20,15 +20,15 @@ def base_config() -> ConfigDict:
     data.encoding = "auto"  # auto (UTF-8, UTF-16 or Windows-1252), or any name that Python knows.
     data.text_column = placeholder(str)  # For tables: names or 0-based numbers, comma-separated.
     data.label_column = placeholder(str)  # The same for labels.
-    data.source = placeholder(str)  # For parallel text in data.dir: one side's suffix, as in train.de,
+    data.source = placeholder(str)  # For parallel text: one side's suffix, as in train.de,
     data.target = placeholder(str)  # and the other's. A language model reads the target side if it is set.
     data.header = placeholder(bool)  # Whether a table has a header row. Unset: worked out from the table.
     data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
-    data.tokenizer = "whitespace"  # whitespace, characters, basic_english, ulmfit, sentencepiece, ids or a .model file.
+    data.tokenizer = "whitespace"  # Or characters, auto, basic_english, ulmfit, sentencepiece, ids or a .model file.
     data.pieces = 8000  # The most pieces in a SentencePiece model that is trained on the spot.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
     data.min_count = placeholder(int)  # Rarer words are unknown. Unset: 1 if the text has <unk> in it, or else 2.
-    data.vocabulary = placeholder(str)  # A token list (`token` or `token id` on each line) to use exactly as it is.
+    data.vocabulary = placeholder(str)  # A token list (`token` or `token id` lines) to use exactly, or a run folder.
 
     config.model = ConfigDict()
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.keys import base_config
 from jaxlm.config.loading import FILE_MODULE_PREFIX, flatten, import_file
 from jaxlm.errors import UsageError
-from jaxlm.files import write_atomically
+from jaxlm.files import paired_names, write_atomically
 
 IN_MEMORY = "<in memory>"
 _CODE = "code:"
@@ -39,8 +39,11 @@ def _store(key: str, value: Any) -> Any:
     if key in _PATHS:
         if not isinstance(value, str | os.PathLike):
             return IN_MEMORY
-        return value if str(value).startswith("tfds:") else os.path.abspath(os.path.expanduser(value))
-    if key == "data.tokenizer" and value.endswith(".model"):
+        if str(value).startswith("tfds:"):
+            return value
+        names = paired_names(str(value)) or [os.fspath(value)]
+        return ",".join(os.path.abspath(os.path.expanduser(name)) for name in names)
+    if key in ("data.tokenizer", "data.source_tokenizer") and value.endswith(".model"):
         return "sentencepiece"  # The run folder keeps the model itself.
     if callable(value):
         while isinstance(value, functools.partial):

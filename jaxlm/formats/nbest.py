@@ -122,6 +122,12 @@ def _moses(rows: list[tuple[str, str]]) -> Iterator[Hypothesis]:
         yield Hypothesis(fields[0], fields[1], {"score": _number(place, fields[3])})
 
 
+def moses_line(index: int, text: str, features: Mapping[str, float], total: float) -> str:
+    """Bars in the text that would end its field are escaped, as Moses escapes every bar."""
+    named = " ".join(f"{name}= {value:.6f}" for name, value in features.items())
+    return f"{index} ||| {text.replace('|||', '&#124;' * 3)} ||| {named} ||| {total:.6f}"
+
+
 def _json(rows: list[tuple[str, str]]) -> Iterator[Hypothesis]:
     def parsed() -> Iterator[tuple[str, Any]]:
         for place, line in rows:

@@ -67,6 +67,11 @@ def locked_dropout(
     return (x * jax.vmap(lambda key: dropout_mask(key, x.shape[2:], rate))(row_keys)).astype(x.dtype)
 
 
+def step_masks(row_keys: PRNGKeyArray, time: int, dim: int, rate: float) -> Float[Array, "time batch dim"]:
+    """Ordinary dropout, drawn afresh at each time step. A row's mask does not depend on how far it is padded."""
+    return jax.vmap(lambda key: dropout_mask(key, (time, dim), rate), out_axes=1)(row_keys)
+
+
 def zoneout_mask(row_keys: PRNGKeyArray, time: int, dim: int, rate: float) -> Bool[Array, "time batch dim"]:
     """False where a unit keeps its last value (Krueger et al., 2017). Drawn afresh at each time step."""
     return jax.vmap(lambda key: keep_mask(key, (time, dim), rate), out_axes=1)(row_keys)

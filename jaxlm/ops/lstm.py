@@ -31,8 +31,15 @@ def lstm(
     return outputs.swapaxes(1, 2), (h.T, c.T)
 
 
-def _gates(summed: Float[Array, "4*units batch"]) -> tuple[Array, Array, Array, Array]:
-    i, f, g, o = jnp.split(summed, 4)
+def lstm_cell(summed: Float[Array, "... 4*units"], c: Float[Array, "... units"]) -> _Pair:
+    """One step's new (h, c), from the sums that feed its gates."""
+    i, f, g, o = _gates(summed, axis=-1)
+    c = f * c + i * g
+    return o * jnp.tanh(c), c
+
+
+def _gates(summed: Array, axis: int = 0) -> tuple[Array, Array, Array, Array]:
+    i, f, g, o = jnp.split(summed, 4, axis)
     return _sigmoid(i), _sigmoid(f), jnp.tanh(g), _sigmoid(o)
 
 

@@ -44,6 +44,17 @@ def target_log_probs(
     return jax.lax.map(chunk_if_wanted, _chunks(len(weight), x, targets, wanted)).reshape(-1)[: len(x)]
 
 
+def smoothing_gap(
+    x: Float[Array, "tokens dim"],
+    weight: Float[Array, "vocab dim"],
+    bias: Float[Array, " vocab"],
+    targets: Int[Array, " tokens"],
+) -> Float[Array, " tokens"]:
+    """How far the cross-entropy with a uniform target is above that with the true one. It needs no logits."""
+    weight, bias = weight.astype(x.dtype), bias.astype(x.dtype)
+    return jnp.sum(x * (weight[targets] - weight.mean(axis=0)), axis=1) + bias[targets] - bias.mean()
+
+
 def best_classes(
     x: Float[Array, "tokens dim"], weight: Float[Array, "vocab dim"], bias: Float[Array, " vocab"]
 ) -> Int[Array, " tokens"]:

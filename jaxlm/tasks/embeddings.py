@@ -6,11 +6,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import UsageError, suggestion
 from jaxlm.files import output_path, write_atomically
-from jaxlm.formats.word2vec import Vectors, read_word2vec, to_word2vec
+from jaxlm.formats.word2vec import FORMATS, Vectors, read_word2vec, to_word2vec
 from jaxlm.text.codec import Codec
 from jaxlm.text.streams import find_files
 from jaxlm.text.tokenizers import normalise
@@ -27,6 +26,13 @@ def as_vectors(vocabulary: Vocabulary, embedding: np.ndarray) -> Vectors:
     return Vectors([vocabulary.tokens[i] for i in shown], np.asarray(embedding)[shown])
 
 
+def vector_format(out: str | Path, kind: str | None) -> str:
+    """By default binary if `out` ends in .bin."""
+    if kind and kind not in FORMATS:
+        raise UsageError(f"this kind of run has no export format {kind!r}; {suggestion(kind, FORMATS)}")
+    return kind or FORMATS[str(out).endswith(".bin")]
+
+
 def export_vectors(vectors: Vectors, out: str | Path, kind: str) -> list[Path]:
     write_atomically(path := output_path(out), to_word2vec(vectors, binary=kind == "word2vec-binary"))
     return [path]
@@ -35,7 +41,7 @@ def export_vectors(vectors: Vectors, out: str | Path, kind: str) -> list[Path]:
 def read_vectors(place: str | Path) -> Vectors:
     """From a file, which may be compressed, or from the embedding of a run folder."""
     if (run := RunFolder(place)).path.is_dir():
-        codec = Codec.load(run.path, ConfigDict(run.read_config()["data"]))
+        codec = Codec.load(run.path)
         weights, _ = Checkpoints(run.path).best()
         if "embedding" not in weights:
             raise UsageError(f"the model of {place} has no parameter called embedding; give a word2vec file")

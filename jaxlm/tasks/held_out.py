@@ -1,8 +1,10 @@
 """Text that a trained run is given: finding it, and noticing when it is unlike the validation text."""
 
 import logging
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -11,6 +13,7 @@ from jaxlm.config.loading import copy_config
 from jaxlm.errors import UsageError
 from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
+from jaxlm.text.decoding import read_lines
 from jaxlm.text.sources import Source
 from jaxlm.text.splits import find_sources, load_splits
 
@@ -34,6 +37,15 @@ def own_split(config: ConfigDict, codec: Codec, split: str) -> Corpus:
         return load_splits(config.data, config.seed, codec, (split,))[1][split]
     except UsageError as error:
         raise UsageError(f"this needs the run's own {split} text, but {error}") from None
+
+
+def given_lines(lines: Any, encoding: str) -> tuple[Iterable[Any], str, bool]:
+    """From a line, lines or a `Path`: the lines, a name for messages, and whether they are being typed."""
+    if not isinstance(lines, Path):
+        return [lines] if isinstance(lines, str) else lines, "the input", False
+    if str(lines) == "-":
+        return read_lines(lines), "standard input", os.isatty(0)
+    return read_lines(lines, encoding), str(lines), False
 
 
 class UnknownWatch:

@@ -15,6 +15,7 @@ BUILT_IN = {
     "awd": "jaxlm.tasks.awd:StreamSystem",
     "sentence_lm": "jaxlm.tasks.sentence_lm:SentenceSystem",
     "cbow": "jaxlm.tasks.cbow.system:CbowSystem",
+    "seq2seq": "jaxlm.tasks.seq2seq.system:Seq2SeqSystem",
 }
 
 

@@ -32,33 +32,32 @@ class Codec:
 
     def save(self, folder: Path) -> None:
         self.tokenizer.save(folder)
-        write_json(
-            folder / "vocabulary.json", {"valid_unknown": self.valid_unknown, **dataclasses.asdict(self.vocabulary)}
-        )
+        about = {"tokenizer": self.tokenizer.name, "valid_unknown": self.valid_unknown}
+        write_json(folder / "vocabulary.json", about | dataclasses.asdict(self.vocabulary))
 
     @classmethod
-    def load(cls, folder: Path, data: ConfigDict) -> "Codec":
+    def load(cls, folder: Path) -> "Codec":
         file = folder / "vocabulary.json"
         try:
             stored = json.loads(file.read_bytes())
-            valid_unknown, vocabulary = stored.pop("valid_unknown"), Vocabulary(**stored)
+            name, valid_unknown, vocabulary = stored.pop("tokenizer"), stored.pop("valid_unknown"), Vocabulary(**stored)
         except (OSError, ValueError, TypeError, KeyError):
             raise UsageError(f"{file} is missing or damaged; copy the whole run folder again") from None
-        return cls(load_tokenizer(data.tokenizer, folder), vocabulary, valid_unknown)
+        return cls(load_tokenizer(name, folder), vocabulary, valid_unknown)
 
     @classmethod
     def kept(cls, earlier: Path | None, data: ConfigDict) -> "Codec | None":
         """That of the run which training resumes or starts from, if there is one."""
         if earlier is None:
             return None
-        codec = cls.load(earlier, data)
+        codec = cls.load(earlier)
         codec._check_against(data)
         return codec
 
     def _check_against(self, data: ConfigDict) -> None:
         """Refuse a token list or SentencePiece model that is named, yet is not the one kept here."""
         if data.vocabulary is not None and Path(data.vocabulary).expanduser().exists():
-            listed = read_token_list(data.vocabulary, data.encoding)
+            listed = given_vocabulary(data)
             if listed.tokens != self.vocabulary.tokens:
                 raise _not_the_runs(data.vocabulary)
         if (model := Path(data.tokenizer).expanduser()).suffix == ".model" and model.exists():
@@ -79,6 +78,13 @@ class Codec:
 
     def corpus(self, source: Source) -> Corpus:
         return Corpus(read_part(source, self.tokenizer), self.vocabulary)
+
+
+def given_vocabulary(data: ConfigDict, by_number: bool = False) -> Vocabulary:
+    """What `data.vocabulary` names: a token list, or another run."""
+    if (folder := Path(data.vocabulary).expanduser()).is_dir():
+        return Codec.load(folder).vocabulary
+    return read_token_list(data.vocabulary, data.encoding, by_number)
 
 
 def _not_the_runs(file: str | Path) -> UsageError:

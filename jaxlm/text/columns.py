@@ -14,6 +14,7 @@ LABEL_NAMES = ("label", "labels", "class", "category", "sentiment")
 _OTHER_NAMES = ("id", "review", "comment", "document", "message", "title", "question", "source", "target", "tweet")
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 _DEEPEST_HEADER = 20
+ANY_PAIR = ","  # As the text column: the two called source and target, or else the only two.
 
 
 def fold(name: Any) -> str:
@@ -83,6 +84,13 @@ def choose_columns(
     def chosen(key: str, setting: str | None, usual: Sequence[str]) -> list[int]:
         return [resolve(key, item) for item in _items(setting) or [name for name in usual if name in folded][:1]]
 
+    if text == ANY_PAIR:
+        if width != 2 and not {"source", "target"} <= set(folded):
+            raise UsageError(
+                f"{place}: it is not clear which columns are the source and target; "
+                f"set data.text_column to two of {found}"
+            )
+        text = "source,target" if {"source", "target"} <= set(folded) else "0,1"
     texts, labels = chosen("text_column", text, TEXT_NAMES), chosen("label_column", label, LABEL_NAMES)
     if not texts:
         sizes = [(sum(_size(row[i]) for row in rows if len(row) > i), i) for i in range(width) if i not in labels]

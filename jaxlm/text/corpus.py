@@ -30,6 +30,13 @@ class Part:
             raise UsageError(f"{name} is empty; give a file with text in it")
         return cls(name, tokens, np.array([[0, len(tokens.numbers) - 1]]), tokens.counts)
 
+    def select(self, chosen: np.ndarray, name: str) -> "Part":
+        """The lines of the whole source that `chosen` marks."""
+        ends = np.asarray(self.tokens.ends)
+        spans = ends[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
+        numbers = self.tokens.numbers[1:][chosen.repeat(np.diff(ends))]
+        return Part(name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)))
+
     def hold_out(self, share: float, seed: int) -> tuple["Part", "Part"]:
         """The rest, and a seeded share. Whole runs of lines move together, so their context is kept."""
         ends, size = self.tokens.ends, len(self.tokens.numbers) - 1
@@ -90,6 +97,10 @@ class Corpus:
         """The tokens that became unknown, the unknown token itself among them if the text has it."""
         numbers = np.flatnonzero((self.table == self.vocabulary.unknown) & (self.part.counts > 0))
         return Counter({self.part.tokens.types[number]: int(self.part.counts[number]) for number in numbers})
+
+    @property
+    def unknown_share(self) -> float:
+        return self.unknown_counts().total() / self.size
 
     def fingerprint(self) -> str:
         content = self.part.tokens.checksum.encode() + self.table.tobytes() + self.part.spans.tobytes()

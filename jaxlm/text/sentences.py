@@ -11,20 +11,17 @@ MOST_SHAPES = 9
 _ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
 
 
-class SentenceBuckets:
-    """The lines of a corpus, grouped by padded length. Each group has one batch shape.
+class Buckets:
+    """Lines grouped by padded length. Each group has one batch shape.
 
     A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size × max_length tokens.
     """
 
-    def __init__(
-        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool = False, padding: float = 0.1
-    ) -> None:
-        self.corpus, self.backwards = corpus, backwards
-        self.lengths = np.diff(corpus.ends)
-        distinct, weights = np.unique(self.lengths, return_counts=True)
-        buckets = choose_buckets(distinct, weights, padding, MOST_SHAPES)
-        self.bucket_of = np.searchsorted(buckets, self.lengths)
+    def __init__(self, lengths: np.ndarray, batch_size: int, max_length: int, padding: float, most: int) -> None:
+        self.lengths = self.tokens = lengths
+        distinct, weights = np.unique(lengths, return_counts=True)
+        buckets = choose_buckets(distinct, weights, padding, most)
+        self.bucket_of = np.searchsorted(buckets, lengths)
         shapes, sizes = [], []
         for length, count in zip(buckets, np.bincount(self.bucket_of), strict=True):
             rows = max(batch_size * max_length // max(length, max_length), 1)
@@ -37,11 +34,36 @@ class SentenceBuckets:
         self.shapes = np.array(shapes)
         self.edges = np.concatenate([[0], np.cumsum(np.concatenate(sizes))])
 
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        """The arrays of some lines from the bucket of this length."""
+        raise NotImplementedError
+
+
+class SentenceBuckets(Buckets):
+    def __init__(
+        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool = False, padding: float = 0.1
+    ) -> None:
+        super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, MOST_SHAPES)
+        self.corpus, self.backwards = corpus, backwards
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        return predicted_lines(self.corpus, lines, length, self.backwards)
+
+
+def predicted_lines(corpus: Corpus, lines: np.ndarray, length: int, backwards: bool = False) -> dict[str, np.ndarray]:
+    """Each line with its end as the targets, and after its start as the inputs."""
+    lengths, time = (corpus.ends[lines + 1] - corpus.ends[lines])[:, None], np.arange(length)
+    is_word = time < lengths - 1
+    offsets = np.where(is_word, lengths - 1 - time if backwards else time + 1, lengths)
+    targets = np.where(is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end)
+    inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=corpus.vocabulary.start)
+    return {"inputs": inputs, "targets": targets, "lengths": lengths[:, 0]}
+
 
 class Sentences:
     """One pass, in which every line appears exactly once: shuffled by (seed, epoch), or else from short to long."""
 
-    def __init__(self, buckets: SentenceBuckets, shuffle: tuple[int, int] | None = None) -> None:
+    def __init__(self, buckets: Buckets, shuffle: tuple[int, int] | None = None) -> None:
         self.buckets, self.shuffle = buckets, shuffle
         count = len(buckets.shapes)
         self.order = np.arange(count) if shuffle is None else np.random.default_rng([*shuffle, 2]).permutation(count)
@@ -57,16 +79,10 @@ class Sentences:
 
     @functools.cached_property
     def tokens(self) -> np.ndarray:
-        return np.add.reduceat(self.buckets.lengths[self._lines], self.buckets.edges[:-1])[self.order]
+        return np.add.reduceat(self.buckets.tokens[self._lines], self.buckets.edges[:-1])[self.order]
 
     def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
-        corpus, batch = self.buckets.corpus, self.order[index]
+        batch = self.order[index]
         lines = self._lines[self.buckets.edges[batch] : self.buckets.edges[batch + 1]][rows.start : rows.stop]
-        lengths, time = self.buckets.lengths[lines, None], np.arange(self.shapes[index, 1])
-        is_word = time < lengths - 1
-        offsets = np.where(is_word, lengths - 1 - time if self.buckets.backwards else time + 1, lengths)
-        targets = np.where(is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end)
-        inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=corpus.vocabulary.start)
-        arrays = {"inputs": inputs, "targets": targets, "lengths": lengths[:, 0]}
-        spare = [(0, len(rows) - len(lines))]
+        arrays, spare = self.buckets.read(lines, self.shapes[index, 1]), [(0, len(rows) - len(lines))]
         return {name: np.pad(x.astype(np.int32), spare + [(0, 0)] * (x.ndim - 1)) for name, x in arrays.items()}

@@ -1,7 +1,6 @@
 """One split's text, wherever and however it is kept."""
 
 import hashlib
-import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -83,13 +82,13 @@ class Source:
         """The text alone, a record to a line. Plain files come in chunks, so their lines may be of any length."""
         self.account = Account()
         if not self.files:
-            yield from map(_as_line, self.records())
+            yield from map(as_line, self.records())
         for file in self.files:
             if (kind := self._format(file)) == "text":
                 chunks = text_chunks(file, self.data.encoding)
                 yield from without_titles(chunks, self.account) if self.data.drop_titles else chunks
             else:
-                yield from map(_as_line, self._file_records(file, kind))
+                yield from map(as_line, self._file_records(file, kind))
 
     def _items(self) -> Iterator[tuple[str, Any]]:
         if self.dataset is not None:
@@ -132,7 +131,7 @@ class Source:
         return (Record(f"{name}, line {number}", (line,)) for number, line in enumerate(rows, 1))
 
 
-def _as_line(record: Record) -> str | list[str]:
+def as_line(record: Record) -> str | list[str]:
     if all(isinstance(field, str) for field in record.fields):
         return " ".join(map(str, record.fields)) + "\n"
     return [token for field in record.fields for token in (field.split() if isinstance(field, str) else field)]
@@ -146,13 +145,3 @@ def _without_kaldi_extras(files: list[File]) -> list[File]:
 
 def _rereadable(file: File) -> File:
     return file if file.path.is_file() else file.spooled()
-
-
-def read_pairs(source: Source, target: Source) -> Iterator[tuple[Record, Record]]:
-    """Parallel text, aligned by line. A blank line keeps its place."""
-    sides = source.records(), target.records()
-    for count, pair in enumerate(itertools.zip_longest(*sides)):
-        if None in pair:
-            left, right = (count + (r is not None) + sum(1 for _ in side) for r, side in zip(pair, sides, strict=True))
-            raise UsageError(f"{source.name} has {left:,} lines and {target.name} has {right:,}; they must be aligned")
-        yield pair

@@ -7,11 +7,10 @@ from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError
 from jaxlm.text.builtin import builtin_corpus
-from jaxlm.text.codec import Codec, read_part
+from jaxlm.text.codec import Codec, given_vocabulary, read_part
 from jaxlm.text.corpus import Corpus, Part
 from jaxlm.text.discovery import find_splits
 from jaxlm.text.sources import Source
-from jaxlm.text.token_list import read_token_list
 from jaxlm.text.tokenizer_choice import make_tokenizer
 from jaxlm.text.tokenizers import UNKNOWN, Ids, Tokenizer
 from jaxlm.text.vocabulary import Vocabulary
@@ -21,7 +20,10 @@ BUILTIN_NOTE = "No data was given, so this is the built-in corpus. For your own:
 
 
 def uses_builtin(data: ConfigDict) -> bool:
-    return data.dir is None and data.train is None
+    builtin = data.dir is None and data.train is None
+    if builtin and (data.valid is not None or data.test is not None):
+        raise UsageError("data.valid or data.test is set, but there is no training text; set data.train too")
+    return builtin
 
 
 def find_sources(data: ConfigDict, wanted: tuple[str, ...] = SPLITS) -> dict[str, Source]:
@@ -29,8 +31,6 @@ def find_sources(data: ConfigDict, wanted: tuple[str, ...] = SPLITS) -> dict[str
     given: dict[str, Any] = {split: data[split] for split in wanted if data[split] is not None}
     missing = {split for split in wanted if split not in given}
     if uses_builtin(data):
-        if data.valid is not None or data.test is not None:
-            raise UsageError("data.valid or data.test is set, but there is no training text; set data.train too")
         return {split: Source(builtin_corpus()[split], data, f"the built-in {split} text") for split in wanted}
     if data.dir is not None and missing:
         given |= find_splits(data.dir, missing, data.target or data.source or "")
@@ -50,7 +50,7 @@ def load_splits(
         parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, seed)
     vocabulary = codec.vocabulary if codec else make_vocabulary(data, tokenizer, parts["train"])
     corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
-    return Codec(tokenizer, vocabulary, corpora["valid"].unknown_counts().total() / corpora["valid"].size), corpora
+    return Codec(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
 
 
 def describe_splits(data: ConfigDict, corpora: Mapping[str, Corpus]) -> list[str]:
@@ -61,7 +61,7 @@ def describe_splits(data: ConfigDict, corpora: Mapping[str, Corpus]) -> list[str
 def make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Vocabulary:
     types, counts = train.tokens.types[1:], train.counts[1:].tolist()
     if data.vocabulary is not None:
-        return read_token_list(data.vocabulary, data.encoding, by_number=isinstance(tokenizer, Ids))
+        return given_vocabulary(data, by_number=isinstance(tokenizer, Ids))
     if isinstance(tokenizer, Ids):
         return Vocabulary.of_numbers(max(map(int, types)) + 1)
     if (inventory := tokenizer.inventory()) is not None:

@@ -1,6 +1,7 @@
 """What `data.tokenizer` names."""
 
 import contextlib
+import itertools
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -16,9 +17,9 @@ from jaxlm.text.ulmfit import Ulmfit
 _BY_RULE = {kind.name: kind for kind in (Tokenizer, Characters, BasicEnglish, Ulmfit, Ids)}
 
 
-def check_tokenizer(name: str) -> None:
-    if name not in (known := [*_BY_RULE, SentencePiece.name]) and not name.endswith(".model"):
-        raise UsageError(f"data.tokenizer is {name}, which is unknown and not a .model file; {suggestion(name, known)}")
+def check_tokenizer(name: str, key: str = "data.tokenizer") -> None:
+    if name not in (known := [*_BY_RULE, SentencePiece.name, "auto"]) and not name.endswith(".model"):
+        raise UsageError(f"{key} is {name}, which is unknown and not a .model file; {suggestion(name, known)}")
 
 
 def load_tokenizer(name: str, folder: Path) -> Tokenizer:
@@ -26,7 +27,17 @@ def load_tokenizer(name: str, folder: Path) -> Tokenizer:
     return _BY_RULE[name]() if name in _BY_RULE else SentencePiece.read(folder / MODEL_FILE)
 
 
+def _is_single_words(source: Source) -> bool:
+    """Whether nine in ten of the first lines have no space. Ready tokens are never split further."""
+    pieces = (piece if isinstance(piece, str) else "ready tokens" for piece in source.pieces())
+    lines = (line.split(None, 1) for piece in pieces for line in piece.split("\n") if line.strip())
+    single = [len(words) == 1 for words in itertools.islice(lines, 1000)]
+    return sum(single) >= 0.9 * len(single)
+
+
 def make_tokenizer(data: ConfigDict, train: Source) -> Tokenizer:
+    if data.tokenizer == "auto":
+        return Characters() if _is_single_words(train) else Tokenizer()
     if data.tokenizer in _BY_RULE:
         return _BY_RULE[data.tokenizer]()
     if data.tokenizer != SentencePiece.name:

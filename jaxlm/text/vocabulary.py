@@ -9,7 +9,7 @@ import numpy as np
 from jaxlm.errors import UsageError
 from jaxlm.text.tokenizers import SPACE, UNKNOWN, normalise
 
-PAD, END = "<pad>", "<eos>"
+PAD, GO, END = "<pad>", "<go>", "<eos>"
 _SPECIALS = [PAD, UNKNOWN, END]
 MISSING = -1  # The id of a token outside a vocabulary that has no unknown token.
 
@@ -46,6 +46,12 @@ class Vocabulary:
     def of_numbers(cls, count: int) -> "Vocabulary":
         """For ready ids, which keep their rows. The special tokens come after them."""
         return cls([*map(str, range(count)), *_SPECIALS], count + 2, count + 2, count + 1, [count], by_number=True)
+
+    def with_start(self) -> "Vocabulary":
+        """With a last row that is only ever a line's first input."""
+        return dataclasses.replace(
+            self, tokens=[*self.tokens, GO], start=len(self), reserved=[*self.reserved, len(self)]
+        )
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:

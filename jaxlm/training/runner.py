@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from jaxlm.training import memory
 from jaxlm.training.devices import Devices, pad_rows
 from jaxlm.training.step import Control, Report, Share, State, initial_state, make_eval_step, make_train_step
-from jaxlm.training.task import Batches, Metrics, Stage, Task, Tree
+from jaxlm.training.task import Batches, Judged, Metrics, Stage, Task, Tree
 
 
 def place_share(devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0) -> Share:
@@ -57,7 +57,10 @@ class Evaluator:
                 done = self.devices.fetch(pending.popleft())
                 add_up(sums, done.sums)
                 add_up(counts, done.counts)
-        return self.task.summarise(sums, counts)
+        figures = self.task.summarise(sums, counts)
+        if isinstance(self.task, Judged):
+            figures |= self.task.judge(self.devices.fetch(weights), batches, between)
+        return figures
 
 
 class Runner:

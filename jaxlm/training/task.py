@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array
@@ -58,6 +58,14 @@ class Task(Protocol):
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
         """The figures to report, "loss" among them."""
+
+
+@runtime_checkable
+class Judged(Protocol):
+    """A task with figures that are not sums over rows, such as BLEU."""
+
+    def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
+        """More figures for one of its `eval_batches`, the same on every host. Call `between` now and then."""
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+import jaxlm
 from jaxlm.text.discovery import find_splits
+from jaxlm.text.pairs import load_pairs
 from jaxlm.text.sentences import SentenceBuckets, Sentences
-from jaxlm.text.sources import Source, read_pairs
-from jaxlm.text.splits import SPLITS, find_sources, load_splits
+from jaxlm.text.sources import Source
+from jaxlm.text.splits import find_sources, load_splits
 from jaxlm.text.windows import even_windows
 from tests.helpers import SHARED, corpus_of, data_config, needs_shared, records
 
@@ -30,8 +32,9 @@ def test_wikitext():
 
 
 def test_multi30k():
-    de, en = (find_sources(data_config(dir=SHARED / "multi30k", target=side)) for side in ("de", "en"))
-    assert [sum(1 for _ in read_pairs(de[split], en[split])) for split in SPLITS] == [29_000, 1014, 1000]
+    keys = {"data.dir": SHARED / "multi30k", "data.source": "de", "data.target": "en"}
+    _, pairs, _ = load_pairs(jaxlm.get_config("seq2seq", keys).data, 0, None)
+    assert [[side.lines for side in both] for both in pairs.values()] == [[29_000] * 2, [1014] * 2, [1000] * 2]
 
 
 @pytest.mark.parametrize(

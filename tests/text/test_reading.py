@@ -18,8 +18,7 @@ from hypothesis import strategies as st
 from jaxlm import UsageError
 from jaxlm.text import decoding
 from jaxlm.text.discovery import find_splits
-from jaxlm.text.sources import Source, read_pairs
-from tests.helpers import corpus_of, data_config, records, texts, tokens_of
+from tests.helpers import corpus_of, records, texts, tokens_of
 
 CLEAN = "un café à l’hôtel\n\nNA null 007\n"
 TOKENS = ["un", "café", "à", "l’hôtel", "<eos>", "<eos>", "NA", "null", "007", "<eos>"]
@@ -192,15 +191,6 @@ def test_ready_tokens_and_ids(write):
         assert corpus.take(corpus.ends[1:] - 1).tolist() == [0, 2] and len(corpus.vocabulary) == 9
     with pytest.raises(UsageError, match=r"b.txt, line 2: 'x' is not an id"):
         corpus_of(write("b.txt", "5 0\n2 x"), tokenizer="ids")
-
-
-def test_parallel_files_stay_aligned_or_are_refused(write):
-    de, en, short = (
-        Source(write(n, c), data_config()) for n, c in {"a.de": "x\n\ny", "a.en": "u\nv\nw", "b.en": "u"}.items()
-    )
-    assert [(*a.fields, *b.fields) for a, b in read_pairs(de, en)] == [("x", "u"), ("", "v"), ("y", "w")]
-    with pytest.raises(UsageError, match=r"has 3 lines.* has 1;"):
-        list(read_pairs(de, short))
 
 
 def test_a_literal_pad_is_an_unknown_word():

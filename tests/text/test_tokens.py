@@ -39,7 +39,7 @@ def test_sentencepiece_is_trained_kept_and_can_be_the_users_own(tmp_path):
     assert codec.vocabulary.unknown not in codec.vocabulary.encode(pieces)
     assert codec.vocabulary.unknown in codec.vocabulary.encode(codec.tokenizer("Z"))
     codec.save(tmp_path)
-    assert Codec.load(tmp_path, data).tokenizer("the horse hears a cafe\u0301") == pieces
+    assert Codec.load(tmp_path).tokenizer("the horse hears a cafe\u0301") == pieces
     data.tokenizer = str(tmp_path / "tokenizer.model")
     assert tokens_of(load_splits(data, 0)[1]["train"]) == tokens_of(corpora["train"])
 

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlm.errors import UsageError, check_positive, suggestion
-from jaxlm.formats.word2vec import FORMATS
+from jaxlm.errors import UsageError, check_positive
 from jaxlm.formats.word_tests import Analogy, Pair, read_word_test
 from jaxlm.tasks.cbow.space import Space
 from jaxlm.tasks.cbow.system import COUNTS_FILE, CbowSystem
-from jaxlm.tasks.embeddings import as_vectors, export_vectors
+from jaxlm.tasks.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.held_out import UnknownWatch, find_text
 from jaxlm.text.codec import Codec
 from jaxlm.text.decoding import lines
@@ -36,7 +35,7 @@ class WordVectors:
 
     def __init__(self, system: CbowSystem, folder: Path, weights: Tree) -> None:
         self.config, self.params, self._system, self._folder = system.config, weights, system, folder
-        self._codec = Codec.load(folder, system.config.data)
+        self._codec = Codec.load(folder)
         self._found = as_vectors(self._codec.vocabulary, weights["embedding"])
         self._space = Space(self._found)
         self.words, self.vectors = tuple(self._found.words), self._found.table
@@ -100,10 +99,7 @@ class WordVectors:
 
     def export(self, out: str | Path, format: str | None = None) -> list[Path]:
         """Write word2vec or word2vec-binary; by default binary if `out` ends in .bin. Returns the file."""
-        kind = format or FORMATS[str(out).endswith(".bin")]
-        if kind not in FORMATS:
-            raise UsageError(f"word vectors have no export format {kind!r}; {suggestion(kind, FORMATS)}")
-        return export_vectors(self._found, out, kind)
+        return export_vectors(self._found, out, vector_format(out, format))
 
     def _illustration(self) -> str:
         from jaxlm.tasks.cbow.word_map import word_map

@@ -1,6 +1,5 @@
 """What `jaxlm.load` returns for a language model."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, overload
@@ -11,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxlm.errors import UsageError, check_positive
 from jaxlm.formats.nbest import from_objects, read_nbest, read_references
-from jaxlm.tasks.held_out import find_text
+from jaxlm.tasks.held_out import find_text, given_lines
 from jaxlm.tasks.inference import evaluation, exporting, generation, rescoring
 from jaxlm.tasks.inference.network import Network
 from jaxlm.tasks.inference.scoring import LineScore, score_lines
@@ -26,7 +25,7 @@ class TrainedLanguageModel:
 
     def __init__(self, system: LanguageModelSystem, folder: Path, weights: Tree) -> None:
         self.config = config = system.config
-        self._system, self._codec = system, Codec.load(folder, config.data)
+        self._system, self._codec = system, Codec.load(folder)
         vocabulary = self._codec.vocabulary
         self.module = make_model(config.model, len(vocabulary))
         self._network = Network(self.module, weights, vocabulary, system.task_type.carries_state, config.data.backwards)
@@ -69,11 +68,7 @@ class TrainedLanguageModel:
     ) -> Iterator[LineScore]:
         """The same, in bounded memory."""
         check_positive("the batch size", batch_size)
-        name, live = "the input", False
-        if isinstance(lines, Path):
-            name, live = ("standard input", os.isatty(0)) if str(lines) == "-" else (str(lines), False)
-            lines = read_lines(lines, "auto" if str(lines) == "-" else self.config.data.encoding)
-        lines = [lines] if isinstance(lines, str) else lines
+        lines, name, live = given_lines(lines, self.config.data.encoding)
         return score_lines(self._network, self._codec, lines, context, batch_size, name, live)
 
     def rescore(

@@ -39,6 +39,11 @@ class LineScore:
     _tokenizer: Tokenizer = dataclasses.field(repr=False)
 
     @property
+    def line(self) -> str:
+        """The input that was scored."""
+        return self.text
+
+    @property
     def log_prob(self) -> float:
         """The total, as a natural logarithm."""
         return float(self.log_probs.sum())

@@ -1,0 +1,108 @@
+"""The translator's training step and beam search, on the CPU, beside the same model in PyTorch.
+
+python -m benchmarks.translation RUN, where RUN has the default model and its data is still in place.
+"""
+
+import argparse
+import os
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxlm
+from benchmarks.harness import contender, describe_machine
+from jaxlm.text.pairs import spelt_lines
+
+STEPS, ROUNDS, BEAM = 20, 5, 5
+TORCH_LINES = 64  # In a batch of the search.
+
+
+def _open(run: str) -> tuple[Any, Any]:
+    from jaxlm.tasks.system import make_system
+
+    model = jaxlm.load(run)
+    return model, make_system(model.config).prepare(Path(run)).stages[0]
+
+
+def ours(run: str) -> Callable[[str], Any]:
+    from jaxlm.training.devices import Devices
+    from jaxlm.training.runner import Runner
+
+    model, stage = _open(run)
+    runner, batches = Runner(stage, model.config, Devices()), stage.task.train_batches(0)
+    runner.start(runner.new_state(model.params))
+    lines = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source)))
+
+    def work(job: str) -> Any:
+        if job == "search":
+            return model.translate(lines, beam=BEAM, length_penalty=1.0, replace_unknown=False)
+        runner.devices.fetch([runner.advance(batches, index, index, 1e-4, 0.9) for index in range(STEPS)])
+        return int(batches.tokens[:STEPS].sum())
+
+    return work
+
+
+def pytorch(run: str) -> Callable[[str], Any]:
+    import torch
+
+    from benchmarks.torch_translator import TorchTranslator
+
+    model, stage = _open(run)
+    config, searcher, batches = model.config, stage.task.searcher, stage.task.train_batches(0)
+    learner, fixed = (TorchTranslator(model.params, config.model.to_dict()).train(mode) for mode in (True, False))
+    optimizer = torch.optim.AdamW(learner.parameters(), 1e-4, (0.9, 0.98), weight_decay=0.1, fused=True)
+    lines, (source, target) = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source))), searcher.codecs
+
+    def search() -> list[str]:
+        ids = [searcher.framed(source.vocabulary.encode(line.split())) for line in lines]
+        order, found = np.argsort([len(line) for line in ids]).tolist(), {}
+        for start in range(0, len(order), TORCH_LINES):
+            chosen = order[start : start + TORCH_LINES]
+            limits = [searcher.limit(len(ids[index]) - 1) for index in chosen]
+            found |= dict(
+                zip(chosen, fixed.search([ids[i] for i in chosen], limits, target.vocabulary, BEAM), strict=True)
+            )
+        return [" ".join(target.tokens(found[index])) for index in range(len(lines))]
+
+    def work(job: str) -> Any:
+        if job == "search":
+            return search()
+        for index in range(STEPS):
+            batch = batches.read(index, range(batches.shapes[index, 0]))
+            tensors = {name: torch.tensor(x[batch["lengths"] > 0]) for name, x in batch.items()}
+            optimizer.zero_grad()
+            learner.loss(tensors, config.train.label_smoothing).backward()
+            torch.nn.utils.clip_grad_norm_(learner.parameters(), config.optim.clip, foreach=True)
+            optimizer.step()
+        return int(batches.tokens[:STEPS].sum())
+
+    return work
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run")
+    run = parser.parse_args().run
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    print(describe_machine("jax", "torch"))
+    with contender(ours, run) as a, contender(pytorch, run) as b:
+        for job, unit in (("train", "target tokens"), ("search", "lines")):
+            rounds = [(a(job), b(job)) for _ in range(1 + ROUNDS)][1:]
+            mine, theirs = (side[1] for side in rounds[0])
+            amount = mine if job == "train" else len(mine)
+            speeds = [amount / statistics.median(pair[side][0] for pair in rounds) for side in (0, 1)]
+            ratios = sorted(pair[1][0] / pair[0][0] for pair in rounds)
+            print(
+                f"{job}: jaxlm {speeds[0]:,.0f} {unit}/s, PyTorch {speeds[1]:,.0f}, "
+                f"ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+                flush=True,
+            )
+    print(f"The same translation for {sum(map(str.__eq__, mine, theirs)):,} of {len(mine):,} lines")
+    print(f"Peak MB: jaxlm {rounds[-1][0][2]:,.0f}, PyTorch {rounds[-1][1][2]:,.0f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""An attention translator (Bahdanau et al., 2015; Luong et al., 2015), for any small set of pairs.
+
+The keys not set here are listed in jaxlm/config/keys.py.
+"""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from jaxlm.config import base_config, with_preset
+
+PRESETS = {
+    "reference": {
+        "data.min_count": 51,
+        "data.reverse_source": True,
+        "model.source_embedding_size": 256,
+        "model.embedding_size": 512,
+        "model.encoder_units": "512,512",
+        "model.decoder_units": "512,512",
+        "model.bidirectional": False,
+        "model.attention": "none",
+        "model.tie_weights": False,
+        "model.embedding_range": 3**0.5,
+        "model.embedding_scale": 1.0,
+        "model.unigram_bias": False,
+        "model.input_dropout": 0.0,
+        "model.hidden_dropout": 0.0,
+        "model.output_dropout": 0.0,
+        "train.batch_size": 32,
+        "train.label_smoothing": 0.0,
+        "train.loss_per": "row",
+        "train.best_by": "loss",
+        "optim.name": "sgd",
+        "optim.learning_rate": 0.5,
+        "optim.momentum": None,
+        "optim.weight_decay": 0.0,
+        "optim.schedule": "constant",
+    },
+}
+
+
+def get_config(preset: str = "") -> ConfigDict:
+    config = base_config()
+    config.task = "seq2seq"
+
+    data = config.data
+    data.tokenizer = "auto"  # For each side: characters if its lines are single words, and otherwise whitespace.
+    data.source_tokenizer = placeholder(str)  # Unset: the same as data.tokenizer.
+    data.max_vocab = 30_000  # On each side. Rarer words become <unk>.
+    data.max_length = 200  # Training skips longer pairs, and translation cuts a longer line into parts.
+    data.reverse_source = False  # Read the source from its end to its start.
+
+    model = config.model
+    model.source_embedding_size = 192  # The width of a source token.
+    model.embedding_size = 192  # The width of a target token.
+    model.encoder_units = "384"  # Each layer's width, such as "512,256".
+    model.decoder_units = "384"  # The same for the decoder.
+    model.bidirectional = True  # The first encoder layer has half its units each way.
+    model.attention = "additive"  # none, additive or dot.
+    model.attention_size = 128  # The width of additive attention's hidden layer.
+    model.tie_weights = True  # The softmax shares the target embedding, through a projection to its width.
+    model.projection_size = placeholder(int)  # If it does not: the width of a projection before it. Unset: none.
+    model.embedding_range = 0.1  # Embeddings start uniform within ± this,
+    model.embedding_scale = 5.0  # and are multiplied by this on their way in.
+    model.unigram_bias = True  # The softmax's bias starts at the words' log-frequencies.
+    model.input_dropout = 0.25  # Embedded units, on both sides.
+    model.hidden_dropout = 0.25  # Units between layers.
+    model.output_dropout = 0.3  # The decoder's output and the context.
+
+    train = config.train
+    train.epochs = 10  # Passes over the pairs.
+    train.batch_size = 64  # Pairs in a batch, while they are short.
+    train.valid_batch_size = 64  # The same for validation.
+    train.max_length = 32  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
+    train.label_smoothing = 0.1  # This share of each target is spread evenly over the vocabulary.
+    train.loss_per = "token"  # Descend the loss per token, per row (a sentence's sum) or per batch.
+    train.best_by = "loss"  # What picks the best checkpoint: loss, perplexity, bleu, chrf or exact_match.
+
+    config.decode = decode = ConfigDict()  # For validation and eval, and the defaults of translate.
+    decode.beam = 5  # 1 is greedy decoding.
+    decode.length_penalty = 1.0  # Ended hypotheses are ranked by their score over their length to this power.
+    decode.replace_unknown = True  # Write an unknown token as the source token that it attended to most.
+    decode.bleu_tokenizer = "13a"  # sacrebleu's: 13a, intl, char, zh, or none for text that is already tokenized.
+
+    optim = config.optim
+    optim.name = "adamw"  # Adam with decoupled weight decay.
+    optim.learning_rate = 4e-3  # The peak rate.
+    optim.momentum = 0.9  # Adam's first beta,
+    optim.beta2 = 0.98  # and its second.
+    optim.weight_decay = 0.1  # On matrices only.
+    optim.clip = 1.0  # The gradient's largest global norm.
+    optim.schedule = "one_cycle"  # Up and then down, along two half-cosines,
+    optim.warmup = 0.1  # with the peak after this share of the steps.
+    return with_preset(config, PRESETS, preset)

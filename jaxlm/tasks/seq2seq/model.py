@@ -1,0 +1,180 @@
+"""What `jaxlm.load` returns for a translator."""
+
+import itertools
+import json
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.config.loading import copy_config
+from jaxlm.errors import UsageError, check_positive
+from jaxlm.files import output_path
+from jaxlm.tasks.embeddings import as_vectors, export_vectors, vector_format
+from jaxlm.tasks.held_out import UnknownWatch, given_lines
+from jaxlm.tasks.runs import load
+from jaxlm.tasks.seq2seq import pictures
+from jaxlm.tasks.seq2seq.fusion import Fusion
+from jaxlm.tasks.seq2seq.scoring import GROUP_LINES, PairScore, as_pairs, score_pairs, zipped
+from jaxlm.tasks.seq2seq.search import Decoding, Searcher, Translation
+from jaxlm.tasks.seq2seq.system import PAIRS_FILE, Seq2SeqSystem
+from jaxlm.tasks.seq2seq.task import Seq2SeqTask
+from jaxlm.text.pairs import Codecs, Pairs, load_pairs
+from jaxlm.text.sides import find_sides, sides_of, two_files
+from jaxlm.text.subwords import MODEL_FILE, SentencePiece
+from jaxlm.training.devices import Devices
+from jaxlm.training.runner import Evaluator
+from jaxlm.training.task import Metrics, Tree
+
+log = logging.getLogger("jaxlm")
+
+
+class TrainedTranslator:
+    """Every method takes raw text, and tokenizes it as training did. Lines are a list, or the `Path` of a file."""
+
+    def __init__(self, system: Seq2SeqSystem, folder: Path, weights: Tree) -> None:
+        self.config, self.params, self._folder = system.config, jax.device_put(weights), folder
+        self._codecs, stored = Codecs.load(folder), json.loads((folder / PAIRS_FILE).read_bytes())
+        self._searcher: Searcher = system.searcher(self._codecs, stored["length_ratio"])
+        self._samples = stored["samples"]
+        self._fused: tuple[Any, Fusion | None] = None, None
+
+    def translate(self, lines: str | Iterable[str] | Path, **options: Any) -> Any:
+        """The best translation of one line, or a list for many. The options are those of `search`."""
+        texts = [best.text for best, *_ in self.search(lines, **options)]
+        return texts[0] if isinstance(lines, str) else texts
+
+    def search(
+        self,
+        lines: str | Iterable[str] | Path,
+        *,
+        beam: int | None = None,
+        nbest: int = 1,
+        length_penalty: float | None = None,
+        replace_unknown: bool | None = None,
+        lm: Any = None,
+        lm_weight: float = 0.1,
+        attention: str | Path | None = None,
+        batch_size: int | None = None,
+    ) -> Iterator[list[Translation]]:
+        """For each line, up to `nbest` translations, best first. Unset options are as the run's `decode.*` keys.
+
+        `lm` is a language model's run folder, or what `jaxlm.load` gave for it. `attention` is a picture to write.
+        """
+        given = {"beam": beam, "length_penalty": length_penalty, "replace_unknown": replace_unknown}
+        chosen: dict[str, Any] = {
+            key: self.config.decode[key] if value is None else value for key, value in given.items()
+        }
+        if beam is not None and nbest > beam > 0:
+            raise UsageError(f"a beam of {beam} cannot hold the {nbest} best; widen it, or leave it unset")
+        chosen["beam"] = max(chosen["beam"], nbest) if beam is None else beam
+        how = Decoding(**chosen, nbest=nbest, batch_size=batch_size, fusion=self._fusion(lm), lm_weight=lm_weight)
+        if attention is not None and self.config.model.attention == "none":
+            raise UsageError("this model has no attention to draw; train one with model.attention=additive or dot")
+        found = self._translations(*given_lines(lines, self.config.data.encoding), how)
+        return found if attention is None else _drawing(found, output_path(attention, (".png", ".svg", ".pdf")))
+
+    def _translations(self, lines: Iterable[str], name: str, live: bool, how: Decoding) -> Iterator[list[Translation]]:
+        codec, numbered, warned = self._codecs.source, enumerate(lines, 1), False
+        watch = UnknownWatch(codec, name)
+        while group := list(itertools.islice(numbered, 1 if live else GROUP_LINES)):
+            sources, unknown = [], Counter[str]()
+            for number, line in group:
+                if not isinstance(line, str):
+                    raise UsageError(f"{name}, line {number}: expected text, not {type(line).__name__}")
+                sources.append(tokens := codec.tokenizer(line))
+                ids = codec.ids(tokens, f"{name}, line {number}")
+                unknown.update(tokens[at] for at in np.flatnonzero(ids == codec.vocabulary.unknown))
+                if len(tokens) > self._searcher.longest and not warned:
+                    warned = True
+                    log.warning(
+                        f"Warning: {name}, line {number} has over {self._searcher.longest:,} tokens. Such lines are "
+                        "translated in parts; a sentence on each line gives better results."
+                    )
+            watch.see(unknown, sum(map(len, sources)) + len(sources))
+            yield from self._searcher(self.params, sources, how)
+
+    def _fusion(self, lm: Any) -> Fusion | None:
+        """The last one is kept, since each needs the search compiled anew."""
+        if lm is not None and lm != self._fused[0]:
+            target = self._codecs.target
+            tokenizer = (
+                self._folder / MODEL_FILE if isinstance(target.tokenizer, SentencePiece) else target.tokenizer.name
+            )
+            advice = f"train one with --config.data.vocabulary={self._folder} --config.data.tokenizer={tokenizer}"
+            self._fused = lm, Fusion(load(lm) if isinstance(lm, str | Path) else lm, target, advice)
+        return None if lm is None else self._fused[1]
+
+    def score(self, pairs: Any, targets: Any = None, *, batch_size: int | None = None) -> Any:
+        """The score of one source and its target, or a list for many, given as pairs or as sources and targets."""
+        scores = list(self.iter_scores(pairs, targets, batch_size=batch_size))
+        return scores[0] if isinstance(pairs, str) else scores
+
+    def iter_scores(self, pairs: Any, targets: Any = None, *, batch_size: int | None = None) -> Iterator[PairScore]:
+        """The same, in bounded memory. A pair is a tuple, or a line with a tab between its sides."""
+        check_positive("the batch size", batch_size)
+        lines, name, live = given_lines(pairs, self.config.data.encoding)
+        if targets is not None:
+            others, other_name, _ = given_lines(targets, self.config.data.encoding)
+            lines = zipped(lines, others, [name, other_name])
+        return score_pairs(self._searcher, self.params, as_pairs(lines, name), batch_size, name, live)
+
+    def eval(
+        self,
+        *texts: Any,
+        batch_size: int | None = None,
+        beam: int | None = None,
+        length_penalty: float | None = None,
+        format: str | None = None,
+        text_column: str | None = None,
+    ) -> Metrics:
+        """Loss, BLEU, chrF and exact matches of sources and references, or of pairs; by default of the test split."""
+        check_positive("the batch size", batch_size)
+        config = copy_config(self.config)
+        given = {"decode": {"beam": beam, "length_penalty": length_penalty}}
+        for section, keys in (given | {"data": {"format": format, "text_column": text_column}}).items():
+            config[section].update({key: value for key, value in keys.items() if value is not None})
+        pairs = self._find_pairs(config.data, texts)
+        UnknownWatch(self._codecs.source, pairs.source.part.name).see(pairs.source.unknown_counts(), pairs.source.size)
+        task, devices = Seq2SeqTask(config, self._searcher, {"test": pairs}), Devices(jax.local_devices())
+        return Evaluator(task, devices)(devices.replicate(self.params), task.eval_batches("test", batch_size))
+
+    def _find_pairs(self, data: Any, texts: tuple[Any, ...]) -> Pairs:
+        if len(texts) > 2:
+            raise UsageError("a translator is evaluated on two files, the sources and the references, or on one table")
+        if texts:
+            sides = two_files(texts[0], texts[1], data) if texts[1:] else sides_of(texts[0], data, "the given pairs")
+            return self._codecs.pairs(sides)
+        if test := find_sides(data, ("test",)).get("test"):
+            return self._codecs.pairs(test)
+        log.warning("This run has no test split, so these figures are for its validation split.")
+        return load_pairs(data, self.config.seed, self._folder)[1]["valid"]
+
+    def export(self, out: str | Path, format: str | None = None) -> list[Path]:
+        """Write the target embedding as word2vec or word2vec-binary, and the source's beside it. Returns the files."""
+        path, kind = output_path(out), vector_format(out, format)
+        places = {"source_embedding": path.with_suffix(f".source{path.suffix}"), "embedding": path}
+        for codec, (param, place) in zip(self._codecs, places.items(), strict=True):
+            export_vectors(as_vectors(codec.vocabulary, np.asarray(self.params[param])), place, kind)
+        return list(places.values())[::-1]
+
+    def _illustration(self) -> str:
+        source, target = (codec.tokenizer.decode for codec in self._codecs)
+        rows = [(source(pair[0]), target(pair[1])) for pair in self._samples]
+        found = self._searcher(self.params, [pair[0] for pair in self._samples], Decoding.of(self.config.decode))
+        return pictures.sample_table((*row, best.text) for row, (best, *_) in zip(rows, found, strict=True))
+
+
+def _drawing(found: Iterator[list[Translation]], path: Path) -> Iterator[list[Translation]]:
+    drawn: list[Translation] = []
+    for ranked in found:
+        if len(drawn) < pictures.MOST_MAPS and ranked[0].source_tokens and ranked[0].attention is not None:
+            drawn.append(ranked[0])
+        yield ranked
+    if not drawn:
+        raise UsageError(f"{path} was not written, as every line is blank or was cut into parts; give a sentence")
+    pictures.write_heat_maps(path, drawn)

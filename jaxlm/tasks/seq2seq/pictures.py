@@ -1,0 +1,43 @@
+"""What a translator shows: attention as a heat map, and sample translations for the report."""
+
+import io
+import warnings
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+
+from jaxlm.files import write_atomically
+from jaxlm.tasks.seq2seq.search import Translation
+from jaxlm.text.tokenizers import SPACE
+from jaxlm.text.vocabulary import END
+
+MOST_MAPS = 6
+_CELL, _MARGIN = 0.25, 1.8  # Inches.
+
+
+def write_heat_maps(path: Path, translations: Sequence[Translation]) -> None:
+    """One below the other, with the source across and the translation down."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    heights = [_CELL * len(found.tokens) + _MARGIN for found in translations]
+    width = _CELL * max(len(found.source_tokens) for found in translations) + _MARGIN
+    figure = Figure(figsize=(width, sum(heights)), layout="constrained")
+    panels = figure.subplots(len(translations), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, found in zip(panels, translations, strict=True):
+        axes.imshow(found.attention, cmap="Blues", vmin=0, vmax=1)
+        for axis, tokens, angle in ((axes.xaxis, found.source_tokens, 90), (axes.yaxis, found.tokens, 0)):
+            labels = ["␣" if token == SPACE else token[:20] for token in (*tokens, END)]
+            axis.set_ticks(range(len(labels)), labels, rotation=angle, parse_math=False)
+        axes.xaxis.tick_top()
+    drawing = io.BytesIO()
+    # An SVG keeps its labels as text, so it suits scripts that Matplotlib's font lacks.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
+        figure.savefig(drawing, format=path.suffix[1:].lower(), dpi=min(100, 20_000 / sum(heights)))
+    write_atomically(path, drawing.getvalue())
+
+
+def sample_table(rows: Iterable[Iterable[str]]) -> str:
+    body = "".join(f"<tr>{''.join(f'<td dir=auto>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows)
+    head = "<tr><th>source</th><th>reference</th><th>translation</th></tr>"
+    return f"<p>The first validation pairs.</p><table>{head}{body}</table>"

@@ -1,0 +1,98 @@
+"""The log-probability of given targets, given their sources."""
+
+import dataclasses
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxlm.errors import UsageError
+from jaxlm.models.translator import Translator
+from jaxlm.ops.softmax import target_log_probs
+from jaxlm.tasks.held_out import UnknownWatch
+from jaxlm.tasks.inference.scoring import LineScore
+from jaxlm.tasks.seq2seq.batching import by_length, padded
+from jaxlm.tasks.seq2seq.search import Searcher
+from jaxlm.text.pairs import check_aligned
+from jaxlm.training.task import Tree
+
+GROUP_LINES = 2048  # Lines are read this many at a time.
+
+
+@dataclasses.dataclass(frozen=True)
+class PairScore(LineScore):
+    """All but `source` is about the target."""
+
+    source: str = ""
+
+    @property
+    def line(self) -> str:
+        return f"{self.source}\t{self.text}"
+
+
+def as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:
+    """Each is (source, target), or the two with a tab between. A blank line is two empty sides."""
+    for number, line in enumerate(lines, 1):
+        sides = line if not isinstance(line, str) else line.removesuffix("\n").split("\t") if line.strip() else ("", "")
+        if not isinstance(sides, list | tuple) or [type(side) for side in sides] != [str, str]:
+            raise UsageError(
+                f"{name}, line {number}: expected a source and a target with one tab between; "
+                "for two files, give the second with --targets"
+            )
+        yield sides[0], sides[1]
+
+
+def zipped(sources: Iterable[str], targets: Iterable[str], names: list[str]) -> Iterator[tuple[str, str]]:
+    sides = iter(sources), iter(targets)
+    for count, pair in enumerate(itertools.zip_longest(*sides)):
+        if None in pair:
+            left, right = (count + (x is not None) + sum(1 for _ in side) for x, side in zip(pair, sides, strict=True))
+            check_aligned(names[0], left, names[1], right)
+        yield pair
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _log_probs(model: Translator, params: Tree, source: Array, lengths: Array, inputs: Array, targets: Array) -> Array:
+    bound = model.bind({"params": params})
+    features = bound(source, lengths, inputs).reshape(targets.size, -1)
+    found = target_log_probs(features, bound.softmax_weight, bound.softmax_bias, targets.T.ravel())
+    return found.reshape(-1, len(targets)).T
+
+
+def score_pairs(
+    searcher: Searcher, params: Tree, pairs: Iterator[tuple[str, str]], batch_size: int | None, name: str, live: bool
+) -> Iterator[PairScore]:
+    """With `live`, each pair is answered before the next is read."""
+    (source, target), numbered = searcher.codecs, enumerate(pairs, 1)
+    vocabulary, watch = target.vocabulary, UnknownWatch(target, name)
+    while group := list(itertools.islice(numbered, 1 if live else GROUP_LINES)):
+        tokens = [target.tokenizer(text) for _, (_, text) in group]
+        sources = [searcher.framed(source.ids(source.tokenizer(s), f"{name}, line {n}")) for n, (s, _) in group]
+        ids = [target.ids(some, f"{name}, line {n}") for some, (n, _) in zip(tokens, group, strict=True)]
+        lengths = np.array([max(len(a), len(b) + 1) for a, b in zip(sources, ids, strict=True)])
+        found: dict[int, np.ndarray] = {}
+        for chosen, shape in by_length(lengths, batch_size or 32):
+            lines, _ = padded(
+                [np.r_[vocabulary.start, ids[i], vocabulary.end] for i in chosen], (shape[0], shape[1] + 1)
+            )
+            batch = *padded([sources[index] for index in chosen], shape), lines[:, :-1], lines[:, 1:]
+            found |= dict(zip(chosen, np.asarray(_log_probs(searcher.model, params, *batch), np.float64), strict=False))
+        scores = [
+            PairScore(
+                pair[1],
+                [*tokens[index], vocabulary.tokens[vocabulary.end]],
+                found[index][: len(ids[index]) + 1],
+                np.append(ids[index] == vocabulary.unknown, False),
+                target.tokenizer,
+                pair[0],
+            )
+            for index, (_, pair) in enumerate(group)
+        ]
+        unknown = Counter(score.tokens[at] for score in scores for at in np.flatnonzero(score.is_unknown))
+        watch.see(unknown, sum(len(score.tokens) for score in scores))
+        yield from scores

@@ -1,0 +1,178 @@
+"""From source tokens to ranked translations."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from jaxlm.errors import UsageError, check_positive
+from jaxlm.models.translator import Translator
+from jaxlm.ops.beam_search import Beams, Next, beam_search
+from jaxlm.tasks.seq2seq.batching import by_length, padded
+from jaxlm.tasks.seq2seq.fusion import Fusion
+from jaxlm.text.pairs import Codecs
+from jaxlm.text.tokenizers import SPACE, Characters
+from jaxlm.training.task import Tree
+
+_HYPOTHESES = 160  # In a batch, unless its size is given.
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding:
+    beam: int
+    length_penalty: float
+    replace_unknown: bool
+    nbest: int = 1
+    batch_size: int | None = None
+    fusion: Fusion | None = None
+    lm_weight: float = 0.0
+
+    @classmethod
+    def of(cls, decode: ConfigDict) -> "Decoding":
+        return cls(decode.beam, decode.length_penalty, decode.replace_unknown)
+
+    def __post_init__(self) -> None:
+        for name, value in {"the beam": self.beam, "nbest": self.nbest, "the batch size": self.batch_size}.items():
+            check_positive(name, value)
+        for name, weight in {"the length penalty": self.length_penalty, "the lm weight": self.lm_weight}.items():
+            if not 0 <= weight < 100:
+                raise UsageError(f"{name} is {weight}, but must be at least 0 and under 100")
+
+
+@dataclasses.dataclass(frozen=True)
+class Translation:
+    text: str
+    log_prob: float  # The translator's alone, with the end of the line.
+    score: float  # What it was ranked by: with any language model's share, and after the length penalty.
+    tokens: list[str]
+    source_tokens: list[str]
+    attention: np.ndarray | None  # (tokens + 1, source tokens + 1), where the last row and column are the ends.
+
+
+class Searcher:
+    def __init__(self, model: Translator, codecs: Codecs, data: ConfigDict, length_ratio: float) -> None:
+        """`length_ratio` is the target tokens of the training pairs over their source tokens."""
+        self.model, self.codecs, self.length_ratio = model, codecs, length_ratio
+        self.reverse, self.longest = data.reverse_source, data.max_length
+        self._search = jax.jit(self._search_batch, static_argnames=("beam", "fusion"))
+
+    def limit(self, source_tokens: int) -> int:
+        """The most tokens that a translation may have."""
+        return source_tokens and int(2 * max(self.length_ratio, 1) * source_tokens) + 10
+
+    def framed(self, ids: np.ndarray) -> np.ndarray:
+        """A source as the encoder reads it."""
+        return np.append(ids[::-1] if self.reverse else ids, self.codecs.source.vocabulary.end)
+
+    def __call__(
+        self, params: Tree, sources: Sequence[list[str]], how: Decoding, between: Callable[[], None] = lambda: None
+    ) -> list[list[Translation]]:
+        """Each source's translations, best first. An over-long one is translated in parts, and has only one."""
+        cut = [self._parts(tokens) for tokens in sources]
+        parts = [part for some in cut for part in some]
+        ids = [self.framed(self.codecs.source.ids(part, "the source")) for part in parts]
+        found: dict[int, list[Translation]] = {}
+        weights = jax.device_put(params), how.fusion and how.fusion.network.params, how.lm_weight
+        rows = how.batch_size or max(min(_HYPOTHESES // how.beam, 64), 1)
+        for chosen, shape in by_length(np.array([len(line) for line in ids]), rows):
+            between()
+            source, lengths = padded([ids[index] for index in chosen], shape)
+            limits = np.array([self.limit(max(length - 1, 0)) for length in lengths], np.int32)
+            beams = jax.device_get(self._search(*weights, source, lengths, limits, beam=how.beam, fusion=how.fusion))
+            followed = _followed(beams)
+            for row, index in enumerate(chosen.tolist()):
+                found[index] = self._ranked(parts[index], beams.scores[row], [x[row] for x in followed], how)
+        in_order = (found[index] for index in range(len(parts)))
+        return [self._joined(list(itertools.islice(in_order, len(some)))) for some in cut]
+
+    def _search_batch(
+        self,
+        params: Tree,
+        lm_params: Tree,
+        lm_weight: Array,
+        source: Array,
+        lengths: Array,
+        limits: Array,
+        beam: int,
+        fusion: Fusion | None,
+    ) -> Beams:
+        variables, vocabulary = {"params": params}, self.codecs.target.vocabulary
+        memory, first = self.model.bind(variables).encode(source, lengths)
+
+        def step(state: Any, tokens: Array) -> Next:
+            log_probs, attention, ours = self.model.bind(variables).step(memory, state[0], tokens)
+            attention = jnp.zeros((*tokens.shape, 0)) if attention is None else attention
+            if fusion is None:
+                return Next(log_probs, log_probs, attention, (ours, ()))
+            fluency, theirs = fusion.step(lm_params, state[1], tokens)
+            return Next(log_probs, log_probs + lm_weight * fluency, attention, (ours, theirs))
+
+        state = (
+            jax.tree.map(lambda x: x.repeat(beam, axis=1), first),
+            () if fusion is None else fusion.initial_state((len(source), beam)),
+        )
+        allowed = jnp.asarray(~np.isin(np.arange(len(vocabulary)), vocabulary.reserved))
+        most_steps = self.limit(source.shape[1] - 1) + 1
+        return beam_search(step, state, vocabulary.start, vocabulary.end, allowed, limits, most_steps)
+
+    def _ranked(
+        self, source: list[str], scores: np.ndarray, paths: list[np.ndarray], how: Decoding
+    ) -> list[Translation]:
+        (ids, log_probs, attention), codec = paths, self.codecs.target
+        lengths = (ids != codec.vocabulary.end).sum(axis=1)
+        scores, ranked = scores / (lengths + 1.0) ** how.length_penalty, []
+        for place in np.argsort(-scores, kind="stable")[: min(how.nbest, np.isfinite(scores).sum())]:
+            chosen = ids[place, : lengths[place]]
+            tokens, seen = codec.tokens(chosen.tolist()), None
+            if attention.shape[-1]:
+                columns = np.append(np.arange(len(source))[:: -1 if self.reverse else 1], len(source))
+                seen = attention[place, : len(chosen) + 1][:, columns]
+                for at in np.flatnonzero(chosen == codec.vocabulary.unknown) if how.replace_unknown else ():
+                    tokens[at] = self._copied(source[seen[at, :-1].argmax()], tokens[at])
+            total = float(log_probs[place].sum(dtype=np.float64))
+            ranked.append(
+                Translation(codec.tokenizer.decode(tokens), total, float(scores[place]), tokens, source, seen)
+            )
+        return ranked
+
+    def _copied(self, token: str, unknown: str) -> str:
+        """A source token can stand in the target only if the two sides are split alike."""
+        source, target = (codec.tokenizer for codec in self.codecs)
+        return token if type(source) is type(target) else unknown
+
+    def _parts(self, tokens: list[str]) -> list[list[str]]:
+        """Cut after the last sentence that fits, or else at the last space."""
+        parts, start = [], 0
+        while len(tokens) - start > self.longest:
+            some = tokens[start : start + self.longest]
+            stops = [at for at, token in enumerate(some, 1) if token.endswith((".", "!", "?", "。"))]
+            spaces = [at for at, token in enumerate(some, 1) if token == SPACE]
+            parts.append(some[: (stops or spaces or [len(some)])[-1]])
+            start += len(parts[-1])
+        return [*parts, tokens[start:]]
+
+    def _joined(self, parts: list[list[Translation]]) -> list[Translation]:
+        if len(parts) == 1:
+            return parts[0]
+        best, tokenizer = [some[0] for some in parts], self.codecs.target.tokenizer
+        gap = [SPACE] * isinstance(tokenizer, Characters)
+        tokens = [token for part in best for token in (*gap, *part.tokens)][len(gap) :]
+        log_prob, score = sum(part.log_prob for part in best), sum(part.score for part in best) / len(best)
+        source = [token for part in best for token in part.source_tokens]
+        return [Translation(" ".join(tokenizer.decode(tokens).split()), log_prob, score, tokens, source, None)]
+
+
+def _followed(beams: Beams) -> list[np.ndarray]:
+    """Each final hypothesis's tokens, log-probabilities and attention, as (batch, beam, step, ...)."""
+    batch, beam = beams.scores.shape
+    rows, places = np.arange(batch)[:, None], [np.tile(np.arange(beam), (batch, 1))]
+    for step in range(int(beams.steps) - 1, 0, -1):
+        places.append(np.asarray(beams.trace.parents[step][rows, places[-1]]))
+    index = np.arange(int(beams.steps)), rows[..., None], np.stack(places[::-1], axis=-1)
+    return [np.asarray(x[index]) for x in (beams.trace.tokens, beams.trace.log_probs, beams.trace.attention)]

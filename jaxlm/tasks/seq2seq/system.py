@@ -1,0 +1,72 @@
+"""From a config to a translator's run."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.errors import UsageError
+from jaxlm.files import write_json
+from jaxlm.tasks.seq2seq.search import Searcher
+from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_model
+from jaxlm.tasks.system import System
+from jaxlm.text.pairs import Codecs, load_pairs, spelt_lines
+from jaxlm.text.splits import BUILTIN_NOTE, uses_builtin
+from jaxlm.text.tokenizer_choice import check_tokenizer
+from jaxlm.training.task import Plan, Tree
+
+PAIRS_FILE = "pairs.json"
+_SAMPLES = 10
+
+
+class Seq2SeqSystem(System):
+    figures: Mapping[str, int] = {"loss": 1, "perplexity": 1, "bleu": -1, "chrf": -1, "exact_match": -1}
+    inherited = (
+        *("data.tokenizer", "data.source_tokenizer", "data.reverse_source", "model.source_embedding_size"),
+        *("model.embedding_size", "model.encoder_units", "model.decoder_units", "model.bidirectional"),
+        *("model.attention", "model.attention_size", "model.tie_weights", "model.projection_size"),
+        "model.embedding_scale",
+    )
+    illustrated = True
+
+    def __init__(self, config: ConfigDict) -> None:
+        super().__init__(config)
+        data, model = config.data, config.model
+        check_tokenizer(data.source_tokenizer or data.tokenizer, "data.source_tokenizer")
+        if bool(data.source) != bool(data.target):
+            raise UsageError("set data.source and data.target together, as the two files' suffixes, such as de and en")
+        if model.tie_weights and model.projection_size not in (None, model.embedding_size):
+            raise UsageError(
+                "model.tie_weights projects to model.embedding_size; "
+                "set it to false, or leave model.projection_size unset"
+            )
+        if model.bidirectional and int(model.encoder_units.split(",")[0]) % 2:
+            raise UsageError("a bidirectional layer has half its units each way; make model.encoder_units even")
+
+    def searcher(self, codecs: Codecs, length_ratio: float) -> Searcher:
+        model = make_model(self.config.model, *(len(codec.vocabulary) for codec in codecs))
+        return Searcher(model, codecs, self.config.data, length_ratio)
+
+    def prepare(self, earlier: Path | None) -> Plan:
+        codecs, pairs, notes = load_pairs(self.config.data, self.config.seed, earlier)
+        length_ratio = pairs["train"].target.size / pairs["train"].source.size
+        task = Seq2SeqTask(self.config, self.searcher(codecs, length_ratio), pairs)
+        sizes = (f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})" for side, c in codecs._asdict().items())
+        notes = [BUILTIN_NOTE] * uses_builtin(self.config.data) + [*notes, f"Vocabularies: {' and '.join(sizes)}."]
+
+        def save(folder: Path) -> None:
+            codecs.save(folder)
+            valid = zip(*map(spelt_lines, pairs["valid"]), strict=True)
+            samples = list(itertools.islice((pair for pair in valid if 0 < len(pair[0]) <= 100), _SAMPLES))
+            write_json(folder / PAIRS_FILE, {"length_ratio": length_ratio, "samples": samples})
+
+        embeddings = {"source_embedding": codecs.source.vocabulary.tokens, "embedding": codecs.target.vocabulary.tokens}
+        fingerprint = pairs["train"].fingerprint() + pairs["valid"].fingerprint()
+        return Plan([self.stage(task)], fingerprint, save, notes, embeddings=embeddings)
+
+    def load(self, folder: Path, weights: Tree) -> Any:
+        from jaxlm.tasks.seq2seq.model import TrainedTranslator
+
+        return TrainedTranslator(self, folder, weights)
