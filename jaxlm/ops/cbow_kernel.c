@@ -13,7 +13,8 @@ enum { RATE, MEAN, MAX_REPEATS, CLIP, SCALE };                     /* The entrie
 enum { AHEAD = 8 };                                                /* Prefetch this many words or rows ahead. */
 
 /* A row is VECTORS vectors, of which the last may overlap the one before. A block of them fits in the registers. */
-enum { LANES = DIM < 8 ? 1 : 8, VECTORS = (DIM + LANES - 1) / LANES, BLOCK = 13, BLOCKS = (VECTORS + BLOCK - 1) / BLOCK };
+enum { LANES = DIM < 8 ? 1 : 8, VECTORS = (DIM + LANES - 1) / LANES };
+enum { BLOCK = 13, BLOCKS = (VECTORS + BLOCK - 1) / BLOCK };
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef float Row[DIM];
 #define AT(row, v) (*(Vector *)((row) + ((v) == VECTORS - 1 ? DIM - LANES : (v) * LANES)))
@@ -25,7 +26,8 @@ static inline void mix(float *to, int keep, const float **rows, const float *wei
     const int first = block * VECTORS / BLOCKS, width = (block + 1) * VECTORS / BLOCKS - first;
     Vector sums[BLOCK] = {0};
     if (keep) UNROLLED for (int v = 0; v < width; v++) sums[v] = AT(to, first + v);
-    for (int i = 0; i < count; i++) UNROLLED for (int v = 0; v < width; v++) sums[v] += weights[i] * AT(rows[i], first + v);
+    for (int i = 0; i < count; i++)
+      UNROLLED for (int v = 0; v < width; v++) sums[v] += weights[i] * AT(rows[i], first + v);
     UNROLLED for (int v = 0; v < width; v++) AT(to, first + v) = sums[v];
   }
 }
@@ -104,7 +106,8 @@ static double add_outputs(const Model *m, const Line *line, int first) {
   for (int k = 0; k < m->negatives; k++) outputs[1 + k] = m->outputs[noise[k]];
   for (int t = first; t < first + m->shared_by; t++) {
     if (!(line->before[t] + line->after[t])) continue;
-    if (t + AHEAD < m->length) prefetch(m->inputs[line->middle[t + AHEAD]]), prefetch(m->outputs[line->middle[t + AHEAD]]);
+    if (t + AHEAD < m->length)
+      prefetch(m->inputs[line->middle[t + AHEAD]]), prefetch(m->outputs[line->middle[t + AHEAD]]);
     for (int k = t - first; k < m->negatives; k += m->shared_by) {
       if (first + m->shared_by < m->length) prefetch(m->outputs[noise[m->negatives + k]]);
       prefetch_gradient(&gradients[OUTPUTS], noise[k]);
@@ -138,7 +141,10 @@ static void add_inputs(const Model *m, const Line *line) {
   const float *rows[2 * m->window + 1];
   float weights[2 * m->window + 1], shares[m->length];
   int end = 0;
-  for (int t = 0; t < m->length; t++) shares[t] = share_of(m, line, t), end = line->before[t] + line->after[t] ? t + 1 : end;
+  for (int t = 0; t < m->length; t++) {
+    shares[t] = share_of(m, line, t);
+    end = line->before[t] + line->after[t] ? t + 1 : end;
+  }
   for (int at = -m->window; at < end + m->window; at++) {
     if (at + 2 < end) prefetch_gradient(&gradients[INPUTS], line->middle[at + 2]);
     int count = 0;
@@ -172,7 +178,8 @@ static double visit(Gradient *g, float max_repeats, Row *table, float rate) {
 static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   const int64_t words = in[INPUTS]->dims[0], rows = in[IDS]->dims[0], width = in[IDS]->dims[1];
   const int64_t length = in[BEFORE]->dims[1], groups = in[NEGATIVES]->dims[1], count = in[NEGATIVES]->dims[2];
-  const int32_t *ids = in[IDS]->data, *before = in[BEFORE]->data, *after = in[AFTER]->data, *noise = in[NEGATIVES]->data;
+  const int32_t *ids = in[IDS]->data, *before = in[BEFORE]->data, *after = in[AFTER]->data;
+  const int32_t *noise = in[NEGATIVES]->data;
   const float *settings = in[SETTINGS]->data, repeats = settings[MAX_REPEATS], scale = settings[SCALE];
   if (!reserve(&gradients[INPUTS], words, rows * width)) return 0;
   if (!reserve(&gradients[OUTPUTS], words, rows * (length + groups * count))) return 0;
@@ -183,7 +190,8 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
 
   double loss = 0, squares = 0;
   for (int64_t r = 0; r < rows; r++) {
-    const Line line = {ids + r * width + model.window, before + r * length, after + r * length, noise + r * groups * count};
+    const Line line = {ids + r * width + model.window, before + r * length, after + r * length,
+                       noise + r * groups * count};
     for (int first = 0; first < length; first += model.shared_by) loss += add_outputs(&model, &line, first);
     add_inputs(&model, &line);
   }
@@ -193,7 +201,8 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
     const float norm = scale * sqrt(visit(&gradients[0], repeats, 0, 0) + visit(&gradients[1], repeats, 0, 0));
     rate = isfinite(norm) ? rate * fminf(1, settings[CLIP] / (norm + 1e-6f)) : 0;
   }
-  for (int table = INPUTS; table <= OUTPUTS; table++) squares += visit(&gradients[table], repeats, out[table]->data, rate);
+  for (int table = INPUTS; table <= OUTPUTS; table++)
+    squares += visit(&gradients[table], repeats, out[table]->data, rate);
   float *report = out[2]->data;
   report[0] = loss, report[1] = scale * sqrt(squares);
   return 1;
@@ -202,7 +211,8 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
 XLA_FFI_Error *cbow_step(XLA_FFI_CallFrame *frame) {
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
     XLA_FFI_Metadata *about = ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata;
-    about->api_version = (XLA_FFI_Api_Version){XLA_FFI_Api_Version_STRUCT_SIZE, 0, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
+    about->api_version =
+        (XLA_FFI_Api_Version){XLA_FFI_Api_Version_STRUCT_SIZE, 0, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
     about->traits = 0, about->state_type_id = (XLA_FFI_TypeId){0};
     return NULL;
   }
