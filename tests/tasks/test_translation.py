@@ -16,7 +16,10 @@ SOURCES = [as_source(line) for line in TARGETS]
 
 @pytest.fixture(scope="module")
 def run(trained):
-    return trained("seq2seq", train__epochs=12, train__best_by="chrf", optim__learning_rate=0.04)
+    widths = {f"model__{name}_size": 16 for name in ("source_embedding", "embedding", "attention")}
+    widths |= {"model__encoder_units": "32", "model__decoder_units": "32"}
+    no_dropout = {f"model__{name}_dropout": 0.0 for name in ("input", "hidden", "output")}
+    return trained("seq2seq", train__epochs=8, train__best_by="chrf", **widths, **no_dropout)
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,14 @@
 """However the rows are divided, the run is the same. Dropout is on, and the batch of 6 does not divide by 4."""
 
+import signal
 import socket
 
 import pytest
 
 import jaxlm
 from jaxlm.training import devices
-from tests.helpers import TASKS, assert_close, curve, finish, launch, tiny, tiny_flags
+from jaxlm.training.checkpoints import Checkpoints
+from tests.helpers import TASKS, assert_close, curve, finish, launch, lines_written, tiny, tiny_flags, wait_for
 
 CONSTANT = {"optim__schedule": "constant"}  # So that a run's length can change without changing its steps.
 
@@ -37,11 +39,14 @@ def test_four_accumulated_parts_give_the_same_curve(task, trained):
     assert_close(curve(trained(task, train__accumulation=4)), curve(trained(task)), 1e-4)
 
 
+def two_hosts():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return {"parallel__coordinator": f"127.0.0.1:{probe.getsockname()[1]}", "parallel__processes": 2}
+
+
 @pytest.mark.parametrize(("task", "mode"), [(task, "jit") for task in TASKS] + [("awd", "pmap")])
 def test_two_processes_give_the_same_curve(task, mode, corpus, trained, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = tiny_flags(task, corpus, parallel__coordinator=address, parallel__processes=2, parallel__mode=mode)
+    flags = tiny_flags(task, corpus, parallel__mode=mode, **two_hosts())
     # Only the second host's clock asks for checkpoints in mid-epoch, so the two must agree on when.
     own = [
         ["--config.parallel.process_id=0"],
@@ -56,6 +61,19 @@ def test_two_processes_give_the_same_curve(task, mode, corpus, trained, tmp_path
     assert "Devices: 4 × cpu on 2 hosts" in log and "Validation" in first and "Validation" not in second
     assert_close(curve(tmp_path), curve(trained(task)), 1e-4)
     assert_close(jaxlm.load(tmp_path).eval(), jaxlm.load(trained(task)).eval(), 1e-4)
+
+
+def test_a_signal_to_one_host_stops_both_after_a_save(corpus, tmp_path):
+    flags = [*tiny_flags("awd", corpus, train__epochs=1000, **two_hosts()), f"--workdir={tmp_path}"]
+    processes = [launch("train", *flags, f"--config.parallel.process_id={i}") for i in (0, 1)]
+    try:
+        wait_for(lambda: lines_written(tmp_path), processes[1])
+        processes[1].terminate()
+        (_, log), _ = (finish(process, 128 + signal.SIGTERM) for process in processes)
+    finally:
+        for process in processes:
+            process.kill()
+    assert f"Stopped, with step {Checkpoints(tmp_path).latest()[1].step:,} saved" in log
 
 
 def test_an_unused_gpu_is_named_with_the_install_command(monkeypatch):

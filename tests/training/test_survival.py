@@ -19,17 +19,19 @@ import jaxlm.training.memory
 from jaxlm.tasks.language_model import LanguageModelTask
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.run_folder import RunFolder
-from tests.helpers import TASKS, assert_same_run, finish, last_arrays, launch, metrics, tiny, tiny_flags, write_corpus
-
-
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.001)
-
-
-def lines_written(run):
-    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+from tests.helpers import (
+    TASKS,
+    assert_same_run,
+    finish,
+    last_arrays,
+    launch,
+    lines_written,
+    metrics,
+    tiny,
+    tiny_flags,
+    wait_for,
+    write_corpus,
+)
 
 
 def saving(run):

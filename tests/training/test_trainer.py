@@ -137,14 +137,11 @@ def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
 class TwoStages(StreamSystem):
     def stages(self, task):
         frozen = Stage("frozen", task, self.config.optim, 1, 2, trainable=lambda path: path.startswith("layer_1/"))
-        own = dataclasses.replace(
-            frozen, name="own step", start=lambda best: best | {"embedding": 0 * best["embedding"]}, step=add_one
-        )
-        return [frozen, own]
+        own = {"start": lambda best: best | {"embedding": 0 * best["embedding"]}, "make_step": lambda *_: add_one}
+        return [frozen, dataclasses.replace(frozen, name="own step", **own)]
 
 
 def add_one(state, carry, share, control):
-
     return state._replace(params=jax.tree.map(lambda x: x + 1, state.params)), carry, Report({"loss": 1.0}, {"loss": 1})
 
 
