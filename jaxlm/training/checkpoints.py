@@ -9,10 +9,10 @@ import functools
 import hashlib
 import json
 import logging
+import os
 import re
 import shutil
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,27 @@ _MANIFEST = "manifest.json"
 
 @functools.cache
 def _hush_failed_saves() -> None:
-    """A failed save is reported in one line. Orbax would also log it, and each write still under way print its end."""
+    """A failed save is reported in one line. Orbax would also log it."""
     logging.getLogger("absl").addFilter(lambda record: not (record.exc_info and "orbax" in record.pathname))
-    report = sys.excepthook
-    sys.excepthook = lambda kind, error, trace: str(error) == "Event loop is closed" or report(kind, error, trace)
+
+
+class _SeparateWrites(ocp.type_handlers.NumpyHandler):
+    """Each array gets its own event loop. A failure closes a shared one, and the other writes then print tracebacks."""
+
+    async def serialize(self, values: Sequence[Any], infos: Sequence[Any], args: Any = None) -> list[Any]:
+        futures = []
+        for i in range(len(values)):
+            futures += await super().serialize([values[i]], [infos[i]], args and [args[i]])
+        return futures
+
+
+def _writer(items: Iterable[str]) -> Any:
+    unused = jax.Array, ocp.type_handlers.ArrayHandler()  # Orbax warns if there is none.
+    types = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateWrites()), unused)
+    handlers = ocp.DefaultCheckpointHandlerRegistry()
+    for item in items:
+        handlers.add(item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(type_handler_registry=types))
+    return ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
 
 
 class Damaged(Exception):
@@ -74,8 +91,9 @@ class Checkpoints:
         stored = dataclasses.asdict(progress)
         rest = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(_besides_weights(state, carry))) if leaf.size}
         items = {"weights": state.weights} | ({"rest": rest} if rest else {})
+        items = jax.tree.map(np.asarray, items)
         arguments = ocp.args.Composite(**{key: ocp.args.PyTreeSave(tree) for key, tree in items.items()})
-        writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
+        writer = _writer(items)
 
         def finish() -> None:
             writer.close()
@@ -98,8 +116,8 @@ class Checkpoints:
                 raise self._not_saved(error) from error
 
     def _not_saved(self, error: Exception) -> JaxlmError:
-        system = re.search(r"\[OS error \d+: \w* ?([^]]*)", str(error))  # As TensorStore words it.
-        reason = system[1] if system else str(error).partition("\n")[0][:200]
+        system = re.search(r"(?:OS error |os_error_code=')(\d+)", str(error))  # As TensorStore's versions word it.
+        reason = os.strerror(int(system[1])) if system else str(error).partition("\n")[0][:200]
         return JaxlmError(
             f"a checkpoint could not be written to {self.folder} ({reason}). The earlier ones are whole: "
             "make room on the disk, and run the same command again"
