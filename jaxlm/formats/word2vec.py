@@ -43,6 +43,9 @@ def read_word2vec(name: str, stream: Any) -> Vectors:
     if stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         stream = io.BytesIO(stream.read().decode("utf-16", "replace").encode())
     first = stream.readline(_LONGEST_LINE).removeprefix(codecs.BOM_UTF8)
+    if b"\r" in first.rstrip() and not first.endswith(b"\n"):  # Lines that end in CR alone.
+        stream = io.BytesIO((first + stream.read()).replace(b"\r", b"\n"))
+        first = stream.readline()
     header = _HEADER.fullmatch(first)
     size = int(header[2]) if header else sum(1 for _ in itertools.takewhile(_is_number, first.split()[:0:-1]))
     if not 0 < size <= _MOST_DIMENSIONS:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from jaxlm.errors import UsageError
 
 _SAMPLE = 200
+_SCORE = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_BAD_SCORE = re.compile(r".*\d.*|-?(nan|inf|infinity)|n/?a|#.*|", re.IGNORECASE)
 
 
 class Pair(NamedTuple):
@@ -35,13 +37,23 @@ def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy
     return None
 
 
+def _cells(line: str) -> tuple[list[str], str | None]:
+    delimiter = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
+    return [cell.strip(' "') for cell in line.split(delimiter)], delimiter
+
+
+def _is_heading(line: str) -> bool:
+    """A title, or the columns' names; not a pair whose score is wrong."""
+    cells, delimiter = _cells(line)
+    return not (delimiter and all(cells[:2]) and _BAD_SCORE.fullmatch(cells[2]))
+
+
 def _pair(line: str) -> Pair | None:
     """In a table the score is the first number after the words, which suits SimLex-999 as it is published."""
-    delimiter = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
-    cells = [cell.strip(' "') for cell in line.split(delimiter)]
+    cells, delimiter = _cells(line)
     if not all(cells[:2]) or (delimiter is None and len(cells) != 3) or any(c.count(" ") > 2 for c in cells[:2]):
         return None
-    scores = (float(c.replace(",", ".")) for c in cells[2:4] if re.fullmatch(r"[-+]?(\d+[.,]?\d*|\.\d+)(e-?\d+)?", c))
+    scores = (float(cell.replace(",", ".")) for cell in cells[2:4] if _SCORE.fullmatch(cell))
     return next((Pair(cells[:2], score) for score in scores if math.isfinite(score)), None)
 
 
@@ -49,7 +61,7 @@ def _pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
     for index, (number, line) in enumerate(rows):
         if pair := _pair(line):
             yield pair
-        elif index:  # The first row may be a header.
+        elif index or not _is_heading(line):
             raise UsageError(f"{name}, line {number}: not two words and a score; correct it, or start it with #")
 
 

@@ -30,6 +30,7 @@ def test_any_words_and_every_bit_survive_the_round_trip(words, size, binary):
         "2 2\n7 1 -2.5\nnew york 1 -2.5\n".encode("utf-16"),
         b"\xef\xbb\xbf2 2\r\n7 1.0 -2.5 \r\nnew york 1e0 -2.5 \r\n\r\n",
         b"7 1 -2.5\nnew york 1 -2.5",
+        b"2 2\r7 1 -2.5\rnew york 1 -2.5\r",
         gzip.compress(b"7\t1\t-2.5\nnew york\t1\t-2.5\n"),
         b"2 2\n7 " + ROW + "new\u00a0york ".encode() + ROW,
     ],
