@@ -6,7 +6,7 @@ from jaxlm.formats.word_tests import Pair, read_word_test
 REST = ["book\tpaper\t7.46", "plane\tcar\t5.77"]
 
 
-@pytest.mark.parametrize("heading", [[], ["Word 1\tWord 2\tHuman (mean)"], ["Similarity set 353"]])
+@pytest.mark.parametrize("heading", [[], ["Word 1\tWord 2\tHuman (mean)"], ["WordSim-353"]])
 @pytest.mark.parametrize("score", ["7.35", "7,35", "7.35E+00", "N\t7.35"])
 def test_scores_as_tables_spell_them(heading, score):
     found = read_word_test("file", [*heading, f"tiger\tcat\t{score}", *REST])
