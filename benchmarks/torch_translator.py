@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import rnn
 
 from jaxlm.text.vocabulary import Vocabulary
-
-Tensor = torch.Tensor
 
 
 class TorchTranslator(nn.Module):

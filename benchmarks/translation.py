@@ -58,7 +58,8 @@ def pytorch(run: str) -> Callable[[str], Any]:
 
     def search() -> list[str]:
         ids = [searcher.framed(source.vocabulary.encode(line.split())) for line in lines]
-        order, found = np.argsort([len(line) for line in ids]).tolist(), {}
+        order = np.argsort([len(line) for line in ids]).tolist()
+        found: dict[int, Any] = {}
         for start in range(0, len(order), TORCH_LINES):
             chosen = order[start : start + TORCH_LINES]
             limits = [searcher.limit(len(ids[index]) - 1) for index in chosen]
