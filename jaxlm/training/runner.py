@@ -108,8 +108,9 @@ class Runner:
         with memory.advice(self.stage.task.memory_keys, tuple(batches.shapes[index])):
             self.start(state)
             share = place_share(self.devices, batches, index, self.parts)
-            memory.check_step_fits(self.compiled.lower(self.state, self.carry, share, self._control(0, 0, 0, 1)))
-            jax.block_until_ready(self.advance(batches, index, 0, 0, 0))
+            arguments = self.state, self.carry, share, self._control(0, 0, 0, 1)
+            memory.check_step_fits(self.compiled.lower(*arguments))
+            self.state, self.carry, _ = jax.block_until_ready(self.compiled(*arguments))
 
     def _control(self, step: int, rate: float, momentum: float, mix: float) -> Control:
         control = Control(np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix)))

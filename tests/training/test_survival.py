@@ -67,7 +67,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(number, corpus, trai
     whole, run, read, calls = trained("awd"), tmp_path / "my run", jaxlm.text.windows.Windows.read, []
 
     def read_and_signal(*arguments):
-        if calls.append(0) or len(calls) == 8:  # Trying the largest batch takes the first two.
+        if calls.append(0) or len(calls) == 7:
             signal.raise_signal(number)
         return read(*arguments)
 
