@@ -80,8 +80,12 @@ class LanguageModelTask:
         return sums, out.state if self.carries_state else ()
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        loss = sums["loss"] / counts["loss"]
-        return {"loss": loss, "perplexity": math.exp(min(loss, 700)), "tokens": round(counts["loss"])}
+        return loss_figures(sums, counts)
+
+
+def loss_figures(sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
+    loss = sums["loss"] / counts["loss"]
+    return {"loss": loss, "perplexity": math.exp(min(loss, 700)), "tokens": round(counts["loss"])}
 
 
 def unigram_log_probs(corpus: Corpus) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ml_collections import ConfigDict
 from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
-from jaxlm.tasks.language_model import unigram_log_probs
+from jaxlm.tasks.language_model import loss_figures, unigram_log_probs
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher
 from jaxlm.text.pairs import PairBuckets, Pairs, spelt_lines
 from jaxlm.text.sentences import Sentences
@@ -84,8 +83,7 @@ class Seq2SeqTask:
         return {"loss": loss, "descended": descended}, carry
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        loss = sums["loss"] / counts["loss"]
-        return {"loss": loss, "perplexity": math.exp(min(loss, 700)), "tokens": round(counts["loss"])}
+        return loss_figures(sums, counts)
 
     def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
         """Translations against the references, which are first tokenized and joined again as translations are."""
