@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import evaluate, export, generate, importing, report, rescore, score, similar, train, translate
+from jaxlm.cli import classify, evaluate, export, generate, importing, report, rescore, score, similar, train, translate
 from jaxlm.errors import Interrupted, JaxlmError, UsageError
 
 
@@ -20,7 +20,7 @@ class _Parser(argparse.ArgumentParser):
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="jaxlm", description="Train and use small recurrent text models.", allow_abbrev=False)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, evaluate, score, rescore, generate, translate, similar, export, importing, report):
+    for module in (train, evaluate, score, rescore, generate, classify, translate, similar, export, importing, report):
         module.add_commands(commands)
     if not words or words[0] not in commands.choices:
         return parser.parse_args(words or ["--help"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import jaxlm
 
-VERBS = ("eval", "score", "rescore", "generate", "translate", "similar", "export")
+VERBS = ("eval", "score", "rescore", "generate", "classify", "translate", "similar", "export")
 
 
 def add_command(

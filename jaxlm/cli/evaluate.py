@@ -6,7 +6,7 @@ from typing import Any
 from jaxlm.cli.common import add_command, add_run, given_options, load_run, positive, print_json
 from jaxlm.config.checks import TEXT_FORMATS, parse_options
 
-_OPTIONS = ("batch_size", "format", "text_column", "cache", "dynamic", "beam", "length_penalty")
+_OPTIONS = ("batch_size", "format", "text_column", "label_column", "cache", "dynamic", "beam", "length_penalty")
 
 
 def add_commands(commands: Any) -> None:
@@ -21,6 +21,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--batch-size", type=positive, help="rows at a time (default: one, for a stream model)")
     parser.add_argument("--format", choices=TEXT_FORMATS, help="how to read the files (default: as in training)")
     parser.add_argument("--text-column", help="for tables (default: as in training)")
+    parser.add_argument("--label-column", help="likewise, for a classifier")
     parser.add_argument("--cache", action="store_true", help="add the neural cache, tuned on the validation split")
     parser.add_argument("--dynamic", action="store_true", help="learn from the text once it is scored, tuned likewise")
     parser.add_argument("--cache-settings", metavar="TEXT", help="skip the tuning: weight=0.1,theta=0.7,window=500")

@@ -15,7 +15,7 @@ from jaxlm.errors import UsageError, suggestion
 
 TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "labelled", "kaldi")
 
-_MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size")
+_MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps")
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -41,21 +41,28 @@ _RULES: dict[str, Rule] = {
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
     "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
-    "optim.learning_rate train.checkpoint_minutes model.embedding_range model.embedding_scale": (
+    "*.learning_rate train.rate_ratio train.checkpoint_minutes model.embedding_range model.embedding_scale": (
         lambda value: 0 < value < math.inf,
         "over 0",
     ),
     "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
     "train.finetune_epochs parallel.process_id data.subsample model.noise_power model.input_std model.output_range "
-    "train.max_repeats decode.length_penalty": (lambda value: 0 <= value < math.inf, "at least 0"),
+    "train.max_repeats decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs": (
+        lambda value: 0 <= value < math.inf,
+        "at least 0",
+    ),
     "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation train.patience "
     "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
     "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
-    "train.accuracy_tokens data.max_length decode.beam": (lambda value: value >= 1, "at least 1"),
+    "train.accuracy_tokens data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions": (
+        lambda value: value >= 1,
+        "at least 1",
+    ),
     "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
     "model.adaptive_cutoffs": (_is_rising_list, "rising ids with commas between, such as 2800,20000"),
     "optim.function optim.schedule_function": (callable, "a function, which only a config file can set"),
     "model.*coder_units": (_is_size_list, "each layer's size, with commas between, such as 512,512"),
+    "model.head_units": (lambda text: not text or _is_size_list(text), "sizes with commas between, or empty"),
     "model.attention": _one_of("none", "additive", "dot"),
     "decode.bleu_tokenizer": _one_of("13a", "none", "intl", "char", "zh"),
     "model.cell": _one_of("lstm", "gru", "qrnn"),

@@ -19,7 +19,7 @@ IN_MEMORY = "<in memory>"
 _CODE = "code:"
 _NEEDED_TO_LOAD = ("task", "model.module")
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
-_PATHS = ("data.dir", "data.train", "data.valid", "data.test", *_STARTS)
+_PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
 _LENGTH = ("train.epochs", "train.max_steps", "train.finetune_epochs", "train.patience", "train.max_skips")
 _HOUSEKEEPING = ("train.accumulation", "train.log_every", "train.checkpoint_minutes", "train.profile_steps")
 

@@ -1,6 +1,6 @@
 """The stream language model: state runs on from each window to the next, and across lines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ml_collections import ConfigDict
 
@@ -16,7 +16,7 @@ _ONE_COLUMN_WINDOW = 512
 
 
 class StreamTask(LanguageModelTask):
-    memory_keys = ("train.batch_size", "train.bptt")
+    memory_keys: Sequence[str] = ("train.batch_size", "train.bptt")
     carries_state = True
 
     def __init__(self, config: ConfigDict, model: LanguageModel, corpora: Mapping[str, Corpus]) -> None:

@@ -17,6 +17,7 @@ from jaxlm.text.decoding import read_lines
 from jaxlm.text.sources import Source
 from jaxlm.text.splits import find_sources, load_splits
 
+NO_TEST_SPLIT = "This run has no test split, so these figures are for its validation split."
 log = logging.getLogger("jaxlm")
 
 
@@ -28,7 +29,7 @@ def find_text(config: ConfigDict, codec: Codec, texts: Sequence[Any], reading: M
         return codec.corpus(Source.joined(texts, data))
     if test := find_sources(data, ("test",)).get("test"):
         return codec.corpus(test)
-    log.warning("This run has no test split, so these figures are for its validation split.")
+    log.warning(NO_TEST_SPLIT)
     return own_split(config, codec, "valid")
 
 

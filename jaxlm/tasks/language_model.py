@@ -28,6 +28,11 @@ def make_model(settings: ConfigDict, vocab_size: int) -> LanguageModel:
     return kind(vocab_size=vocab_size, **{key: value for key, value in settings.items() if key in fields})
 
 
+def check_encoder(model: ConfigDict) -> None:
+    if model.zoneout and model.cell != "qrnn" and model.module is None:
+        raise UsageError(f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0")
+
+
 class LanguageModelTask:
     """Next-token cross-entropy with the two activation penalties. A subclass says how the text is batched."""
 
@@ -110,8 +115,7 @@ class LanguageModelSystem(System):
             isinstance(model.module, type) and issubclass(model.module, LanguageModel)
         ):
             raise UsageError("model.module must be a subclass of jaxlm.models.LanguageModel, set in a config file")
-        if model.zoneout and model.cell != "qrnn" and model.module is None:
-            raise UsageError(f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0")
+        check_encoder(model)
 
     def stages(self, task: LanguageModelTask) -> list[Stage]:
         return [self.stage(task)]

@@ -1,6 +1,7 @@
 """`jaxlm.train` and `jaxlm.load`."""
 
 import contextlib
+import html
 import logging
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,7 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
     weights, validation = Checkpoints(folder.path).best()
     if validation is None:
         log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
+    system.validated = validation and validation.metrics
     return system.load(folder.path, weights)
 
 
@@ -72,4 +74,7 @@ def illustrate(run: RunFolder) -> str:
     stored = run.read_config()
     if stored["task"] not in BUILT_IN or not run.used or not built_in(stored["task"]).illustrated:
         return ""
-    return load(run.path)._illustration()
+    try:
+        return load(run.path)._illustration()
+    except UsageError as error:  # Its curves are still worth a look.
+        return f"<p>{html.escape(str(error))}</p>"

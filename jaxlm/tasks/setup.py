@@ -29,6 +29,7 @@ def default_workdir(config: ConfigDict) -> Path:
     stored = to_stored(config)
     sources = [stored["data"][key] for key in ("dir", "train", "valid", "vocabulary")]
     sources += [stored["train"][key] for key in ("init_from", "init_vectors")]
+    sources += filter(None, [stored["data"].get("unlabelled")])
     given = {key: value for key, value in fixed_keys(stored).items() if value is not None}
     digest = hashlib.sha256(json.dumps([given, sources], sort_keys=True).encode()).hexdigest()[:6]
     data = re.sub(r"\W+", "", Path(sources[1] or sources[0] or "builtin").name.partition(".")[0])
@@ -65,7 +66,8 @@ def make_plan(config: ConfigDict, folder: RunFolder | None) -> Plan:
     if folder is not None:
         folder.check_data(plan.fingerprint)
     if source is not None and not resumed:
-        note = f"Starting from {source.path}, with its vocabulary" + "".join(f", {change}" for change in inherited)
+        kept = "tokenizer" if plan.initial_params else "vocabulary"  # A plan with its own start may change the words.
+        note = f"Starting from {source.path}, with its {kept}" + "".join(f", {change}" for change in inherited)
         initial = plan.initial_params or functools.partial(_weights_of, source, plan)
         plan = dataclasses.replace(plan, notes=[note, *plan.notes], initial_params=initial)
     return plan if vectors is None else start_from_vectors(plan, vectors, str(vectors_name), config.seed)

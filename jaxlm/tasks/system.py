@@ -9,11 +9,12 @@ from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.text.tokenizer_choice import check_tokenizer
-from jaxlm.training.task import Plan, Stage, Task, Tree
+from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
 BUILT_IN = {
     "awd": "jaxlm.tasks.awd:StreamSystem",
     "sentence_lm": "jaxlm.tasks.sentence_lm:SentenceSystem",
+    "classifier": "jaxlm.tasks.classifier.system:ClassifierSystem",
     "cbow": "jaxlm.tasks.cbow.system:CbowSystem",
     "seq2seq": "jaxlm.tasks.seq2seq.system:Seq2SeqSystem",
 }
@@ -25,6 +26,7 @@ class System:
     inherited: tuple[str, ...] = ()  # The keys that `train.init_from` takes from the other run.
     figures: Mapping[str, int] = {"loss": 1}  # What `train.best_by` may name: 1 if lower is better, -1 if higher is.
     illustrated = False  # Whether the loaded run has `_illustration()`, which gives HTML for the report.
+    validated: Metrics | None = None  # Set before `load`: the validation figures of the weights that it is given.
 
     def __init__(self, config: ConfigDict) -> None:
         """Refuse here any settings that cannot work. No data has been read yet."""

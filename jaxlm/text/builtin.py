@@ -9,6 +9,7 @@ from pathlib import Path
 
 _TOKENS = 120_000
 _RUN = 5  # Paragraphs in a row that go to the same split.
+_PACKAGES = ("asyncio", "email", "http", "importlib", "logging", "multiprocessing", "unittest", "urllib")
 _PROSE = re.compile(r"[A-Z][^=|{}<>]{40,}[.:]")
 
 
@@ -20,9 +21,27 @@ def _documents() -> Iterator[str]:
     except ImportError:  # Some distributions leave it out.
         pass
     for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-                yield ast.get_docstring(node) or ""
+        yield from _docstrings(path)
+
+
+def _docstrings(path: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            yield ast.get_docstring(node) or ""
+
+
+@functools.cache
+def builtin_labelled() -> dict[str, list[dict[str, str]]]:
+    """The first paragraph of each docstring in some packages, labelled with its package."""
+    labels: dict[str, str] = {}
+    for package in _PACKAGES:
+        for path in sorted(Path(sysconfig.get_path("stdlib"), package).glob("*.py")):
+            paragraphs = (text.partition("\n\n")[0].split() for text in _docstrings(path))
+            labels |= {" ".join(words): package for words in paragraphs if len(words) >= 5}
+    splits: dict[str, list[dict[str, str]]] = {"train": [], "valid": [], "test": []}
+    for number, (text, label) in enumerate(labels.items()):
+        splits[{3: "valid", 7: "test"}.get(number % 10, "train")].append({"text": text, "label": label})
+    return splits
 
 
 @functools.cache

@@ -15,6 +15,11 @@ _OTHER_NAMES = ("id", "review", "comment", "document", "message", "title", "ques
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 _DEEPEST_HEADER = 20
 ANY_PAIR = ","  # As the text column: the two called source and target, or else the only two.
+ANY_LABEL = ","  # As the label column: one with a usual name, or else the only one whose values repeat.
+
+
+class NoLabels(UsageError):
+    """Text that should have labels has none."""
 
 
 def fold(name: Any) -> str:
@@ -79,7 +84,8 @@ def choose_columns(
             return int(item)
         if fold(item) in folded:
             return folded.index(fold(item))
-        raise UsageError(f"{place}: there is no column {item}; set data.{key} to one of {found}")
+        fault = NoLabels if key == "label_column" else UsageError
+        raise fault(f"{place}: there is no column {item}; set data.{key} to one of {found}")
 
     def chosen(key: str, setting: str | None, usual: Sequence[str]) -> list[int]:
         return [resolve(key, item) for item in _items(setting) or [name for name in usual if name in folded][:1]]
@@ -100,7 +106,20 @@ def choose_columns(
                 f"{place}: it is not clear which column holds the text; set data.text_column to one of {found}"
             )
         texts = [sizes[0][1]]
-    return texts, [index for index in labels if label or index not in texts]
+    labels = [index for index in labels if _items(label) or index not in texts]
+    if label == ANY_LABEL and not labels:
+        labels = [i for i in range(width) if i not in texts]
+        labels = labels if len(labels) == 1 else [i for i in labels if _repeats([r[i] for r in rows if len(r) > i])]
+        if len(labels) != 1:
+            raise NoLabels(
+                f"{place}: it is not clear which column holds the labels; set data.label_column to one of {found}"
+            )
+    return texts, labels
+
+
+def _repeats(cells: Sequence[Any]) -> bool:
+    values = [text for cell in cells if (text := cell_text(cell).strip())]
+    return 1 < len(set(values)) <= len(values) / 2
 
 
 def _size(cell: Any) -> int:

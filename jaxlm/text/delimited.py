@@ -37,18 +37,19 @@ def sniff_delimiter(sample: list[str], preferred: str) -> str | None:
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def delimited_rows(name: str, sample: list[str], rest: Iterator[str], preferred: str) -> Iterator[Row]:
-    """`sample` is the first lines, and `rest` the others."""
+def delimited_rows(name: str, sample: list[str], rest: Iterator[str], preferred: str) -> tuple[str, Iterator[Row]]:
+    """The delimiter and the rows. `sample` is the first lines, and `rest` the others."""
     if sample and (hint := re.fullmatch(r'"?sep=(.)"?', sample[0])):  # Excel's way to name the delimiter.
         sample, delimiter = ["", *sample[1:]], hint[1]
     else:
         delimiter = sniff_delimiter(sample, preferred) or preferred
     lines = itertools.chain(sample, rest)
     if delimiter != "\t":
-        return _split(lines, delimiter, strict=True, name=name)
+        return delimiter, _split(lines, delimiter, strict=True, name=name)
     rows = [cells for _, cells in _tab_rows(sample, None)]
     stray = any('"' in cell and not _QUOTED.fullmatch(cell) for cells in rows[:-1] for cell in cells)
-    return ((n, [_unquote(cell, stray) for cell in cells]) for n, cells in _tab_rows(lines, _usual_width(rows)[0]))
+    quoted = _tab_rows(lines, _usual_width(rows)[0])
+    return delimiter, ((number, [_unquote(cell, stray) for cell in cells]) for number, cells in quoted)
 
 
 def _split(lines: Iterable[str], delimiter: str, strict: bool, name: str = "") -> Iterator[Row]:

@@ -17,6 +17,11 @@ class Record(NamedTuple):
     fields: tuple[str | list[str], ...]  # Each is text, or ready tokens.
     labels: tuple[str, ...] = ()
 
+    @property
+    def number(self) -> int:
+        """Its line or row, if it is not a whole file."""
+        return int(self.place.rpartition(" ")[2])
+
 
 @dataclasses.dataclass
 class Account:
@@ -24,6 +29,18 @@ class Account:
 
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
+    # Of the last table: the columns that were used, as the settings would name them; its header's line; its sheet.
+    text_columns: list[str] = dataclasses.field(default_factory=list)
+    label_columns: list[str] = dataclasses.field(default_factory=list)
+    header_line: int | None = None
+    sheet: str = ""
+
+    def used_columns(self, names: Sequence[str] | None, texts: Sequence[int], labels: Sequence[int]) -> None:
+        def name(index: int) -> str:
+            usable = names and names[index].strip() and "," not in names[index] and not names[index].isdecimal()
+            return names[index].strip() if names and usable and names.count(names[index]) == 1 else str(index)
+
+        self.text_columns, self.label_columns = list(map(name, texts)), list(map(name, labels))
 
     def remark(self, text: str) -> None:
         self.remarks[text] = None

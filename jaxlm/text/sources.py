@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.storing import IN_MEMORY
 from jaxlm.errors import UsageError
 from jaxlm.text.decoding import lines, take_sample, text_chunks
-from jaxlm.text.delimited import delimited_rows, sniff_delimiter
+from jaxlm.text.delimited import Row, delimited_rows, sniff_delimiter
 from jaxlm.text.line_formats import kaldi_records, labelled_records, sniff_line_format, without_titles
 from jaxlm.text.records import Account, Record, make_record
 from jaxlm.text.streams import File, find_files, list_files
@@ -21,6 +21,7 @@ from jaxlm.text.tfds import Dataset
 
 _ENDINGS = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
 _ENDINGS |= {"xlsx": "xlsx", "xlsm": "xlsx"}
+TABLES = ("csv", "tsv", "xlsx")
 _SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "drop_titles")
 
 
@@ -76,7 +77,7 @@ class Source:
         if not self.files:
             yield from object_records(self._items(), self.data, self.account)
         for file in self.files:
-            yield from self._file_records(file, self._format(file))
+            yield from self._file_records(file, self.format_of(file))
 
     def pieces(self) -> Iterator[str | list[str]]:
         """The text alone, a record to a line. Plain files come in chunks, so their lines may be of any length."""
@@ -84,7 +85,7 @@ class Source:
         if not self.files:
             yield from map(as_line, self.records())
         for file in self.files:
-            if (kind := self._format(file)) == "text":
+            if (kind := self.format_of(file)) == "text":
                 chunks = text_chunks(file, self.data.encoding)
                 yield from without_titles(chunks, self.account) if self.data.drop_titles else chunks
             else:
@@ -101,7 +102,7 @@ class Source:
             rows = rows.iter_rows(named=True)
         return ((f"{self.name}, row {number}", row) for number, row in enumerate(rows, 1))
 
-    def _format(self, file: File) -> str:
+    def format_of(self, file: File) -> str:
         if self.data.format != "auto":
             return self.data.format
         if kind := _ENDINGS.get(file.name.rpartition(".")[2]):
@@ -115,13 +116,17 @@ class Source:
             return "tsv"
         return sniff_line_format(file.name, sample)
 
+    def table(self, file: File, kind: str) -> tuple[str, Iterator[Row]]:
+        """The delimiter and every row of one of the `TABLES`."""
+        if kind == "xlsx":
+            return ",", workbook_rows(file, self.account)
+        rows = lines(file, self.data.encoding)
+        return delimited_rows(str(file), take_sample(rows, len), rows, "," if kind == "csv" else "\t")
+
     def _file_records(self, file: File, kind: str) -> Iterator[Record]:
         name, account, rows = str(file), self.account, lines(file, self.data.encoding)
-        if kind == "xlsx":
-            return table_records(name, workbook_rows(file, account), self.data, account)
-        if kind in ("csv", "tsv"):
-            cells = delimited_rows(name, take_sample(rows, len), rows, "," if kind == "csv" else "\t")
-            return table_records(name, cells, self.data, account)
+        if kind in TABLES:
+            return table_records(name, self.table(file, kind)[1], self.data, account)
         if kind == "jsonl":  # Numbers keep their spelling.
             return object_records(json_lines(name, rows, account, parse_int=str, parse_float=str), self.data, account)
         if kind != "text":

@@ -1,6 +1,6 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -26,12 +26,14 @@ def uses_builtin(data: ConfigDict) -> bool:
     return builtin
 
 
-def find_sources(data: ConfigDict, wanted: tuple[str, ...] = SPLITS) -> dict[str, Source]:
+def find_sources(
+    data: ConfigDict, wanted: tuple[str, ...] = SPLITS, builtin: Callable[[], Mapping[str, Any]] = builtin_corpus
+) -> dict[str, Source]:
     """The wanted splits that exist. A split's own key wins over `data.dir`."""
     given: dict[str, Any] = {split: data[split] for split in wanted if data[split] is not None}
     missing = {split for split in wanted if split not in given}
     if uses_builtin(data):
-        return {split: Source(builtin_corpus()[split], data, f"the built-in {split} text") for split in wanted}
+        return {split: Source(builtin()[split], data, f"the built-in {split} text") for split in wanted}
     if data.dir is not None and missing:
         given |= find_splits(data.dir, missing, data.target or data.source or "")
     return {split: Source(given[split], data, f"data.{split}") for split in wanted if split in given}
@@ -58,7 +60,8 @@ def describe_splits(data: ConfigDict, corpora: Mapping[str, Corpus]) -> list[str
     return [BUILTIN_NOTE, *lines] if uses_builtin(data) else lines
 
 
-def make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Vocabulary:
+def make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part, known: Iterable[str] = ()) -> Vocabulary:
+    """A `known` word, which a pretrained model has, is kept however rare it is."""
     types, counts = train.tokens.types[1:], train.counts[1:].tolist()
     if data.vocabulary is not None:
         return given_vocabulary(data, by_number=isinstance(tokenizer, Ids))
@@ -69,6 +72,11 @@ def make_vocabulary(data: ConfigDict, tokenizer: Tokenizer, train: Part) -> Voca
         return Vocabulary.build(inventory, [seen.get(token, 0) for token in inventory], min_count=0)
     # A model that never meets the unknown token in training gives it almost no probability afterwards.
     min_count = data.min_count or (1 if UNKNOWN in types else 2)
+    if known := set(known):
+        counts = [
+            max(count, min_count) if count and word in known else count
+            for word, count in zip(types, counts, strict=True)
+        ]
     vocabulary = Vocabulary.build(types, counts, min_count, data.max_vocab)
     if len(vocabulary) == len(Vocabulary.build([], [])):
         raise UsageError(

@@ -40,6 +40,8 @@ def table_records(name: str, rows: Iterable[Row], data: ConfigDict, account: Acc
     body = sample[first + has_header :]
     place = f"{name}, line {sample[first][0]}"
     texts, labels = choose_columns(place, header, [cells for _, cells in body], data.text_column, data.label_column)
+    account.used_columns(header, texts, labels)
+    account.header_line = sample[first][0] if header else None
     chosen = ", ".join(repr(header[index]) if header else str(index) for index in texts)
     account.remark(f"text from column {chosen}" + ("" if header else ", with no header row"))
     width = len(header) if header else Counter(len(cells) for _, cells in body).most_common(1)[0][0]
@@ -76,6 +78,7 @@ def workbook_rows(file: File, account: Account) -> Iterator[Row]:
         if len(sheets) > 1:
             sheets.sort(key=lambda sheet: -sum(len(cell_text(value)) for row in sheet.values for value in row))
             account.remark(f"only {sheets[0].title!r}, the fullest of {len(sheets)} sheets")
+        account.sheet = sheets[0].title if sheets else ""
         rows = (
             [unescape(cell_text(v)) for v in row] for sheet in sheets[:1] for row in sheet.iter_rows(values_only=True)
         )
@@ -112,6 +115,7 @@ def object_records(items: Iterator[tuple[str, Any]], data: ConfigDict, account: 
         names = list({fold(key): str(key) for _, value in objects for key in value}.values())
         rows = [[{fold(k): v for k, v in value.items()}.get(fold(name)) for name in names] for _, value in objects]
         chosen = choose_columns(objects[0][0], names, rows, data.text_column, data.label_column)
+        account.used_columns(names, *chosen)
         texts, labels = ([fold(names[index]) for index in indices] for indices in chosen)
         account.remark(f"text from column {', '.join(repr(names[index]) for index in chosen[0])}")
     for place, value in itertools.chain(sample, items):

@@ -12,9 +12,9 @@ from jaxlm.text.cache import VERSION
 from jaxlm.text.sources import Source
 from jaxlm.text.subwords import MODEL_FILE, SentencePiece
 from jaxlm.text.tokenizers import BasicEnglish, Characters, Ids, Tokenizer
-from jaxlm.text.ulmfit import Ulmfit
+from jaxlm.text.ulmfit import Fastai, Ulmfit
 
-_BY_RULE = {kind.name: kind for kind in (Tokenizer, Characters, BasicEnglish, Ulmfit, Ids)}
+_BY_RULE = {kind.name: kind for kind in (Tokenizer, Characters, BasicEnglish, Ulmfit, Fastai, Ids)}
 
 
 def check_tokenizer(name: str, key: str = "data.tokenizer") -> None:

@@ -21,6 +21,7 @@ _MOST_REPEATS = 1000  # In decoding, where the count may be a model's invention.
 
 class Ulmfit(Tokenizer):
     name = "ulmfit"
+    opening: tuple[str, ...] = (BEGIN,)
 
     def split(self, text: str, continued: bool = False) -> list[str]:
         text = re.sub(r"<br ?/?>", " ", text, flags=re.IGNORECASE)
@@ -28,7 +29,7 @@ class Ulmfit(Tokenizer):
         for leftover, meant in _LEFTOVERS.items():
             text = text.replace(leftover, meant)
         text = re.sub(r"(\S)\1{2,}", lambda run: f" {REPEAT} {len(run[0])} {run[1]} ", text)
-        tokens = [] if continued else [BEGIN]
+        tokens = [] if continued else list(self.opening)
         for word, run in itertools.groupby(_TOKEN.findall(text)):
             count = len(list(run))
             if count >= 3 and word.isalnum():
@@ -54,6 +55,13 @@ class Ulmfit(Tokenizer):
                 words.append(words.pop() + word if glue else word)
                 case, repeat, count = "", "", 0
         return close_up(" ".join(words))
+
+
+class Fastai(Ulmfit):
+    """For a vocabulary from fastai, whose `xxbos` parts the texts as `<eos>` does in ours."""
+
+    name = "fastai"
+    opening = ()
 
 
 def _marked(word: str) -> list[str]:

@@ -138,7 +138,8 @@ class Loop:
         figure, sign = self.stage.best_by
         name = checkpoint_name(self.progress.step, validated=True)
         self.progress.validations.append(Validation(self.contest, name, sign * metrics[figure], metrics))
-        self.recorder.write(self._heading("valid") | metrics | {"averaged": cursor.average_from is not None})
+        plain = {key: value for key, value in metrics.items() if not isinstance(value, dict | list)}
+        self.recorder.write(self._heading("valid") | plain | {"averaged": cursor.average_from is not None})
         best = " (best)" if self.progress.ranking()[0].checkpoint == name else ""
         log.info(f"Epoch {cursor.epoch + 1}, step {self.progress.step:,}: validation {format_metrics(metrics)}{best}")
         cursor.validated = cursor.steps

@@ -1,6 +1,5 @@
 """One self-contained HTML page about one or several runs. Nothing here imports JAX."""
 
-import io
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from jaxlm.config.loading import flatten
+from jaxlm.training.html import svg, table
 from jaxlm.training.run_folder import RunFolder
 
 _NOT_CURVES = {"seconds", "tokens_per_second"}
@@ -31,7 +31,7 @@ def render_report(runs: Sequence[RunFolder], illustrate: Callable[[RunFolder], s
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f"<title>jaxlm: {escape(', '.join(names))}</title><style>{_STYLE}</style><h1>jaxlm report</h1>",
         "<h2>Results</h2>",
-        _table(names, results, _all_keys(results)),
+        _table(names, results, [key for key in _all_keys(results) if key.count(".") < 2]),
         "<h2>Curves</h2>",
         *(_chart(figure, names, histories) for figure in figures if figure not in _NOT_CURVES),
     ]
@@ -47,14 +47,7 @@ def _all_keys(mappings: Iterable[dict[str, Any]]) -> list[str]:
 
 
 def _table(names: list[str], columns: list[dict[str, Any]], keys: list[str]) -> str:
-    def row(tag: str, heading: str, values: Iterable[Any]) -> str:
-        shown = (
-            "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value) for value in values
-        )
-        return f"<tr><th>{escape(heading)}</th>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in shown)}</tr>"
-
-    rows = (row("td", key, (column.get(key) for column in columns)) for key in keys)
-    return f"<table>{row('th', '', names)}{''.join(rows)}</table>"
+    return table(["", *names], ([key, *(column.get(key) for column in columns)] for key in keys))
 
 
 def _chart(name: str, runs: list[str], histories: list[list[dict[str, Any]]]) -> str:
@@ -70,6 +63,4 @@ def _chart(name: str, runs: list[str], histories: list[list[dict[str, Any]]]) ->
     axes.set_title(name.replace("_", " "), parse_math=False)
     axes.grid(alpha=0.2, which="both")
     axes.legend(lines, labels, fontsize=8)
-    drawing = io.StringIO()
-    figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return "<svg" + drawing.getvalue().partition("<svg")[2]
+    return svg(figure)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from jaxlm.training import memory
 from jaxlm.training.devices import Devices, pad_rows
 from jaxlm.training.step import Control, Report, Share, State, initial_state, make_eval_step, make_train_step
-from jaxlm.training.task import Batches, Judged, Metrics, Stage, Task, Tree
+from jaxlm.training.task import Batches, Judged, Metrics, Stage, Task, Tree, public
 
 
 def place_share(devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0) -> Share:
@@ -61,6 +61,12 @@ class Evaluator:
         if isinstance(self.task, Judged):
             figures |= self.task.judge(self.devices.fetch(weights), batches, between)
         return figures
+
+
+def evaluate_once(task: Task, weights: Tree, batches: Batches, most_devices: int | None = None) -> Metrics:
+    """A loaded run's figures, on this host's devices."""
+    devices = Devices(jax.local_devices()[:most_devices])
+    return public(Evaluator(task, devices)(devices.replicate(weights), batches))
 
 
 class Runner:

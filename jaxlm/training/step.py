@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from jaxlm.training.devices import AXIS
 from jaxlm.training.optimizers import make_optimizer
-from jaxlm.training.task import Batch, Stage, Task, Tree
+from jaxlm.training.task import Batch, Stage, Task, Tracking, Tree
 
 
 class State(NamedTuple):
@@ -71,8 +71,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str) -> TrainSte
         counts = jax.lax.psum(stage.task.counts(share.batch), AXIS)
 
         def objective(params: Tree, carry: Tree, share: Share) -> tuple[Array, Tree]:
-            params = narrowed(_on_frozen(stage, jax.lax.stop_gradient, params), precision)
-            sums, carry = stage.task.loss(params, carry, share.batch, control.key, share.rows)
+            params = _by_path(lambda path, x: x if stage.trainable(path) else jax.lax.stop_gradient(x), params)
+            sums, carry = stage.task.loss(narrowed(params, precision), carry, share.batch, control.key, share.rows)
             return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, share: Share) -> tuple[Tree, Tree, Tree]:
@@ -82,18 +82,18 @@ def make_train_step(stage: Stage, accumulation: int, precision: str) -> TrainSte
         gradients, sums, carried = accumulate(gradient, accumulation, state.params, carry, share)
         gradients, sums = jax.lax.psum((gradients, sums), AXIS)
         gradients, norm = clipped(gradients, stage.optim.clip)
+        new = state
+        if isinstance(stage.task, Tracking):
+            new = state._replace(params=stage.task.track(state.params, sums.pop("tracked")))
         report = make_report(share, sums, counts, norm)
-        state, carry = if_finite(report, (updated(stage, state, gradients, control), carried), (state, carry))
+        state, carry = if_finite(report, (updated(stage, new, gradients, control), carried), (state, carry))
         return state, carry, report
 
     return train_step
 
 
-def _on_frozen(stage: Stage, change: Callable[[Array], Array], tree: Tree) -> Tree:
-    def visit(path: Any, leaf: Array) -> Array:
-        return leaf if stage.trainable(jax.tree_util.keystr(path, simple=True, separator="/")) else change(leaf)
-
-    return jax.tree.map_with_path(visit, tree)
+def _by_path(change: Callable[[str, Array], Array], tree: Tree) -> Tree:
+    return jax.tree.map_with_path(lambda at, x: change(jax.tree_util.keystr(at, simple=True, separator="/"), x), tree)
 
 
 def narrowed(params: Tree, precision: str) -> Tree:
@@ -116,7 +116,10 @@ def clipped(gradients: Tree, limit: float) -> tuple[Tree, Array]:
 def updated(stage: Stage, state: State, gradients: Tree, control: Control) -> State:
     optimizer = make_optimizer(stage.optim, control.rate, control.momentum)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
-    params = optax.apply_updates(state.params, _on_frozen(stage, jnp.zeros_like, updates))
+    updates = _by_path(
+        lambda path, x: x * stage.rate_factor(path) if stage.trainable(path) else jnp.zeros_like(x), updates
+    )
+    params = optax.apply_updates(state.params, updates)
     average = state.average
     if average is not None:
         average = jax.tree.map(lambda a, p: jnp.where(control.mix < 1, a + control.mix * (p - a), p), average, params)
@@ -145,7 +148,8 @@ def accumulate(
 
     groups = jax.tree.map(lambda x: x.reshape(parts, len(x) // parts, *x.shape[1:]), (carry, share))
     total, (sums, carried) = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, params), groups)
-    return total, jax.tree.map(jnp.sum, sums), jax.tree.map(lambda new, old: new.reshape(old.shape), carried, carry)
+    sums = jax.tree.map(lambda x: x.sum(axis=0), sums)
+    return total, sums, jax.tree.map(lambda new, old: new.reshape(old.shape), carried, carry)
 
 
 def make_eval_step(task: Task) -> Callable[..., tuple[None, Tree, Report]]:

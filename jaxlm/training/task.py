@@ -68,6 +68,19 @@ class Judged(Protocol):
         """More figures for one of its `eval_batches`, the same on every host. Call `between` now and then."""
 
 
+@runtime_checkable
+class Tracking(Protocol):
+    """A task with parameters that follow the data and not the gradient, such as batch-norm's running statistics."""
+
+    def track(self, params: Tree, tracked: Tree) -> Tree:
+        """The parameters after a step. `tracked` is the whole batch's total of the loss's sum "tracked", a tree."""
+
+
+def public(metrics: Metrics) -> Metrics:
+    """A figure whose name starts with an underscore is kept only in the checkpoint, for the task's own use."""
+    return {name: value for name, value in metrics.items() if not name.startswith("_")}
+
+
 @dataclass(frozen=True)
 class Stage:
     """A stretch of training. It starts from the best weights of the stage before.
@@ -82,6 +95,7 @@ class Stage:
     max_steps: int | None = None
     best_by: tuple[str, int] = ("loss", 1)  # A validation figure, and 1 if lower is better or -1 if higher is.
     trainable: Callable[[str], bool] = lambda path: True  # Given a path such as "layer_0/bias".
+    rate_factor: Callable[[str], float] = lambda path: 1.0  # Multiplies that parameter's learning rate.
     start: Callable[[Tree], Tree] = lambda best: best  # From the stage before's best weights to this one's first.
     make_step: Callable[["Stage", int, str], Any] | None = None  # In place of `step.make_train_step`.
 

@@ -17,7 +17,7 @@ from jaxlm.training.requests import Requests
 from jaxlm.training.run_folder import RunFolder
 from jaxlm.training.runner import Evaluator, Runner
 from jaxlm.training.schedules import rate_schedule
-from jaxlm.training.task import Plan, Stage, Tree
+from jaxlm.training.task import Plan, Stage, Tree, public
 
 log = logging.getLogger("jaxlm")
 
@@ -108,12 +108,12 @@ class Trainer:
             "params": count_params(weights),
             "steps": self.progress.step,
             "train_seconds": round(self.progress.seconds, 3),
-            "valid": validation.metrics if validation else evaluate(placed, stage.task.eval_batches("valid")),
+            "valid": public(validation.metrics if validation else evaluate(placed, stage.task.eval_batches("valid"))),
             "test": None,
         }
         if "test" in stage.task.splits:
             log.info("Testing the best checkpoint.")
-            result["test"] = evaluate(placed, stage.task.eval_batches("test"))
+            result["test"] = public(evaluate(placed, stage.task.eval_batches("test")))
         if self.first_host:
             write_json(self.folder.result, result)
         return result

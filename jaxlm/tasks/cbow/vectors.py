@@ -6,7 +6,6 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlm.errors import UsageError, check_positive
@@ -18,8 +17,7 @@ from jaxlm.tasks.held_out import UnknownWatch, find_text
 from jaxlm.text.codec import Codec
 from jaxlm.text.decoding import lines
 from jaxlm.text.streams import find_files
-from jaxlm.training.devices import Devices
-from jaxlm.training.runner import Evaluator
+from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
 
 _MAPPED_WORDS = 300
@@ -82,8 +80,8 @@ class WordVectors:
         corpus = find_text(self.config, self._codec, texts, {"format": format, "text_column": text_column})
         UnknownWatch(self._codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
         counts = np.array(json.loads((self._folder / COUNTS_FILE).read_bytes()), np.float64)
-        task, devices = self._system.make_task(self._codec, counts, {"test": corpus}), Devices(jax.local_devices())
-        return Evaluator(task, devices)(devices.replicate(self.params), task.eval_batches("test", batch_size))
+        task = self._system.make_task(self._codec, counts, {"test": corpus})
+        return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 
     def _word_tests(self, names: tuple[Any, ...]) -> Metrics:
         files = [file for name in names for file in find_files(name) if file.path.is_file()]  # A pipe is read as text.

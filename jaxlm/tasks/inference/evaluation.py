@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from jaxlm.errors import UsageError
 from jaxlm.tasks.held_out import UnknownWatch, own_split
 from jaxlm.tasks.inference import cache as neural_cache
@@ -15,8 +13,7 @@ from jaxlm.tasks.inference.network import Network
 from jaxlm.tasks.language_model import LanguageModelSystem
 from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
-from jaxlm.training.devices import Devices
-from jaxlm.training.runner import Evaluator
+from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics
 
 Option = bool | Mapping[str, float]  # Off, tuned on the validation split, or with these settings.
@@ -35,8 +32,8 @@ def evaluate(
     UnknownWatch(codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
     task = system.task_type(config, network.model, {"test": corpus})
     if not cache and not dynamic:
-        devices = Devices(jax.local_devices()[: 1 if network.stream and not batch_size else None])
-        return Evaluator(task, devices)(devices.replicate(network.params), task.eval_batches("test", batch_size))
+        most_devices = 1 if network.stream and not batch_size else None
+        return evaluate_once(task, network.params, task.eval_batches("test", batch_size), most_devices)
 
     if batch_size not in (None, 1):
         raise UsageError("the cache and dynamic evaluation read the text in its own order; leave out --batch-size")

@@ -14,20 +14,21 @@ import numpy as np
 from jaxlm.config.loading import copy_config
 from jaxlm.errors import UsageError, check_positive
 from jaxlm.files import output_path
+from jaxlm.tasks.batching import GROUP_LINES
 from jaxlm.tasks.embeddings import as_vectors, export_vectors, vector_format
-from jaxlm.tasks.held_out import UnknownWatch, given_lines
+from jaxlm.tasks.held_out import NO_TEST_SPLIT, UnknownWatch, given_lines
 from jaxlm.tasks.runs import load
 from jaxlm.tasks.seq2seq import pictures
 from jaxlm.tasks.seq2seq.fusion import Fusion
-from jaxlm.tasks.seq2seq.scoring import GROUP_LINES, PairScore, as_pairs, score_pairs, zipped
+from jaxlm.tasks.seq2seq.scoring import PairScore, as_pairs, score_pairs, zipped
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher, Translation
 from jaxlm.tasks.seq2seq.system import PAIRS_FILE, Seq2SeqSystem
 from jaxlm.tasks.seq2seq.task import Seq2SeqTask
 from jaxlm.text.pairs import Codecs, Pairs, load_pairs
 from jaxlm.text.sides import find_sides, sides_of, two_files
 from jaxlm.text.subwords import MODEL_FILE, SentencePiece
-from jaxlm.training.devices import Devices
-from jaxlm.training.runner import Evaluator
+from jaxlm.training.html import table
+from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
 
 log = logging.getLogger("jaxlm")
@@ -140,8 +141,8 @@ class TrainedTranslator:
             config[section].update({key: value for key, value in keys.items() if value is not None})
         pairs = self._find_pairs(config.data, texts)
         UnknownWatch(self._codecs.source, pairs.source.part.name).see(pairs.source.unknown_counts(), pairs.source.size)
-        task, devices = Seq2SeqTask(config, self._searcher, {"test": pairs}), Devices(jax.local_devices())
-        return Evaluator(task, devices)(devices.replicate(self.params), task.eval_batches("test", batch_size))
+        task = Seq2SeqTask(config, self._searcher, {"test": pairs})
+        return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 
     def _find_pairs(self, data: Any, texts: tuple[Any, ...]) -> Pairs:
         if len(texts) > 2:
@@ -151,7 +152,7 @@ class TrainedTranslator:
             return self._codecs.pairs(sides)
         if test := find_sides(data, ("test",)).get("test"):
             return self._codecs.pairs(test)
-        log.warning("This run has no test split, so these figures are for its validation split.")
+        log.warning(NO_TEST_SPLIT)
         return load_pairs(data, self.config.seed, self._folder)[1]["valid"]
 
     def export(self, out: str | Path, format: str | None = None) -> list[Path]:
@@ -166,7 +167,8 @@ class TrainedTranslator:
         source, target = (codec.tokenizer.decode for codec in self._codecs)
         rows = [(source(pair[0]), target(pair[1])) for pair in self._samples]
         found = self._searcher(self.params, [pair[0] for pair in self._samples], Decoding.of(self.config.decode))
-        return pictures.sample_table((*row, best.text) for row, (best, *_) in zip(rows, found, strict=True))
+        shown = ((*row, best.text) for row, (best, *_) in zip(rows, found, strict=True))
+        return "<p>The first validation pairs.</p>" + table(["source", "reference", "translation"], shown)
 
 
 def _drawing(found: Iterator[list[Translation]], path: Path) -> Iterator[list[Translation]]:

@@ -1,9 +1,8 @@
-"""What a translator shows: attention as a heat map, and sample translations for the report."""
+"""A translator's attention, as a heat map."""
 
 import io
 import warnings
-from collections.abc import Iterable, Sequence
-from html import escape
+from collections.abc import Sequence
 from pathlib import Path
 
 from jaxlm.files import write_atomically
@@ -35,9 +34,3 @@ def write_heat_maps(path: Path, translations: Sequence[Translation]) -> None:
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
         figure.savefig(drawing, format=path.suffix[1:].lower(), dpi=min(100, 20_000 / sum(heights)))
     write_atomically(path, drawing.getvalue())
-
-
-def sample_table(rows: Iterable[Iterable[str]]) -> str:
-    body = "".join(f"<tr>{''.join(f'<td dir=auto>{escape(cell)}</td>' for cell in row)}</tr>" for row in rows)
-    head = "<tr><th>source</th><th>reference</th><th>translation</th></tr>"
-    return f"<p>The first validation pairs.</p><table>{head}{body}</table>"

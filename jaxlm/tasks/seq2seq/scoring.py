@@ -14,14 +14,12 @@ from jaxtyping import Array
 from jaxlm.errors import UsageError
 from jaxlm.models.translator import Translator
 from jaxlm.ops.softmax import target_log_probs
+from jaxlm.tasks.batching import GROUP_LINES, by_length, padded
 from jaxlm.tasks.held_out import UnknownWatch
 from jaxlm.tasks.inference.scoring import LineScore
-from jaxlm.tasks.seq2seq.batching import by_length, padded
 from jaxlm.tasks.seq2seq.search import Searcher
 from jaxlm.text.pairs import check_aligned
 from jaxlm.training.task import Tree
-
-GROUP_LINES = 2048  # Lines are read this many at a time.
 
 
 @dataclasses.dataclass(frozen=True)

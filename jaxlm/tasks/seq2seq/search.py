@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from jaxlm.errors import UsageError, check_positive
 from jaxlm.models.translator import Translator
 from jaxlm.ops.beam_search import Beams, Next, beam_search
-from jaxlm.tasks.seq2seq.batching import by_length, padded
+from jaxlm.tasks.batching import by_length, padded
 from jaxlm.tasks.seq2seq.fusion import Fusion
 from jaxlm.text.pairs import Codecs
 from jaxlm.text.tokenizers import SPACE, Characters

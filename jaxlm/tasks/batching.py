@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+GROUP_LINES = 2048  # Lines are read this many at a time.
 _NARROWEST, _FULL_ROWS_TO = 16, 32
 
 

@@ -1,0 +1,108 @@
+"""ULMFiT's classifier (Howard and Ruder, 2018): the AWD encoder, concat pooling and a small head."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxlm.models.encoder import Encoder
+from jaxlm.models.layers import uniform
+from jaxlm.ops.arrays import linear
+from jaxlm.ops.dropout import Noise, locked_dropout
+from jaxlm.ops.pooling import Moments, batch_norm, concat_pool, standardise
+
+STATISTICS = ("running_mean", "running_variance")  # Kept among the parameters, but never trained.
+
+
+class Block(nn.Module):
+    """Batch-norm, dropout and a linear map."""
+
+    units: int
+    dropout: float
+    normalised: bool
+    axis_name: str | None
+
+    @nn.compact
+    def __call__(self, x: Array, real: Bool[Array, " batch"], noise: Noise | None) -> tuple[Array, Moments | None]:
+        width, moments = x.shape[1], None
+        if self.normalised:
+            zeros, ones = nn.initializers.zeros, nn.initializers.ones
+            mean, variance = self.param(STATISTICS[0], zeros, (width,)), self.param(STATISTICS[1], ones, (width,))
+            if noise is None:
+                x = standardise(x, mean, variance)
+            else:
+                x, moments = batch_norm(x, real, mean, variance, self.axis_name)
+            x = x * self.param("scale", ones, (width,)) + self.param("shift", zeros, (width,))
+        if noise is not None and self.dropout:
+            x = locked_dropout(noise.row_keys(), x[None], self.dropout)[0]
+        init = uniform(width**-0.5)
+        return linear(x, self.param("weight", init, (self.units, width))) + self.param(
+            "bias", init, (self.units,)
+        ), moments
+
+
+class Classifier(nn.Module):
+    """The encoder's parameters have the names that they have in a language model."""
+
+    encoder: Encoder
+    units: tuple[int, ...]  # Of each block; the last has one for each class.
+    dropouts: tuple[float, ...]  # Before each block's linear map.
+    batch_norm: bool = True
+    window: int = 70
+    axis_name: str | None = None  # Batch-norm spans the devices along this axis.
+
+    def setup(self) -> None:
+        nn.share_scope(self, self.encoder)
+        blocks = zip(self.units, self.dropouts, strict=True)
+        self.head = [Block(units, dropout, self.batch_norm, self.axis_name) for units, dropout in blocks]
+
+    def __call__(
+        self, batch: Mapping[str, Array], noise: Noise | None = None
+    ) -> tuple[Float[Array, "batch classes"], dict[str, Moments]]:
+        """The logits of a batch from `text.document_batches.cut`, and in training each block's moments."""
+        first, *draws = [None] * (1 + len(self.units)) if noise is None else noise.split(1 + len(self.units))
+        x, tracked = concat_pool(self._features(batch, first), batch["lengths"], self.encoder.bidirectional), {}
+        for depth, (block, draw) in enumerate(zip(self.head, draws, strict=True)):
+            x, moments = block(nn.relu(x) if depth else x, batch["lengths"] > 0, draw)
+            if moments is not None:
+                tracked[f"head_{depth}"] = moments
+        return x, tracked
+
+    def _features(self, batch: Mapping[str, Array], noise: Noise | None) -> Float[Array, "batch time dim"]:
+        """No gradient passes from one window to the next, and the prefix's windows leave nothing in memory."""
+        ids, lengths, prefix = batch["ids"], batch["lengths"], batch["prefix"]
+        state = self.encoder.initial_state(len(ids))
+        if self.is_initializing() or self.encoder.bidirectional:
+            return self.encoder(ids, lengths, state, noise).features
+        encoder, variables = self.encoder.clone(parent=None), self.variables
+
+        def read(variables: Any, state: Any, ids: Array, left: Array) -> tuple[Any, Array]:
+            out: Any = encoder.apply(variables, ids, jnp.clip(left, 0, ids.shape[1]), state, noise)
+            return jax.lax.stop_gradient(jax.tree.map(jnp.float32, out.state)), out.features
+
+        if prefix.shape[1]:
+            fixed, windows, left = (
+                jax.lax.stop_gradient(variables),
+                _windows(prefix, self.window),
+                batch["prefix_lengths"],
+            )
+            state = jax.lax.fori_loop(
+                0,
+                -(-left.max() // self.window),
+                lambda index, state: read(fixed, state, windows[index], left - index * self.window)[0],
+                state,
+            )
+        if ids.shape[1] <= self.window:
+            return read(variables, state, ids, lengths)[1]
+        windows = _windows(ids, self.window)
+        lefts = lengths - self.window * jnp.arange(len(windows))[:, None]
+        _, features = jax.lax.scan(lambda state, now: read(variables, state, *now), state, (windows, lefts))
+        return features.swapaxes(0, 1).reshape(len(ids), -1, features.shape[-1])
+
+
+def _windows(ids: Array, size: int) -> Array:
+    """(window, batch, size)."""
+    return jnp.pad(ids, [(0, 0), (0, -ids.shape[1] % size)]).reshape(len(ids), -1, size).swapaxes(0, 1)

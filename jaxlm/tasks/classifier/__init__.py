@@ -1,0 +1,1 @@
+"""The ULMFiT text classifier."""

@@ -1,0 +1,59 @@
+"""The classifier's part of the report: gathered at each validation, and drawn from the best one."""
+
+from collections.abc import Sequence
+from html import escape
+
+import numpy as np
+
+from jaxlm.text.documents import Row
+from jaxlm.training.html import table
+from jaxlm.training.task import Metrics
+
+_MOST_CLASSES, _MOST_MISTAKES = 30, 15
+
+
+def gather(
+    names: Sequence[str], rows: Sequence[Row], truth: np.ndarray, chosen: np.ndarray, probabilities: np.ndarray
+) -> Metrics:
+    """With several labels, a cell off the diagonal counts texts where its row was missed and its column was wrong."""
+    shown = np.sort(np.argsort(-truth.sum(axis=0), kind="stable")[:_MOST_CLASSES])
+    missed, wrong = truth & ~chosen, chosen & ~truth
+    confusion = missed[:, shown].T.astype(int) @ wrong[:, shown] + np.diag((truth & chosen)[:, shown].sum(axis=0))
+    confidence = (probabilities * wrong).max(axis=1)
+    worst = np.argsort(-confidence, kind="stable")[: min(_MOST_MISTAKES, np.count_nonzero(confidence))]
+
+    def listed(marks: np.ndarray) -> str:
+        return ", ".join(names[index] for index in np.flatnonzero(marks))
+
+    mistakes = [[rows[i].excerpt, listed(truth[i]), listed(chosen[i]), float(confidence[i])] for i in worst]
+    return {"names": [names[index] for index in shown], "confusion": confusion.tolist(), "mistakes": mistakes}
+
+
+def render(validated: Metrics) -> str:
+    found, classes, majority = validated["_report"], validated["classes"], validated["majority"]
+    columns = list(next(iter(classes.values())))
+    by_class = ([name, *map(figures.get, columns)] for name, figures in classes.items())
+    return "".join(
+        [
+            f"<p>On the validation texts. Always answering {escape(majority['label'])} would have an accuracy of ",
+            f"{majority['accuracy']:.3f} and a macro F1 of {majority['macro_f1']:.3f}.</p>",
+            table(["class", *columns], by_class),
+            "<h3>Confusion matrix</h3><p>Rows are the true classes, and columns the predicted ones.</p>",
+            _matrix(found["names"], found["confusion"]),
+            "<h3>The most confident mistakes</h3>",
+            table(["text", "label", "predicted", "probability"], found["mistakes"]),
+        ]
+    )
+
+
+def _matrix(names: list[str], counts: list[list[int]]) -> str:
+    def cell(count: int, total: int) -> str:
+        shade = f"background: rgb(70 140 220 / {0.75 * count / max(total, 1):.2f})"
+        return f'<td style="padding: .25em; text-align: center; white-space: nowrap; {shade}">{count or ""}</td>'
+
+    head = "".join(f'<th style="writing-mode: vertical-rl; padding: .25em">{escape(name)}</th>' for name in names)
+    rows = (
+        f"<tr><th>{escape(name)}</th>{''.join(cell(count, sum(row)) for count in row)}</tr>"
+        for name, row in zip(names, counts, strict=True)
+    )
+    return f"<table><tr><th></th>{head}</tr>{''.join(rows)}</table>"

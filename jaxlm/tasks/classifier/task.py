@@ -1,0 +1,174 @@
+"""The classifier's batches, loss and figures."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from ml_collections import ConfigDict
+
+from jaxlm.errors import UsageError, suggestion
+from jaxlm.models import Encoder
+from jaxlm.models.classifier import STATISTICS, Classifier
+from jaxlm.ops.dropout import Noise
+from jaxlm.tasks.classifier import figures, mistakes
+from jaxlm.text.document_batches import DocumentBuckets, cut
+from jaxlm.text.documents import Documents
+from jaxlm.text.labels import Labels
+from jaxlm.text.sentences import Sentences
+from jaxlm.training.devices import AXIS
+from jaxlm.training.task import Batch, Batches, Metrics, Tree
+
+DROPOUTS = ("embedding_dropout", "input_dropout", "weight_dropout", "hidden_dropout", "output_dropout")
+_MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
+
+
+def make_model(config: ConfigDict, vocab_size: int, classes: int, axis_name: str | None = AXIS) -> Classifier:
+    settings = config.model.to_dict() | {key: config.model[key] * config.model.drop_mult for key in DROPOUTS}
+    fields = {field.name for field in dataclasses.fields(Encoder)} - {"output_dropout"}
+    encoder = Encoder(vocab_size, **{key: value for key, value in settings.items() if key in fields})
+    hidden = [int(units) for units in settings["head_units"].split(",") if units.strip()]
+    dropouts = settings["output_dropout"], *[settings["head_dropout"]] * len(hidden)
+    return Classifier(encoder, (*hidden, classes), dropouts, settings["batch_norm"], config.train.bptt, axis_name)
+
+
+def pooled_positions(settings: ConfigDict) -> int | None:
+    return None if settings.bidirectional else settings.positions
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def predict(model: Classifier, multiple: bool, params: Tree, batch: Batch) -> Float[Array, "batch classes"]:
+    logits, _ = model.bind({"params": params})(batch)
+    return jax.nn.sigmoid(logits) if multiple else jax.nn.softmax(logits)
+
+
+def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
+    counts = np.array(labels.counts)
+    if setting == "balanced":
+        return np.maximum(rows - counts, 1) / counts if labels.multiple else rows / len(counts) / counts
+    weights = np.ones(len(counts))
+    for name, _, weight in (item.rpartition("=") for item in setting.split(",") if item.strip()):
+        try:
+            if not name or not 0 < float(weight) < math.inf:
+                raise ValueError
+        except ValueError:
+            raise UsageError(f"train.class_weights is {setting}, but must be balanced, or like spam=5,ham=1") from None
+        if (index := labels.find(name.strip())) is None:
+            raise UsageError(f"train.class_weights names {name}, which is no class; {suggestion(name, labels.names)}")
+        weights[index] = float(weight)
+    return weights
+
+
+class ClassifierTask:
+    terms: Sequence[str] = ("descended",)
+    memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "model.positions")
+
+    def __init__(
+        self,
+        config: ConfigDict,
+        model: Classifier,
+        labels: Labels,
+        documents: Mapping[str, Documents],
+        thresholds: np.ndarray | None = None,
+    ) -> None:
+        """Without `thresholds`, those for several labels are tuned on the validation split whenever they are needed."""
+        self.config, self.model, self.labels, self.documents = config, model, labels, documents
+        self.thresholds = thresholds
+        self.splits: Sequence[str] = [split for split in documents if split != "train"]
+        self.rows = len(documents["train"].rows) if "train" in documents else 1
+        self.weights = class_weights(config.train.class_weights, labels, self.rows).astype(np.float32)
+
+    def init(self, key: Array) -> Tree:
+        """The last bias starts at each class's share of the training rows."""
+        params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])
+        shares, last = (np.array(self.labels.counts) + 0.5) / (self.rows + 1), f"head_{len(self.model.units) - 1}"
+        odds = shares / (1 - shares) if self.labels.multiple else shares
+        return params | {last: params[last] | {"bias": jnp.log(odds)}}
+
+    def initial_carry(self, rows: int) -> Tree:
+        return ()
+
+    def _buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
+        config = self.config
+        reading = config.train.max_length, pooled_positions(config.model), config.data.backwards
+        return DocumentBuckets(self.documents[split], self.labels, rows, *reading, padding, most)
+
+    @functools.cached_property
+    def _train_buckets(self) -> DocumentBuckets:
+        return self._buckets("train", self.config.train.batch_size, padding=0.3, most=5)
+
+    def train_batches(self, epoch: int) -> Batches:
+        return Sentences(self._train_buckets, (self.config.seed, epoch))
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        return Sentences(self._buckets(split, batch_size or self.config.train.valid_batch_size, padding=0.6, most=3))
+
+    def counts(self, batch: Batch) -> dict[str, Array]:
+        """With one label, a text whose class training never saw has no loss."""
+        if self.labels.multiple:
+            texts = jnp.count_nonzero(batch["lengths"])
+            return {"loss": texts, "descended": texts}
+        # The trainer divides by no less than 1, so the weights are counted in units of the smallest.
+        return {
+            "loss": batch["targets"].sum(),
+            "descended": jnp.sum(batch["targets"] * self.weights) / self.weights.min(),
+        }
+
+    def loss(
+        self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
+    ) -> tuple[dict[str, Any], Tree]:
+        """The reported loss has no class weights and no smoothing. With several labels, it is the sum over classes."""
+        logits, tracked = self.model.bind({"params": params})(batch, None if key is None else Noise(key, rows))
+        targets, smoothing = batch["targets"].astype(jnp.float32), self.config.train.label_smoothing
+        if self.labels.multiple:
+            real = batch["lengths"][:, None] > 0
+            missed, wrong = targets * jax.nn.softplus(-logits), real * (1 - targets) * jax.nn.softplus(logits)
+            sums = {"loss": jnp.sum(missed + wrong), "descended": jnp.sum(self.weights * missed + wrong)}
+        else:
+            losses = -jax.nn.log_softmax(logits)
+            smoothed = (1 - smoothing) * losses + smoothing * losses.mean(axis=1, keepdims=True)
+            descended = jnp.sum(targets * self.weights * smoothed) / self.weights.min()
+            sums = {"loss": jnp.sum(targets * losses), "descended": descended}
+        return sums if key is None else sums | {"tracked": tracked}, carry
+
+    def track(self, params: Tree, tracked: Tree) -> Tree:
+        params = dict(params)
+        for block, (rows, *sums) in tracked.items():
+            share, old = jnp.where(rows > 0, _MOMENTUM, 0), params[block]
+            new = zip(STATISTICS, (total / jnp.maximum(rows, 1) for total in sums), strict=True)
+            params[block] = old | {name: old[name] + share * (value - old[name]) for name, value in new}
+        return params
+
+    def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
+        return {"loss": sums["loss"] / max(counts["loss"], 1), "texts": round(counts["loss"])}
+
+    def _outcomes(self, weights: Tree, batches: Any, between: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's probabilities and its true classes, with a column for any class that training never saw."""
+        buckets, weights = batches.buckets, jax.device_put(weights)
+        shape = len(buckets.classes), len(buckets.names)
+        probabilities, truth = np.zeros(shape, np.float32), np.zeros(shape, bool)
+        for index, (rows, _) in enumerate(batches.shapes):
+            between()
+            batch = batches.read(index, range(rows))
+            found, real = np.asarray(predict(self.model, self.labels.multiple, weights, batch)), batch["lengths"] > 0
+            probabilities[batch["lines"][real], : buckets.known] = found[real]
+        for line, classes in enumerate(buckets.classes):
+            truth[line, classes] = True
+        return probabilities, truth
+
+    def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
+        outcomes, buckets, thresholds = self._outcomes(weights, batches, between), batches.buckets, self.thresholds
+        if self.labels.multiple and thresholds is None:
+            same = buckets.documents is self.documents["valid"]
+            tuning = outcomes if same else self._outcomes(weights, self.eval_batches("valid"), between)
+            thresholds = figures.tune_thresholds(*(array[:, : buckets.known] for array in tuning))
+        probabilities, truth = outcomes
+        chosen = np.zeros_like(truth)
+        chosen[:, : buckets.known] = figures.decide(probabilities[:, : buckets.known], thresholds)
+        report = mistakes.gather(buckets.names, buckets.documents.rows, truth, chosen, probabilities)
+        return {"texts": len(truth), **figures.figures(buckets.names, truth, chosen, thresholds), "_report": report}

@@ -1,0 +1,47 @@
+"""Moving weights from a language model to a new vocabulary and to a classifier, and training them by groups."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxlm.models.classifier import STATISTICS
+from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.training.task import Tree
+
+_BY_WORD = ("embedding", "softmax_weight", "softmax_bias")
+
+
+def matching_rows(old: Vocabulary, new: Vocabulary) -> np.ndarray:
+    """Each new token's row in the old vocabulary, or -1. The special tokens match by role, however they are spelt."""
+    rows = old.encode(new.tokens)
+    rows[rows == old.unknown] = -1
+    rows[[new.start, new.end]] = old.start, old.end
+    if new.unknown is not None and old.unknown is not None:
+        rows[new.unknown] = old.unknown
+    return rows
+
+
+def with_new_vocabulary(weights: Tree, rows: np.ndarray) -> Tree:
+    """A new word gets the mean row."""
+
+    def moved(table: np.ndarray) -> np.ndarray:
+        return np.concatenate([table, table.mean(axis=0, keepdims=True)])[rows]
+
+    return {name: moved(value) if name in _BY_WORD else value for name, value in weights.items()}
+
+
+def overlaid(fresh: Tree, learnt: Tree) -> Tree:
+    """`fresh`, with every parameter of the encoder and the softmax that `learnt` has too."""
+    return {name: value if name.startswith("head_") else learnt.get(name, value) for name, value in fresh.items()}
+
+
+def depth_from_top(path: str, layers: int) -> int:
+    """The groups are the head, each layer from the last to the first, and the embedding."""
+    name = path.partition("/")[0]
+    if "layer_" in name:
+        return layers - int(name.rpartition("_")[2])
+    return layers + 1 if name == "embedding" else 0
+
+
+def top_groups(count: int, layers: int) -> Callable[[str], bool]:
+    return lambda path: depth_from_top(path, layers) < count and not path.endswith(STATISTICS)
