@@ -33,6 +33,9 @@ TINY["seq2seq"] = {"model.source_embedding_size": 6, "model.embedding_size": 8, 
 TINY["seq2seq"] |= {"model.encoder_units": "12", "model.decoder_units": "10,12", "decode.beam": 2}
 TINY["seq2seq"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "optim.learning_rate": 0.02}
 TINY["seq2seq"] |= {"data.source": "src", "data.target": "txt"}
+TINY["classifier"] = _SMALL | {"model.layers": 1, "model.head_units": "5", "train.bptt": 4, "model.positions": 7}
+TINY["classifier"] |= {"data.tokenizer": "whitespace", "lm.epochs": 1, "lm.batch_size": 6, "lm.bptt": 20}
+TINY["classifier"] |= {"train.batch_size": 10, "train.valid_batch_size": 30, "optim.learning_rate": 0.02}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 
@@ -50,18 +53,20 @@ def as_source(line):
 
 
 def write_corpus(folder, **options):
-    """The folder `pairs` has the same lines again, with their sources."""
-    (folder / "pairs").mkdir(parents=True, exist_ok=True)
+    """The folder `pairs` has the same lines again, with their sources, and `labelled` has them with their verbs."""
+    for inner in ("pairs", "labelled"):
+        (folder / inner).mkdir(parents=True, exist_ok=True)
     for seed, (split, count) in enumerate({"train": 150, "valid": 30, "test": 30}.items()):
         lines = sentences(count, seed, **options)
         files = {f"{split}.txt": lines, f"pairs/{split}.txt": lines, f"pairs/{split}.src": map(as_source, lines)}
+        files[f"labelled/{split}.csv"] = ["text,label", *(f"{line},{line.split()[2].title()}" for line in lines)]
         for name, some in files.items():
             (folder / name).write_text("\n".join(some) + "\n", encoding="utf-8")
     return folder
 
 
 def _settings(name, corpus, overrides):
-    corpus = corpus / "pairs" if name == "seq2seq" and corpus else corpus
+    corpus = corpus and corpus / {"seq2seq": "pairs", "classifier": "labelled"}.get(name, "")
     return TINY[name] | {"data.dir": corpus} | {key.replace("__", "."): value for key, value in overrides.items()}
 
 

@@ -41,7 +41,7 @@ _RULES: dict[str, Rule] = {
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
     "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
-    "*.learning_rate train.rate_ratio train.checkpoint_minutes model.embedding_range model.embedding_scale": (
+    "*.learning_rate train.rate_ratio train.*minutes model.embedding_range model.embedding_scale": (
         lambda value: 0 < value < math.inf,
         "over 0",
     ),

@@ -35,6 +35,7 @@ def base_config() -> ConfigDict:
     config.train = train = ConfigDict()
     train.epochs = 1  # Passes over the training data. Raise it to continue a finished run.
     train.max_steps = placeholder(int)  # Stop after this many steps, if the epochs have not ended first.
+    train.minutes = placeholder(float)  # In place of the epochs: fit the schedule to about this much time.
     train.batch_size = 32  # Rows in a step, over all devices together.
     train.valid_batch_size = 10  # Rows in a validation batch.
     train.accumulation = 1  # Take each batch in this many parts: less memory, the same result.

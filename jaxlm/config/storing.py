@@ -16,12 +16,13 @@ from jaxlm.errors import UsageError
 from jaxlm.files import paired_names, write_atomically
 
 IN_MEMORY = "<in memory>"
+IMPORTED = "imported"  # The training data and its fingerprint, for a run that was not trained here.
 _CODE = "code:"
 _NEEDED_TO_LOAD = ("task", "model.module")
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
 _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
-_LENGTH = ("train.epochs", "train.max_steps", "train.finetune_epochs", "train.patience", "train.max_skips")
-_HOUSEKEEPING = ("train.accumulation", "train.log_every", "train.checkpoint_minutes", "train.profile_steps")
+_LENGTH = ("train.epochs", "train.max_steps", "train.minutes", "train.finetune_epochs", "train.patience")
+_HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_steps train.max_skips"
 
 
 def to_stored(config: ConfigDict) -> dict[str, Any]:
@@ -102,7 +103,7 @@ def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> An
 
 def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide what a run computes. The others may change when it resumes."""
-    free = (*_PATHS, *_LENGTH, *_HOUSEKEEPING, "parallel.*")
+    free = (*_PATHS, *_LENGTH, *_HOUSEKEEPING.split(), "parallel.*")
     values = flatten(base_config()) | flatten(stored)
     fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}

@@ -1,24 +1,21 @@
 /* One SGD step of CBOW with negative sampling, as an XLA FFI handler. cbow_kernel.py builds it for one DIM.
  *
  * It computes what training/sparse.py does: every gradient is taken at the old weights and summed by row, and the
- * tables are changed in place only if the loss is finite. */
-#include <math.h>
-#include <pthread.h>
-#include <stdlib.h>
-
-#include "xla/ffi/api/c_api.h"
+ * tables are changed in place only if the loss is finite.
+ * Each thread sums the gradients of its own rows of the batch. */
+#include "kernels.h"
 
 enum { INPUTS, OUTPUTS, IDS, BEFORE, AFTER, NEGATIVES, SETTINGS }; /* The arguments. */
-enum { RATE, MEAN, MAX_REPEATS, CLIP, SCALE };                     /* The entries of SETTINGS. */
+enum { RATE, MEAN, MAX_REPEATS, CLIP, SCALE, THREADS };            /* The entries of SETTINGS. */
 enum { AHEAD = 8 };                                                /* Prefetch this many words or rows ahead. */
+enum { MOST_THREADS = 16 };
 
 /* A row is VECTORS vectors, of which the last may overlap the one before. A block of them fits in the registers. */
-enum { LANES = DIM < 8 ? 1 : 8, VECTORS = (DIM + LANES - 1) / LANES };
-enum { BLOCK = 13, BLOCKS = (VECTORS + BLOCK - 1) / BLOCK };
+enum { LANES = DIM < 8 ? 1 : DIM < WIDEST ? 8 : WIDEST, VECTORS = (DIM + LANES - 1) / LANES };
+enum { BLOCK = WIDEST == 16 ? 20 : 13, BLOCKS = (VECTORS + BLOCK - 1) / BLOCK };
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef float Row[DIM];
 #define AT(row, v) (*(Vector *)((row) + ((v) == VECTORS - 1 ? DIM - LANES : (v) * LANES)))
-#define UNROLLED _Pragma("GCC unroll 64")
 
 /* Set `to` to a weighted sum of rows, plus what it held if `keep`. */
 static inline void mix(float *to, int keep, const float **rows, const float *weights, int count) {
@@ -37,9 +34,11 @@ static inline float dot(const float *a, const float *b) {
   UNROLLED for (int lane = VECTORS * LANES - DIM; lane < LANES; lane++) fresh[lane] = 1;
   UNROLLED for (int v = 0; v < VECTORS - 1; v++) sums[v % 3] += AT(a, v) * AT(b, v);
   const Vector all = sums[0] + sums[1] + (sums[2] + fresh * AT(a, VECTORS - 1) * AT(b, VECTORS - 1));
-  float halves[2] = {0};
-  UNROLLED for (int lane = 0; lane < LANES; lane++) halves[lane % 2] += all[lane];
-  return halves[0] + halves[1];
+  typedef float Quarter __attribute__((vector_size(16)));
+  union { Vector whole; Quarter quarters[(LANES + 3) / 4]; } split = {all};
+  if (LANES == 1) return all[0];
+  UNROLLED for (int q = 1; q < LANES / 4; q++) split.quarters[0] += split.quarters[q];
+  return (split.quarters[0][0] + split.quarters[0][2]) + (split.quarters[0][1] + split.quarters[0][3]);
 }
 
 static inline void prefetch(const float *row) {
@@ -53,15 +52,15 @@ typedef struct {
   float *uses;
   Row *sums;
   int64_t used, words, slots;
-} Gradient;
+} __attribute__((aligned(128))) Gradient;
 
-static Gradient gradients[2]; /* Kept between steps, since fresh pages cost more than the sums do. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* For each thread and table. Kept between steps, since fresh pages cost more than the sums do. */
+static Gradient gradients[MOST_THREADS][2];
 
 static int reserve(Gradient *g, int64_t words, int64_t slots) {
   if (g->words >= words && g->slots >= slots) return 1;
   free(g->slot_of), free(g->word_of), free(g->uses), free(g->sums);
-  *g = (Gradient){calloc(words, 4), calloc(slots, 4), calloc(slots, 4), calloc(slots + AHEAD, sizeof(Row))};
+  *g = (Gradient){calloc(words, 4), calloc(slots, 4), calloc(slots, 4), allocate((slots + AHEAD) * sizeof(Row))};
   if (!g->slot_of || !g->word_of || !g->uses || !g->sums) return 0;
   g->words = words, g->slots = slots;
   return 1;
@@ -83,6 +82,7 @@ static inline void prefetch_gradient(const Gradient *g, int32_t word) {
 typedef struct {
   Row *inputs, *outputs;
   int length, window, shared_by, negatives, mean;
+  Gradient *gradients;
   Row *contexts, *d_contexts; /* Room for one run of words that share their noise, and for one row of the batch. */
   float *slopes;              /* Room for (negatives, shared_by). */
 } Model;
@@ -110,9 +110,9 @@ static double add_outputs(const Model *m, const Line *line, int first) {
       prefetch(m->inputs[line->middle[t + AHEAD]]), prefetch(m->outputs[line->middle[t + AHEAD]]);
     for (int k = t - first; k < m->negatives; k += m->shared_by) {
       if (first + m->shared_by < m->length) prefetch(m->outputs[noise[m->negatives + k]]);
-      prefetch_gradient(&gradients[OUTPUTS], noise[k]);
+      prefetch_gradient(&m->gradients[OUTPUTS], noise[k]);
     }
-    prefetch_gradient(&gradients[OUTPUTS], line->middle[t]);
+    prefetch_gradient(&m->gradients[OUTPUTS], line->middle[t]);
 
     const float share = share_of(m, line, t);
     int count = 0;
@@ -129,10 +129,10 @@ static double add_outputs(const Model *m, const Line *line, int first) {
       if (k) m->slopes[(k - 1) * (int64_t)m->shared_by + real] = slopes[k];
     }
     mix(m->d_contexts[t], 0, outputs, slopes, 1 + m->negatives);
-    add(&gradients[OUTPUTS], line->middle[t], 1, contexts + real++, slopes, 1);
+    add(&m->gradients[OUTPUTS], line->middle[t], 1, contexts + real++, slopes, 1);
   }
   for (int64_t k = 0; real && k < m->negatives; k++)
-    add(&gradients[OUTPUTS], noise[k], real, contexts, m->slopes + k * m->shared_by, real);
+    add(&m->gradients[OUTPUTS], noise[k], real, contexts, m->slopes + k * m->shared_by, real);
   return loss + log(product);
 }
 
@@ -146,7 +146,7 @@ static void add_inputs(const Model *m, const Line *line) {
     end = line->before[t] + line->after[t] ? t + 1 : end;
   }
   for (int at = -m->window; at < end + m->window; at++) {
-    if (at + 2 < end) prefetch_gradient(&gradients[INPUTS], line->middle[at + 2]);
+    if (at + 2 < end) prefetch_gradient(&m->gradients[INPUTS], line->middle[at + 2]);
     int count = 0;
     float uses = 0;
     for (int t = at > m->window ? at - m->window : 0; t <= at + m->window && t < end; t++) {
@@ -154,72 +154,111 @@ static void add_inputs(const Model *m, const Line *line) {
       count += (t != at) & (t - line->before[t] <= at) & (at <= t + line->after[t]);
     }
     for (int i = 0; i < count; i++) uses += weights[i];
-    if (count) add(&gradients[INPUTS], line->middle[at], uses, rows, weights, count);
+    if (count) add(&m->gradients[INPUTS], line->middle[at], uses, rows, weights, count);
   }
 }
 
-/* The squared norm of the damped gradient. With a `table`, also take a step of `rate`, and clear the gradient. */
-static double visit(Gradient *g, float max_repeats, Row *table, float rate) {
-  double squares = 0;
-  for (int64_t slot = 0; slot < g->used; slot++) {
-    const float *sum = g->sums[slot];
-    const float damping = max_repeats && g->uses[slot] > max_repeats ? max_repeats / g->uses[slot] : 1;
-    squares += damping * damping * dot(sum, sum);
-    if (!table) continue;
-    if (slot + AHEAD < g->used) prefetch(table[g->word_of[slot + AHEAD]]);
-    if (rate) mix(table[g->word_of[slot]], 1, &sum, &(float){-rate * damping}, 1);
-    g->slot_of[g->word_of[slot]] = 0;
-  }
-  if (table) g->used = 0;
-  return squares;
-}
+typedef struct {
+  XLA_FFI_Buffer **in, **out;
+  int threads;
+  float rate;
+  char *room;
+  size_t room_each;
+  double results[MOST_THREADS];
+} Job;
 
-/* The results are the two tables, which alias the arguments, and (loss, gradient norm). Returns 0 if out of memory. */
-static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
-  const int64_t words = in[INPUTS]->dims[0], rows = in[IDS]->dims[0], width = in[IDS]->dims[1];
-  const int64_t length = in[BEFORE]->dims[1], groups = in[NEGATIVES]->dims[1], count = in[NEGATIVES]->dims[2];
+/* A thread's result is the loss of its rows. */
+static void add_rows(void *shared, int thread) {
+  Job *job = shared;
+  XLA_FFI_Buffer **in = job->in;
+  const int64_t rows = in[IDS]->dims[0], width = in[IDS]->dims[1], length = in[BEFORE]->dims[1];
+  const int64_t groups = in[NEGATIVES]->dims[1], count = in[NEGATIVES]->dims[2];
   const int32_t *ids = in[IDS]->data, *before = in[BEFORE]->data, *after = in[AFTER]->data;
   const int32_t *noise = in[NEGATIVES]->data;
-  const float *settings = in[SETTINGS]->data, repeats = settings[MAX_REPEATS], scale = settings[SCALE];
-  if (!reserve(&gradients[INPUTS], words, rows * width)) return 0;
-  if (!reserve(&gradients[OUTPUTS], words, rows * (length + groups * count))) return 0;
-  Row *room = malloc(2 * length * sizeof(Row) + length / groups * count * sizeof(float));
-  if (!room) return 0;
-  const Model model = {out[INPUTS]->data, out[OUTPUTS]->data, length, (width - length) / 2, length / groups, count,
-                       settings[MEAN] != 0, room, room + length, room[2 * length]};
-
-  double loss = 0, squares = 0;
-  for (int64_t r = 0; r < rows; r++) {
+  const float *settings = in[SETTINGS]->data;
+  Row *room = (Row *)(job->room + thread * job->room_each);
+  const Model model = {job->out[INPUTS]->data, job->out[OUTPUTS]->data, length, (width - length) / 2, length / groups,
+                       count, settings[MEAN] != 0, gradients[thread], room, room + length, room[2 * length]};
+  double loss = 0;
+  for (int64_t r = thread; r < rows; r += job->threads) {
     const Line line = {ids + r * width + model.window, before + r * length, after + r * length,
                        noise + r * groups * count};
     for (int first = 0; first < length; first += model.shared_by) loss += add_outputs(&model, &line, first);
     add_inputs(&model, &line);
   }
-  free(room);
+  job->results[thread] = loss;
+}
+
+/* Gather a word's gradient from every thread, unless another thread is to do so. Returns the number of rows. */
+static inline int gather(const Job *job, int table, int32_t word, int thread, const float **rows, float *uses) {
+  int count = 0, holders[MOST_THREADS];
+  for (int other = 0; other < job->threads; other++) {
+    const Gradient *g = &gradients[other][table];
+    const int32_t slot = g->slot_of[word];
+    if (slot) holders[count] = other, rows[count++] = g->sums[slot - 1], *uses += g->uses[slot - 1];
+  }
+  return holders[count > 1 ? word % count : 0] == thread ? count : 0;
+}
+
+/* A thread's result is the squared norm of its words' damped gradient. If the job has a rate, take that step too. */
+static void visit_words(void *shared, int thread) {
+  Job *job = shared;
+  const float max_repeats = ((const float *)job->in[SETTINGS]->data)[MAX_REPEATS];
+  float ones[MOST_THREADS];
+  for (int i = 0; i < MOST_THREADS; i++) ones[i] = 1;
+  double squares = 0;
+  for (int table = INPUTS; table <= OUTPUTS; table++) {
+    const Gradient *g = &gradients[thread][table];
+    Row *weights = job->out[table]->data, total;
+    for (int64_t slot = 0; slot < g->used; slot++) {
+      const float *rows[MOST_THREADS];
+      float uses = 0;
+      if (job->rate && slot + AHEAD < g->used) prefetch(weights[g->word_of[slot + AHEAD]]);
+      const int count = gather(job, table, g->word_of[slot], thread, rows, &uses);
+      if (!count) continue;
+      if (count > 1) mix(total, 0, rows, ones, count), rows[0] = total;
+      const float damping = max_repeats && uses > max_repeats ? max_repeats / uses : 1;
+      squares += damping * damping * dot(rows[0], rows[0]);
+      if (job->rate) mix(weights[g->word_of[slot]], 1, rows, &(float){-job->rate * damping}, 1);
+    }
+  }
+  job->results[thread] = squares;
+}
+
+static double total_of(Work *work, Job *job) {
+  double total = 0;
+  in_parallel(work, job, job->threads);
+  for (int thread = 0; thread < job->threads; thread++) total += job->results[thread];
+  return total;
+}
+
+/* The results are the two tables, which alias the arguments, and (loss, gradient norm). */
+static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
+  const float *settings = in[SETTINGS]->data, scale = settings[SCALE];
+  Job job = {in, out, settings[THREADS]};
+  const int64_t words = in[INPUTS]->dims[0], rows = (in[IDS]->dims[0] + job.threads - 1) / job.threads;
+  const int64_t length = in[BEFORE]->dims[1], groups = in[NEGATIVES]->dims[1], count = in[NEGATIVES]->dims[2];
+  for (int thread = 0; thread < job.threads; thread++) {
+    if (!reserve(&gradients[thread][INPUTS], words, rows * in[IDS]->dims[1])) return 0;
+    if (!reserve(&gradients[thread][OUTPUTS], words, rows * (length + groups * count))) return 0;
+  }
+  job.room_each = 2 * length * sizeof(Row) + length / groups * count * sizeof(float) + 128;
+  if (!(job.room = malloc(job.threads * job.room_each))) return 0;
+  const double loss = total_of(add_rows, &job);
+  free(job.room);
+
   float rate = isfinite((float)loss) ? settings[RATE] * scale : 0;
   if (settings[CLIP]) {
-    const float norm = scale * sqrt(visit(&gradients[0], repeats, 0, 0) + visit(&gradients[1], repeats, 0, 0));
+    const float norm = scale * sqrt(total_of(visit_words, &job));
     rate = isfinite(norm) ? rate * fminf(1, settings[CLIP] / (norm + 1e-6f)) : 0;
   }
-  for (int table = INPUTS; table <= OUTPUTS; table++)
-    squares += visit(&gradients[table], repeats, out[table]->data, rate);
+  job.rate = rate;
   float *report = out[2]->data;
-  report[0] = loss, report[1] = scale * sqrt(squares);
+  report[0] = loss, report[1] = scale * sqrt(total_of(visit_words, &job));
+  for (int thread = 0; thread < job.threads; thread++)
+    for (Gradient *g = gradients[thread]; g < gradients[thread] + 2; g++)
+      while (g->used) g->slot_of[g->word_of[--g->used]] = 0;
   return 1;
 }
 
-XLA_FFI_Error *cbow_step(XLA_FFI_CallFrame *frame) {
-  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
-    XLA_FFI_Metadata *about = ((XLA_FFI_Metadata_Extension *)frame->extension_start)->metadata;
-    about->api_version =
-        (XLA_FFI_Api_Version){XLA_FFI_Api_Version_STRUCT_SIZE, 0, XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR};
-    about->traits = 0, about->state_type_id = (XLA_FFI_TypeId){0};
-    return NULL;
-  }
-  pthread_mutex_lock(&lock);
-  const int done = step((XLA_FFI_Buffer **)frame->args.args, (XLA_FFI_Buffer **)frame->rets.rets);
-  pthread_mutex_unlock(&lock);
-  XLA_FFI_Error_Create_Args error = {XLA_FFI_Error_Create_Args_STRUCT_SIZE, NULL, "no room for the CBOW gradient",
-                                     XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
-  return done ? NULL : frame->api->XLA_FFI_Error_Create(&error);
-}
+XLA_FFI_Error *cbow_step(XLA_FFI_CallFrame *frame) { return handle(frame, step); }

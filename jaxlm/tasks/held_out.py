@@ -10,6 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import copy_config
+from jaxlm.config.storing import IMPORTED
 from jaxlm.errors import UsageError
 from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
@@ -23,6 +24,8 @@ log = logging.getLogger("jaxlm")
 
 def find_text(config: ConfigDict, codec: Codec, texts: Sequence[Any], reading: Mapping[str, Any]) -> Corpus:
     """The given texts as one, or else the run's test split, or else its validation split."""
+    if not texts:
+        check_has_data(config)
     data = copy_config(config.data)
     data.update({key: value for key, value in reading.items() if value is not None})
     if texts:
@@ -33,7 +36,13 @@ def find_text(config: ConfigDict, codec: Codec, texts: Sequence[Any], reading: M
     return own_split(config, codec, "valid")
 
 
+def check_has_data(config: ConfigDict) -> None:
+    if config.data.train == IMPORTED:
+        raise UsageError("an imported model has no text of its own; name a file, and give any settings in full")
+
+
 def own_split(config: ConfigDict, codec: Codec, split: str) -> Corpus:
+    check_has_data(config)
     try:
         return load_splits(config.data, config.seed, codec, (split,))[1][split]
     except UsageError as error:

@@ -10,16 +10,17 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config import get_config
-from jaxlm.config.storing import to_stored
+from jaxlm.config.storing import IMPORTED, to_stored
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 from jaxlm.tasks.embeddings import read_vectors
+from jaxlm.tasks.importing_awd import find_weights, read_language_model
 from jaxlm.text.codec import Codec
 from jaxlm.text.tokenizers import Tokenizer
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm.training.checkpoints import Checkpoints, checkpoint_name
 from jaxlm.training.progress import Progress, Validation
-from jaxlm.training.run_folder import IMPORTED, RunFolder
+from jaxlm.training.run_folder import RunFolder
 from jaxlm.training.step import State
 from jaxlm.training.task import Tree
 from jaxlm.training.trainer import count_params
@@ -27,11 +28,24 @@ from jaxlm.training.trainer import count_params
 log = logging.getLogger("jaxlm")
 
 
-def import_run(file: str | Path, run: str | Path) -> dict[str, Any]:
-    """Make a new run folder from word2vec (text or binary) or GloVe vectors. Returns its result.json."""
+def import_run(
+    file: str | Path, run: str | Path, *, vocabulary: str | Path | None = None, backwards: bool = False
+) -> dict[str, Any]:
+    """Make a new run folder from word2vec or GloVe vectors, or from a fastai or awd-lstm-lm language model.
+
+    `vocabulary` is that model's word list, by default the one beside it. Returns the folder's result.json.
+    """
     folder = Path(run).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{run} exists already; name a new folder")
+    if weights := find_weights(Path(file).expanduser()):
+        return _write_run(folder, *read_language_model(weights, vocabulary, backwards))
+    if vocabulary is not None or backwards:
+        raise UsageError(f"{file} is not a file that PyTorch saved; for word vectors, give only the file and the run")
+    return _write_run(folder, *_read_word_vectors(file))
+
+
+def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, Codec, Tree]:
     vectors = read_vectors(file)
     for remark in vectors.remarks:
         log.warning(f"Warning: {file}: {remark}")
@@ -40,7 +54,7 @@ def import_run(file: str | Path, run: str | Path) -> dict[str, Any]:
     embedding = np.zeros((len(vocabulary), vectors.table.shape[1]), np.float32)
     embedding[[ids[word] for word in vectors.words]] = vectors.table
     config = get_config("cbow", {"data.tokenizer": Tokenizer.name, "model.embedding_size": embedding.shape[1]})
-    return _write_run(folder, config, Codec(Tokenizer(), vocabulary), {"embedding": embedding})
+    return config, Codec(Tokenizer(), vocabulary), {"embedding": embedding}
 
 
 def _write_run(place: Path, config: ConfigDict, codec: Codec, weights: Tree) -> dict[str, Any]:
@@ -50,7 +64,9 @@ def _write_run(place: Path, config: ConfigDict, codec: Codec, weights: Tree) -> 
     try:
         folder, name = RunFolder(drafts / "run"), checkpoint_name(0, validated=True)
         folder.path.mkdir()
-        folder.write_config(to_stored(config), IMPORTED)
+        stored = to_stored(config)
+        stored["data"]["train"] = IMPORTED
+        folder.write_config(stored, IMPORTED)
         codec.save(folder.path)
         checkpoints = Checkpoints(folder.path)
         checkpoints.save(name, State(weights, (), None), (), Progress(validations=[Validation("train", name, 0, {})]))

@@ -15,7 +15,7 @@ from jaxlm.training.checkpoints import checkpoint_name
 from jaxlm.training.progress import Cursor, Validation
 from jaxlm.training.recorder import Recorder
 from jaxlm.training.requests import Request, Requests
-from jaxlm.training.runner import Evaluator, Runner, add_up
+from jaxlm.training.runner import Runner, add_up
 from jaxlm.training.schedules import momentum_schedule, rate_schedule
 from jaxlm.training.step import Report
 from jaxlm.training.task import Batches, Stage
@@ -59,7 +59,6 @@ class Loop:
         self.cursor = self.progress.stages[self.stage.name]
         self.rate = rate_schedule(self.stage.optim, span.steps)
         self.momentum = momentum_schedule(self.stage.optim, span.steps)
-        self.evaluate = Evaluator(self.stage.task, runner.devices)
         self.bar = ProgressBar(self.stage.name, self.cursor.steps, span.steps, shown=jax.process_index() == 0)
         self.pending: deque[tuple[int, int, Report]] = deque()
         self.skips = 0  # Steps in a row that were not finite.
@@ -132,7 +131,7 @@ class Loop:
     def _validate(self, whole_epoch: bool) -> None:
         cursor, optim = self.cursor, self.stage.optim
         batches = self.stage.task.eval_batches("valid")
-        metrics = self.evaluate(self.runner.state.weights, batches, self._stop_if_asked)
+        metrics = self.runner.evaluate(self.runner.state.weights, batches, self._stop_if_asked)
         if not math.isfinite(metrics["loss"]):
             raise self.recorder.diverged("the validation loss is not finite")
         figure, sign = self.stage.best_by

@@ -14,6 +14,7 @@ class Cursor:
     position: int = 0  # Batches taken in this epoch.
     steps: int = 0
     planned: int = 0  # The steps over which the schedule is laid.
+    minutes: float | None = None  # The `train.minutes` that `planned` was fitted to, if any.
     validated: int = 0  # The value of `steps` at the last validation.
     average_from: int | None = None  # The value of `steps` when averaging began.
     scores: list[float] = field(default_factory=list)  # One for each whole epoch; lower is better.

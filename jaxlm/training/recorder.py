@@ -25,7 +25,7 @@ class Recorder:
 
     def write(self, record: dict[str, Any]) -> None:
         if self.writer is not None:
-            self.writer.write({"step": self.progress.step, **record, "seconds": round(self._seconds(), 3)})
+            self.writer.write({"step": self.progress.step, **record, "seconds": round(self.seconds(), 3)})
 
     def save(self, name: str, runner: Runner, cursor: Cursor) -> None:
         """Training waits only for the copy to the host."""
@@ -33,7 +33,7 @@ class Recorder:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state.params, state.average, carry))):
             raise self.diverged("the weights are no longer finite")
         cursor.checkpoint, self.saved_step = name, self.progress.step
-        self.progress.seconds = self._seconds()
+        self.progress.seconds = self.seconds()
         if self.writer is not None:
             self.progress.metrics_bytes = self.writer.sync()
         self.checkpoints.save(name, state, carry, self.progress)
@@ -46,7 +46,7 @@ class Recorder:
             f"(jaxlm lr-find suggests one) or optim.clip, and start a new run{restart}"
         )
 
-    def _seconds(self) -> float:
+    def seconds(self) -> float:
         return time.monotonic() - self._origin
 
     def close(self) -> None:

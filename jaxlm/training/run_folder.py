@@ -8,13 +8,20 @@ from typing import Any
 
 import filelock
 
-from jaxlm.config.storing import fixed_keys
+from jaxlm.config.storing import IMPORTED, fixed_keys
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 
 FORMAT_VERSION = 1
-IMPORTED = "imported"  # The data fingerprint of a run that was not trained here.
-_OURS = ("config.json", "metrics.jsonl", "result.json", "checkpoints", "vocabulary.json", "tokenizer.model")
+_OURS: tuple[str, ...] = (
+    "config.json",
+    "metrics.jsonl",
+    "result.json",
+    "checkpoints",
+    "vocabulary.json",
+    "tokenizer.model",
+)
+_OURS += ("labels.json", "counts.json", "pairs.json")
 
 
 class RunFolder:

@@ -75,6 +75,7 @@ class Runner:
     def __init__(self, stage: Stage, config: ConfigDict, devices: Devices) -> None:
         self.stage, self.devices, self.seed, self.parts = stage, devices, config.seed, config.train.accumulation
         self.compiled = devices.compile(make_train_step(stage, self.parts, config.train.precision), donate=True)
+        self.evaluate = Evaluator(stage.task, devices)
         self.rows = int(stage.task.train_batches(0).shapes[0, 0])
         self.state: Any = None
         self.carry: Tree = None

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+from dataclasses import replace
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
 from jaxlm.files import write_json
+from jaxlm.training.budget import steps_within
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.devices import make_devices, wait_for_hosts
 from jaxlm.training.loop import Loop, Span
@@ -43,13 +45,22 @@ class Trainer:
         wait_for_hosts("cleared the run folder")
 
         spans = [Span.of(stage) for stage in self.plan.stages]
-        cursors = [self.progress.stages.get(stage.name, Cursor()) for stage in self.plan.stages]
-        done = [span.complete(cursor, self.config.train.patience) for span, cursor in zip(spans, cursors, strict=True)]
+        done = [self._is_done(index, span) for index, span in enumerate(spans)]
         if all(done):
-            log.info("This run has finished training. Raise train.epochs to continue it.")
+            key = "epochs" if self.config.train.minutes is None else "minutes"
+            log.info(f"This run has finished training. Raise train.{key} to continue it.")
         else:
             self._train(done.index(False), spans)
         return self._finish()
+
+    def _is_done(self, index: int, span: Span) -> bool:
+        train, names = self.config.train, [stage.name for stage in self.plan.stages]
+        cursor = self.progress.stages.get(names[index], Cursor())
+        if train.minutes is None:
+            return span.complete(cursor, train.patience)
+        if any(name in self.progress.stages for name in names[index + 1 :]):
+            return True
+        return cursor.minutes == train.minutes and replace(span, steps=cursor.planned).complete(cursor, train.patience)
 
     def _train(self, first: int, spans: list[Span]) -> None:
         if self.first_host:
@@ -61,10 +72,9 @@ class Trainer:
             for index in range(first, len(spans)):
                 stage = self.plan.stages[index]
                 cursor = self.progress.stages.setdefault(stage.name, Cursor())
-                self._announce(stage, cursor, spans[index].steps)
-                cursor.planned = spans[index].steps
-                runner = self._start(index, cursor, spans[index])
-                Loop(runner, spans[index], self._contest(stage), self.config, recorder, requests).run()
+                runner = Runner(stage, self.config, self.devices)
+                span = self._start(index, runner, cursor, spans, recorder)
+                Loop(runner, span, self._contest(stage), self.config, recorder, requests).run()
                 del runner
                 self.checkpoints.wait()
                 wait_for_hosts(f"saved stage {index}")
@@ -80,9 +90,9 @@ class Trainer:
                 f"the rate was {before:.3g} and goes on from {after:.3g}."
             )
 
-    def _start(self, index: int, cursor: Cursor, span: Span) -> Runner:
-        stage = self.plan.stages[index]
-        runner = Runner(stage, self.config, self.devices)
+    def _start(self, index: int, runner: Runner, cursor: Cursor, spans: list[Span], recorder: Recorder) -> Span:
+        """Place the stage's first or restored state, and settle its length."""
+        stage, span, minutes = runner.stage, spans[index], self.config.train.minutes
         if index:
             params = stage.start(self.checkpoints.best(self._contest(self.plan.stages[index - 1]))[0])
         elif self.plan.initial_params is not None and not cursor.steps:
@@ -92,10 +102,21 @@ class Trainer:
         state, carry = runner.new_state(params), stage.task.initial_carry(runner.rows)
         if cursor.steps:
             state, carry = self.checkpoints.restore(cursor.checkpoint, state, carry)
-        log.info(f"Stage {stage.name}: {count_params(params):,} parameters, {span.steps:,} steps. Compiling.")
+        length = f"{span.steps:,} steps" if minutes is None else f"within {minutes:g} minutes for the run"
+        log.info(f"Stage {stage.name}: {count_params(params):,} parameters, {length}. Compiling.")
         runner.try_batch(state, stage.task.train_batches(span.largest[0]), span.largest[1])
+        if minutes is not None and cursor.minutes == minutes:
+            span = replace(span, steps=cursor.planned)
+        elif minutes is not None:
+            # The stages share the time as their epochs would share the steps.
+            seconds = (60 * minutes - recorder.seconds()) * span.steps / sum(later.steps for later in spans[index:])
+            steps = cursor.steps + steps_within(seconds, runner)
+            span = replace(span, steps=min(steps, stage.max_steps or steps))
+            log.info(f"The schedule is laid over {span.steps:,} steps, to fit the time.")
+        self._announce(stage, cursor, span.steps)
+        cursor.planned, cursor.minutes = span.steps, minutes
         runner.start(state, carry)
-        return runner
+        return span
 
     def _contest(self, stage: Stage) -> str:
         return next(other.name for other in self.plan.stages if other.task is stage.task)

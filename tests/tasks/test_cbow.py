@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.ops import cbow_kernel, softmax
+from jaxlm.ops import kernels, softmax
 from jaxlm.tasks.setup import begin, make_plan
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Evaluator, Runner
@@ -76,7 +76,7 @@ def test_a_step_that_is_not_finite_changes_nothing(kernel, corpus):
 def test_without_a_compiler_the_run_is_the_same(corpus, trained, tmp_path, monkeypatch, capsys):
     wanted = curve(trained("cbow"))
     monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
-    monkeypatch.setattr(cbow_kernel, "available", cbow_kernel.available.__wrapped__)
+    monkeypatch.setattr(kernels, "build", kernels.build.__wrapped__)
     jaxlm.train(tiny("cbow", corpus), tmp_path)
     assert "C compiler" in capsys.readouterr().err
     assert_close(curve(tmp_path), wanted, 1e-4)

@@ -1,5 +1,6 @@
 import dataclasses
 import shutil
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -193,3 +194,26 @@ def test_schedules(keys, wanted):
 @pytest.mark.parametrize("total", [1, 2, 3])
 def test_schedules_of_a_few_steps_never_waste_one(name, total):
     assert all(0 < rate_schedule(optim(schedule=name), total)(step) <= 8e-3 for step in range(total))
+
+
+def test_a_time_budget_chooses_the_steps_once_and_a_resumed_run_keeps_them(corpus, tmp_path, monkeypatch):
+    clock, advance, stops = [0.0], Runner.advance, [25]
+
+    def one_second(self, batches, index, step, *more):
+        clock[0] += 1 if stops else 5  # After the restart, the machine is slower.
+        if step in stops:
+            stops.clear()
+            raise KeyboardInterrupt
+        return advance(self, batches, index, step, *more)
+
+    monkeypatch.setattr(Runner, "advance", one_second)
+    for module in ("budget", "recorder"):
+        monkeypatch.setattr(f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    with pytest.raises(KeyboardInterrupt):
+        jaxlm.train(tiny("awd", corpus, train__minutes=1.0), tmp_path / "timed")
+    for _ in range(2):
+        assert (
+            jaxlm.train(tiny("awd", corpus, train__minutes=1.0), tmp_path / "timed")["steps"] == 55
+        )  # Five were trials.
+    jaxlm.train(tiny("awd", corpus, train__epochs=9, train__max_steps=55), tmp_path / "counted")
+    assert_same_run(tmp_path / "timed", tmp_path / "counted")

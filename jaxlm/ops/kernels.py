@@ -1,0 +1,40 @@
+"""Building the optional CPU kernels. Each takes a moment when it is first wanted, if there is a C compiler."""
+
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+
+_FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def target(handler: str, **macros: int) -> str:
+    return "_".join(["jaxlm", handler, *map(str, macros.values())])
+
+
+@functools.cache
+def build(source: str, *handlers: str, **macros: int) -> bool:
+    """Register a file's handlers as their `target`s. Nothing is kept, so they suit this processor and this JAX."""
+    compiler, defines = shlex.split(os.environ.get("CC") or "cc"), [f"-D{k}={v}" for k, v in macros.items()]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        file, out = Path(__file__).with_name(source), os.path.join(folder, "kernel.so")
+        command = [*compiler, *_FLAGS, *defines, "-I", jax.ffi.include_dir(), str(file), "-o", out, "-lm"]
+        for tuning in (["-march=native"], []):
+            try:
+                subprocess.run([*command, *tuning], check=True, capture_output=True)
+                library = ctypes.CDLL(out)
+            except (OSError, subprocess.CalledProcessError):
+                continue
+            for name in handlers:
+                jax.ffi.register_ffi_target(target(name, **macros), jax.ffi.pycapsule(library[name]), platform="cpu")
+            return True
+    return False

@@ -1,0 +1,205 @@
+import csv
+import io
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlm
+from jaxlm.tasks.classifier import figures
+from jaxlm.tasks.classifier.tables import inert
+from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.training.run_folder import RunFolder
+from tests.helpers import assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
+
+LEARNT = {"train__epochs": 5, "model__drop_mult": 0.0}
+LINES = ["the cat sees it", "a dog likes the big fox now", "the bird hears it"]
+
+
+@pytest.fixture
+def run(trained):
+    return trained("classifier", **LEARNT)
+
+
+def test_it_learns_and_eval_classify_and_the_result_agree(run, corpus):
+    model, result = jaxlm.load(run), RunFolder(run).read_result()
+    assert result["test"]["accuracy"] > 0.9 > 0.5 > result["test"]["majority"]["accuracy"]
+    assert_close(model.eval(), result["test"])
+    lines = sentences(30, 2)
+    found, wanted = model.classify(lines), [line.split()[2].title() for line in lines]
+    assert_close(
+        np.mean([p.label == label for p, label in zip(found, wanted, strict=True)]), result["test"]["accuracy"]
+    )
+    assert_close(
+        -np.mean([np.log(p.probabilities[w]) for p, w in zip(found, wanted, strict=True)]), result["test"]["loss"]
+    )
+    assert "so one is trained here" in (run / "train.log").read_text()
+
+
+def test_a_prediction_is_the_same_alone_and_in_any_batch(run):
+    model, lines = jaxlm.load(run), [*LINES, "the cat " * 10_000]
+    alone = [model.classify(line).probabilities for line in lines]
+    assert_close([found.probabilities for found in model.classify(lines[::-1], batch_size=3)][::-1], alone)
+
+
+def test_classify_prints_a_line_for_each_line(run, cli, refused, tmp_path):
+    code, out, _ = cli("classify", run, stdin=f"{LINES[0]}\n\n{LINES[1]}")
+    assert code == 0 and [line.split("\t")[0] for line in out.split("\n")] == ["Sees", "", "Likes", ""]
+    found = json.loads(cli("classify", run, "--json", stdin=LINES[2])[1])
+    assert found["label"] == "Hears" and found["probability"] == max(found["probabilities"].values())
+    assert cli("classify", run)[:2] == (0, "")
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/a.txt").write_text("the cat\nsees it\n")
+    assert cli("classify", run, "new")[1].split()[::2] == ["Sees", "new/a.txt"]
+    assert "verbs are eval, classify, export" in refused("score", run)
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("new.csv", ","), ("new.csv", ";"), ("new.tsv", "\t")])
+def test_a_table_comes_back_whole_with_two_more_columns(name, delimiter, run, cli, tmp_path):
+    rows = [["id", "Text", "probability"], ["007", LINES[0], '=1+1, "x"\ny'], ["2", "", "NA"], ["3", LINES[1], ""]]
+    with (tmp_path / name).open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    found = list(csv.reader(io.StringIO(cli("classify", run, name)[1]), delimiter=delimiter))
+    assert [row[:3] for row in found] == rows
+    assert [row[3] for row in found] == ["predicted_label_2", "Sees", "", "Likes"] and 0.3 < float(found[1][4]) <= 1
+
+
+def test_json_lines_and_data_frames_keep_their_rows(run, cli, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    (tmp_path / "new.jsonl").write_text(f'{{"n": 1.10, "text": "{LINES[0]}"}}\n{{"text": ""}}\n')
+    first, second = cli("classify", run, "new.jsonl")[1].splitlines()
+    assert (
+        first.startswith('{"n": 1.10, ') and json.loads(first)["predicted_label"] == "Sees" and second == '{"text": ""}'
+    )
+    frame = pandas.DataFrame({"text": [None, LINES[1], " "]})
+    for given in (frame, frame["text"]):
+        assert [found.label for found in jaxlm.load(run).classify(given)] == ["", "Likes", ""]
+
+
+def test_no_added_cell_can_run_as_a_formula(run, cli, tmp_path):
+    import openpyxl
+
+    mine = shutil.copytree(run, tmp_path / "run")
+    (mine / "labels.json").write_text((mine / "labels.json").read_text().replace("Sees", "=SUM(1)"))
+    book = openpyxl.Workbook()
+    for row in (["text", "size"], [LINES[0], 1.5]):
+        book.active.append(row)
+    book.save(tmp_path / "new.xlsx")
+    assert ",1.5,'=SUM(1)," in cli("classify", mine, "new.xlsx")[1]
+    assert cli("classify", mine, "new.xlsx", "--out=out.xlsx")[0] == 0
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active[2]
+    assert [(cell.value, cell.data_type) for cell in cells[1:3]] == [(1.5, "n"), ("=SUM(1)", "s")]
+    assert list(map(inert, ["-1", "+2", "-1+1", "@a", "a=b"])) == ["-1", "+2", "'-1+1", "'@a", "a=b"]
+
+
+def test_several_labels_use_the_thresholds_of_validation(tmp_path):
+    def rows(count, seed):
+        return [{"text": s, "label": "|".join(s.split()[:3:2])} for s in sentences(count, seed)]
+
+    data = {"data__train": rows(150, 0), "data__test": rows(30, 2), "train__class_weights": "balanced"}
+    result = jaxlm.train(tiny("classifier", None, lm__epochs=0, **LEARNT, **data), tmp_path)
+    model = jaxlm.load(tmp_path)
+    limits = {name: figures["threshold"] for name, figures in result["valid"]["classes"].items()}
+    assert limits == {name: figures["threshold"] for name, figures in result["test"]["classes"].items()}
+    assert set(limits.values()) != {0.5} and result["test"]["micro_f1"] > 0.7
+    assert_close(model.eval(rows(30, 2)), result["test"])
+    for found in model.classify(LINES):
+        assert set(found.label.split("|")) == {name for name, p in found.probabilities.items() if p >= limits[name]}
+
+
+@pytest.mark.parametrize("multiple", [False, True])
+def test_the_figures_are_scikit_learns(multiple):
+    scores, random = pytest.importorskip("sklearn.metrics"), np.random.default_rng(0)
+    truth, chosen = (figures.decide(random.random((40, 4)), np.full(4, 0.6) if multiple else None) for _ in range(2))
+    wanted = {f"{kind}_f1": scores.f1_score(truth, chosen, average=kind) for kind in ("macro", "micro")}
+    assert_close(figures.overall(truth, chosen), wanted | {"accuracy": scores.accuracy_score(truth, chosen)})
+
+
+def test_an_unseen_test_label_is_reported_by_row_and_counts_as_a_mistake(run, cli, tmp_path, caplog):
+    (tmp_path / "new.csv").write_text(f"text,label\n{LINES[0]},Sees\n{LINES[1]},Smells\n")
+    code, out, _ = cli("eval", run, "new.csv")
+    assert code == 0 and json.loads(out)["accuracy"] == 0.5 and json.loads(out)["classes"]["Smells"]["recall"] == 0
+    assert "new.csv, line 3: 'Smells'" in caplog.text
+
+
+def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_path):
+    assert cli("report", trained("classifier"))[0] == 0
+    page, (_, validation) = (tmp_path / "report.html").read_text(), Checkpoints(trained("classifier")).best()
+    found = validation.metrics["_report"]
+    assert_close(np.trace(found["confusion"]) / np.sum(found["confusion"]), validation.metrics["accuracy"])
+    assert "Confusion matrix" in page and found["mistakes"][0][0] in page.partition("confident mistakes")[2]
+
+
+def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_its_stage(
+    corpus, trained, tmp_path, monkeypatch, refused
+):
+    source, saved, save = shutil.copytree(trained("awd"), tmp_path / "lm"), {}, Checkpoints.save
+    settings = {
+        "train__unfreeze_epochs": 1,
+        "train__rate_ratio": 2.6,
+        "train__max_steps": 2,
+        "optim__weight_decay": 0.5,
+    }
+    config = tiny("classifier", corpus, train__init_from=source, model__batch_norm=False, **settings)
+
+    def save_or_stop(self, name, state, carry, progress):
+        if self.folder.parent.name == "broken" and progress.step in stops:
+            stops.remove(progress.step)
+            raise KeyboardInterrupt
+        saved[list(progress.stages)[-1]] = state.params
+        save(self, name, state, carry, progress)
+
+    stops = [4, 8]
+    monkeypatch.setattr(Checkpoints, "save", save_or_stop)
+    jaxlm.train(config, tmp_path / "whole")
+    stages = [record["stage"] for record in metrics(tmp_path / "whole", "valid")]
+    assert stages == ["language_model", "top_1", "top_2", "top_3", "train"]
+    for stage, frozen in zip(stages[1:], (3, 2, 1, 0), strict=True):
+        for place, group in enumerate(["embedding", "layer_0", "layer_1"]):
+            same = jax.tree.all(jax.tree.map(np.array_equal, saved[stage][group], saved["language_model"][group]))
+            assert same == (place < frozen)
+    while stops:
+        with pytest.raises(KeyboardInterrupt):
+            jaxlm.train(config, tmp_path / "broken")
+        if source.exists():
+            shutil.rmtree(source)
+            assert "not got past its language model" in refused("classify", "broken")
+    jaxlm.train(config, tmp_path / "broken")
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_each_group_moves_at_its_own_rate(corpus):
+    from jaxlm.tasks.system import make_system
+    from jaxlm.training.step import Control, initial_state, updated
+
+    stage = (
+        make_system(tiny("classifier", corpus, train__rate_ratio=2.0, optim__name="sgd", optim__momentum=None))
+        .prepare(None)
+        .stages[-1]
+    )
+    params = {name: np.zeros(1, np.float32) for name in ("head_0/bias", "layer_0/bias", "embedding")}
+    new = updated(stage, initial_state(stage, params), dict.fromkeys(params, np.ones(1)), Control(0, 0, 1.0, 0, 1))
+    assert [float(new.params[name][0]) for name in params] == [-1, -0.5, -0.25]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config.data.label_column=kind", "no column kind; set data.label_column to one of 'text', 'label'"),
+        ("--config.data.train=one.csv", "only one class, 'a'"),
+        ("--config.data.train=plain.txt", "plain.txt has no labels"),
+        ("--config.data.train=wide.csv", "which column holds the labels"),
+        ("--config.train.class_weights=Seas=2", "did you mean Sees"),
+        ("--config.train.class_weights=3", "must be balanced"),
+        ("--config.model.drop_mult=3", "to 1 or more"),
+        ("--config.model.bidirectional --config.train.init_from=LM", "cannot start from a language model"),
+    ],
+)
+def test_a_mistake_gets_one_line(flags, message, corpus, trained, refused, tmp_path):
+    (tmp_path / "one.csv").write_text("text,label\nsome text,a\nmore text,a\n")
+    (tmp_path / "wide.csv").write_text("text,x,y\n" + "".join(f"text {i},{i % 2},{i % 3}\n" for i in range(9)))
+    (tmp_path / "plain.txt").write_text("some text\nmore text\n")
+    flags = flags.replace("LM", str(trained("awd"))) if "LM" in flags else flags
+    assert message in refused("train", *tiny_flags("classifier", corpus), *flags.split())
