@@ -71,7 +71,7 @@ def base_config() -> ConfigDict:
 
     config.parallel = parallel = ConfigDict()
     parallel.mode = "jit"  # jit (over a mesh) or pmap. Both use every device.
-    parallel.kernel = True  # On one CPU device, use a task's C kernel if it has one and a compiler is found.
+    parallel.kernel = True  # On one CPU device, train with the C kernels if a compiler is found.
     parallel.distributed = False  # Join other hosts that JAX can find by itself (TPU pods, Slurm, Open MPI).
     parallel.coordinator = placeholder(str)  # Or join them by hand: HOST:PORT of process 0,
     parallel.processes = placeholder(int)  # the number of processes,

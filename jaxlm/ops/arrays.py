@@ -1,7 +1,10 @@
 """Small helpers shared by the layers."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxlm.ops import fused
 
 
 def product(spec: str, a: Array, b: Array) -> Array:
@@ -12,7 +15,16 @@ def product(spec: str, a: Array, b: Array) -> Array:
 def linear(x: Float[Array, "... dim"], weight: Float[Array, "out dim"]) -> Float[Array, "... out"]:
     """x @ weight.T as one flat matrix product, in the precision of the weight."""
     flat = x.reshape(-1, x.shape[-1]).astype(weight.dtype)
-    return product("nd,od->no", flat, weight).reshape(*x.shape[:-1], weight.shape[0])
+    out = fused.linear(flat, weight) if fused.suits("matmul", flat, weight) else product("nd,od->no", flat, weight)
+    return out.reshape(*x.shape[:-1], weight.shape[0])
+
+
+def weight_gradient(d_out: Float[Array, "... out"], x: Float[Array, "... dim"]) -> Float[Array, "out dim"]:
+    """The gradient of `linear` for its weight, in the precision of x."""
+    d_out, x = d_out.reshape(-1, d_out.shape[-1]).astype(x.dtype), x.reshape(-1, x.shape[-1])
+    if fused.suits("matmul", x, jax.ShapeDtypeStruct((d_out.shape[1], x.shape[1]), x.dtype)):
+        return fused.matmul(d_out, x, turn_a=True)
+    return product("no,nd->od", d_out, x).astype(x.dtype)
 
 
 def time_mask(x: Float[Array, "time batch dim"], lengths: Int[Array, " batch"] | None) -> Bool[Array, "time batch"]:

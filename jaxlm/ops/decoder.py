@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlm.ops.arrays import linear, product
+from jaxlm.ops.arrays import linear, weight_gradient
 from jaxlm.ops.attention import Memory, attend
 from jaxlm.ops.lstm import lstm_cell
 
@@ -85,10 +85,7 @@ def _backward(saved: Any, d_outputs: Array) -> tuple[Any, ...]:
     """What is added to a product has that product's gradient, so each matrix's is one product after the loop."""
     pull_back, read = saved
     d_vector, d_memory, d_state, d_added = pull_back(d_outputs)
-    d_matrices = tuple(
-        product("no,nd->od", d.reshape(-1, d.shape[-1]).astype(x.dtype), x.reshape(-1, x.shape[-1])).astype(x.dtype)
-        for d, x in zip(d_added, read, strict=True)
-    )
+    d_matrices = tuple(map(weight_gradient, d_added, read))
     return Weights(d_matrices, d_vector), d_memory, d_state, d_added, None
 
 

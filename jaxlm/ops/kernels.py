@@ -11,6 +11,12 @@ from pathlib import Path
 import jax
 
 _FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
+allowed = jax.make_user_context(True)  # `with allowed(False):` traces the plain ops.
+
+
+def usable() -> bool:
+    wanted = allowed.value and os.environ.get("JAXLM_KERNELS") != "0"
+    return wanted and jax.default_backend() == "cpu" and jax.device_count() == 1
 
 
 def cores() -> int:

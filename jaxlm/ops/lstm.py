@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlm.ops import fused
 from jaxlm.ops.arrays import linear, product, time_mask
 
 State = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
@@ -25,7 +26,13 @@ def lstm(
     lengths: Int[Array, " batch"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
     """Return every output and the last (h, c). The state does not advance past a row's length."""
-    inputs = linear(x, input_weight) + bias
+    inputs = linear(x, input_weight)
+    if fused.suits("lstm", inputs, hidden_weight):
+        reach = time_mask(x, lengths).sum(axis=0, dtype=jnp.int32)
+        return fused.recur(
+            inputs, jnp.float32(state[0]), jnp.float32(state[1]), hidden_weight, jnp.float32(bias), reach
+        )
+    inputs += bias
     h, c = (part.T.astype(inputs.dtype) for part in state)
     outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, time_mask(x, lengths))
     return outputs.swapaxes(1, 2), (h.T, c.T)

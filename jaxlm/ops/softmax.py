@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlm.ops import fused
 from jaxlm.ops.arrays import linear, product
 
 CHUNK_LOGITS = 2**22
@@ -29,7 +30,10 @@ def target_log_probs(
     targets: Int[Array, " tokens"],
     wanted: Bool[Array, " tokens"] | None = None,
 ) -> Float[Array, " tokens"]:
-    """Each target's log-probability under softmax(x @ weight.T + bias). A chunk with none `wanted` is left at zero."""
+    """Each target's log-probability under softmax(x @ weight.T + bias). One that is not `wanted` may be zero.
+
+    For gradients, use `cross_entropy`.
+    """
 
     def chunk(x: Array, targets: Array) -> Array:
         logits = linear(x, weight) + bias
@@ -39,6 +43,9 @@ def target_log_probs(
         zeros = jnp.zeros(part[1].shape, jnp.promote_types(weight.dtype, jnp.float32))
         return jax.lax.cond(part[2].any(), lambda: chunk(*part[:2]), lambda: zeros)
 
+    if fused.suits("softmax", x, weight):
+        counted = jnp.ones(len(x)) if wanted is None else wanted
+        return -fused.softmax_losses(x, weight, bias, targets, counted, gradients=False)[0]
     if wanted is None:
         return jax.lax.map(lambda part: chunk(*part), _chunks(len(weight), x, targets)).reshape(-1)[: len(x)]
     return jax.lax.map(chunk_if_wanted, _chunks(len(weight), x, targets, wanted)).reshape(-1)[: len(x)]
@@ -82,6 +89,9 @@ def cross_entropy(
 
 
 def _forward(x: Array, weight: Array, bias: Array, targets: Array, counted: Array) -> tuple[Array, tuple[Array, ...]]:
+    if fused.suits("softmax", x, weight):
+        losses, d_x, d_weight, d_bias = fused.softmax_losses(x, weight, bias, targets, counted, gradients=True)
+        return jnp.sum(losses * counted), (d_x, d_weight, d_bias.astype(bias.dtype), losses.astype(counted.dtype))
     parts = _chunks(len(weight), x, targets, counted)
 
     def chunk(index: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:

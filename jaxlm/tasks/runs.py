@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from jaxlm.config import get_config
 from jaxlm.config.storing import copy_code, from_stored, to_stored
 from jaxlm.errors import UsageError
+from jaxlm.ops import kernels
 from jaxlm.tasks.setup import begin, default_workdir, make_plan
 from jaxlm.tasks.system import BUILT_IN, built_in, make_system
 from jaxlm.training.checkpoints import Checkpoints
@@ -33,6 +34,7 @@ def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[s
     folder = RunFolder(default_workdir(config) if workdir is None else workdir)
     first_host = jax.process_index() == 0
     with contextlib.ExitStack() as stack:
+        stack.enter_context(kernels.allowed(config.parallel.kernel))
         # A new folder is made only once the data has been read, so that a mistake leaves nothing behind.
         if locked := first_host and folder.path.exists():
             stack.enter_context(folder.lock())

@@ -80,7 +80,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str) -> TrainSte
             return gradients, sums, carry
 
         gradients, sums, carried = accumulate(gradient, accumulation, state.params, carry, share)
-        gradients, sums = jax.lax.psum((gradients, sums), AXIS)
+        if jax.lax.axis_size(AXIS) > 1:  # On one device, the sum would still be a copy.
+            gradients, sums = jax.lax.psum((gradients, sums), AXIS)
         gradients, norm = clipped(gradients, stage.optim.clip)
         new = state
         if isinstance(stage.task, Tracking):

@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError
 from jaxlm.files import write_atomically
-from jaxlm.ops import cbow_kernel
+from jaxlm.ops import cbow_kernel, kernels
 from jaxlm.tasks.cbow.task import CbowTask
 from jaxlm.tasks.system import System
 from jaxlm.text.codec import Codec
@@ -80,8 +79,13 @@ class CbowSystem(System):
             notes.append("This optimizer moves every row at every step, which is much slower than plain SGD.")
 
         make_step = make_row_step
-        one_cpu = jax.device_count() == 1 and jax.default_backend() == "cpu"
-        if config.parallel.kernel and one_cpu and task.sparse and not task.softmax and train.precision == "float32":
+        if (
+            config.parallel.kernel
+            and kernels.usable()
+            and task.sparse
+            and not task.softmax
+            and train.precision == "float32"
+        ):
             if cbow_kernel.available(config.model.embedding_size):
                 make_step = make_kernel_step
             else:

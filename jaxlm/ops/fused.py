@@ -1,0 +1,90 @@
+"""Optional CPU kernels for `linear`, the LSTM's loop and the softmax loss. Each equals the plain op, up to rounding."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxlm.ops import kernels
+
+LEAST_WORK = 10**7  # Multiplications. Under this, building a kernel costs more than it can save.
+FEWEST_ROWS = 48  # Likewise for packing the weight.
+_MOST_THREADS = 16
+_HANDLERS = {
+    "matmul": ("matmul",),
+    "lstm": ("lstm_forwards", "lstm_backwards"),
+    "softmax": ("softmax_losses", "softmax_gradients"),
+}
+
+
+def _threads() -> int:
+    return min(kernels.cores(), _MOST_THREADS)
+
+
+def suits(kernel: str, x: Array, weight: Array | jax.ShapeDtypeStruct) -> bool:
+    """Whether a kernel can take the product of these two, and is worth it. It is then built."""
+    if not all(isinstance(size, int) for size in x.shape):  # A function that is being exported for any batch size.
+        return False
+    rows = x.size // x.shape[-1]
+    plain = x.dtype == weight.dtype == jnp.float32 and kernels.usable()
+    if not plain or rows * weight.size < LEAST_WORK or rows < FEWEST_ROWS:
+        return False
+    return kernels.build(f"{kernel}_kernel.c", *_HANDLERS[kernel], THREADS=_threads())
+
+
+def _call(handler: str, shapes: list[tuple[int, ...]], *arguments: Array, in_place: int = 0) -> Any:
+    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    aliases = {index: index for index in range(in_place)}
+    target = kernels.target(handler, THREADS=_threads())
+    return jax.ffi.ffi_call(target, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
+
+
+def matmul(a: Array, b: Array, turn_a: bool = False, turn_b: bool = False) -> Array:
+    shape = a.shape[turn_a], b.shape[not turn_b]
+    return _call("matmul", [shape], a, b, jnp.array([turn_a, turn_b], jnp.int32))[0]
+
+
+@jax.custom_vjp
+def linear(x: Array, weight: Array) -> Array:
+    """For a matrix x. Ask `suits("matmul", ...)` first."""
+    return matmul(x, weight, turn_b=True)
+
+
+linear.defvjp(
+    lambda x, weight: (matmul(x, weight, turn_b=True), (x, weight)),
+    lambda saved, d_out: (matmul(d_out, saved[1]), matmul(d_out, saved[0], turn_a=True)),
+)
+
+
+def _recur_forwards(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+    states = (len(inputs) + 1, *h.shape)
+    gates, hs, cs = _call(
+        "lstm_forwards", [inputs.shape, states, states], inputs, h, c, weight, bias, lengths, in_place=1
+    )
+    return (hs[1:], (hs[-1], cs[-1])), (gates, hs, cs, weight, lengths)
+
+
+def _recur_backwards(saved: tuple[Array, ...], cotangents: Any) -> tuple[Array | None, ...]:
+    (gates, hs, cs, weight, lengths), (d_outputs, (d_h, d_c)) = saved, cotangents
+    shapes = [gates.shape, d_h.shape, d_c.shape]
+    d_inputs, d_h, d_c = _call("lstm_backwards", shapes, gates, d_h, d_c, weight, d_outputs, lengths, cs, in_place=3)
+    flat, previous = d_inputs.reshape(-1, len(weight)), hs[:-1].reshape(-1, hs.shape[2])
+    d_weight = matmul(flat, previous, turn_a=True) if suits("matmul", previous, weight) else flat.T @ previous
+    return d_inputs, d_h, d_c, d_weight, flat.sum(axis=0), None
+
+
+@jax.custom_vjp
+def recur(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Array, Any]:
+    """An LSTM's outputs and last state, from its projected inputs. Ask `suits("lstm", ...)` first."""
+    return _recur_forwards(inputs, h, c, weight, bias, lengths)[0]
+
+
+recur.defvjp(_recur_forwards, _recur_backwards)
+
+
+def softmax_losses(x: Array, weight: Array, bias: Array, targets: Array, counted: Array, gradients: bool) -> Any:
+    """Each token's loss, and perhaps the gradients of their weighted sum. Ask `suits("softmax", ...)` first."""
+    shapes = [targets.shape, *([x.shape, weight.shape, bias.shape] if gradients else [])]
+    arguments = x, weight, bias.astype(jnp.float32), targets.astype(jnp.int32), counted.astype(jnp.float32)
+    return _call("softmax_gradients" if gradients else "softmax_losses", shapes, *arguments)

@@ -1,0 +1,85 @@
+"""The C kernels against the plain ops, at sizes that leave ragged edges in every tile, panel, block and chunk."""
+
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxlm.ops import fused, kernels, softmax
+from jaxlm.ops.arrays import linear
+from jaxlm.ops.lstm import lstm
+from tests.helpers import assert_close
+
+
+@pytest.fixture(autouse=True)
+def _at_any_size(monkeypatch):
+    monkeypatch.setattr(fused, "LEAST_WORK", 0)
+    monkeypatch.setattr(fused, "FEWEST_ROWS", 0)
+    if not (kernels.usable() and shutil.which("cc")):
+        pytest.skip("the kernels need one CPU device and a C compiler")
+    assert all(fused.suits(kernel, *normal((1, 1), (1, 1))) for kernel in ("matmul", "lstm", "softmax"))
+
+
+def normal(*shapes, scale=1.0):
+    random = np.random.default_rng(0)
+    return [random.normal(0, scale, shape).astype(np.float32) for shape in shapes]
+
+
+def assert_same_both_ways(function, *arguments, tolerance=1e-4):
+    """In its results, and in their pull-back of random cotangents."""
+
+    @jax.jit
+    def with_gradients(*arguments):
+        results, pull_back = jax.vjp(function, *arguments)
+        return results, pull_back(jax.tree.map(lambda x: normal(x.shape)[0], results))
+
+    assert "jaxlm_" in with_gradients.lower(*arguments).as_text()
+    found = with_gradients(*arguments)
+    with kernels.allowed(False):
+        assert "jaxlm_" not in with_gradients.lower(*arguments).as_text()
+        assert_close(found, with_gradients(*arguments), tolerance)
+
+
+@pytest.mark.parametrize(("rows", "dim", "out"), [(1, 1, 1), (103, 300, 531), (272, 17, 64)])
+def test_linear(rows, dim, out):
+    assert_same_both_ways(linear, *normal((rows, dim), (out, dim)))
+
+
+@pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83), (3, 8, 270)])
+def test_the_lstm_with_padded_rows(time, batch, units):
+    lengths = (np.arange(batch) + time) % (time + 1)
+    shapes = (time, batch, 3), (batch, units), (batch, units), (4 * units, 3), (4 * units, units), (4 * units,)
+    assert_same_both_ways(lambda x, h, c, *w: lstm(x, (h, c), *w, lengths), *normal(*shapes, scale=0.3))
+
+
+@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5)])
+def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
+    x, weight, bias, counted = normal((tokens, dim), (words, dim), (words,), (tokens,))
+    targets, counted = (
+        np.random.default_rng(0).integers(words, size=tokens),
+        counted * (np.arange(tokens) < 0.9 * tokens),
+    )
+    assert_same_both_ways(
+        lambda *a: softmax.cross_entropy(*a, targets, counted) / tokens, x, weight, bias, tolerance=2e-5
+    )
+    wanted = jax.nn.log_softmax(x @ weight.T + bias)[np.arange(tokens), targets]
+    assert_close(softmax.target_log_probs(x, weight, bias, targets), wanted)
+
+
+def test_large_logits_stay_finite_and_nan_is_passed_on():
+    x, weight = normal((4, 3), (300, 3), scale=100)
+    bias, targets = jnp.zeros(300).at[:250].set(-1e9), np.arange(250, 254)
+    assert_close(
+        softmax.target_log_probs(x, weight, bias, targets), jax.nn.log_softmax(x @ weight.T + bias)[np.arange(4), targets]
+    )
+    assert not jax.grad(softmax.cross_entropy, 1)(x, weight, bias, targets, jnp.ones(4))[:250].any()
+    x[1] = np.nan
+    assert np.isnan(softmax.target_log_probs(x, weight, bias, targets)).tolist() == [False, True, False, False]
+
+
+def test_they_work_under_vmap():
+    x, h, *weights = normal((2, 4, 3, 5), (3, 2), (8, 5), (8, 2), (8,))
+    gradient = jax.grad(lambda x: lstm(x, (h, h), *weights)[0].sum())
+    assert_close(jax.jit(jax.vmap(gradient))(x)[1], jax.jit(gradient)(x[1]))
