@@ -58,9 +58,10 @@ def training(text: Path) -> Callable[[], float]:
 
 
 def main() -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("jax"))
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["JAXLM_CACHE"], os.environ["JAX_PLATFORMS"] = folder, "cpu"
+        os.environ["JAXLM_CACHE"] = folder
         small, large = Path(folder, "small.txt"), Path(folder, "large.txt")
         write_corpus(small, 5_000_000, 25_000)
         write_corpus(large, 5_000_000, 250_000)

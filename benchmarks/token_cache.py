@@ -51,6 +51,7 @@ def measure(name: str, prepare: Callable[[Path], Callable[[], str]], path: Path)
 
 
 def main() -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("pyarrow"))
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JAXLM_CACHE"], path = folder, Path(folder, "corpus.txt")

@@ -8,15 +8,37 @@ from torch import nn
 from torch.nn import functional
 
 
+class TorchQRNN(nn.Module):
+    """One product for all the steps, and then the recurrence in a loop, like pytorch-qrnn without its CUDA kernel."""
+
+    def __init__(self, inputs: int, units: int, window: int) -> None:
+        super().__init__()
+        self.linear, self.window = nn.Linear(window * inputs, 3 * units), window
+
+    def forward(self, x: Any, state: Any) -> tuple[Any, Any]:
+        cell, previous = state or (x.new_zeros(()), torch.zeros_like(x[0]))
+        source = torch.cat([x, torch.cat([previous[None], x[:-1]])], dim=2) if self.window == 2 else x
+        z, f, o = self.linear(source).chunk(3, dim=2)
+        f, cells = f.sigmoid(), []
+        for added, kept in zip((f * z.tanh()).unbind(), (1 - f).unbind(), strict=True):
+            cells.append(cell := torch.addcmul(added, kept, cell))
+        return o.sigmoid() * torch.stack(cells), (cell, x[-1])
+
+
 class TorchAWD(nn.Module):
     """Its parameters have the names that `jaxlm export --format=safetensors` writes."""
 
-    def __init__(self, vocab_size: int, settings: Mapping[str, Any], cell: Any = nn.LSTM) -> None:
+    def __init__(self, vocab_size: int, settings: Mapping[str, Any]) -> None:
         super().__init__()
         self.settings = settings
         width, hidden = settings["embedding_size"], [settings["hidden_size"]] * (settings["layers"] - 1)
         self.embedding = nn.Embedding(vocab_size, width)
-        self.rnns = nn.ModuleList(cell(a, b) for a, b in zip([width, *hidden], [*hidden, width], strict=True))
+        self.rnns = nn.ModuleList(
+            TorchQRNN(a, b, 1 if depth else 2)
+            if settings["cell"] == "qrnn"
+            else getattr(nn, settings["cell"].upper())(a, b)
+            for depth, (a, b) in enumerate(zip([width, *hidden], [*hidden, width], strict=True))
+        )
         self.decoder = nn.Linear(width, vocab_size)
         self.decoder.weight = self.embedding.weight
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
@@ -28,14 +50,15 @@ class TorchAWD(nn.Module):
             if not self.training:
                 return x
             keep = 1 - self.settings[name.partition("_")[0] + "_dropout"]
-            return x * (masks[name] if masks else (torch.rand(shape) < keep) / keep)[index]
+            return x * (masks[name] if masks else (torch.rand(shape, device=x.device) < keep) / keep)[index]
 
         x = drop(self.embedding(ids), "embedding", (self.embedding.num_embeddings, 1), ids)
         carried = []
         for depth, rnn in enumerate(self.rnns):
             x = drop(x, f"hidden_{depth}" if depth else "input", x.shape[1:])
-            weight = drop(rnn.weight_hh_l0, f"weight_{depth}", rnn.weight_hh_l0.shape)
-            x, last = torch.func.functional_call(rnn, {"weight_hh_l0": weight}, (x, state[depth]))
+            name = "linear.weight" if isinstance(rnn, TorchQRNN) else "weight_hh_l0"
+            weight = drop(rnn.get_parameter(name), f"weight_{depth}", rnn.get_parameter(name).shape)
+            x, last = torch.func.functional_call(rnn, {name: weight}, (x, state[depth]))
             carried.append(tuple(part.detach() for part in last) if isinstance(last, tuple) else last.detach())
         return drop(x, "output", x.shape[1:]), x, carried
 

@@ -1,6 +1,9 @@
-"""The whole training step, on the CPU, beside PyTorch: five dropouts, both penalties, clipping and AdamW."""
+"""The whole training step beside PyTorch's: five dropouts, both penalties, clipping and AdamW, on a GPU if any."""
 
-import os
+import argparse
+import contextlib
+import functools
+import itertools
 import statistics
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -9,24 +12,29 @@ from typing import Any
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import contender, describe_machine
+from benchmarks.harness import contender, describe_machine, peak_gigaflops, ratio, torch_device
 
-VOCABULARY, ROUNDS = 10_000, 9
-SIZES = {  # Embedding, hidden, layers, batch, bptt; and the steps in a round.
-    "small": ((200, 256, 2, 20, 35), 8),
-    "paper": ((400, 1150, 3, 20, 70), 1),
+VOCABULARY = 10_000
+SIZES = {  # Cell, embedding, hidden, layers, batch, bptt; and the steps in a round on a CPU.
+    "lstm-small": (("lstm", 200, 256, 2, 20, 35), 6),
+    "lstm-paper": (("lstm", 400, 1150, 3, 20, 70), 1),
+    "qrnn-small": (("qrnn", 200, 256, 2, 20, 35), 6),
+    "qrnn-paper": (("qrnn", 400, 1550, 4, 20, 70), 1),
 }
-_KEYS = ("model.embedding_size", "model.hidden_size", "model.layers", "train.batch_size", "train.bptt")
+_KEYS = ("model.cell", "model.embedding_size", "model.hidden_size", "model.layers", "train.batch_size", "train.bptt")
+_ADAMW = {"optim.name": "adamw", "optim.average": "off", "model.unigram_bias": False}
 
 
 def _setting(size: str) -> tuple[Any, np.ndarray]:
-    config = jaxlm.get_config("awd", {**dict(zip(_KEYS, SIZES[size][0], strict=True)), "model.unigram_bias": False})
+    config = jaxlm.get_config("awd", dict(zip(_KEYS, SIZES[size][0], strict=True)) | _ADAMW)
     shape = config.train.batch_size, config.train.bptt + 1
     return config, np.random.default_rng(0).integers(VOCABULARY, size=shape, dtype=np.int32)
 
 
-def ours(size: str) -> Callable[[], None]:
-    os.environ["JAX_PLATFORMS"] = "cpu"
+def ours(size: str) -> Callable[[int], float]:
+    """The work returns the accelerator's peak megabytes, or 0."""
+    import jax
+
     from jaxlm.tasks.awd import StreamTask
     from jaxlm.tasks.language_model import make_model
     from jaxlm.training.devices import Devices
@@ -38,48 +46,68 @@ def ours(size: str) -> Callable[[], None]:
     batches: Any = SimpleNamespace(shapes=np.array([ids[:, 1:].shape]), rate_scales=[1], read=lambda *_: batch)
     task: Any = StreamTask(config, make_model(config.model, VOCABULARY), {})
     task.train_batches = lambda epoch: batches
-    runner = Runner(Stage("train", task, config.optim, 1), config, Devices())
+    runner = Runner(Stage("train", task, config.optim, 1), config, Devices(jax.devices()[:1]))
     runner.start(runner.new_state(runner.new_params()))
 
-    def steps() -> None:
-        reports = [runner.advance(batches, 0, step, 1e-3, 0.8) for step in range(SIZES[size][1])]
-        runner.devices.fetch(reports[-1])
+    def steps(count: int) -> float:
+        runner.devices.fetch([runner.advance(batches, 0, step, 1e-3, 0.8) for step in range(count)][-1])
+        return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e6
 
     return steps
 
 
-def pytorch(size: str) -> Callable[[], None]:
+def pytorch(size: str, narrow: bool) -> Callable[[int], float]:
     import torch
 
     from benchmarks.torch_awd import TorchAWD
 
-    config, array = _setting(size)
-    ids, model = torch.tensor(array.T.copy()).long(), TorchAWD(VOCABULARY, config.model.to_dict())
+    (config, array), device = _setting(size), torch_device()
+    ids, model = torch.tensor(array.T.copy()).long().to(device), TorchAWD(VOCABULARY, config.model.to_dict()).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.8, 0.99), weight_decay=0.1, fused=True)
     state = [None] * config.model.layers
 
-    def steps() -> None:
-        for _ in range(SIZES[size][1]):
+    def steps(count: int) -> float:
+        for _ in range(count):
             optimizer.zero_grad()
-            _, loss, state[:] = model.losses(ids[:-1], ids[1:], state)
+            with torch.autocast(device, torch.bfloat16, enabled=narrow):
+                _, loss, state[:] = model.losses(ids[:-1], ids[1:], state)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), config.optim.clip, foreach=True)
             optimizer.step()
+        loss.item()
+        return torch.cuda.max_memory_allocated() / 1e6 if device == "cuda" else 0
 
     return steps
 
 
+def flops_per_token(cell: str, width: int, hidden: int, layers: int) -> int:
+    """Of the matrix products, forwards and backwards."""
+    sizes = list(itertools.pairwise([width, *[hidden] * (layers - 1), width]))
+    weights = sum(4 * (a + b) * b if cell == "lstm" else 3 * a * b for a, b in sizes)
+    return 6 * (weights + (cell == "qrnn") * 3 * width * sizes[0][1] + VOCABULARY * width)
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--no-bfloat16", action="store_true", help="leave out PyTorch's bfloat16")
+    arguments, on_gpu = parser.parse_args(), torch_device() == "cuda"
     print(describe_machine("jax", "torch"))
-    print("size\tjaxlm tokens/s\tPyTorch tokens/s\tspeed ratio (range)\tjaxlm MB\tPyTorch MB\tmemory ratio")
-    for size, ((*_, rows, length), steps) in SIZES.items():
-        with contender(ours, size) as a, contender(pytorch, size) as b:
-            rounds = [(a(), b()) for _ in range(2 + ROUNDS)][2:]
-        speeds = [rows * length * steps / statistics.median(pair[side][0] for pair in rounds) for side in (0, 1)]
-        ratios = sorted(theirs[0] / mine[0] for mine, theirs in rounds)
-        mine, theirs = (result[2] for result in rounds[-1])
-        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        print(f"{size}\t{speeds[0]:,.0f}\t{speeds[1]:,.0f}\t{ratio}\t{mine:,.0f}\t{theirs:,.0f}\t{mine / theirs:.2f}")
+    print("size\ttokens/s: jaxlm, PyTorch, its bfloat16\tspeed ratio (range)\tshare of peak\tMB: jaxlm, PyTorch")
+    for size in arguments.sizes:
+        (*shape, rows, length), steps = SIZES[size]
+        steps = 50 if on_gpu else steps
+        peers = [functools.partial(pytorch, narrow=narrow) for narrow in (False, True)[: 2 - arguments.no_bfloat16]]
+        with contextlib.ExitStack() as stack:
+            sides = [stack.enter_context(contender(prepare, size)) for prepare in (ours, *peers)]
+            rounds = [[side(steps) for side in sides[:2]] for _ in range(1 + arguments.rounds)][1:]
+            narrow = [min(side(steps)[0] for _ in range(2)) for side in sides[2:]]
+        times = [[turn[side][0] for turn in rounds] for side in (0, 1)]
+        speeds = [rows * length * steps / seconds for seconds in (*map(statistics.median, times), *narrow)]
+        share = speeds[0] * flops_per_token(*shape) / 1e9 / peak_gigaflops()  # type: ignore[arg-type]
+        memory = ", ".join(f"{accelerator or host:,.0f}" for _, accelerator, host in rounds[-1])
+        print(size, ", ".join(f"{s:,.0f}" for s in speeds), ratio(*times), f"{share:.1%}", memory, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import contender, describe_machine
+from benchmarks.harness import contender, describe_machine, ratio
 from jaxlm.text.pairs import spelt_lines
 
 STEPS, ROUNDS, BEAM = 20, 5, 5
@@ -95,10 +95,9 @@ def main() -> None:
             mine, theirs = (side[1] for side in rounds[0])
             amount = mine if job == "train" else len(mine)
             speeds = [amount / statistics.median(pair[side][0] for pair in rounds) for side in (0, 1)]
-            ratios = sorted(pair[1][0] / pair[0][0] for pair in rounds)
+            times = [[pair[side][0] for pair in rounds] for side in (0, 1)]
             print(
-                f"{job}: jaxlm {speeds[0]:,.0f} {unit}/s, PyTorch {speeds[1]:,.0f}, "
-                f"ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+                f"{job}: jaxlm {speeds[0]:,.0f} {unit}/s, PyTorch {speeds[1]:,.0f}, ratio {ratio(*times)}",
                 flush=True,
             )
     print(f"The same translation for {sum(map(str.__eq__, mine, theirs)):,} of {len(mine):,} lines")

@@ -61,7 +61,7 @@ def write_corpus(path: Path, data: Path) -> int:
 def run(script: str, text: Path, data: Path, *arguments: Any) -> dict[str, float]:
     """One new process with empty caches, timed from its start to its end."""
     with tempfile.TemporaryDirectory() as folder:
-        out, environment = Path(folder, "vectors.bin"), os.environ | {"JAXLM_CACHE": folder, "JAX_PLATFORMS": "cpu"}
+        out, environment = Path(folder, "vectors.bin"), os.environ | {"JAXLM_CACHE": folder}
         command = [sys.executable, "-c", script, *map(str, (text, out, *arguments))]
         seconds, done = timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment))
         jaxlm.import_run(out, Path(folder, "imported"))
@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--no-kernel", action="store_true", help="time the pure JAX step")
     arguments = parser.parse_args()
+    os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("jax", "gensim"))
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder, "corpus.txt")

@@ -46,6 +46,7 @@ def get_config(preset: str = "") -> ConfigDict:
     data.mark_fields = False  # Put `xxfld 1`, `xxfld 2`, ... in front of each text column.
 
     model = config.model
+    del model.module, model.adaptive_cutoffs
     model.embedding_size = 192  # Also the width of the last layer.
     model.hidden_size = 384  # The width of the other layers.
     model.layers = 1  # Recurrent layers.
@@ -53,7 +54,7 @@ def get_config(preset: str = "") -> ConfigDict:
     model.positions = 1400  # Only this many of a document's last positions are pooled.
     model.head_units = "50"  # The head's hidden layers, such as "200,50"; empty for none.
     model.batch_norm = True  # Before each of the head's linear maps.
-    model.drop_mult = 1.0  # Multiplies the next five rates.
+    model.drop_mult = 1.0  # Multiplies every model.*_dropout but the head's.
     model.embedding_dropout = 0.05  # Whole words.
     model.input_dropout = 0.4  # Embedded units.
     model.weight_dropout = 0.5  # Entries of the hidden-to-hidden matrices.

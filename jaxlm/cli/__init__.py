@@ -18,7 +18,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="jaxlm", description="Train and use small recurrent text models.", allow_abbrev=False)
+    parser = _Parser(
+        prog="jaxlm",
+        description="Train and use small recurrent text models.",
+        epilog="Example: jaxlm train --config=awd --help",
+        allow_abbrev=False,
+    )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (train, evaluate, score, rescore, generate, classify, translate, similar, export, importing, report):
         module.add_commands(commands)
@@ -29,6 +34,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
         words = [f" {word}" if re.match(r"-(?!-|h$)", word) else word for word in words]
     if command.get_default("overrides") is None:
         return command.parse_intermixed_args(words[1:])  # So that an option may stand between RUN and FILE.
+    if {"-h", "--help"} & set(words):
+        command.epilog = f"{command.epilog}\n\n{train.config_help(words)}"
     arguments, overrides = command.parse_known_args(words[1:])
     arguments.overrides = overrides
     return arguments

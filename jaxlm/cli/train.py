@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 import jaxlm
 from jaxlm.cli.common import add_command, positive
 from jaxlm.config.checks import check_config
+from jaxlm.config.describing import describe
 from jaxlm.config.loading import key_type, override, shipped_configs
 from jaxlm.errors import Interrupted, UsageError
 from jaxlm.files import output_path
@@ -42,6 +43,15 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
         help=f"{', '.join(shipped_configs())} or a config file; set any of its keys with --config.KEY=VALUE",
     )
     parser.set_defaults(overrides=[])
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+
+
+def config_help(words: list[str]) -> str:
+    """The keys of the config that a command line names, as the end of its help."""
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    finder.add_argument("--config", nargs="?")
+    name = finder.parse_known_args(words)[0].config
+    return describe(name) if name else "With --config=NAME, this help also lists that config's keys and presets."
 
 
 def _read_config(arguments: argparse.Namespace) -> ConfigDict:

@@ -13,18 +13,20 @@ def base_config() -> ConfigDict:
     config.data = data = ConfigDict()
     data.dir = placeholder(str)  # A folder whose files have the usual names: train.txt, ptb.valid.txt, dev.tsv, ...
     data.train = placeholder(object)  # A file, glob, folder or tfds:NAME:SPLIT; in Python, also a list or data frame.
-    data.valid = placeholder(object)  # The same for validation. Unset: a share of the training text is held out.
-    data.test = placeholder(object)  # The same for the final test.
+    data.valid = placeholder(
+        object
+    )  # The validation data, in the same forms. Unset: a share of the training text is held out.
+    data.test = placeholder(object)  # The data for the final test, in the same forms.
     data.holdout = 0.05  # The share that is held out when there is no validation text.
     data.format = "auto"  # auto, text, csv, tsv, jsonl, xlsx, labelled (label first) or kaldi (utterance id first).
     data.encoding = "auto"  # auto (UTF-8, UTF-16 or Windows-1252), or any name that Python knows.
     data.text_column = placeholder(str)  # For tables: names or 0-based numbers, comma-separated.
-    data.label_column = placeholder(str)  # The same for labels.
-    data.source = placeholder(str)  # For parallel text: one side's suffix, as in train.de,
-    data.target = placeholder(str)  # and the other's. A language model reads the target side if it is set.
+    data.label_column = placeholder(str)  # For tables: the labels' columns, in the same form.
+    data.source = placeholder(str)  # For parallel text: the source's suffix, as in train.de, or its column.
+    data.target = placeholder(str)  # The target's suffix or column. A language model reads this side if it is set.
     data.header = placeholder(bool)  # Whether a table has a header row. Unset: worked out from the table.
     data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
-    data.tokenizer = "whitespace"  # Or characters, auto, basic_english, ulmfit, sentencepiece, ids or a .model file.
+    data.tokenizer = "whitespace"  # whitespace, characters, auto, basic_english, ulmfit, sentencepiece, ids, X.model.
     data.pieces = 8000  # The most pieces in a SentencePiece model that is trained on the spot.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
     data.min_count = placeholder(int)  # Rarer words are unknown. Unset: 1 if the text has <unk> in it, or else 2.
@@ -51,21 +53,21 @@ def base_config() -> ConfigDict:
 
     config.optim = optim = ConfigDict()
     optim.name = "adamw"  # Any Optax optimizer: sgd, adam, adamw, lion, adafactor, ...
-    optim.options = ""  # More arguments for it, such as "nesterov=True, eps=1e-6".
-    optim.function = placeholder(object)  # In its place: your function from a rate to an Optax optimizer.
+    optim.options = ""  # More arguments for the optimizer, such as "nesterov=True, eps=1e-6".
+    optim.function = placeholder(object)  # In place of optim.name: your function from a rate to an Optax optimizer.
     optim.learning_rate = 1e-3  # The peak rate.
     optim.momentum = placeholder(float)  # Adam's first beta, or SGD's momentum. Unset: the optimizer's own.
     optim.momentum_dip = 0.0  # How far one_cycle lowers the momentum while the rate is at its peak.
     optim.beta2 = placeholder(float)  # Adam's second beta. Unset: the optimizer's own.
-    optim.weight_decay = 0.0  # Each step takes off this times the rate times the weight,
-    optim.decoupled_decay = True  # or, if false, adds this times the weight to the clipped gradient.
+    optim.weight_decay = 0.0  # Each step takes off this times the rate times the weight.
+    optim.decoupled_decay = True  # If false, the decay is added to the clipped gradient instead.
     optim.decay_biases = False  # Decay vectors too, not only matrices.
     optim.clip = 0.0  # Limit the gradient's global norm to this; 0 for no limit.
     optim.schedule = "constant"  # constant, trapezoid, one_cycle, step, or any Optax schedule.
     optim.warmup = 0.05  # The share of the steps in which the rate rises (trapezoid, one_cycle, Optax's warm-ups).
-    optim.decay_from = 1 / 3  # The share after which it falls: to zero (trapezoid) or to a tenth (step).
+    optim.decay_from = 1 / 3  # The share after which the rate falls: to zero (trapezoid) or to a tenth (step).
     optim.schedule_options = ""  # More arguments for an Optax schedule, such as "decay_rate=0.5".
-    optim.schedule_function = placeholder(object)  # In its place: your function from (step, total steps) to a rate.
+    optim.schedule_function = placeholder(object)  # Your own schedule: from (step, total steps) to a rate.
     optim.average = "off"  # Evaluate averaged weights: off, always, or ntasgd (once validation stalls).
     optim.average_patience = 5  # ntasgd: start when validation is worse than its best of over this many epochs ago.
 
@@ -73,9 +75,9 @@ def base_config() -> ConfigDict:
     parallel.mode = "jit"  # jit (over a mesh) or pmap. Both use every device.
     parallel.kernel = True  # On one CPU device, train with the C kernels if a compiler is found.
     parallel.distributed = False  # Join other hosts that JAX can find by itself (TPU pods, Slurm, Open MPI).
-    parallel.coordinator = placeholder(str)  # Or join them by hand: HOST:PORT of process 0,
-    parallel.processes = placeholder(int)  # the number of processes,
-    parallel.process_id = placeholder(int)  # and this one's number, from 0.
+    parallel.coordinator = placeholder(str)  # To join hosts by hand: HOST:PORT of process 0.
+    parallel.processes = placeholder(int)  # With a coordinator: the number of processes.
+    parallel.process_id = placeholder(int)  # With a coordinator: this process's number, from 0.
     return config
 
 
@@ -86,22 +88,22 @@ def language_model_config() -> ConfigDict:
 
     model = config.model
     model.cell = "lstm"  # lstm, gru or qrnn.
-    model.module = placeholder(object)  # In its place: your subclass of jaxlm.models.LanguageModel.
+    model.module = placeholder(object)  # In place of the built-in model: your subclass of jaxlm.models.LanguageModel.
     model.embedding_size = 400  # Also the width of the last layer.
     model.hidden_size = 1150  # The width of the other layers.
     model.layers = 3  # Recurrent layers.
-    model.bidirectional = False  # Refused for a language model, which would see its own targets.
+    model.bidirectional = False  # Half the units read backwards. A language model would see its targets, so refuses.
     model.tie_weights = True  # The softmax shares the embedding matrix.
-    model.output_bias = True  # The softmax has a bias,
-    model.unigram_bias = False  # which starts at the words' log-frequencies instead of zero.
+    model.output_bias = True  # The softmax has a bias.
+    model.unigram_bias = False  # The softmax's bias starts at the words' log-frequencies instead of zero.
     model.adaptive_cutoffs = ""  # Ids at which an adaptive softmax starts a cluster, such as "2800,20000,76000".
-    model.embedding_dropout = 0.0  # Whole words.
+    model.embedding_dropout = 0.0  # The rate for whole words.
     model.input_dropout = 0.0  # Embedded units, the same at every time step.
     model.weight_dropout = 0.0  # Entries of each hidden-to-hidden matrix (QRNN: its one matrix).
     model.hidden_dropout = 0.0  # Units between layers, the same at every time step.
     model.output_dropout = 0.0  # The last layer's units, the same at every time step.
     model.zoneout = 0.0  # QRNN only: the chance that a unit keeps its last value.
     model.alpha = 0.0  # The weight of mean(h²) in the loss, on the last layer.
-    model.alpha_on_dropped = True  # Take that term after output dropout, as the paper does.
+    model.alpha_on_dropped = True  # Take the alpha term after output dropout, as the paper does.
     model.beta = 0.0  # The weight of mean((hₜ - hₜ₋₁)²), always before dropout.
     return config

@@ -35,17 +35,23 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
-def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Load a config by name or path, with an optional preset: `awd`, `awd:ptb`, `configs/awd.py:ptb`.
-
-    `overrides` maps dotted keys to values, as in `{"train.epochs": 2}`.
-    """
+def find_config(name: str) -> tuple[Path, str]:
+    """The file and the preset."""
     file, colon, preset = name.rpartition(":")
     if not colon or preset.endswith(".py"):
         file, preset = name, ""
     path = shipped_configs().get(file, Path(file))
     if not path.is_file():
         raise UsageError(f"there is no config {file}; give the path of a .py file, or {', '.join(shipped_configs())}")
+    return path, preset
+
+
+def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """Load a config by name or path, with an optional preset: `awd`, `awd:ptb`, `configs/awd.py:ptb`.
+
+    `overrides` maps dotted keys to values, as in `{"train.epochs": 2}`.
+    """
+    path, preset = find_config(name)
     try:
         make = import_file(path).get_config
         config = make(preset) if preset or inspect.signature(make).parameters else make()

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+__all__ = ["Noise", "dropout_mask", "embedding_dropout", "locked_dropout", "weight_dropout"]
+
 
 class Noise(NamedTuple):
     """The randomness of one training step.

@@ -6,6 +6,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxlm.ops.arrays import linear, product, time_mask
 
+__all__ = ["gru"]
+
 
 def gru(
     x: Float[Array, "time batch dim"],

@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlm.ops import fused
 from jaxlm.ops.arrays import linear, product, time_mask
 
+__all__ = ["lstm"]
+
 State = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
 _Pair = tuple[Array, Array]
 

@@ -6,6 +6,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxlm.ops.arrays import linear, time_mask
 
+__all__ = ["pair_with_previous", "qrnn"]
+
 
 def pair_with_previous(
     x: Float[Array, "time batch dim"], previous: Float[Array, "batch dim"], lengths: Int[Array, " batch"]
@@ -31,9 +33,15 @@ def qrnn(
     z, f, o = jnp.split(linear(x, weight) + bias, 3, axis=-1)
     f = jax.nn.sigmoid(f) * update * time_mask(x, lengths)[..., None]
 
-    def step(c: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        c = now[0] + now[1] * c
-        return c, c
+    cells = jax.lax.platform_dependent(cell.astype(f.dtype), f * jnp.tanh(z), 1 - f, cpu=_in_turn, default=_as_tree)
+    return jax.nn.sigmoid(o) * cells, cells[-1]
 
-    last, cells = jax.lax.scan(step, cell.astype(f.dtype), (f * jnp.tanh(z), 1 - f))
-    return jax.nn.sigmoid(o) * cells, last
+
+def _in_turn(first: Array, added: Array, kept: Array) -> Array:
+    return jax.lax.scan(lambda c, now: (now[0] + now[1] * c,) * 2, first, (added, kept))[1]
+
+
+def _as_tree(first: Array, added: Array, kept: Array) -> Array:
+    """The same in log(time) rounds, for an accelerator: two steps in a row make one step of the same form."""
+    added, kept = jax.lax.associative_scan(lambda a, b: (b[0] + b[1] * a[0], a[1] * b[1]), (added, kept))
+    return added + kept * first

@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlm.ops import fused
 from jaxlm.ops.arrays import linear, product
 
+__all__ = ["cross_entropy", "target_log_probs"]
+
 CHUNK_LOGITS = 2**22
 MIN_CHUNK_TOKENS = 256  # Below this, reading the weight again for each chunk costs more than the product.
 

@@ -64,6 +64,10 @@ class UnknownWatch:
     def __init__(self, codec: Codec, name: str) -> None:
         self.usual, self.name, self.warned = codec.valid_unknown, name, False
 
+    @classmethod
+    def check(cls, codec: Codec, corpus: Corpus) -> None:
+        cls(codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
+
     def see(self, unknown: Counter[str], tokens: int) -> None:
         if not self.warned and unknown.total() >= 3 and unknown.total() > (2 * self.usual + 0.05) * tokens:
             self.warned = True

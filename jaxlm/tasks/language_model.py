@@ -15,6 +15,7 @@ from jaxlm.errors import UsageError
 from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
+from jaxlm.tasks.losses import loss_figures, unigram_log_probs
 from jaxlm.tasks.system import System
 from jaxlm.text.codec import Codec
 from jaxlm.text.corpus import Corpus
@@ -23,13 +24,13 @@ from jaxlm.training.task import Batch, Batches, Metrics, Plan, Stage, Tree
 
 
 def make_model(settings: ConfigDict, vocab_size: int) -> LanguageModel:
-    kind = settings.module or AWDLanguageModel
+    kind = settings.get("module") or AWDLanguageModel
     fields = {field.name for field in dataclasses.fields(kind)} - {"name", "parent"}
     return kind(vocab_size=vocab_size, **{key: value for key, value in settings.items() if key in fields})
 
 
 def check_encoder(model: ConfigDict) -> None:
-    if model.zoneout and model.cell != "qrnn" and model.module is None:
+    if model.zoneout and model.cell != "qrnn" and model.get("module") is None:
         raise UsageError(f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0")
 
 
@@ -86,16 +87,6 @@ class LanguageModelTask:
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
         return loss_figures(sums, counts)
-
-
-def loss_figures(sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-    loss = sums["loss"] / counts["loss"]
-    return {"loss": loss, "perplexity": math.exp(min(loss, 700)), "tokens": round(counts["loss"])}
-
-
-def unigram_log_probs(corpus: Corpus) -> np.ndarray:
-    """With one added to every count."""
-    return np.log((corpus.counts + 1) / (corpus.counts + 1).sum())
 
 
 class LanguageModelSystem(System):

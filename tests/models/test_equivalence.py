@@ -71,17 +71,19 @@ def test_outputs_loss_and_every_gradient_match_the_reference(settings, monkeypat
     assert_close(sums["loss"] / 9, reference.losses(wide, model, batch, state, None, cutoffs)[0])
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
+@pytest.mark.parametrize("cell", ["lstm", "gru", "qrnn"])
 def test_outputs_loss_and_every_gradient_match_pytorch(cell):
     torch = pytest.importorskip("torch")
     from benchmarks.torch_awd import TorchAWD
 
     task, params, state, batch = build([5] * 4, cell=cell)
     loss, total, outputs, _, gradients = ours(task, params, state, batch)
-    peer = TorchAWD(VOCAB, task.config.model.to_dict(), getattr(torch.nn, cell.upper()))
+    peer = TorchAWD(VOCAB, task.config.model.to_dict())
     peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params)))
     masks = jax.tree.map(torch.tensor, masks_for(task.config.model, params, Noise(KEY, ROWS), 5))
     start = [layer if cell == "lstm" else layer[0] for layer in jax.tree.map(lambda x: torch.tensor(x[None]), state)]
+    if cell == "qrnn":
+        start = [(torch.tensor(layer[0]), torch.tensor(layer[-1])) for layer in state]
     inputs, targets = torch.tensor(batch["inputs"].T), torch.tensor(batch["targets"].T)
     their_loss, their_total, _ = peer.losses(inputs, targets, start, masks)
     their_total.backward()

@@ -72,7 +72,8 @@ def test_large_logits_stay_finite_and_nan_is_passed_on():
     x, weight = normal((4, 3), (300, 3), scale=100)
     bias, targets = jnp.zeros(300).at[:250].set(-1e9), np.arange(250, 254)
     assert_close(
-        softmax.target_log_probs(x, weight, bias, targets), jax.nn.log_softmax(x @ weight.T + bias)[np.arange(4), targets]
+        softmax.target_log_probs(x, weight, bias, targets),
+        jax.nn.log_softmax(x @ weight.T + bias)[np.arange(4), targets],
     )
     assert not jax.grad(softmax.cross_entropy, 1)(x, weight, bias, targets, jnp.ones(4))[:250].any()
     x[1] = np.nan

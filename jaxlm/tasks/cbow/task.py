@@ -12,6 +12,7 @@ from ml_collections import ConfigDict
 from jaxlm.models.cbow import CBOW
 from jaxlm.ops.cbow import context_uses, contexts, negative_sampling
 from jaxlm.ops.softmax import best_classes, cross_entropy
+from jaxlm.tasks.losses import perplexity, token_counts
 from jaxlm.text.contexts import Paragraphs, Reading, Stretches
 from jaxlm.text.corpus import Corpus
 from jaxlm.text.word_draws import WordDraws
@@ -102,8 +103,7 @@ class CbowTask:
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         real = is_real(batch)
-        divisors = {"token": real.sum(), "row": real.any(axis=1).sum(), "batch": jnp.zeros((), jnp.int32)}
-        counts = {"loss": real.sum(), "descended": divisors[self.config.train.loss_per]}
+        counts = token_counts(real.sum(axis=1), self.config.train.loss_per)
         if "ranked" in batch:
             counts["accuracy"] = jnp.take_along_axis(real, batch["ranked"], axis=1).sum()
             counts["corrected"] = self._words_stood_for(batch).sum()
@@ -161,5 +161,5 @@ class CbowTask:
         metrics: Metrics = {name: means[name] for name in ("loss", "accuracy") if name in means}
         if self.softmax:
             names = {"loss": "perplexity", "corrected": "corrected_perplexity"}
-            metrics |= {shown: math.exp(min(means[name], 700)) for name, shown in names.items() if name in means}
+            metrics |= {shown: perplexity(means[name]) for name, shown in names.items() if name in means}
         return metrics | {"tokens": round(counts["loss"])}

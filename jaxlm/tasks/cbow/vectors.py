@@ -78,7 +78,7 @@ class WordVectors:
         if "output" not in self.params:
             raise UsageError("imported vectors cannot predict text; give word-similarity or analogy files")
         corpus = find_text(self.config, self._codec, texts, {"format": format, "text_column": text_column})
-        UnknownWatch(self._codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
+        UnknownWatch.check(self._codec, corpus)
         counts = np.array(json.loads((self._folder / COUNTS_FILE).read_bytes()), np.float64)
         task = self._system.make_task(self._codec, counts, {"test": corpus})
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))

@@ -146,8 +146,7 @@ class TrainedClassifier:
         check_positive("the batch size", batch_size)
         columns = [label_column] if label_column else self._labels.label_columns or [ANY_LABEL]
         documents = self._find_documents(texts, self._reading(format or self.config.data.format, text_column, columns))
-        corpus = documents.corpus
-        UnknownWatch(self._codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
+        UnknownWatch.check(self._codec, documents.corpus)
         documents.warn_of_unseen(self._labels)
         task = ClassifierTask(self.config, self.module, self._labels, {"test": documents}, self._thresholds)
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))

@@ -43,8 +43,6 @@ class ClassifierSystem(System):
         super().__init__(config)
         model = config.model
         language_model.check_encoder(model)
-        if model.module is not None:
-            raise UsageError("a classifier has the built-in encoder; leave model.module unset")
         if model.bidirectional and (model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)):
             raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
         for section in ("model", "lm"):

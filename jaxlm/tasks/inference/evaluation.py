@@ -29,7 +29,7 @@ def evaluate(
     dynamic: Option,
 ) -> Metrics:
     config = system.config
-    UnknownWatch(codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
+    UnknownWatch.check(codec, corpus)
     task = system.task_type(config, network.model, {"test": corpus})
     if not cache and not dynamic:
         most_devices = 1 if network.stream and not batch_size else None

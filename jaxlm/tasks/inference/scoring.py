@@ -14,6 +14,7 @@ import numpy as np
 from jaxlm.errors import UsageError
 from jaxlm.tasks.held_out import UnknownWatch
 from jaxlm.tasks.inference.network import Network
+from jaxlm.tasks.losses import perplexity
 from jaxlm.text.codec import Codec
 from jaxlm.text.tokenizers import Tokenizer, normalise
 
@@ -54,7 +55,7 @@ class LineScore:
 
     @property
     def perplexity(self) -> float:
-        return math.exp(min(-self.log_prob / len(self.tokens), 700))
+        return perplexity(-self.log_prob / len(self.tokens))
 
     @property
     def bits(self) -> np.ndarray:

@@ -140,7 +140,7 @@ class TrainedTranslator:
         for section, keys in (given | {"data": {"format": format, "text_column": text_column}}).items():
             config[section].update({key: value for key, value in keys.items() if value is not None})
         pairs = self._find_pairs(config.data, texts)
-        UnknownWatch(self._codecs.source, pairs.source.part.name).see(pairs.source.unknown_counts(), pairs.source.size)
+        UnknownWatch.check(self._codecs.source, pairs.source)
         task = Seq2SeqTask(config, self._searcher, {"test": pairs})
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
-from jaxlm.tasks.language_model import loss_figures, unigram_log_probs
+from jaxlm.tasks.losses import loss_figures, token_counts, unigram_log_probs
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher
 from jaxlm.text.pairs import PairBuckets, Pairs, spelt_lines
 from jaxlm.text.sentences import Sentences
@@ -60,9 +60,7 @@ class Seq2SeqTask:
         return Sentences(self._buckets(split, batch_size or self.config.train.valid_batch_size, padding=0.4, most=4))
 
     def counts(self, batch: Batch) -> dict[str, Array]:
-        tokens = batch["lengths"].sum()
-        divisors = {"token": tokens, "row": jnp.count_nonzero(batch["lengths"]), "batch": jnp.zeros((), jnp.int32)}
-        return {"loss": tokens, "descended": divisors[self.config.train.loss_per]}
+        return token_counts(batch["lengths"], self.config.train.loss_per)
 
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
