@@ -1,7 +1,9 @@
 import os
 import sys
+import zlib
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 # The models here are tiny, so compiling takes longer than running.
@@ -16,32 +18,34 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
+def shared_folder(tmp_path_factory):
+    """For what all of pytest's workers share: the caches, the corpus and the finished runs."""
     base = tmp_path_factory.getbasetemp()
-    os.environ["JAXLM_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["JAXLM_CACHE"] = str(folder / "cache")
+    return folder
 
 
 @pytest.fixture(scope="session")
-def corpus(tmp_path_factory):
+def corpus(shared_folder):
     from tests.helpers import write_corpus
 
-    return write_corpus(tmp_path_factory.mktemp("corpus"))
+    with FileLock(shared_folder / "corpus.lock"):
+        return folder if (folder := shared_folder / "corpus").exists() else write_corpus(folder)
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory, corpus):
+def trained(shared_folder, corpus):
     """A function from a config's name and overrides to a finished run folder, which must not be changed."""
     import jaxlm
     from tests.helpers import tiny
 
-    runs = {}
-
     def get(name, **overrides):
-        key = name, str(overrides)
-        if key not in runs:
-            runs[key] = tmp_path_factory.mktemp(name)
-            jaxlm.train(tiny(name, corpus, **overrides), runs[key])
-        return runs[key]
+        run = shared_folder / f"{name}-{zlib.crc32(str(sorted(overrides.items())).encode())}"
+        with FileLock(f"{run}.lock"):
+            if not (run / "result.json").exists():
+                jaxlm.train(tiny(name, corpus, **overrides), run)
+        return run
 
     return get
 

@@ -1,9 +1,5 @@
 import json
-import os
 import random
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import jax
@@ -77,29 +73,6 @@ def tiny(name, corpus, **overrides):
 
 def tiny_flags(name, corpus, **overrides):
     return [f"--config={name}", *(f"--config.{k}={v}" for k, v in _settings(name, corpus, overrides).items())]
-
-
-def launch(*words, devices=1, **options):
-    """Start the command in a process of its own."""
-    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
-    environment = os.environ | {"XLA_FLAGS": flags, "JAX_PLATFORMS": "cpu"}
-    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment}
-    return subprocess.Popen([sys.executable, "-m", "jaxlm", *map(str, words)], **streams | options)
-
-
-def finish(process, code=0):
-    try:
-        out, err = process.communicate(timeout=600)
-    finally:
-        process.kill()
-    assert process.returncode == code, err
-    return out, err
-
-
-def wait_for(condition, process):
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        time.sleep(0.001)
 
 
 def lines_written(run):

@@ -17,19 +17,24 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
+def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="jaxlm",
         description="Train and use small recurrent text models.",
-        epilog="Example: jaxlm train --config=awd --help",
+        epilog="Example: jaxlm train --config=awd",
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (train, evaluate, score, rescore, generate, classify, translate, similar, export, importing, report):
         module.add_commands(commands)
-    if not words or words[0] not in commands.choices:
+    parser.set_defaults(commands=commands.choices)
+    return parser
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = make_parser()
+    if not words or (command := parser.get_default("commands").get(words[0])) is None:
         return parser.parse_args(words or ["--help"])
-    command = commands.choices[words[0]]
     if command.get_default("signed_words"):  # A space in front keeps `-man` from being taken for an option.
         words = [f" {word}" if re.match(r"-(?!-|h$)", word) else word for word in words]
     if command.get_default("overrides") is None:

@@ -2,11 +2,11 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 import jaxlm
-from tests.helpers import launch
 
 TEXT = "the cat sees it\n\nGnu Yak Emu\nit it the\u2028now\n"
 
@@ -51,7 +51,8 @@ def test_words_the_filter_and_empty_input(run, cli, tmp_path):
 
 def test_a_reader_that_leaves_early_is_no_error(run, tmp_path):
     (tmp_path / "many.txt").write_text("the cat sees it\n" * 20_000)
-    process = launch("score", run, tmp_path / "many.txt", stdin=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "jaxlm", "score", run, tmp_path / "many.txt"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert process.stdout.readline().split("\t")[1] == "5"
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == ("", 0)

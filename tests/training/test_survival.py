@@ -22,16 +22,14 @@ from jaxlm.training.run_folder import RunFolder
 from tests.helpers import (
     TASKS,
     assert_same_run,
-    finish,
     last_arrays,
-    launch,
     lines_written,
     metrics,
     tiny,
     tiny_flags,
-    wait_for,
     write_corpus,
 )
+from tests.processes import Process
 
 
 def saving(run):
@@ -39,24 +37,22 @@ def saving(run):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, tmp_path, pytestconfig):
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, trained, tmp_path, pytestconfig):
     kills, chance = pytestconfig.getoption("kills"), random.Random(0)
-    flags = tiny_flags(task, corpus, train__epochs=2 + kills)
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    finish(launch("train", *flags, f"--workdir={whole}"))
-    moments = sorted(chance.sample(range(2, lines_written(whole) - 8), kills))
+    settings = {"train__epochs": 2 + kills} if kills > 2 else {}
+    whole, broken, command = trained(task, **settings), tmp_path, ["train", *tiny_flags(task, corpus, **settings)]
+    moments = sorted(chance.sample(range(2, lines_written(whole) - 4), kills))
     for kill, moment in enumerate(moments):
-        process = launch("train", *flags, f"--workdir={broken}", "--config.train.checkpoint_minutes=0.0003")
-        while "Compiling" not in (line := process.stderr.readline()):
-            assert line, "the run ended before it could be killed"
-        wait_for(lambda moment=moment: lines_written(broken) >= moment, process)
+        process = Process(*command, f"--workdir={broken}", "--config.train.checkpoint_minutes=0.0003")
+        process.wait_for(lambda process=process: "Compiling" in process.output()[1])
+        process.wait_for(lambda moment=moment: lines_written(broken) >= moment)
         if kill % 2:
-            wait_for(lambda: saving(broken), process)
+            process.wait_for(lambda: saving(broken))
         time.sleep(chance.uniform(0, 0.02))
         process.kill()
-        finish(process, -signal.SIGKILL)
-    _, log = finish(launch("train", *flags, f"--workdir={broken}"))
-    assert "Resuming" in log and "Warning" not in log
+        process.finish(-signal.SIGKILL)
+    _, log = Process(*command, f"--workdir={broken}").finish()
+    assert "Warning" not in log and "Resuming" in (broken / "train.log").read_text()
     assert_same_run(whole, broken)
     results = [RunFolder(run).read_result() | {"train_seconds": 0} for run in (whole, broken)]
     assert results[0] == results[1]
@@ -128,7 +124,7 @@ def test_a_failed_write_leaves_the_older_checkpoints_whole(corpus, tmp_path):
 
 def test_a_second_process_on_the_same_folder_is_refused(corpus, tmp_path):
     with RunFolder(tmp_path).lock():
-        _, log = finish(launch("train", *tiny_flags("awd", corpus), f"--workdir={tmp_path}"), 2)
+        _, log = Process("train", *tiny_flags("awd", corpus), f"--workdir={tmp_path}").finish(2)
     assert log.count("\n") == 1 and "another process" in log
 
 
@@ -178,8 +174,8 @@ def test_a_run_that_will_not_fit_fails_before_its_first_step(overrides, advice, 
 def test_a_truncated_compilation_cache_is_repaired_quietly(trained, tmp_path, monkeypatch):
     run = trained("awd")
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
-    wanted, _ = finish(launch("eval", run))
+    wanted, _ = Process("eval", run).finish()
     entry = max((tmp_path / "compiled").glob("*eval_step*"), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:50])
-    assert finish(launch("eval", run)) == (wanted, "")
+    assert Process("eval", run).finish() == (wanted, "")
     assert not entry.exists() or entry.stat().st_size > 50

@@ -1,0 +1,54 @@
+"""Running the command in a process of its own. Each is forked from a server that has only imported the libraries."""
+
+import multiprocessing
+import os
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["jaxlm.cli", "jaxlm.tasks.runs", "jaxlm.models", "tensorboardX", "pyarrow.compute"])
+
+
+def _run(words, environment, streams):
+    import jax
+
+    from jaxlm.cli import main
+
+    os.environ.update(environment)
+    jax.config.update("jax_platforms", "cpu")
+    for number, name in enumerate(streams, 1):
+        os.dup2(os.open(name, os.O_WRONLY), number)
+    sys.exit(main(words))
+
+
+class Process:
+    def __init__(self, *words, devices=1):
+        flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
+        self._files = [tempfile.NamedTemporaryFile() for _ in range(2)]  # noqa: SIM115
+        arguments = list(map(str, words)), os.environ | {"XLA_FLAGS": flags}, [file.name for file in self._files]
+        self._process = _CONTEXT.Process(target=_run, args=arguments, daemon=True)
+        self._process.start()
+        self.kill, self.terminate = self._process.kill, self._process.terminate
+
+    def output(self):
+        """Standard output and standard error, so far."""
+        return tuple(Path(file.name).read_text(errors="replace") for file in self._files)
+
+    def wait_for(self, condition):
+        while not condition():
+            assert self._process.is_alive(), self.output()
+            time.sleep(0.002)
+
+    def finish(self, code=0):
+        self._process.join(600)
+        self.kill()
+        assert self._process.exitcode == code, self.output()
+        return self.output()
+
+
+def two_hosts():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return {"parallel__coordinator": f"127.0.0.1:{probe.getsockname()[1]}", "parallel__processes": 2}

@@ -1,0 +1,67 @@
+"""Run folders stored by each released format must go on loading, answering and training as they did.
+
+A stored folder is never made again. When the format's version rises, `python -m tests.test_stored_runs` adds new ones.
+"""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import jaxlm
+from jaxlm.config.storing import from_stored
+from jaxlm.training.run_folder import FORMAT_VERSION, RunFolder
+from tests.helpers import TASKS, as_source, assert_close, tiny, write_corpus
+
+FIXTURES = Path(__file__).with_name("fixtures")
+LINE = "the café sees the big dog now"
+
+
+def answers(run):
+    model = jaxlm.load(run)
+    if hasattr(model, "classify"):
+        return model.classify(LINE).probabilities
+    if hasattr(model, "translate"):
+        return [model.translate(as_source(LINE)), model.score(as_source(LINE), LINE).log_prob]
+    return dict(model.similar("café", top=3)) if hasattr(model, "similar") else model.score(LINE).bits.tolist()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("task", TASKS)
+def test_a_stored_run_answers_as_it_did_and_resumes_to_the_same_end(task, version, tmp_path, monkeypatch):
+    shutil.unpack_archive(FIXTURES / f"format-{version}" / f"{task}.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    wanted, folder = json.loads(Path("expected.json").read_bytes()), RunFolder("run")
+    assert_close(answers("run"), wanted["answers"], 1e-4)
+    shutil.rmtree(max(Path("run/checkpoints").iterdir()))
+    result = jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")
+    assert "Resuming" in Path("run/train.log").read_text()
+    assert_close(result["test"]["loss"], wanted["test_loss"], 1e-3)
+
+
+def test_a_newer_format_is_refused(tmp_path, refused):
+    shutil.unpack_archive(FIXTURES / "format-1/awd.zip", tmp_path)
+    stored = json.loads((tmp_path / "run/config.json").read_bytes())
+    (tmp_path / "run/config.json").write_text(json.dumps(stored | {"format_version": FORMAT_VERSION + 1}))
+    for command in (["eval", "run"], ["train", "--config=awd", "--workdir=run"]):
+        assert "from a newer jaxlm; upgrade" in refused(*command)
+
+
+def store(task, archive):
+    """With its data beside it, and no trace of the machine."""
+    result = jaxlm.train(tiny(task, write_corpus(Path("data"))), "run")
+    Path("expected.json").write_text(json.dumps({"answers": answers("run"), "test_loss": result["test"]["loss"]}))
+    Path("run/config.json").write_text(Path("run/config.json").read_text().replace(f"{Path.cwd()}/", ""))
+    shutil.rmtree("run/tensorboard")
+    Path("run/train.log").unlink()
+    shutil.make_archive(str(archive.with_suffix("")), "zip")
+
+
+if __name__ == "__main__":
+    for name in TASKS:
+        if not (place := FIXTURES.resolve() / f"format-{FORMAT_VERSION}" / f"{name}.zip").exists():
+            with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+                store(name, place)
