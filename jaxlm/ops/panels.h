@@ -51,8 +51,10 @@ INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int 
     UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = keep ? out[4 * i + v] : (Vector){0};
   for (int64_t k = 0; k < depth; k++, a.at += a.across, panel += 4) {
     UNROLLED for (int v = 0; v < vectors * LANES; v += 16) __builtin_prefetch((const float *)(panel + 4 * 12) + v);
-    UNROLLED for (int v = 0; v < vectors; v++)
-      UNROLLED for (int i = 0; i < rows; i++) sums[i][v] += a.at[i * a.down] * panel[v];
+    UNROLLED for (int n = 0; n < rows * vectors; n++) { /* The shorter side of the tile stays in the registers too. */
+      const int i = TALL > 4 ? n / vectors : n % rows, v = TALL > 4 ? n % vectors : n / rows;
+      sums[i][v] += a.at[i * a.down] * panel[v];
+    }
   }
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int v = 0; v < vectors; v++) out[4 * i + v] = sums[i][v];
