@@ -9,6 +9,9 @@ from jaxtyping import Array, Float, Int
 from jaxlm.models.layers import GRU, LSTM, QRNN, LayerState, uniform
 from jaxlm.ops.arrays import reverse_rows
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout
+from jaxlm.ops.lstm import projected_lstm
+
+TABLES = "tables"  # An optional collection. Its "projected" is the embedding times the first LSTM's input weight.
 
 
 class Encoded(NamedTuple):
@@ -54,10 +57,16 @@ class Encoder(nn.Module):
             x = embedding_dropout(draw.key, self.embedding, ids.T, self.embedding_dropout)
         else:
             x = jnp.asarray(self.embedding)[ids.T]
-        carried = []
+        carried: list[LayerState] = []
         for depth in range(self.layers):
             inputs = drop(x, self.hidden_dropout if depth else self.input_dropout)
-            x, last = self.layer[depth](inputs, lengths, state[depth], next(draws))
+            draw = next(draws)
+            if not depth and noise is None and self.has_variable(TABLES, "projected"):
+                layer = self.get_variable("params", "layer_0")
+                projected = self.get_variable(TABLES, "projected")[ids.T]
+                x, last = projected_lstm(projected, state[0], layer["hidden_weight"], layer["bias"], lengths)
+            else:
+                x, last = self.layer[depth](inputs, lengths, state[depth], draw)
             carried.append(last)
             draw = next(draws)
             if self.bidirectional:

@@ -41,6 +41,10 @@ class LanguageModel(nn.Module):
     ) -> Float[Array, " tokens"]:
         return jnp.take_along_axis(self.log_probs(features), targets[:, None], axis=1)[:, 0]
 
+    def _wanted_log_probs(self, features: Array, targets: Array, wanted: Array) -> Array:
+        """The same, except that a token which is not `wanted` may get any value."""
+        return self.target_log_probs(features, targets)
+
     def cross_entropy(
         self, features: Float[Array, "tokens dim"], targets: Int[Array, " tokens"], counted: Float[Array, " tokens"]
     ) -> Float[Array, ""]:
@@ -77,6 +81,11 @@ class AWDLanguageModel(Encoder, LanguageModel):
 
     def target_log_probs(self, features: Array, targets: Array) -> Array:
         return self.output.target_log_probs(features, targets)
+
+    def _wanted_log_probs(self, features: Array, targets: Array, wanted: Array) -> Array:
+        order = jnp.argsort(~wanted)  # The others go last, where they are skipped.
+        found = self.output.target_log_probs(features[order], targets[order], wanted[order])
+        return jnp.zeros_like(found).at[order].set(found)
 
     def cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
         return self.output.cross_entropy(features, targets, counted)

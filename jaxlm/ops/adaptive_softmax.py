@@ -35,9 +35,9 @@ class Softmax:
         return jnp.concatenate([head[:, :words], *tails], axis=1)
 
     def target_log_probs(
-        self, x: Float[Array, "tokens dim"], targets: Int[Array, " tokens"]
+        self, x: Float[Array, "tokens dim"], targets: Int[Array, " tokens"], wanted: Array | None = None
     ) -> Float[Array, " tokens"]:
-        total = softmax.target_log_probs(x, *self._head(), self._head_targets(targets))
+        total = softmax.target_log_probs(x, *self._head(), self._head_targets(targets), wanted)
         for order, inside, weight, bias, within in self._tails(targets):
             part = softmax.target_log_probs(jnp.asarray(x)[order], weight, bias, within, inside)
             total = total.at[order].add(jnp.where(inside, part, 0))

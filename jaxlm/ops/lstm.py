@@ -28,15 +28,22 @@ def lstm(
     lengths: Int[Array, " batch"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
     """Return every output and the last (h, c). The state does not advance past a row's length."""
-    inputs = linear(x, input_weight)
+    return projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
+
+
+def projected_lstm(
+    inputs: Float[Array, "time batch 4*units"], state: State, hidden_weight: Array, bias: Array, lengths: Array | None
+) -> tuple[Float[Array, "time batch units"], State]:
+    """The same, given the inputs' product with their weight."""
+    real = time_mask(inputs, lengths)
     if fused.suits("lstm", inputs, hidden_weight):
-        reach = time_mask(x, lengths).sum(axis=0, dtype=jnp.int32)
+        reach = real.sum(axis=0, dtype=jnp.int32)
         return fused.recur(
             inputs, jnp.float32(state[0]), jnp.float32(state[1]), hidden_weight, jnp.float32(bias), reach
         )
     inputs += bias
     h, c = (part.T.astype(inputs.dtype) for part in state)
-    outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, time_mask(x, lengths))
+    outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, real)
     return outputs.swapaxes(1, 2), (h.T, c.T)
 
 

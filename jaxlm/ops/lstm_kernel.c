@@ -34,17 +34,23 @@ static void step_forwards(void *job, int64_t phase, int64_t index, int thread) {
             ((float *)panel)[k * WIDE + gate * LANES + lane] = l.weight[(gate * l.units + first + lane) * l.units + k];
     return;
   }
-  multiply(sums, (Matrix){l.hs + t * l.batch * l.units, l.units, 1}, panel, l.batch, l.units, WIDE, 0);
+  int64_t rows = l.batch; /* When the longest rows come first, this leaves out all the padding. */
+  while (rows && t >= l.lengths[rows - 1]) rows--;
+  multiply(sums, (Matrix){l.hs + t * l.batch * l.units, l.units, 1}, panel, rows, l.units, WIDE, 0);
   for (int64_t row = 0; row < l.batch; row++) {
     const int64_t old = (t * l.batch + row) * l.units + first, new = old + l.batch * l.units;
     float *gates = l.gates + 4 * (old - first) + first;
     Vector value[4], h = load(l.hs + old, count), c = load(l.cs + old, count);
-    UNROLLED for (int gate = 0; gate < 4; gate++) {
-      const Vector summed = sums[4 * row + gate] + load(gates + gate * l.units, count) +
-                            load(l.bias + gate * l.units + first, count);
-      store(gates + gate * l.units, value[gate] = gate == 2 ? squash(summed) : sigmoid(summed), count);
+    if (row + 8 < rows)
+      UNROLLED for (int gate = 0; gate < 4; gate++) __builtin_prefetch(gates + (32 + gate) * l.units, 1);
+    if (t < l.lengths[row]) {
+      UNROLLED for (int gate = 0; gate < 4; gate++) {
+        const Vector summed = sums[4 * row + gate] + load(gates + gate * l.units, count) +
+                              load(l.bias + gate * l.units + first, count);
+        store(gates + gate * l.units, value[gate] = gate == 2 ? squash(summed) : sigmoid(summed), count);
+      }
+      c = value[1] * c + value[0] * value[2], h = value[3] * squash(c);
     }
-    if (t < l.lengths[row]) c = value[1] * c + value[0] * value[2], h = value[3] * squash(c);
     store(l.hs + new, h, count), store(l.cs + new, c, count);
   }
 }

@@ -20,7 +20,7 @@ from jaxlm.text.tokenizers import Tokenizer, normalise
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 # (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
-_SHAPES = ((256, 2), (16, 8), (1, 32))
+_SHAPES = ((192, 4), (16, 8), (1, 32))
 
 
 class WordScore(NamedTuple):
@@ -86,7 +86,7 @@ def _owners(tokenizer: Tokenizer, words: list[str], tokens: list[str]) -> np.nda
 
 
 def _read_rows(
-    network: Network, rows: Sequence[np.ndarray], shape: tuple[int, int], state: Any
+    network: Network, rows: Sequence[np.ndarray], shape: tuple[int, int], state: Any, tables: Any = None
 ) -> tuple[list[np.ndarray], Any]:
     """Each row is (inputs, targets) stacked. Returns the targets' log-probabilities, and the new state."""
     lengths = np.zeros(shape[0], np.int32)
@@ -98,7 +98,8 @@ def _read_rows(
     parts = []
     for start in range(0, padded.shape[2], window):
         inputs, targets = padded[:, :, start : start + window]
-        part, _, state = network.window(network.params, state, inputs, targets, np.clip(lengths - start, 0, window))
+        left = np.clip(lengths - start, 0, window)
+        part, _, state = network.window(network.params, state, inputs, targets, left, tables)
         parts.append(part)
     log_probs = np.concatenate(parts, axis=1, dtype=np.float64)
     return [log_probs[index, : row.shape[1]] for index, row in enumerate(rows)], state
@@ -116,11 +117,12 @@ def _read_apart(network: Network, rows: Sequence[np.ndarray], batch_size: int | 
     shapes = [(min(count, batch_size or count), window) for count, window in _SHAPES]
     if batch_size and batch_size > shapes[0][0]:
         shapes.insert(0, (batch_size, shapes[0][1]))
+    tables = network.tables_for(lengths.sum())
     while order.size:
         shape = next(s for s in shapes if 4 * lengths[order[: s[0]]].sum() >= s[0] * lengths[order[0]])
         chosen, order = order[: shape[0]], order[shape[0] :]
         states = jax.tree.map(functools.partial(np.repeat, repeats=shape[0], axis=0), state)
-        found, _ = _read_rows(network, [rows[index][:, 1:] for index in chosen], shape, states)
+        found, _ = _read_rows(network, [rows[index][:, 1:] for index in chosen], shape, states, tables)
         for index, log_probs in zip(chosen, found, strict=True):
             results[index] = np.append(results[index], log_probs)
     return results
