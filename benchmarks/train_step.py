@@ -98,7 +98,9 @@ def main() -> None:
     for size in arguments.sizes:
         (*shape, rows, length), steps = SIZES[size]
         steps = 50 if on_gpu else steps
-        peers = [functools.partial(pytorch, narrow=narrow) for narrow in (False, True)[: 2 - arguments.no_bfloat16]]
+        peers: list[Any] = [
+            functools.partial(pytorch, narrow=narrow) for narrow in (False, True)[: 2 - arguments.no_bfloat16]
+        ]
         with contextlib.ExitStack() as stack:
             sides = [stack.enter_context(contender(prepare, size)) for prepare in (ours, *peers)]
             rounds = [[side(steps) for side in sides[:2]] for _ in range(1 + arguments.rounds)][1:]

@@ -62,8 +62,8 @@ class Encoder(nn.Module):
             inputs = drop(x, self.hidden_dropout if depth else self.input_dropout)
             draw = next(draws)
             if not depth and noise is None and self.has_variable(TABLES, "projected"):
-                layer = self.get_variable("params", "layer_0")
-                projected = self.get_variable(TABLES, "projected")[ids.T]
+                layer = self.variables["params"]["layer_0"]
+                projected = self.variables[TABLES]["projected"][ids.T]
                 x, last = projected_lstm(projected, state[0], layer["hidden_weight"], layer["bias"], lengths)
             else:
                 x, last = self.layer[depth](inputs, lengths, state[depth], draw)

@@ -67,7 +67,7 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
     weights, validation = Checkpoints(folder.path).best()
     if validation is None:
         log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
-    system.validated = validation and validation.metrics
+    system.validated = validation.metrics if validation else None
     return system.load(folder.path, weights)
 
 

@@ -11,6 +11,7 @@ from jaxlm.text.sentences import Buckets
 
 def cut(lines: Sequence[np.ndarray], rows: int, width: int, prefix_width: int) -> dict[str, np.ndarray]:
     """Each line's last `width` ids, and the earlier ones. Spare rows have length 0."""
+    batch: dict[str, np.ndarray]
     batch = {"ids": np.zeros((rows, width), np.int32), "prefix": np.zeros((rows, prefix_width), np.int32)}
     batch |= {"lengths": np.zeros(rows, np.int32), "prefix_lengths": np.zeros(rows, np.int32)}
     for row, line in enumerate(lines):

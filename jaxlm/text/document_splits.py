@@ -66,7 +66,7 @@ def load_documents(data: ConfigDict, seed: int, earlier: Codec | None, keep_voca
         vocabulary = earlier.vocabulary
     else:
         vocabulary = make_vocabulary(data, tokenizer, text, earlier.vocabulary.tokens if earlier else ())
-    documents = {
+    documents: dict[str, Documents] = {
         split: Documents(
             Corpus(parts[split].select(chosen[split], parts[split].name), vocabulary),
             list(itertools.compress(rows[split], chosen[split])),

@@ -109,7 +109,7 @@ def hold_out(rows: Sequence[Row], keys: Sequence[bytes], share: float, seed: int
     """About `share` of each class, never the whole of one. Equal texts go together, under their rarest label."""
     counts = Counter(label for row in rows for label in row.labels or ())
     groups: defaultdict[bytes, list[int]] = defaultdict(list)
-    for index in np.flatnonzero(is_labelled(rows)):
+    for index in np.flatnonzero(is_labelled(rows)).tolist():
         groups[keys[index]].append(index)
     strata: defaultdict[str, list[list[int]]] = defaultdict(list)
     for group in groups.values():

@@ -119,3 +119,12 @@ def test_generation_follows_its_prompt_seed_and_limits(model):
     assert all(text.count("\n") == 1 and "<" not in text for text in texts)
     unknown = " ".join(model.generate(allow_unknown=True, **wild))
     assert "<unk>" in unknown and "<pad>" not in unknown
+
+
+def test_many_lines_get_the_scores_that_each_has_alone(trained):
+    """Enough of them for the first layer's product to be tabled."""
+    lines, model = sentences(40, 3), jaxlm.load(trained("awd"))
+    alone = [model.score(line).log_prob for line in lines[:4]]
+    assert model._network.tables_for(0) is None
+    assert_close([line.log_prob for line in model.score(lines)[:4]], alone)
+    assert model._network.tables_for(0) is not None

@@ -23,7 +23,7 @@ def gather(
     worst = np.argsort(-confidence, kind="stable")[: min(_MOST_MISTAKES, np.count_nonzero(confidence))]
 
     def listed(marks: np.ndarray) -> str:
-        return ", ".join(names[index] for index in np.flatnonzero(marks))
+        return ", ".join(names[index] for index in np.flatnonzero(marks).tolist())
 
     mistakes = [[rows[i].excerpt, listed(truth[i]), listed(chosen[i]), float(confidence[i])] for i in worst]
     return {"names": [names[index] for index in shown], "confusion": confusion.tolist(), "mistakes": mistakes}
