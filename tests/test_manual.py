@@ -28,7 +28,8 @@ def samples(page):
         if language == "python":
             yield code
             continue
-        for words in (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()):
+        split = (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())
+        for words in filter(None, split):
             if words[0] == "jaxlm":
                 yield words[1 : words.index(">") if ">" in words else None]
             elif "train.py" in words:

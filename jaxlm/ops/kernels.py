@@ -19,8 +19,12 @@ def usable() -> bool:
     return wanted and jax.default_backend() == "cpu" and jax.device_count() == 1
 
 
+@functools.cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, within its container's limit if it has one."""
+    import loky
+
+    return loky.cpu_count()
 
 
 def target(handler: str, **macros: int) -> str:

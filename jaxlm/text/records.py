@@ -29,9 +29,10 @@ class Account:
 
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
-    # Of the last table: the columns that were used, as the settings would name them; its header's line; its sheet.
+    # Of the last table: the columns that were used, as the settings would name them, and its layout.
     text_columns: list[str] = dataclasses.field(default_factory=list)
     label_columns: list[str] = dataclasses.field(default_factory=list)
+    width: int = 0
     header_line: int | None = None
     sheet: str = ""
 

@@ -45,6 +45,7 @@ def table_records(name: str, rows: Iterable[Row], data: ConfigDict, account: Acc
     chosen = ", ".join(repr(header[index]) if header else str(index) for index in texts)
     account.remark(f"text from column {chosen}" + ("" if header else ", with no header row"))
     width = len(header) if header else Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+    account.width = width
     for number, cells in itertools.chain(body, remaining):
         place = f"{name}, line {number}"
         if cells == header:

@@ -203,3 +203,9 @@ def test_a_mistake_gets_one_line(flags, message, corpus, trained, refused, tmp_p
     (tmp_path / "plain.txt").write_text("some text\nmore text\n")
     flags = flags.replace("LM", str(trained("awd"))) if "LM" in flags else flags
     assert message in refused("train", *tiny_flags("classifier", corpus), *flags.split())
+
+
+def test_a_short_first_row_costs_the_others_no_cell(run, cli, tmp_path):
+    (tmp_path / "new.csv").write_text(f"{LINES[0]},1\n{LINES[1]},2,x\n{LINES[2]},3,y\n")
+    found = csv.reader(io.StringIO(cli("classify", run, "new.csv", "--text-column=0")[1]))
+    assert [row[1:4] for row in found] == [["1", "", "Sees"], ["2", "x", "Likes"], ["3", "y", "Hears"]]

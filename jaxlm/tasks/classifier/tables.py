@@ -66,16 +66,13 @@ def _additions(
 ) -> Iterator[tuple[int, list[str], Sequence[str]]]:
     """Each row, filled out to the table's width, with the cells to add to it."""
     rows, again = itertools.tee(rows)
-    width = 0
     for number, cells, found in _matched(again, predict(table_records(source.name, rows, source.data, account))):
         if number == account.header_line:
-            width = len(cells)
             yield number, cells, _free_names(cells)
         elif found is None:
             yield number, cells, ()
         else:
-            width = width or len(cells)
-            yield number, (cells + [""] * width)[:width], found.cells()
+            yield number, (cells + [""] * account.width)[: account.width], found.cells()  # Any beyond are blank.
 
 
 def _delimited(source: Source, kind: str, predict: _Predict) -> Iterator[str]:
