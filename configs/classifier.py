@@ -40,9 +40,7 @@ def get_config(preset: str = "") -> ConfigDict:
     data.holdout = 0.1  # Of each class, when there is no validation text.
     data.unlabelled = placeholder(object)  # More text for the language model, in any form that data.train takes.
     data.multiple_labels = placeholder(bool)  # Whether a text may have several labels. Unset: worked out from them.
-    data.label_delimiter = placeholder(
-        str
-    )  # Between the labels in one cell. Unset: , ; or | if the cells are mixtures.
+    data.label_delimiter = placeholder(str)  # Between the labels in a cell. Unset: , ; or | if cells are mixtures.
     data.mark_fields = False  # Put `xxfld 1`, `xxfld 2`, ... in front of each text column.
 
     model = config.model

@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import sys
 import zlib
@@ -7,7 +8,9 @@ from filelock import FileLock
 from hypothesis import settings
 
 # The models here are tiny, so compiling takes longer than running.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions refuse this flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -13,15 +13,13 @@ def base_config() -> ConfigDict:
     config.data = data = ConfigDict()
     data.dir = placeholder(str)  # A folder whose files have the usual names: train.txt, ptb.valid.txt, dev.tsv, ...
     data.train = placeholder(object)  # A file, glob, folder or tfds:NAME:SPLIT; in Python, also a list or data frame.
-    data.valid = placeholder(
-        object
-    )  # The validation data, in the same forms. Unset: a share of the training text is held out.
-    data.test = placeholder(object)  # The data for the final test, in the same forms.
+    data.valid = placeholder(object)  # For validation, given as data.train is. Unset: a share of that is held out.
+    data.test = placeholder(object)  # For the final test, given as data.train is.
     data.holdout = 0.05  # The share that is held out when there is no validation text.
     data.format = "auto"  # auto, text, csv, tsv, jsonl, xlsx, labelled (label first) or kaldi (utterance id first).
     data.encoding = "auto"  # auto (UTF-8, UTF-16 or Windows-1252), or any name that Python knows.
-    data.text_column = placeholder(str)  # For tables: names or 0-based numbers, comma-separated.
-    data.label_column = placeholder(str)  # For tables: the labels' columns, in the same form.
+    data.text_column = placeholder(str)  # For tables: the text's columns, as names or numbers from 0, with commas.
+    data.label_column = placeholder(str)  # For tables: the labels' columns, given as data.text_column is.
     data.source = placeholder(str)  # For parallel text: the source's suffix, as in train.de, or its column.
     data.target = placeholder(str)  # The target's suffix or column. A language model reads this side if it is set.
     data.header = placeholder(bool)  # Whether a table has a header row. Unset: worked out from the table.
