@@ -10,7 +10,7 @@ from jaxlm.ops import kernels
 
 LEAST_WORK = 10**7  # Multiplications. Under this, building a kernel costs more than it can save.
 FEWEST_ROWS = 48  # Likewise for packing the weight.
-_MOST_THREADS = 16
+_MOST_THREADS, _FEW_ROWS = 16, 256
 _HANDLERS = {
     "matmul": ("matmul",),
     "lstm": ("lstm_forwards", "lstm_backwards"),
@@ -48,11 +48,13 @@ def matmul(a: Array, b: Array, turn_a: bool = False, turn_b: bool = False) -> Ar
 @jax.custom_vjp
 def linear(x: Array, weight: Array) -> Array:
     """For a matrix x. Ask `suits("matmul", ...)` first."""
+    if len(x) < min(len(weight), _FEW_ROWS):  # The right side is packed, so make it the smaller one.
+        return matmul(weight, x, turn_b=True).T
     return matmul(x, weight, turn_b=True)
 
 
 linear.defvjp(
-    lambda x, weight: (matmul(x, weight, turn_b=True), (x, weight)),
+    lambda x, weight: (linear(x, weight), (x, weight)),
     lambda saved, d_out: (matmul(d_out, saved[1]), matmul(d_out, saved[0], turn_a=True)),
 )
 
