@@ -14,7 +14,7 @@ import jaxlm
 from benchmarks.harness import contender, describe_machine
 from benchmarks.made_up import write_corpus
 
-STEPS, ROUNDS = 20, 9
+STEPS, ROUNDS = 10, 7
 
 
 def steps(text: Path, kernel: bool, only_commonest: int | None) -> Callable[[], None]:
@@ -75,7 +75,7 @@ def main() -> None:
                 rounds = [(a()[0], b()[0], c()[0]) for _ in range(1 + ROUNDS)][1:]
             medians = (f"{1000 * statistics.median(times) / STEPS:.1f}" for times in zip(*rounds, strict=True))
             print("kernel" if kernel else "pure JAX", *medians, sep="\t", flush=True)
-        for tokens in (10_000_000, 100_000_000):
+        for tokens in (5_000_000, 50_000_000):
             write_corpus(text := Path(folder, f"{tokens}.txt"), tokens, 25_000)
             with contender(training, text) as run:
                 print(f"An epoch of {tokens:,} tokens: {run()[1]:,.0f} MB of private memory at the peak", flush=True)

@@ -19,6 +19,7 @@ from tests.helpers import ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SIDES = ("data.source", "data.target")
 NOUNS = ("company", "king", "man", "woman", "paris")
 
 
@@ -71,8 +72,9 @@ def shrunk(monkeypatch):
     def shrink(config):
         config = begin(config)
         sizes = TINY[config.task] if isinstance(config.task, str) else {}
-        config.update_from_flattened_dict({key: value for key, value in sizes.items() if not key.startswith("data.")})
+        config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
         config.train.max_steps, config.data.max_vocab = 1, 50
+        config.train.minutes = config.train.minutes and 0.01
         return config
 
     for module in (setup, runs):
