@@ -77,6 +77,8 @@ def load_documents(data: ConfigDict, seed: int, earlier: Codec | None, keep_voca
     labels = labels.with_classes([row.labels or () for row in documents["train"].rows], parts["train"].name)
     notes = [*describe_splits(data, {split: some.corpus for split, some in documents.items()}), *notes]
     notes.append(_describe(labels, int((free & ~chosen["train"]).sum())))
+    for group in labels.look_alikes()[:5]:
+        notes.append(f"Warning: {' and '.join(map(repr, group))} are separate classes; spell them alike to join them.")
     codec = Codec(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
     return DocumentSplits(codec, labels, documents, Corpus(text, vocabulary), notes)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -68,6 +69,13 @@ class Labels:
             )
         names = sorted(counts, key=lambda label: (-counts[label], label))
         return dataclasses.replace(self, names=names, counts=[counts[label] for label in names])
+
+    def look_alikes(self) -> list[list[str]]:
+        """Groups of classes that differ only in case, width or a last full stop."""
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), []).append(name)
+        return [group for group in groups.values() if len(group) > 1]
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:

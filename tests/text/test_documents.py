@@ -83,6 +83,11 @@ def test_a_column_for_each_class_and_several_text_columns(tmp_path):
         load(tmp_path / "a.csv", label_column="body,spam", text_column="title")
 
 
+def test_labels_that_look_alike_stay_apart_with_a_warning():
+    splits = load(table(["Bill", "Bill", "BILL.", "post"]), valid=table(["post"], start=9))
+    assert len(splits.labels.names) == 3 and splits.notes[-1].startswith("Warning: 'Bill' and 'BILL.' are separate")
+
+
 def test_a_folder_for_each_class(tmp_path):
     for number, folder in enumerate(["Pos"] * 6 + ["neg"] * 6 + ["unsup", ""]):
         (tmp_path / folder).mkdir(exist_ok=True)
