@@ -9,7 +9,7 @@ from typing import Any
 def table(head: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     def line(tag: str, values: Iterable[Any]) -> str:
         shown = (
-            "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value) for value in values
+            "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value) for value in values
         )
         return f"<tr>{''.join(f'<{tag} dir=auto>{escape(text)}</{tag}>' for text in shown)}</tr>"
 
