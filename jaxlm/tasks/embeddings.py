@@ -16,7 +16,7 @@ from jaxlm.text.tokenizers import normalise
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.run_folder import RunFolder
-from jaxlm.training.runner import initial_key
+from jaxlm.training.runner import fresh_params, initial_key
 from jaxlm.training.task import Plan, Tree
 
 
@@ -68,7 +68,7 @@ def start_from_vectors(plan: Plan, vectors: Vectors, name: str, seed: int) -> Pl
     kept = {param: vectors.table[found[found >= 0]] for param, found in rows.items()}
 
     def initial_params() -> Tree:
-        made = plan.initial_params() if plan.initial_params else jax.jit(task.init)(initial_key(seed))
+        made = plan.initial_params() if plan.initial_params else fresh_params(task, seed)
         params = jax.tree.map(np.array, made)
         for param, found in rows.items():
             params[param][found >= 0] = kept[param]

@@ -32,6 +32,11 @@ def initial_key(seed: int) -> jax.Array:
     return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), 0)  # Steps count from 1.
 
 
+def fresh_params(task: Task, seed: int) -> Tree:
+    """On the host."""
+    return jax.device_get(jax.jit(task.init)(initial_key(seed)))
+
+
 def add_up(totals: dict[str, float], values: dict[str, Any]) -> None:
     for name, value in values.items():
         totals[name] = totals.get(name, 0.0) + float(value)
@@ -83,7 +88,7 @@ class Runner:
     def new_params(self) -> Tree:
         key = initial_key(self.seed)
         memory.check_state_fits(jax.eval_shape(lambda: initial_state(self.stage, self.stage.task.init(key))))
-        return jax.device_get(jax.jit(self.stage.task.init)(key))
+        return fresh_params(self.stage.task, self.seed)
 
     def new_state(self, params: Tree) -> State:
         return jax.device_get(jax.jit(lambda params: initial_state(self.stage, params))(params))

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import copy_config
@@ -21,7 +20,7 @@ from jaxlm.text.codec import Codec
 from jaxlm.text.document_splits import DocumentSplits, load_documents
 from jaxlm.text.labels import Labels
 from jaxlm.training.checkpoints import Checkpoints
-from jaxlm.training.runner import initial_key
+from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Plan, Stage, Task, Tree
 
 LABELS_FILE = "labels.json"
@@ -92,7 +91,7 @@ class ClassifierSystem(System):
         return weights
 
     def _started(self, task: Task, learnt: Tree) -> Tree:
-        return transfer.overlaid(jax.device_get(jax.jit(task.init)(initial_key(self.config.seed))), learnt)
+        return transfer.overlaid(fresh_params(task, self.config.seed), learnt)
 
     def _language_stage(self, splits: DocumentSplits) -> list[Stage]:
         config, lm = copy_config(self.config), self.config.lm
