@@ -31,7 +31,7 @@ def test_any_words_and_every_bit_survive_the_round_trip(words, size, binary):
         b"\xef\xbb\xbf2 2\r\n7 1.0 -2.5 \r\nnew york 1e0 -2.5 \r\n\r\n",
         b"7 1 -2.5\nnew york 1 -2.5",
         b"2 2\r7 1 -2.5\rnew york 1 -2.5\r",
-        gzip.compress(b"7\t1\t-2.5\nnew york\t1\t-2.5\n"),
+        gzip.compress(b"7\t1\t-2.5\nnew york\t1\t-2.5\n", mtime=0),
         b"2 2\n7 " + ROW + "new\u00a0york ".encode() + ROW,
     ],
 )
