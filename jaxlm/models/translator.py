@@ -1,7 +1,6 @@
 """An LSTM encoder and decoder with attention."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -139,12 +138,11 @@ class Translator(nn.Module):
 
     def step(
         self, memory: Memory | None, state: decoder.State, tokens: Int[Array, "batch beam"]
-    ) -> tuple[Float[Array, "batch beam vocab"], Array | None, decoder.State]:
-        """The next token's log-probabilities, the attention weights, and the new state."""
+    ) -> tuple[Float[Array, "batch beam features"], Array | None, decoder.State]:
+        """What the softmax reads, the attention weights, and the new state."""
         added = self._added(self._embed(self.embedding, tokens))
         state, attention, _ = decoder.decoder_step(self.weights, memory, state, added)
-        logits = linear(self._features(state.output), self.softmax_weight) + self.softmax_bias
-        return jax.nn.log_softmax(logits), attention, state
+        return self._features(state.output), attention, state
 
     def _embed(self, table: Array, ids: Array) -> Array:
         return jnp.asarray(table)[ids] * self.embedding_scale

@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 
 class Next(NamedTuple):
-    """What a model says after reading one token of each hypothesis."""
+    """What a model says after reading one token of each hypothesis: its best few tokens, and last the end token."""
 
-    log_probs: Float[Array, "batch beam vocab"]
-    scores: Float[Array, "batch beam vocab"]  # What the search adds up: the same, unless another model is fused in.
-    attention: Float[Array, "batch beam source"]
-    state: Any  # Arrays whose first two axes are (batch, beam).
+    tokens: Int[Array, "lines beam choices"]
+    log_probs: Float[Array, "lines beam choices"]
+    scores: Float[Array, "lines beam choices"]  # What the search adds up: the same, unless another model is fused in.
+    attention: Float[Array, "lines beam source"]
+    state: Any  # Arrays whose first two axes are (lines, beam).
 
 
 class Trace(NamedTuple):
@@ -27,50 +28,57 @@ class Trace(NamedTuple):
 
 
 class Beams(NamedTuple):
-    steps: Int[Array, ""]  # How many were taken.
+    steps: Int[Array, " batch"]  # How many were taken.
     scores: Float[Array, "batch beam"]  # Minus infinity at a place that holds no hypothesis.
     ended: Bool[Array, "batch beam"]
     tokens: Int[Array, "batch beam"]
-    trace: Trace
 
 
 def beam_search(
-    step: Callable[[Any, Array], Next],
+    step: Callable[[Array, Any, Array, Array], Next],
     state: Any,
     start: int,
     end: int,
-    allowed: Bool[Array, " vocab"],
     limits: Int[Array, " batch"],
     most_steps: int,
-) -> Beams:
+    at_once: int,
+) -> tuple[Beams, Trace]:
     """Search until every hypothesis has ended. After `limits` tokens, which is under `most_steps`, it must end.
 
-    An ended hypothesis keeps its place in the beam for as long as it is among the best.
+    Only the first `at_once` lines that have not ended take a step, so each one that ends makes room for another. A
+    line with a negative limit is padding. `step` is given those lines' numbers, states and tokens, and which of their
+    hypotheses are still open. One that has ended keeps its place in the beam for as long as it is among the best.
     """
     batch, beam = shape = jax.tree.leaves(state)[0].shape[:2]
-    rows, width = jnp.arange(batch)[:, None], min(beam, len(allowed))
+    rows = jnp.arange(min(at_once, batch))[:, None]
 
-    def advance(carry: tuple[Beams, Any]) -> tuple[Beams, Any]:
-        beams, said = carry[0], step(carry[1], carry[0].tokens)
-        # A hypothesis's best few tokens are all that can matter.
-        gains, tokens = jax.lax.top_k(jnp.where(allowed, said.scores, -jnp.inf).reshape(batch * beam, -1), width)
-        gains, tokens = gains.reshape(*shape, width), tokens.reshape(*shape, width)
-        closing = (beams.ended | (beams.steps >= limits[:, None]))[..., None]
-        to_close = jnp.where(beams.ended, 0, said.scores[..., end])[..., None]
-        gains = jnp.where(closing, jnp.where(jnp.arange(width) == 0, to_close, -jnp.inf), gains)
-        scores, chosen = jax.lax.top_k((beams.scores[..., None] + gains).reshape(batch, -1), beam)
-        parents, tokens = chosen // width, jnp.where(closing, end, tokens).reshape(batch, -1)[rows, chosen]
-        log_probs = jnp.where(beams.ended[rows, parents], 0, said.log_probs[rows, parents, tokens])
+    def choose(beams: Beams, state: Any) -> tuple[Array, Beams, Next]:
+        lines = jnp.argsort(beams.ended.all(axis=1), stable=True)[:at_once]
+        some, state = jax.tree.map(lambda x: x[lines], (beams, state))
+        return lines, some, step(lines, state, some.tokens, ~some.ended)
+
+    def advance(carry: tuple[Beams, Any, Trace]) -> tuple[Beams, Any, Trace]:
+        lines, old, said = choose(*carry[:2])
+        width = said.tokens.shape[2]
+        closing = (old.ended | (old.steps >= limits[lines])[:, None])[..., None]
+        offered = closing == (jnp.arange(width) == width - 1)
+        gains = jnp.where(offered, jnp.where(old.ended[..., None], 0, said.scores), -jnp.inf)
+        scores, chosen = jax.lax.top_k((old.scores[..., None] + gains).reshape(len(rows), -1), beam)
+        parents, choices = jnp.divmod(chosen, width)
+        tokens = jnp.where(jnp.isfinite(scores), said.tokens[rows, parents, choices], end)
+        log_probs = jnp.where(old.ended[rows, parents], 0, said.log_probs[rows, parents, choices])
+        new = Beams(old.steps + 1, scores, tokens == end, tokens), jax.tree.map(lambda x: x[rows, parents], said.state)
         taken = Trace(tokens, parents, log_probs, said.attention[rows, parents])
-        trace = jax.tree.map(lambda whole, now: whole.at[beams.steps].set(now), beams.trace, taken)
-        ended = (tokens == end) | ~jnp.isfinite(scores)
-        return Beams(beams.steps + 1, scores, ended, tokens, trace), jax.tree.map(
-            lambda x: x[rows, parents], said.state
+        lines = jnp.where(old.ended.all(axis=1), batch, lines)  # Those that only filled the step are dropped.
+        return (
+            *jax.tree.map(lambda whole, now: whole.at[lines].set(now, mode="drop"), carry[:2], new),
+            jax.tree.map(lambda whole, now: whole.at[old.steps, lines].set(now, mode="drop"), carry[2], taken),
         )
 
-    tokens, ids = jnp.full(shape, start, jnp.int32), jnp.zeros((most_steps, *shape), jnp.int32)
-    attention = jax.eval_shape(step, state, tokens).attention
-    trace = Trace(ids, ids, jnp.zeros(ids.shape), jnp.zeros((most_steps, *attention.shape)))
-    scores = jnp.full(shape, -jnp.inf).at[:, 0].set(0)
-    first = Beams(jnp.zeros((), jnp.int32), scores, jnp.zeros(shape, bool), tokens, trace)
-    return jax.lax.while_loop(lambda carry: ~carry[0].ended.all(), advance, (first, state))[0]
+    scores = jnp.where((jnp.arange(beam) == 0) & (limits[:, None] >= 0), jnp.float32(0), -jnp.inf)
+    first = Beams(jnp.zeros(batch, jnp.int32), scores, jnp.isinf(scores), jnp.full(shape, start, jnp.int32))
+    every, source = (most_steps, *shape), jax.eval_shape(choose, first, state)[2].attention.shape[2]
+    places = jnp.broadcast_to(jnp.arange(beam), every)
+    trace = Trace(jnp.full(every, end, jnp.int32), places, jnp.zeros(every), jnp.zeros((*every, source)))
+    beams, _, trace = jax.lax.while_loop(lambda carry: ~carry[0].ended.all(), advance, (first, state, trace))
+    return beams, trace

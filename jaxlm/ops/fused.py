@@ -14,7 +14,7 @@ _MOST_THREADS, _FEW_ROWS = 16, 256
 _HANDLERS = {
     "matmul": ("matmul",),
     "lstm": ("lstm_forwards", "lstm_backwards"),
-    "softmax": ("softmax_losses", "softmax_gradients"),
+    "softmax": ("softmax_losses", "softmax_gradients", "softmax_best"),
 }
 
 
@@ -33,8 +33,9 @@ def suits(kernel: str, x: Array, weight: Array | jax.ShapeDtypeStruct) -> bool:
     return kernels.build(f"{kernel}_kernel.c", *_HANDLERS[kernel], THREADS=_threads())
 
 
-def _call(handler: str, shapes: list[tuple[int, ...]], *arguments: Array, in_place: int = 0) -> Any:
-    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0) -> Any:
+    """A result is float32 unless it is given as a `ShapeDtypeStruct`."""
+    results = [jax.ShapeDtypeStruct(shape, jnp.float32) if isinstance(shape, tuple) else shape for shape in shapes]
     aliases = {index: index for index in range(in_place)}
     target = kernels.target(handler, THREADS=_threads())
     return jax.ffi.ffi_call(target, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
@@ -88,5 +89,17 @@ recur.defvjp(_recur_forwards, _recur_backwards)
 def softmax_losses(x: Array, weight: Array, bias: Array, targets: Array, counted: Array, gradients: bool) -> Any:
     """Each token's loss, and perhaps the gradients of their weighted sum. Ask `suits("softmax", ...)` first."""
     shapes = [targets.shape, *([x.shape, weight.shape, bias.shape] if gradients else [])]
-    arguments = x, weight, bias.astype(jnp.float32), targets.astype(jnp.int32), counted.astype(jnp.float32)
-    return _call("softmax_gradients" if gradients else "softmax_losses", shapes, *arguments)
+    return _softmax("softmax_gradients" if gradients else "softmax_losses", shapes, x, weight, bias, targets, counted)
+
+
+def softmax_best(
+    x: Array, weight: Array, bias: Array, targets: Array, counted: Array, allowed: Array, count: int
+) -> Any:
+    """Each token's loss, and the log-probabilities and ids of the `count` likeliest words that are allowed."""
+    shapes = [targets.shape, (len(x), count), jax.ShapeDtypeStruct((len(x), count), jnp.int32)]
+    return _softmax("softmax_best", shapes, x, weight, bias, targets, counted, allowed)
+
+
+def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: Array) -> Any:
+    types = jnp.float32, jnp.int32, jnp.float32, jnp.bool_
+    return _call(handler, shapes, x, weight, *map(jnp.asarray, others, types))

@@ -120,6 +120,18 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
     assert_close({one.text: (one.log_prob, one.score) for one in found}, totals)
 
 
+def test_lines_that_wait_for_their_turn_get_the_same_translations(monkeypatch):
+    sources, how = [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")], Decoding(3, 1.0, False, nbest=3)
+
+    def search():
+        task, params, _ = build()
+        return [{one.text: (one.log_prob, one.attention) for one in x} for x in task.searcher(params, sources, how)]
+
+    together = search()
+    monkeypatch.setattr("jaxlm.tasks.seq2seq.search._CPU_STEP", 6)
+    assert_close(search(), together)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_an_unknown_word_becomes_the_source_word_that_it_attended_to(reverse):
     task, params, _ = build()

@@ -9,6 +9,7 @@ import pytest
 
 from jaxlm.ops import fused, kernels, softmax
 from jaxlm.ops.arrays import linear
+from jaxlm.ops.likeliest import likeliest
 from jaxlm.ops.lstm import lstm
 from tests.helpers import assert_close
 
@@ -66,6 +67,18 @@ def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
     )
     wanted = jax.nn.log_softmax(x @ weight.T + bias)[np.arange(tokens), targets]
     assert_close(softmax.target_log_probs(x, weight, bias, targets), wanted)
+
+
+@pytest.mark.parametrize(("rows", "words", "count"), [(1, 3, 3), (150, 523, 5), (700, 9001, 2)])
+def test_the_likeliest_words_with_ties_and_forbidden_ones(rows, words, count):
+    x, weight, bias = (np.round(2 * array) / 2 for array in normal((rows, 4), (words, 4), (words,)))
+    wanted, allowed = np.arange(rows) % 3 != 1, np.arange(words) % 7 != 1
+    tokens, log_probs = likeliest(x, weight, bias, wanted, allowed, count, 2)
+    with kernels.allowed(False):
+        plain_tokens, plain = likeliest(x, weight, bias, wanted, allowed, count, 2)
+    found = wanted[:, None] & np.isfinite(plain)
+    assert (tokens == plain_tokens)[found].all() and (tokens[:, -1] == 2).all()
+    assert_close(np.exp(log_probs[wanted]), np.exp(plain[wanted]))
 
 
 def test_large_logits_stay_finite_and_nan_is_passed_on():

@@ -13,14 +13,17 @@ from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError, check_positive
 from jaxlm.models.translator import Translator
-from jaxlm.ops.beam_search import Beams, Next, beam_search
+from jaxlm.ops.arrays import linear
+from jaxlm.ops.beam_search import Beams, Next, Trace, beam_search
+from jaxlm.ops.likeliest import best_then, likeliest
 from jaxlm.tasks.batching import by_length, padded
 from jaxlm.tasks.seq2seq.fusion import Fusion
 from jaxlm.text.pairs import Codecs
 from jaxlm.text.tokenizers import SPACE, Characters
 from jaxlm.training.task import Tree
 
-_HYPOTHESES = 160  # In a batch, unless its size is given.
+_HYPOTHESES = 1280  # In a batch, unless its size is given.
+_CPU_STEP = 128  # Of those, a CPU advances this many at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +82,14 @@ class Searcher:
         ids = [self.framed(self.codecs.source.ids(part, "the source")) for part in parts]
         found: dict[int, list[Translation]] = {}
         weights = jax.device_put(params), how.fusion and how.fusion.network.params, how.lm_weight
-        rows = how.batch_size or max(min(_HYPOTHESES // how.beam, 64), 1)
+        rows = how.batch_size or max(min(_HYPOTHESES // how.beam, 256 if len(ids) > 64 else 32), 1)
         for chosen, shape in by_length(np.array([len(line) for line in ids]), rows):
             between()
             source, lengths = padded([ids[index] for index in chosen], shape)
-            limits = np.array([self.limit(max(length - 1, 0)) for length in lengths], np.int32)
-            beams = jax.device_get(self._search(*weights, source, lengths, limits, beam=how.beam, fusion=how.fusion))
-            followed = _followed(beams)
+            limits = np.array([self.limit(length - 1) if length else -1 for length in lengths], np.int32)
+            searched = self._search(*weights, source, lengths, limits, beam=how.beam, fusion=how.fusion)
+            beams, trace = jax.device_get(searched)
+            followed = _followed(trace, int(beams.steps.max()))
             for row, index in enumerate(chosen.tolist()):
                 found[index] = self._ranked(parts[index], beams.scores[row], [x[row] for x in followed], how)
         in_order = (found[index] for index in range(len(parts)))
@@ -101,25 +105,34 @@ class Searcher:
         limits: Array,
         beam: int,
         fusion: Fusion | None,
-    ) -> Beams:
+    ) -> tuple[Beams, Trace]:
         variables, vocabulary = {"params": params}, self.codecs.target.vocabulary
         memory, first = self.model.bind(variables).encode(source, lengths)
+        allowed = jnp.asarray(~np.isin(np.arange(len(vocabulary)), vocabulary.reserved))
+        asked = allowed, min(beam, len(vocabulary)), vocabulary.end
 
-        def step(state: Any, tokens: Array) -> Next:
-            log_probs, attention, ours = self.model.bind(variables).step(memory, state[0], tokens)
-            attention = jnp.zeros((*tokens.shape, 0)) if attention is None else attention
+        def step(lines: Array, state: Any, tokens: Array, wanted: Array) -> Next:
+            model, theirs = self.model.bind(variables), ()
+            features, attention, ours = model.step(jax.tree.map(lambda x: x[lines], memory), state[0], tokens)
+            x, weight, bias = features.reshape(tokens.size, -1), model.softmax_weight, model.softmax_bias
             if fusion is None:
-                return Next(log_probs, log_probs, attention, (ours, ()))
-            fluency, theirs = fusion.step(lm_params, state[1], tokens)
-            return Next(log_probs, log_probs + lm_weight * fluency, attention, (ours, theirs))
+                choices, log_probs = _, scores = likeliest(x, weight, bias, wanted.ravel(), *asked)
+            else:
+                every = jax.nn.log_softmax(linear(x, weight) + bias)
+                fluency, theirs = fusion.step(lm_params, state[1], tokens)
+                choices, scores = best_then(every + lm_weight * fluency.reshape(every.shape), *asked)
+                log_probs = jnp.take_along_axis(every, choices, axis=1)
+            choices, log_probs, scores = (x.reshape(*tokens.shape, -1) for x in (choices, log_probs, scores))
+            attention = jnp.zeros((*tokens.shape, 0)) if attention is None else attention
+            return Next(choices, log_probs, scores, attention, (ours, theirs))
 
         state = (
             jax.tree.map(lambda x: x.repeat(beam, axis=1), first),
             () if fusion is None else fusion.initial_state((len(source), beam)),
         )
-        allowed = jnp.asarray(~np.isin(np.arange(len(vocabulary)), vocabulary.reserved))
         most_steps = self.limit(source.shape[1] - 1) + 1
-        return beam_search(step, state, vocabulary.start, vocabulary.end, allowed, limits, most_steps)
+        at_once = max(_CPU_STEP // beam, 1) if jax.default_backend() == "cpu" else len(source)
+        return beam_search(step, state, vocabulary.start, vocabulary.end, limits, most_steps, at_once)
 
     def _ranked(
         self, source: list[str], scores: np.ndarray, paths: list[np.ndarray], how: Decoding
@@ -168,11 +181,11 @@ class Searcher:
         return [Translation(" ".join(tokenizer.decode(tokens).split()), log_prob, score, tokens, source, None)]
 
 
-def _followed(beams: Beams) -> list[np.ndarray]:
+def _followed(trace: Trace, steps: int) -> list[np.ndarray]:
     """Each final hypothesis's tokens, log-probabilities and attention, as (batch, beam, step, ...)."""
-    batch, beam = beams.scores.shape
+    _, batch, beam = trace.tokens.shape
     rows, places = np.arange(batch)[:, None], [np.tile(np.arange(beam), (batch, 1))]
-    for step in range(int(beams.steps) - 1, 0, -1):
-        places.append(np.asarray(beams.trace.parents[step][rows, places[-1]]))
-    index = np.arange(int(beams.steps)), rows[..., None], np.stack(places[::-1], axis=-1)
-    return [np.asarray(x[index]) for x in (beams.trace.tokens, beams.trace.log_probs, beams.trace.attention)]
+    for step in range(steps - 1, 0, -1):
+        places.append(np.asarray(trace.parents[step][rows, places[-1]]))
+    index = np.arange(steps), rows[..., None], np.stack(places[::-1], axis=-1)
+    return [np.asarray(x[index]) for x in (trace.tokens, trace.log_probs, trace.attention)]
