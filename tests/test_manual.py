@@ -13,7 +13,7 @@ from filelock import FileLock
 import jaxlm
 from jaxlm.cli import main
 from jaxlm.config.loading import flatten, shipped_configs
-from jaxlm.tasks import runs, setup
+from jaxlm.tasks import setup
 from jaxlm.text.subwords import SentencePiece
 from tests.helpers import ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
@@ -77,8 +77,7 @@ def shrunk(monkeypatch):
         config.train.minutes = config.train.minutes and 0.01
         return config
 
-    for module in (setup, runs):
-        monkeypatch.setattr(module, "begin", shrink)
+    monkeypatch.setattr(setup, "begin", shrink)
 
 
 def run_sample(sample, names):

@@ -115,11 +115,11 @@ def _find_rate(arguments: argparse.Namespace) -> None:
     config, out = _read_config(arguments), output_path(arguments.out, (".png", ".svg", ".pdf"))
     if not 0 < arguments.lowest < arguments.highest < math.inf:
         raise UsageError("--lowest must be over 0 and under --highest")
-    from jaxlm.tasks.setup import begin, make_plan
+    from jaxlm.tasks.setup import make_plan, running
     from jaxlm.training.rate_finder import sweep_rates
 
-    config = begin(config)
-    sweep = sweep_rates(make_plan(config, None), config, arguments.lowest, arguments.highest, arguments.steps)
+    with running(config) as config:
+        sweep = sweep_rates(make_plan(config, None), config, arguments.lowest, arguments.highest, arguments.steps)
     sweep.plot(out)
     print(f"The plot is {out}. To use the rate: --config.optim.learning_rate={sweep.suggestion:g}", file=sys.stderr)
     print(f"{sweep.suggestion:g}")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import copy_config
@@ -59,20 +60,41 @@ def given_lines(lines: Any, encoding: str) -> tuple[Iterable[Any], str, bool]:
 
 
 class UnknownWatch:
-    """Warns once if far more of an input is unknown than of the validation text."""
+    """Encodes an input, and warns once if far more of it is unknown than of the validation text."""
 
     def __init__(self, codec: Codec, name: str) -> None:
-        self.usual, self.name, self.warned = codec.valid_unknown, name, False
+        self.codec, self.name, self.warned = codec, name, False
+        self._unknown, self._tokens = Counter[str](), 0
 
     @classmethod
     def check(cls, codec: Codec, corpus: Corpus) -> None:
-        cls(codec, corpus.part.name).see(corpus.unknown_counts(), corpus.size)
+        cls(codec, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 
-    def see(self, unknown: Counter[str], tokens: int) -> None:
-        if not self.warned and unknown.total() >= 3 and unknown.total() > (2 * self.usual + 0.05) * tokens:
+    def ids(self, tokens: list[str], place: str) -> np.ndarray:
+        ids = self.codec.ids(tokens, place)
+        self._unknown.update(tokens[at] for at in np.flatnonzero(ids == self.codec.vocabulary.unknown))
+        self._tokens += len(tokens) + 1
+        return ids
+
+    def line(self, text: Any, number: int) -> tuple[list[str], np.ndarray]:
+        """Its tokens and their ids."""
+        place = f"{self.name}, line {number}"
+        if not isinstance(text, str):
+            raise UsageError(f"{place}: expected text, not {type(text).__name__}")
+        tokens = self.codec.tokenizer(text)
+        return tokens, self.ids(tokens, place)
+
+    def end_group(self) -> None:
+        """Judge the lines since the last call."""
+        self._weigh(self._unknown, self._tokens)
+        self._unknown, self._tokens = Counter[str](), 0
+
+    def _weigh(self, unknown: Counter[str], tokens: int) -> None:
+        usual = self.codec.valid_unknown
+        if not self.warned and unknown.total() >= 3 and unknown.total() > (2 * usual + 0.05) * tokens:
             self.warned = True
             examples = ", ".join(repr(token[:20]) for token, _ in unknown.most_common(5))
             log.warning(
                 f"Warning: {unknown.total() / tokens:.0%} of the tokens of {self.name} are unknown, against "
-                f"{self.usual:.0%} in validation ({examples}). Is it cased and split as the training text was?"
+                f"{usual:.0%} in validation ({examples}). Is it cased and split as the training text was?"
             )

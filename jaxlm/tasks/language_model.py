@@ -124,7 +124,7 @@ class LanguageModelSystem(System):
             self.stages(task), fingerprint, codec.save, notes, embeddings={"embedding": codec.vocabulary.tokens}
         )
 
-    def load(self, folder: Path, weights: Tree) -> Any:
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         from jaxlm.tasks.inference.model import TrainedLanguageModel
 
         return TrainedLanguageModel(self, folder, weights)

@@ -12,8 +12,7 @@ from ml_collections import ConfigDict
 from jaxlm.config import get_config
 from jaxlm.config.storing import copy_code, from_stored, to_stored
 from jaxlm.errors import UsageError
-from jaxlm.ops import kernels
-from jaxlm.tasks.setup import begin, default_workdir, make_plan
+from jaxlm.tasks.setup import default_workdir, make_plan, running
 from jaxlm.tasks.system import BUILT_IN, built_in, make_system
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.compilation import use_compilation_cache
@@ -30,11 +29,9 @@ def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[s
 
     `config` is a config, or a name that `get_config` takes. By default the folder is under `runs/`.
     """
-    config = begin(get_config(config) if isinstance(config, str) else config)
-    folder = RunFolder(default_workdir(config) if workdir is None else workdir)
-    first_host = jax.process_index() == 0
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(kernels.allowed(config.parallel.kernel))
+    with running(get_config(config) if isinstance(config, str) else config) as config, contextlib.ExitStack() as stack:
+        folder = RunFolder(default_workdir(config) if workdir is None else workdir)
+        first_host = jax.process_index() == 0
         # A new folder is made only once the data has been read, so that a mistake leaves nothing behind.
         if locked := first_host and folder.path.exists():
             stack.enter_context(folder.lock())
@@ -67,8 +64,7 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
     weights, validation = Checkpoints(folder.path).best()
     if validation is None:
         log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
-    system.validated = validation.metrics if validation else None
-    return system.load(folder.path, weights)
+    return system.load(folder.path, weights, validation.metrics if validation else {})
 
 
 def illustrate(run: RunFolder) -> str:

@@ -1,10 +1,12 @@
 """From a config to a plan: the steps that training and the rate finder share."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -14,6 +16,7 @@ from jaxlm.config.checks import check_config
 from jaxlm.config.loading import copy_config, flatten, override
 from jaxlm.config.storing import fixed_keys, to_stored
 from jaxlm.errors import UsageError
+from jaxlm.ops import kernels
 from jaxlm.tasks.embeddings import read_vectors, start_from_vectors
 from jaxlm.tasks.system import make_system
 from jaxlm.training.checkpoints import Checkpoints
@@ -44,6 +47,14 @@ def begin(config: ConfigDict) -> ConfigDict:
     check_optim(config.optim)
     use_compilation_cache()
     return copy_config(config)
+
+
+@contextlib.contextmanager
+def running(config: ConfigDict) -> Iterator[ConfigDict]:
+    """`begin`, and the settings that hold while the model is traced."""
+    config = begin(config)
+    with kernels.allowed(config.parallel.kernel):
+        yield config
 
 
 def make_plan(config: ConfigDict, folder: RunFolder | None) -> Plan:

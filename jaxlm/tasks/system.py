@@ -26,7 +26,6 @@ class System:
     inherited: tuple[str, ...] = ()  # The keys that `train.init_from` takes from the other run.
     figures: Mapping[str, int] = {"loss": 1}  # What `train.best_by` may name: 1 if lower is better, -1 if higher is.
     illustrated = False  # Whether the loaded run has `_illustration()`, which gives HTML for the report.
-    validated: Metrics | None = None  # Set before `load`: the validation figures of the weights that it is given.
 
     def __init__(self, config: ConfigDict) -> None:
         """Refuse here any settings that cannot work. No data has been read yet."""
@@ -45,8 +44,8 @@ class System:
         """Read the data. `earlier` is the run that is being resumed or started from, whose vocabulary must be kept."""
         raise NotImplementedError
 
-    def load(self, folder: Path, weights: Tree) -> Any:
-        """What `jaxlm.load` returns. Its methods are the run's verbs."""
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
+        """What `jaxlm.load` returns. Its methods are the run's verbs. `validation` has the weights' figures, if any."""
         raise NotImplementedError
 
 

@@ -6,19 +6,15 @@ import numpy as np
 
 from jaxlm.text.documents import Documents
 from jaxlm.text.labels import Labels
+from jaxlm.text.padding import padded
 from jaxlm.text.sentences import Buckets
 
 
 def cut(lines: Sequence[np.ndarray], rows: int, width: int, prefix_width: int) -> dict[str, np.ndarray]:
     """Each line's last `width` ids, and the earlier ones. Spare rows have length 0."""
-    batch: dict[str, np.ndarray]
-    batch = {"ids": np.zeros((rows, width), np.int32), "prefix": np.zeros((rows, prefix_width), np.int32)}
-    batch |= {"lengths": np.zeros(rows, np.int32), "prefix_lengths": np.zeros(rows, np.int32)}
-    for row, line in enumerate(lines):
-        prefix, tail = line[:-width], line[-width:]
-        batch["ids"][row, : len(tail)], batch["lengths"][row] = tail, len(tail)
-        batch["prefix"][row, : len(prefix)], batch["prefix_lengths"][row] = prefix, len(prefix)
-    return batch
+    ids, lengths = padded([line[-width:] for line in lines], (rows, width))
+    prefix, prefix_lengths = padded([line[:-width] for line in lines], (rows, prefix_width))
+    return {"ids": ids, "lengths": lengths, "prefix": prefix, "prefix_lengths": prefix_lengths}
 
 
 def in_reading_order(line: np.ndarray, backwards: bool) -> np.ndarray:

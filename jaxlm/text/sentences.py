@@ -41,9 +41,15 @@ class Buckets:
 
 class SentenceBuckets(Buckets):
     def __init__(
-        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool = False, padding: float = 0.1
+        self,
+        corpus: Corpus,
+        batch_size: int,
+        max_length: int,
+        backwards: bool = False,
+        padding: float = 0.1,
+        most: int = MOST_SHAPES,
     ) -> None:
-        super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, MOST_SHAPES)
+        super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, most)
         self.corpus, self.backwards = corpus, backwards
 
     def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from jaxlm.ops import fused, kernels
 from tests.helpers import ROOT, tiny_flags
 
 
@@ -71,7 +72,10 @@ def test_help_needs_no_jax():
     assert done.returncode == 0 and "--workdir" in done.stdout
 
 
-def test_the_rate_finder_plots_and_suggests_a_workable_rate(corpus, cli, tmp_path):
-    code, out, _ = cli("lr-find", *tiny_flags("awd", corpus))
+def test_the_rate_finder_plots_and_suggests_a_workable_rate(corpus, cli, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(fused, "suits", lambda *_: asked.append(kernels.allowed.value))
+    code, out, _ = cli("lr-find", *tiny_flags("awd", corpus, parallel__kernel=False))
+    assert set(asked) == {False}
     assert code == 0 and 1e-3 < float(out) < 0.3
     assert (tmp_path / "lr-find.png").read_bytes().startswith(b"\x89PNG") and not (tmp_path / "runs").exists()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.inference import scoring
+from jaxlm.tasks.inference import reading, scoring
 from jaxlm.text.tokenizers import BasicEnglish, Characters
 from jaxlm.text.ulmfit import Ulmfit
 from tests.helpers import assert_close, sentences
@@ -31,6 +31,15 @@ def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, m
     line = model.score(LINES[-2])
     assert (line.tokens, line.unknown) == (["Zebra", "<pad>", "quagga", "<eos>"], 3)
     assert_close((line.log_prob, -line.bits.sum() * np.log(2), -4 * np.log(line.perplexity)), (wanted[-2].sum(),) * 3)
+
+
+def test_lines_that_begin_alike_share_their_steps_and_score_the_same(model, monkeypatch):
+    lines = [*LINES, *LINES[:40], "the", "the cat"]
+    apart = [line.log_probs for line in model.score(lines)]
+    monkeypatch.setattr(reading, "_LINES_TO_SHARE", 2)
+    assert_close([line.log_probs for line in model.score(lines, batch_size=5)], apart)
+    framed = [model._network.framed(model.encode(line)) for line in lines]
+    assert max(map(len, reading._read_beginnings(model._network, framed, 5)[0])) >= 4
 
 
 def test_scores_add_up_to_the_evaluation(model, monkeypatch):

@@ -21,7 +21,7 @@ from jaxlm.text.splits import describe_splits, load_splits
 from jaxlm.text.word_draws import WordDraws
 from jaxlm.training.sparse import make_row_step
 from jaxlm.training.step import Control, Report, Share, State, TrainStep, make_report
-from jaxlm.training.task import Plan, Stage, Tree
+from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
 COUNTS_FILE = "counts.json"
 
@@ -79,13 +79,7 @@ class CbowSystem(System):
             notes.append("This optimizer moves every row at every step, which is much slower than plain SGD.")
 
         make_step = make_row_step
-        if (
-            config.parallel.kernel
-            and kernels.usable()
-            and task.sparse
-            and not task.softmax
-            and train.precision == "float32"
-        ):
+        if kernels.usable() and task.sparse and not task.softmax and train.precision == "float32":
             if cbow_kernel.available(config.model.embedding_size):
                 make_step = make_kernel_step
             else:
@@ -99,7 +93,7 @@ class CbowSystem(System):
         fingerprint = corpora["train"].fingerprint() + corpora["valid"].fingerprint()
         return Plan([stage], fingerprint, save, notes, embeddings={"embedding": codec.vocabulary.tokens})
 
-    def load(self, folder: Path, weights: Tree) -> Any:
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         from jaxlm.tasks.cbow.vectors import WordVectors
 
         return WordVectors(self, folder, weights)

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import logging
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError, check_positive
-from jaxlm.tasks.batching import GROUP_LINES, by_length
 from jaxlm.tasks.classifier import figures, mistakes
 from jaxlm.tasks.classifier.inputs import given_records
 from jaxlm.tasks.classifier.system import ClassifierSystem, load_labels
@@ -27,6 +25,7 @@ from jaxlm.text.columns import ANY_LABEL, NoLabels
 from jaxlm.text.document_batches import cut, in_reading_order
 from jaxlm.text.document_splits import held_out_documents, load_documents
 from jaxlm.text.documents import Documents, joined, reading
+from jaxlm.text.padding import GROUP_LINES, by_length
 from jaxlm.text.records import Record
 from jaxlm.text.sources import Source
 from jaxlm.text.splits import find_sources
@@ -63,8 +62,8 @@ class Prediction:
 class TrainedClassifier:
     """Every method takes raw text, and tokenizes it as training did."""
 
-    def __init__(self, system: ClassifierSystem, folder: Path, weights: Tree) -> None:
-        self.config, self.params, self._validated = system.config, jax.device_put(weights), system.validated or {}
+    def __init__(self, system: ClassifierSystem, folder: Path, weights: Tree, validation: Metrics) -> None:
+        self.config, self.params, self._validated = system.config, jax.device_put(weights), validation
         self._codec, self._labels = Codec.load(folder), load_labels(folder)
         self.labels = tuple(self._labels.names)
         self.module = make_model(self.config, len(self._codec.vocabulary), len(self.labels))
@@ -106,15 +105,14 @@ class TrainedClassifier:
         check_positive("the batch size", batch_size)
         codec, watch, data = self._codec, UnknownWatch(self._codec, name), self.config.data
         while group := list(itertools.islice(records, 1 if live else GROUP_LINES)):
-            lines, unknown = {}, Counter[str]()
+            lines = {}
             for index, record in enumerate(group):
                 if any(field.strip() if isinstance(field, str) else field for field in record.fields):
                     line = joined(record, data.mark_fields)
                     tokens = codec.tokenizer(line) if isinstance(line, str) else list(map(normalise, line))
-                    ids = codec.ids(tokens, record.place)
-                    unknown.update(tokens[at] for at in np.flatnonzero(ids == codec.vocabulary.unknown))
+                    ids = watch.ids(tokens, record.place)
                     lines[index] = in_reading_order(np.append(ids, codec.vocabulary.end), data.backwards)
-            watch.see(unknown, sum(map(len, lines.values())))
+            watch.end_group()
             found = dict(zip(lines, self._probabilities(list(lines.values()), batch_size or 64), strict=True))
             yield from (self._prediction(found.get(index), record.place) for index, record in enumerate(group))
 

@@ -21,7 +21,7 @@ from jaxlm.text.document_splits import DocumentSplits, load_documents
 from jaxlm.text.labels import Labels
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.runner import fresh_params
-from jaxlm.training.task import Plan, Stage, Task, Tree
+from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
 LABELS_FILE = "labels.json"
 
@@ -134,9 +134,9 @@ class ClassifierSystem(System):
         first, *others = *stages, whole
         return [dataclasses.replace(first, start=lambda best: self._started(task, best)), *others]
 
-    def load(self, folder: Path, weights: Tree) -> Any:
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         from jaxlm.tasks.classifier.model import TrainedClassifier
 
         if "head_0" not in weights:
             raise UsageError(f"{folder} has not got past its language model; run its training command again to go on")
-        return TrainedClassifier(self, folder, weights)
+        return TrainedClassifier(self, folder, weights, validation)

@@ -16,13 +16,13 @@ from jaxlm.errors import UsageError, suggestion
 from jaxlm.models import Encoder
 from jaxlm.models.classifier import STATISTICS, Classifier
 from jaxlm.ops.dropout import Noise
+from jaxlm.tasks.bucketed import BucketedTask
 from jaxlm.tasks.classifier import figures, mistakes
 from jaxlm.text.document_batches import DocumentBuckets, cut
 from jaxlm.text.documents import Documents
 from jaxlm.text.labels import Labels
-from jaxlm.text.sentences import Sentences
 from jaxlm.training.devices import AXIS
-from jaxlm.training.task import Batch, Batches, Metrics, Tree
+from jaxlm.training.task import Batch, Metrics, Tree
 
 DROPOUTS = ("embedding_dropout", "input_dropout", "weight_dropout", "hidden_dropout", "output_dropout")
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
@@ -64,7 +64,8 @@ def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
     return weights
 
 
-class ClassifierTask:
+class ClassifierTask(BucketedTask):
+    train_shapes, eval_shapes = (0.3, 5), (0.6, 3)
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "model.positions")
 
@@ -93,20 +94,10 @@ class ClassifierTask:
     def initial_carry(self, rows: int) -> Tree:
         return ()
 
-    def _buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
+    def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
         config = self.config
         reading = config.train.max_length, pooled_positions(config.model), config.data.backwards
         return DocumentBuckets(self.documents[split], self.labels, rows, *reading, padding, most)
-
-    @functools.cached_property
-    def _train_buckets(self) -> DocumentBuckets:
-        return self._buckets("train", self.config.train.batch_size, padding=0.3, most=5)
-
-    def train_batches(self, epoch: int) -> Batches:
-        return Sentences(self._train_buckets, (self.config.seed, epoch))
-
-    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
-        return Sentences(self._buckets(split, batch_size or self.config.train.valid_batch_size, padding=0.6, most=3))
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         """With one label, a text whose class training never saw has no loss."""

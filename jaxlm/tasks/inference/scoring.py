@@ -2,25 +2,21 @@
 
 import dataclasses
 import difflib
-import functools
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxlm.errors import UsageError
 from jaxlm.tasks.held_out import UnknownWatch
 from jaxlm.tasks.inference.network import Network
+from jaxlm.tasks.inference.reading import read_apart, read_on
 from jaxlm.tasks.losses import perplexity
 from jaxlm.text.codec import Codec
 from jaxlm.text.tokenizers import Tokenizer, normalise
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
-# (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
-_SHAPES = ((192, 4), (16, 8), (1, 32))
 
 
 class WordScore(NamedTuple):
@@ -85,91 +81,36 @@ def _owners(tokenizer: Tokenizer, words: list[str], tokens: list[str]) -> np.nda
     return aligned
 
 
-def _read_rows(
-    network: Network, rows: Sequence[np.ndarray], shape: tuple[int, int], state: Any, tables: Any = None
-) -> tuple[list[np.ndarray], Any]:
-    """Each row is (inputs, targets) stacked. Returns the targets' log-probabilities, and the new state."""
-    lengths = np.zeros(shape[0], np.int32)
-    lengths[: len(rows)] = [row.shape[1] for row in rows]
-    window = shape[1]
-    padded = np.zeros((2, shape[0], -(-lengths.max() // window) * window), np.int32)
-    for index, row in enumerate(rows):
-        padded[:, index, : row.shape[1]] = row
-    parts = []
-    for start in range(0, padded.shape[2], window):
-        inputs, targets = padded[:, :, start : start + window]
-        left = np.clip(lengths - start, 0, window)
-        part, _, state = network.window(network.params, state, inputs, targets, left, tables)
-        parts.append(part)
-    log_probs = np.concatenate(parts, axis=1, dtype=np.float64)
-    return [log_probs[index, : row.shape[1]] for index, row in enumerate(rows)], state
-
-
-def _read_apart(network: Network, rows: Sequence[np.ndarray], batch_size: int | None) -> list[np.ndarray]:
-    """Longest first, each time in the widest batch that would be at least about a quarter full.
-
-    Every line begins with the same input and state, so that step is taken once for them all.
-    """
-    opening, state = jax.device_get(network.step(network.params, network.initial_state(1), rows[0][0, :1]))
-    results = [opening[0, row[1, :1]].astype(np.float64) for row in rows]
-    lengths = np.array([row.shape[1] - 1 for row in rows])
-    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    shapes = [(min(count, batch_size or count), window) for count, window in _SHAPES]
-    if batch_size and batch_size > shapes[0][0]:
-        shapes.insert(0, (batch_size, shapes[0][1]))
-    tables = network.tables_for(lengths.sum())
-    while order.size:
-        shape = next(s for s in shapes if 4 * lengths[order[: s[0]]].sum() >= s[0] * lengths[order[0]])
-        chosen, order = order[: shape[0]], order[shape[0] :]
-        states = jax.tree.map(functools.partial(np.repeat, repeats=shape[0], axis=0), state)
-        found, _ = _read_rows(network, [rows[index][:, 1:] for index in chosen], shape, states, tables)
-        for index, log_probs in zip(chosen, found, strict=True):
-            results[index] = np.append(results[index], log_probs)
-    return results
-
-
 def score_lines(
     network: Network, codec: Codec, lines: Iterable[str], context: bool, batch_size: int | None, name: str, live: bool
 ) -> Iterator[LineScore]:
     """With `live`, each line is answered before the next is read. `name` is the input's, for messages."""
     if context and network.backwards:
         raise UsageError("this model reads backwards, so it cannot carry context on from one line to the next")
-    state, vocabulary, watch = network.initial_state(1), codec.vocabulary, UnknownWatch(codec, name)
-    for group in _groups(codec, lines, name, 1 if live else GROUP_TOKENS):
-        framed = (network.framed(ids) for _, _, ids in group)
-        rows = [np.stack([line[:-1], line[1:]]) for line in framed]
+    state, vocabulary = network.initial_state(1), codec.vocabulary
+    for group in _groups(UnknownWatch(codec, name), lines, 1 if live else GROUP_TOKENS):
+        framed = [network.framed(ids) for _, _, ids in group]
         if context:
-            (joined,), state = _read_rows(network, [np.concatenate(rows, axis=1)], _SHAPES[-1], state)
-            found = np.split(joined, np.cumsum([row.shape[1] for row in rows[:-1]], dtype=np.int64))
+            found, state = read_on(network, framed, state)
         else:
-            found = _read_apart(network, rows, batch_size)
-        scores = []
+            found = read_apart(network, framed, batch_size)
         for (text, tokens, ids), log_probs in zip(group, found, strict=True):
             if network.backwards:
                 log_probs = np.append(log_probs[-2::-1], log_probs[-1])
             unknown = np.append(ids == vocabulary.unknown, False)
-            scores.append(
-                LineScore(text, [*tokens, vocabulary.tokens[vocabulary.end]], log_probs, unknown, codec.tokenizer)
-            )
-        watch.see(
-            Counter(s.tokens[i] for s in scores for i in np.flatnonzero(s.is_unknown)),
-            sum(row.shape[1] for row in rows),
-        )
-        yield from scores
+            yield LineScore(text, [*tokens, vocabulary.tokens[vocabulary.end]], log_probs, unknown, codec.tokenizer)
 
 
-def _groups(
-    codec: Codec, lines: Iterable[str], name: str, size: int
-) -> Iterator[list[tuple[str, list[str], np.ndarray]]]:
+def _groups(watch: UnknownWatch, lines: Iterable[str], size: int) -> Iterator[list[tuple[str, list[str], np.ndarray]]]:
     group, held = [], 0
     for number, line in enumerate(lines, 1):
-        if not isinstance(line, str):
-            raise UsageError(f"{name}, line {number}: expected text, not {type(line).__name__}")
-        tokens = codec.tokenizer(line)
-        group.append((line.removesuffix("\n"), tokens, codec.ids(tokens, f"{name}, line {number}")))
+        tokens, ids = watch.line(line, number)
+        group.append((line.removesuffix("\n"), tokens, ids))
         held += len(tokens) + 4  # Short lines take memory too.
         if held >= size:
+            watch.end_group()
             yield group
             group, held = [], 0
     if group:
+        watch.end_group()
         yield group

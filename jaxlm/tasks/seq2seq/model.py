@@ -3,7 +3,6 @@
 import itertools
 import json
 import logging
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ import numpy as np
 from jaxlm.config.loading import copy_config
 from jaxlm.errors import UsageError, check_positive
 from jaxlm.files import output_path
-from jaxlm.tasks.batching import GROUP_LINES
 from jaxlm.tasks.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.held_out import NO_TEST_SPLIT, UnknownWatch, given_lines
 from jaxlm.tasks.runs import load
@@ -24,6 +22,7 @@ from jaxlm.tasks.seq2seq.scoring import PairScore, as_pairs, score_pairs, zipped
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher, Translation
 from jaxlm.tasks.seq2seq.system import PAIRS_FILE, Seq2SeqSystem
 from jaxlm.tasks.seq2seq.task import Seq2SeqTask
+from jaxlm.text.padding import GROUP_LINES
 from jaxlm.text.pairs import Codecs, Pairs, load_pairs
 from jaxlm.text.sides import find_sides, sides_of, two_files
 from jaxlm.text.subwords import MODEL_FILE, SentencePiece
@@ -80,23 +79,17 @@ class TrainedTranslator:
         return found if attention is None else _drawing(found, output_path(attention, (".png", ".svg", ".pdf")))
 
     def _translations(self, lines: Iterable[str], name: str, live: bool, how: Decoding) -> Iterator[list[Translation]]:
-        codec, numbered, warned = self._codecs.source, enumerate(lines, 1), False
-        watch = UnknownWatch(codec, name)
+        watch, numbered, warned = UnknownWatch(self._codecs.source, name), enumerate(lines, 1), False
         while group := list(itertools.islice(numbered, 1 if live else GROUP_LINES)):
-            sources, unknown = [], Counter[str]()
-            for number, line in group:
-                if not isinstance(line, str):
-                    raise UsageError(f"{name}, line {number}: expected text, not {type(line).__name__}")
-                sources.append(tokens := codec.tokenizer(line))
-                ids = codec.ids(tokens, f"{name}, line {number}")
-                unknown.update(tokens[at] for at in np.flatnonzero(ids == codec.vocabulary.unknown))
+            sources = [watch.line(line, number)[0] for number, line in group]
+            for (number, _), tokens in zip(group, sources, strict=True):
                 if len(tokens) > self._searcher.longest and not warned:
                     warned = True
                     log.warning(
                         f"Warning: {name}, line {number} has over {self._searcher.longest:,} tokens. Such lines are "
                         "translated in parts; a sentence on each line gives better results."
                     )
-            watch.see(unknown, sum(map(len, sources)) + len(sources))
+            watch.end_group()
             yield from self._searcher(self.params, sources, how)
 
     def _fusion(self, lm: Any) -> Fusion | None:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,10 +13,10 @@ from jaxtyping import Array
 from jaxlm.errors import UsageError
 from jaxlm.models.translator import Translator
 from jaxlm.ops.softmax import target_log_probs
-from jaxlm.tasks.batching import GROUP_LINES, by_length, padded
 from jaxlm.tasks.held_out import UnknownWatch
 from jaxlm.tasks.inference.scoring import LineScore
 from jaxlm.tasks.seq2seq.search import Searcher
+from jaxlm.text.padding import GROUP_LINES, by_length, padded
 from jaxlm.text.pairs import check_aligned
 from jaxlm.training.task import Tree
 
@@ -69,9 +68,9 @@ def score_pairs(
     (source, target), numbered = searcher.codecs, enumerate(pairs, 1)
     vocabulary, watch = target.vocabulary, UnknownWatch(target, name)
     while group := list(itertools.islice(numbered, 1 if live else GROUP_LINES)):
-        tokens = [target.tokenizer(text) for _, (_, text) in group]
+        tokens, ids = zip(*(watch.line(text, number) for number, (_, text) in group), strict=True)
         sources = [searcher.framed(source.ids(source.tokenizer(s), f"{name}, line {n}")) for n, (s, _) in group]
-        ids = [target.ids(some, f"{name}, line {n}") for some, (n, _) in zip(tokens, group, strict=True)]
+        watch.end_group()
         lengths = np.array([max(len(a), len(b) + 1) for a, b in zip(sources, ids, strict=True)])
         found: dict[int, np.ndarray] = {}
         for chosen, shape in by_length(lengths, batch_size or 32):
@@ -80,7 +79,7 @@ def score_pairs(
             )
             batch = *padded([sources[index] for index in chosen], shape), lines[:, :-1], lines[:, 1:]
             found |= dict(zip(chosen, np.asarray(_log_probs(searcher.model, params, *batch), np.float64), strict=False))
-        scores = [
+        yield from [
             PairScore(
                 pair[1],
                 [*tokens[index], vocabulary.tokens[vocabulary.end]],
@@ -91,6 +90,3 @@ def score_pairs(
             )
             for index, (_, pair) in enumerate(group)
         ]
-        unknown = Counter(score.tokens[at] for score in scores for at in np.flatnonzero(score.is_unknown))
-        watch.see(unknown, sum(len(score.tokens) for score in scores))
-        yield from scores

@@ -16,8 +16,8 @@ from jaxlm.models.translator import Translator
 from jaxlm.ops.arrays import linear
 from jaxlm.ops.beam_search import Beams, Next, Trace, beam_search
 from jaxlm.ops.likeliest import best_then, likeliest
-from jaxlm.tasks.batching import by_length, padded
 from jaxlm.tasks.seq2seq.fusion import Fusion
+from jaxlm.text.padding import by_length, padded
 from jaxlm.text.pairs import Codecs
 from jaxlm.text.tokenizers import SPACE, Characters
 from jaxlm.training.task import Tree

@@ -15,7 +15,7 @@ from jaxlm.tasks.system import System
 from jaxlm.text.pairs import Codecs, load_pairs, spelt_lines
 from jaxlm.text.splits import BUILTIN_NOTE, uses_builtin
 from jaxlm.text.tokenizer_choice import check_tokenizer
-from jaxlm.training.task import Plan, Tree
+from jaxlm.training.task import Metrics, Plan, Tree
 
 PAIRS_FILE = "pairs.json"
 _SAMPLES = 10
@@ -66,7 +66,7 @@ class Seq2SeqSystem(System):
         fingerprint = pairs["train"].fingerprint() + pairs["valid"].fingerprint()
         return Plan([self.stage(task)], fingerprint, save, notes, embeddings=embeddings)
 
-    def load(self, folder: Path, weights: Tree) -> Any:
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         from jaxlm.tasks.seq2seq.model import TrainedTranslator
 
         return TrainedTranslator(self, folder, weights)

@@ -1,7 +1,6 @@
 """The translator's batches, loss and figures."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +12,11 @@ from ml_collections import ConfigDict
 from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
+from jaxlm.tasks.bucketed import BucketedTask
 from jaxlm.tasks.losses import loss_figures, token_counts, unigram_log_probs
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher
 from jaxlm.text.pairs import PairBuckets, Pairs, spelt_lines
-from jaxlm.text.sentences import Sentences
-from jaxlm.training.task import Batch, Batches, Metrics, Tree
+from jaxlm.training.task import Batch, Metrics, Tree
 
 
 def make_model(settings: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:
@@ -27,7 +26,8 @@ def make_model(settings: ConfigDict, source_vocab_size: int, vocab_size: int) ->
     return Translator(source_vocab_size, vocab_size, **values)
 
 
-class Seq2SeqTask:
+class Seq2SeqTask(BucketedTask):
+    train_shapes, eval_shapes = (0.12, 7), (0.4, 4)
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "data.max_length")
 
@@ -45,19 +45,9 @@ class Seq2SeqTask:
     def initial_carry(self, rows: int) -> Tree:
         return ()
 
-    def _buckets(self, split: str, rows: int, padding: float, most: int) -> PairBuckets:
+    def buckets(self, split: str, rows: int, padding: float, most: int) -> PairBuckets:
         config = self.config
         return PairBuckets(self.pairs[split], rows, config.train.max_length, config.data.reverse_source, padding, most)
-
-    @functools.cached_property
-    def _train_buckets(self) -> PairBuckets:
-        return self._buckets("train", self.config.train.batch_size, padding=0.12, most=7)
-
-    def train_batches(self, epoch: int) -> Batches:
-        return Sentences(self._train_buckets, (self.config.seed, epoch))
-
-    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
-        return Sentences(self._buckets(split, batch_size or self.config.train.valid_batch_size, padding=0.4, most=4))
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         return token_counts(batch["lengths"], self.config.train.loss_per)

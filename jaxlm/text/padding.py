@@ -1,4 +1,4 @@
-"""Putting lines that arrive after training into batches of a few shapes."""
+"""Padding lines into arrays, and choosing a few shapes for lines that arrive after training."""
 
 from collections.abc import Iterator, Sequence
 
