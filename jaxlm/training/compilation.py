@@ -19,7 +19,7 @@ def use_compilation_cache() -> None:
         return
     folder = cache_folder("compiled")
     with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # JAX runs what it finds there.
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
         _repair_on_warning(folder)

@@ -55,6 +55,8 @@ def _named(name: str) -> Callable[..., optax.GradientTransformation]:
     }
     if name not in known:
         raise UsageError(f"optim.name is {name}, which Optax does not have; {suggestion(name, known)}")
+    if name.startswith("schedule_free"):
+        raise UsageError(f"optim.name is {name}, whose weights are not those to evaluate; use optim.average=always")
     return known[name]
 
 

@@ -45,6 +45,7 @@ def test_with_no_data_it_trains_on_the_built_in_corpus_and_says_so(cli):
         ("--config.model.bidirectional", "its own targets"),
         ("--config.model.adaptive_cutoffs=9,3", "rising"),
         ("--config.optim.name=adamm --config.data.train=missing.txt", "did you mean adam"),
+        ("--config.optim.name=schedule_free_adamw", "optim.average"),
         ("--config.optim.options=colour=3", "optim.options"),
         ("--config.optim.function=adam", "config file"),
         ("--config.optim.schedule=exponential_decay", "decay_rate"),
