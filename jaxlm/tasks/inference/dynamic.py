@@ -22,10 +22,11 @@ from jaxlm.training.task import Tree
 SEGMENT = 20  # Tokens between updates.
 TUNING_TOKENS = 20_000
 _STATISTICS_SHAPE = (100, 32, 16)  # Batches, rows and length of the training text that gives the gradients' usual size.
-# Added to that size, as a share of its mean. Without it, a word absent from the sample would be learnt too fast and
-# never forgotten.
-_FLOOR = 0.3
-_BIAS_BOOST = 4  # A word's bias is one number against a whole row of weights, so it needs longer steps to matter.
+# A parameter's (floor, boost). The floor is added to that size, as a share of its mean: without it, a word absent from
+# the sample would be learnt too fast and never forgotten. The boost multiplies the rate. Both are tuned on the
+# validation text of Penn Treebank.
+_USUAL, _WORD_ROWS = (0.3, 1.0), (3.0, 7.5)
+_RULES = {"embedding": _WORD_ROWS, "softmax_weight": _WORD_ROWS, "softmax_bias": (0.3, 4.0)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +60,7 @@ class DynamicEvaluator:
         sizes = jax.tree.map(lambda total: jnp.sqrt(total / count), squares)
         leaves = jax.tree.leaves(sizes)
         self.mean = float(sum(leaf.sum() for leaf in leaves) / sum(leaf.size for leaf in leaves))
-        self.sizes = jax.tree.map(lambda size: size / self.mean + _FLOOR, sizes)
+        self.sizes = jax.tree.map(lambda size: size / self.mean, sizes)
 
     def _gradients(self, params: Tree, state: Any, inputs: Array, targets: Array, lengths: Array) -> tuple[Any, ...]:
         """The summed loss's gradient, each target's log-probability, the features and the new state."""
@@ -78,7 +79,8 @@ class DynamicEvaluator:
         self, params: Tree, trained: Tree, sizes: Tree, rate: float, decay: float, state: Any, *segment: Array
     ) -> tuple[Any, ...]:
         def learn(path: Any, now: Array, first: Array, size: Array, gradient: Array) -> Array:
-            boost = _BIAS_BOOST if path[-1].key == "softmax_bias" else 1
+            floor, boost = _RULES.get(path[-1].key, _USUAL)
+            size += floor
             step = boost * rate / (SEGMENT * self.mean) * gradient / size
             return now - step + jnp.minimum(decay * size, 1) * (first - now)
 
@@ -108,7 +110,7 @@ class DynamicEvaluator:
             total, _ = total_loss(part.log_probs for part in self.read(validation, settings, TUNING_TOKENS))
             return total if np.isfinite(total) else math.inf
 
-        best = DynamicSettings(1.2e-4, 0.02)
+        best = DynamicSettings(1.2e-4, 0.0025)
         for name, factor in (("rate", 1.5), ("decay", 2)):
             for change in (1 / factor, factor):
                 before = best
