@@ -1,11 +1,13 @@
 """The classifier against the float64 reference and against fastai's head."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.classifier.task import ClassifierTask, make_model, predict
+from jaxlm.tasks.classifier.task import ClassifierTask, class_weights, make_model, predict
 from jaxlm.text.document_batches import cut
 from jaxlm.text.labels import Labels
 from tests.helpers import assert_close
@@ -26,10 +28,10 @@ def build(lengths, multiple=False, **keys):
     }
     settings = {f"model.{key}": value for key, value in sizes.items()} | {"train.class_weights": "a=0.5,c=3"}
     config = jaxlm.get_config("classifier:reference", settings | {k.replace("__", "."): v for k, v in keys.items()})
-    labels = Labels(multiple, "", [], [], ["a", "b", "c"], [0, 0, 0])
+    labels = Labels(multiple, "", [], [], ["a", "b", "c"], [1, 1, 1])
     task, random = ClassifierTask(config, make_model(config, 7, 3, None), labels, {}), np.random.default_rng(0)
     params = jax.tree.map(lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY))
-    for block in ("head_0", "head_1"):
+    for block in ("head_0", "head_1") if config.model.batch_norm else ():
         params[block]["running_variance"] = np.abs(params[block]["running_variance"]) + 0.1
     return task, params, [random.integers(7, size=length) for length in lengths]
 
@@ -59,6 +61,18 @@ def test_loss_gradients_and_statistics_match_the_reference_and_leave_out_padded_
     for block, moments in zip(("head_0", "head_1"), forward(params)[1], strict=True):
         for name, value in zip(("running_mean", "running_variance"), moments, strict=True):
             assert_close(tracked[block][name], 0.9 * params[block][name] + 0.1 * value)
+
+
+def test_the_automatic_weights_favour_rare_labels_and_leave_the_true_probabilities_best():
+    task, params, documents = build([3] * 10, True, train__class_weights="auto", model__batch_norm=False)
+    task.labels.counts[:] = [5, 2, 1]
+    task.weights = class_weights("auto", task.labels, 10)
+    assert_close(task.weights, np.array([1, 2, 3]))
+    assert (class_weights("auto", dataclasses.replace(task.labels, multiple=False), 10) == 1).all()
+    params["head_1"] = {"weight": np.zeros((3, 3), np.float32), "bias": np.log(np.float32([5 / 5, 2 / 8, 1 / 9]))}
+    batch = cut(documents, 10, 3, 0) | {"targets": np.arange(10)[:, None] < task.labels.counts}
+    slope = jax.jit(jax.grad(lambda params: task.loss(params, (), batch, None, np.arange(10))[0]["descended"]))
+    assert_close(slope(params)["head_1"]["bias"], np.zeros(3))
 
 
 def test_a_batch_of_one_uses_the_running_statistics_and_leaves_them_alone():

@@ -28,7 +28,7 @@ def logits(params, settings, documents, state, training):
 
 def loss(scores, targets, weights, smoothing, multiple):
     if multiple:
-        chances = sigmoid(scores)
+        chances = sigmoid(scores + np.log(weights))
         return -np.sum(weights * targets * np.log(chances) + (1 - targets) * np.log(1 - chances)) / len(scores)
     smoothed = (1 - smoothing) * targets + smoothing / targets.shape[1]
     each = [-log_softmax(row) @ wanted for row, wanted in zip(scores, smoothed, strict=True)]

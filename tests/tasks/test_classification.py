@@ -192,7 +192,7 @@ def test_each_group_moves_at_its_own_rate(corpus):
         ("--config.data.train=plain.txt", "plain.txt has no labels"),
         ("--config.data.train=wide.csv", "which column holds the labels"),
         ("--config.train.class_weights=Seas=2", "did you mean Sees"),
-        ("--config.train.class_weights=3", "must be balanced"),
+        ("--config.train.class_weights=3", "must be auto, balanced"),
         ("--config.model.drop_mult=3", "to 1 or more"),
         ("--config.model.bidirectional --config.train.init_from=LM", "cannot start from a language model"),
     ],

@@ -57,8 +57,6 @@ class ClassifierSystem(System):
         codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes
         for some in documents.values():
             some.warn_of_unseen(labels)
-        if labels.multiple and config.train.label_smoothing:
-            notes.append("train.label_smoothing does not apply to several labels.")
         task = ClassifierTask(config, make_model(config, len(codec.vocabulary), len(labels.names)), labels, documents)
         stages = self._language_stage(splits)
         stages += self._classifier_stages(task, learnt=bool(stages) or start is not None)

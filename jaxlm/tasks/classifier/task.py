@@ -52,12 +52,16 @@ def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
     if setting == "balanced":
         return np.maximum(rows - counts, 1) / counts if labels.multiple else rows / len(counts) / counts
     weights = np.ones(len(counts))
+    if setting == "auto":
+        return np.sqrt(class_weights("balanced", labels, rows)) if labels.multiple else weights
     for name, _, weight in (item.rpartition("=") for item in setting.split(",") if item.strip()):
         try:
             if not name or not 0 < float(weight) < math.inf:
                 raise ValueError
         except ValueError:
-            raise UsageError(f"train.class_weights is {setting}, but must be balanced, or like spam=5,ham=1") from None
+            raise UsageError(
+                f"train.class_weights is {setting}, but must be auto, balanced, or like spam=5,ham=1"
+            ) from None
         if (index := labels.find(name.strip())) is None:
             raise UsageError(f"train.class_weights names {name}, which is no class; {suggestion(name, labels.names)}")
         weights[index] = float(weight)
@@ -118,8 +122,14 @@ class ClassifierTask(BucketedTask):
         targets, smoothing = batch["targets"].astype(jnp.float32), self.config.train.label_smoothing
         if self.labels.multiple:
             real = batch["lengths"][:, None] > 0
-            missed, wrong = targets * jax.nn.softplus(-logits), real * (1 - targets) * jax.nn.softplus(logits)
-            sums = {"loss": jnp.sum(missed + wrong), "descended": jnp.sum(self.weights * missed + wrong)}
+
+            def total(weights: Any) -> Array:
+                odds = logits + np.log(weights)  # The weights multiply the best odds, so the model's own stay true.
+                return jnp.sum(
+                    weights * targets * jax.nn.softplus(-odds) + real * (1 - targets) * jax.nn.softplus(odds)
+                )
+
+            sums = {"loss": total(1.0), "descended": total(self.weights)}
         else:
             losses = -jax.nn.log_softmax(logits)
             smoothed = (1 - smoothing) * losses + smoothing * losses.mean(axis=1, keepdims=True)
