@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import sys
@@ -11,6 +12,8 @@ from hypothesis import settings
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions refuse this flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+gc.set_threshold(50_000, 20, 100)  # Tracing makes many objects that live on.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
