@@ -23,6 +23,7 @@ PRESETS = {
         "lm.learning_rate": 4e-3,
         "train.epochs": 6,
         "train.batch_size": 32,
+        "train.epoch_steps": 1,
         "train.max_length": 1400,
         "train.unfreeze_epochs": 1,
         "train.rate_ratio": 2.6,
@@ -81,6 +82,7 @@ def get_config(preset: str = "") -> ConfigDict:
     train.epochs = 10  # Passes over the labelled texts with nothing frozen.
     train.rate_ratio = 1.0  # Each group of layers has the rate of the one above over this.
     train.batch_size = 64  # Texts in a batch, while they are short.
+    train.epoch_steps = 150  # For a small set, the batch shrinks, as far as 4, until an epoch has this many steps.
     train.valid_batch_size = 128  # The same for validation.
     train.max_length = 128  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
     train.bptt = 70  # A document is read in windows of this many tokens, with no gradient between them.

@@ -33,6 +33,7 @@ TINY["classifier"] = _SMALL | {"model.layers": 1, "model.head_units": "5", "trai
 TINY["classifier"] |= {"data.tokenizer": "whitespace", "lm.epochs": 1, "lm.batch_size": 6, "lm.bptt": 20}
 TINY["classifier"] |= {"train.batch_size": 10, "train.valid_batch_size": 30, "optim.learning_rate": 0.02}
 TINY["classifier"] |= {"model.batch_norm": True, "model.embedding_dropout": 0.05, "optim.weight_decay": 0.1}
+TINY["classifier"] |= {"train.epoch_steps": 1}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 

@@ -21,9 +21,12 @@ class BucketedTask:
         """If not, the epoch goes from short lines to long ones."""
         return True
 
+    def train_rows(self) -> int:
+        return self.config.train.batch_size
+
     @functools.cached_property
     def _train_buckets(self) -> Buckets:
-        return self.buckets("train", self.config.train.batch_size, *self.train_shapes)
+        return self.buckets("train", self.train_rows(), *self.train_shapes)
 
     def train_batches(self, epoch: int) -> Batches:
         return Sentences(self._train_buckets, (self.config.seed, epoch) if self.shuffled(epoch) else None)

@@ -54,9 +54,11 @@ class Progress:
         return replace(cls(**stored), stages=stages, validations=validations)
 
     def ranking(self, contest: str | None = None) -> list[Validation]:
-        """A contest's validations, best first; by default the latest contest's."""
+        """A contest's validations, best first; by default the latest contest's. The loss settles a tie."""
         contest = contest or (self.validations[-1].contest if self.validations else "")
-        return sorted((v for v in self.validations if v.contest == contest), key=lambda v: v.score)
+        return sorted(
+            (v for v in self.validations if v.contest == contest), key=lambda v: (v.score, v.metrics.get("loss", 0))
+        )
 
     def checkpoints_in_use(self) -> set[str]:
         best = {self.ranking(contest)[0].checkpoint for contest in {v.contest for v in self.validations}}

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import jaxlm
+from tests.processes import Process
 
 TEXT = "the cat sees it\n\nGnu Yak Emu\nit it the\u2028now\n"
 
@@ -111,3 +112,9 @@ def test_the_report_is_self_contained_compares_runs_and_escapes_their_text(run, 
     assert "&lt;img src=x&gt;" in differing and "train.bptt" in differing and "seed" not in differing
     assert page.count("<svg") >= 3 and "valid.perplexity" in page and "not finished" in page
     assert not re.search(r'<script|<img|href="[^#]', page)
+
+
+def test_a_warning_is_a_plain_line(trained, tmp_path):
+    (tmp_path / "odd.txt").write_text("quagga okapi tapir\n")
+    _, log = Process("score", trained("awd"), tmp_path / "odd.txt").finish()
+    assert log.startswith("Warning: 75% of the tokens") and log.count("\n") == 1

@@ -209,3 +209,11 @@ def test_a_short_first_row_costs_the_others_no_cell(run, cli, tmp_path):
     (tmp_path / "new.csv").write_text(f"{LINES[0]},1\n{LINES[1]},2,x\n{LINES[2]},3,y\n")
     found = csv.reader(io.StringIO(cli("classify", run, "new.csv", "--text-column=0")[1]))
     assert [row[1:4] for row in found] == [["1", "", "Sees"], ["2", "x", "Likes"], ["3", "y", "Hears"]]
+
+
+def test_the_default_learns_an_easy_set_of_a_hundred_rows(tmp_path):
+    rows = [{"text": line, "label": line.split()[2]} for line in sentences(100, 0) if len(line.split()) == 4]
+    rows += [row | {"text": f"{word} {row['text']}"} for row in rows for word in ("so", "then")]
+    result = jaxlm.train(jaxlm.get_config("classifier", {"data.train": rows[:100], "lm.epochs": 0}), tmp_path)
+    perfect = [record["loss"] for record in metrics(tmp_path, "valid") if record["macro_f1"] == 1]
+    assert len(perfect) > 1 and result["valid"]["loss"] == min(perfect)

@@ -16,6 +16,7 @@ from jaxlm.errors import UsageError, suggestion
 from jaxlm.models import Encoder
 from jaxlm.models.classifier import STATISTICS, Classifier
 from jaxlm.ops.dropout import Noise
+from jaxlm.ops.pooling import FEWEST_ROWS
 from jaxlm.tasks.bucketed import BucketedTask
 from jaxlm.tasks.classifier import figures, mistakes
 from jaxlm.text.document_batches import DocumentBuckets, cut
@@ -97,6 +98,10 @@ class ClassifierTask(BucketedTask):
 
     def initial_carry(self, rows: int) -> Tree:
         return ()
+
+    def train_rows(self) -> int:
+        train = self.config.train
+        return min(train.batch_size, max(self.rows // train.get("epoch_steps", 1), FEWEST_ROWS))
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
         config = self.config
