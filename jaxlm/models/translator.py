@@ -6,7 +6,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxlm.models.layers import LSTM, uniform
 from jaxlm.ops import decoder
-from jaxlm.ops.arrays import linear, reverse_rows, time_mask
+from jaxlm.ops.arrays import linear, linear_once, reverse_rows, time_mask
 from jaxlm.ops.attention import Memory
 from jaxlm.ops.dropout import Noise, step_masks
 
@@ -137,18 +137,18 @@ class Translator(nn.Module):
         return Memory(values, _through(values, self.key_weight), time_mask(x, lengths).T), state
 
     def step(
-        self, memory: Memory | None, state: decoder.State, tokens: Int[Array, "batch beam"]
+        self, memory: Memory | None, state: decoder.State, tokens: Int[Array, "batch beam"], origins: Array
     ) -> tuple[Float[Array, "batch beam features"], Array | None, decoder.State]:
-        """What the softmax reads, the attention weights, and the new state."""
-        added = self._added(self._embed(self.embedding, tokens))
-        state, attention, _ = decoder.decoder_step(self.weights, memory, state, added)
+        """What the softmax reads, the attention weights, and the new state. See `decoder_step` for `origins`."""
+        added = self._added(self._embed(self.embedding, tokens), tokens)
+        state, attention, _ = decoder.decoder_step(self.weights, memory, state, added, origins=origins)
         return self._features(state.output), attention, state
 
     def _embed(self, table: Array, ids: Array) -> Array:
         return jnp.asarray(table)[ids] * self.embedding_scale
 
-    def _added(self, embedded: Array) -> tuple[Array, ...]:
-        first = linear(embedded, self.decoder_input) + self.biases[0]
+    def _added(self, embedded: Array, tokens: Array | None = None) -> tuple[Array, ...]:
+        first = linear_once(embedded, self.decoder_input, tokens) + self.biases[0]
         others = (jnp.broadcast_to(b.astype(first.dtype), (*first.shape[:-1], len(b))) for b in self.biases[1:])
         return first, *others
 

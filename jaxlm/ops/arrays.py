@@ -19,6 +19,17 @@ def linear(x: Float[Array, "... dim"], weight: Float[Array, "out dim"]) -> Float
     return out.reshape(*x.shape[:-1], weight.shape[0])
 
 
+def linear_once(x: Float[Array, "... dim"], weight: Float[Array, "out dim"], keys: Int[Array, "..."] | None) -> Array:
+    """`linear`, except that rows with the same key may all get the result of the first of them. It has no gradient."""
+    flat = x.reshape(-1, x.shape[-1])
+    if keys is None or not fused.suits("matmul", flat, weight):
+        return linear(x, weight)
+    first = jnp.argmax(keys.reshape(-1, 1) == keys.ravel(), axis=1)
+    needed = first == jnp.arange(len(flat))
+    out = fused.matmul(weight, flat[jnp.argsort(~needed, stable=True)], turn_b=True, columns=needed.sum())
+    return out.T[(jnp.cumsum(needed) - 1)[first]].reshape(*x.shape[:-1], len(weight))
+
+
 def weight_gradient(d_out: Float[Array, "... out"], x: Float[Array, "... dim"]) -> Float[Array, "out dim"]:
     """The gradient of `linear` for its weight, in the precision of x."""
     d_out, x = d_out.reshape(-1, d_out.shape[-1]).astype(x.dtype), x.reshape(-1, x.shape[-1])

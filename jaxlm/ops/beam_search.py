@@ -32,6 +32,7 @@ class Beams(NamedTuple):
     scores: Float[Array, "batch beam"]  # Minus infinity at a place that holds no hypothesis.
     ended: Bool[Array, "batch beam"]
     tokens: Int[Array, "batch beam"]
+    parents: Int[Array, "batch beam"]
 
 
 def beam_search(
@@ -46,8 +47,9 @@ def beam_search(
     """Search until every hypothesis has ended. After `limits` tokens, which is under `most_steps`, it must end.
 
     Only the first `at_once` lines that have not ended take a step, so each one that ends makes room for another. A
-    line with a negative limit is padding. `step` is given those lines' numbers, states and tokens, and which of their
-    hypotheses are still open. One that has ended keeps its place in the beam for as long as it is among the best.
+    line with a negative limit is padding. `step` is given those lines' numbers, states and tokens, and each
+    hypothesis's origin: the same number for those with one parent, and -1 if it has ended. One that has ended keeps its
+    place in the beam for as long as it is among the best.
     """
     batch, beam = shape = jax.tree.leaves(state)[0].shape[:2]
     rows = jnp.arange(min(at_once, batch))[:, None]
@@ -55,7 +57,7 @@ def beam_search(
     def choose(beams: Beams, state: Any) -> tuple[Array, Beams, Next]:
         lines = jnp.argsort(beams.ended.all(axis=1), stable=True)[:at_once]
         some, state = jax.tree.map(lambda x: x[lines], (beams, state))
-        return lines, some, step(lines, state, some.tokens, ~some.ended)
+        return lines, some, step(lines, state, some.tokens, jnp.where(some.ended, -1, rows * beam + some.parents))
 
     def advance(carry: tuple[Beams, Any, Trace]) -> tuple[Beams, Any, Trace]:
         lines, old, said = choose(*carry[:2])
@@ -67,7 +69,8 @@ def beam_search(
         parents, choices = jnp.divmod(chosen, width)
         tokens = jnp.where(jnp.isfinite(scores), said.tokens[rows, parents, choices], end)
         log_probs = jnp.where(old.ended[rows, parents], 0, said.log_probs[rows, parents, choices])
-        new = Beams(old.steps + 1, scores, tokens == end, tokens), jax.tree.map(lambda x: x[rows, parents], said.state)
+        state = jax.tree.map(lambda x: x[rows, parents], said.state)
+        new = Beams(old.steps + 1, scores, tokens == end, tokens, parents), state
         taken = Trace(tokens, parents, log_probs, said.attention[rows, parents])
         lines = jnp.where(old.ended.all(axis=1), batch, lines)  # Those that only filled the step are dropped.
         return (
@@ -76,7 +79,8 @@ def beam_search(
         )
 
     scores = jnp.where((jnp.arange(beam) == 0) & (limits[:, None] >= 0), jnp.float32(0), -jnp.inf)
-    first = Beams(jnp.zeros(batch, jnp.int32), scores, jnp.isinf(scores), jnp.full(shape, start, jnp.int32))
+    zeros = jnp.zeros(shape, jnp.int32)
+    first = Beams(zeros[:, 0], scores, jnp.isinf(scores), zeros + start, zeros)
     every, source = (most_steps, *shape), jax.eval_shape(choose, first, state)[2].attention.shape[2]
     places = jnp.broadcast_to(jnp.arange(beam), every)
     trace = Trace(jnp.full(every, end, jnp.int32), places, jnp.zeros(every), jnp.zeros((*every, source)))

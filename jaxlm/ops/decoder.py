@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxlm.ops.arrays import linear, weight_gradient
+from jaxlm.ops.arrays import linear, linear_once, weight_gradient
 from jaxlm.ops.attention import Memory, attend
 from jaxlm.ops.lstm import lstm_cell
 
@@ -33,17 +33,23 @@ class State(NamedTuple):
 
 
 def decoder_step(
-    weights: Weights, memory: Memory | None, state: State, added: Arrays, masks: Arrays = ()
+    weights: Weights,
+    memory: Memory | None,
+    state: State,
+    added: Arrays,
+    masks: Arrays = (),
+    origins: Array | None = None,
 ) -> tuple[State, Array | None, Arrays]:
     """The new state, the attention weights, and what each matrix read.
 
     `added` goes onto each matrix's product: its bias, and for the first the input token's share. `masks` are the
-    dropout between layers.
+    dropout between layers. In a search, hypotheses with equal `origins` have the same state.
     """
     below, read, cells = state.context, [], []
     for depth, (h, c) in enumerate(zip(state.h, state.c, strict=True)):
         read.append(jnp.concatenate([below * masks[depth - 1] if masks and depth else below, h], axis=-1))
-        cells.append(lstm_cell(linear(read[-1], weights.matrices[depth]) + added[depth], c))
+        summed = linear_once(read[-1], weights.matrices[depth], None if depth else origins) + added[depth]
+        cells.append(lstm_cell(summed, c))
         below = cells[-1][0]
     hs, cs = zip(*cells, strict=True)
     if memory is None:

@@ -41,9 +41,12 @@ def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0)
     return jax.ffi.ffi_call(target, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
 
 
-def matmul(a: Array, b: Array, turn_a: bool = False, turn_b: bool = False) -> Array:
+def matmul(a: Array, b: Array, turn_a: bool = False, turn_b: bool = False, columns: Array | None = None) -> Array:
+    """Given a number of `columns`, of at least 1, the result's later ones hold anything."""
     shape = a.shape[turn_a], b.shape[not turn_b]
-    return _call("matmul", [shape], a, b, jnp.array([turn_a, turn_b], jnp.int32))[0]
+    return _call(
+        "matmul", [shape], a, b, jnp.array([turn_a, turn_b, shape[1] if columns is None else columns], jnp.int32)
+    )[0]
 
 
 @jax.custom_vjp

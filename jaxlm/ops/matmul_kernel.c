@@ -5,7 +5,7 @@ enum { ROWS = 96, PANELS = 512 / WIDE }; /* A task makes this much of the result
 
 typedef struct {
   Matrix a, b;
-  int64_t rows, depth, columns, panels;
+  int64_t rows, depth, columns, panels, stride;
   float *out;
   Vector *packed, *sums;
 } Product;
@@ -46,16 +46,16 @@ static void block(void *job, int64_t phase, int64_t task, int thread) {
   }
   for (int64_t i = 0; i < rows; i++)
     for (int64_t v = 0, column = first * WIDE; v < 4 * panels; v++, column += LANES)
-      store(p.out + (row + i) * p.columns + column, sums[4 * (v / 4 * ROWS + i) + v % 4], p.columns - column);
+      store(p.out + (row + i) * p.stride + column, sums[4 * (v / 4 * ROWS + i) + v % 4], p.columns - column);
 }
 
-/* (a, b, whether each is transposed) -> (a × b) */
+/* (a, b, whether each is transposed and how many columns are wanted) -> (a × b), with the other columns left unset */
 static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   const int32_t *turned = in[2]->data;
   const int64_t rows = out[0]->dims[0], columns = out[0]->dims[1], depth = in[0]->dims[!turned[0]];
   Product p = {{in[0]->data, turned[0] ? 1 : depth, turned[0] ? rows : 1},
                {in[1]->data, turned[1] ? 1 : columns, turned[1] ? depth : 1},
-               rows, depth, columns, pieces(columns, WIDE), out[0]->data};
+               rows, depth, turned[2], pieces(turned[2], WIDE), columns, out[0]->data};
   if (!(p.packed = scratch(((p.panels * depth + THREADS * PANELS * ROWS) * WIDE + THREADS * DEEP * ROWS) * sizeof(float))))
     return 0;
   p.sums = p.packed + 4 * p.panels * depth;

@@ -120,7 +120,7 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
     assert_close({one.text: (one.log_prob, one.score) for one in found}, totals)
 
 
-def test_lines_that_wait_for_their_turn_get_the_same_translations(monkeypatch):
+def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_translations(monkeypatch):
     sources, how = [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")], Decoding(3, 1.0, False, nbest=3)
 
     def search():
@@ -129,7 +129,9 @@ def test_lines_that_wait_for_their_turn_get_the_same_translations(monkeypatch):
 
     together = search()
     monkeypatch.setattr("jaxlm.tasks.seq2seq.search._CPU_STEP", 6)
-    assert_close(search(), together)
+    monkeypatch.setattr("jaxlm.ops.fused.LEAST_WORK", 0)
+    monkeypatch.setattr("jaxlm.ops.fused.FEWEST_ROWS", 0)
+    assert_close(search(), together, 1e-4)
 
 
 @pytest.mark.parametrize("reverse", [False, True])

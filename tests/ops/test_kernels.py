@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxlm.ops import fused, kernels, softmax
-from jaxlm.ops.arrays import linear
+from jaxlm.ops.arrays import linear, linear_once
 from jaxlm.ops.likeliest import likeliest
 from jaxlm.ops.lstm import lstm
 from tests.helpers import assert_close
@@ -46,6 +46,13 @@ def assert_same_both_ways(function, *arguments, tolerance=1e-4):
 @pytest.mark.parametrize(("rows", "dim", "out"), [(1, 1, 1), (103, 300, 531), (272, 17, 64)])
 def test_linear(rows, dim, out):
     assert_same_both_ways(linear, *normal((rows, dim), (out, dim)))
+
+
+@pytest.mark.parametrize("distinct", [1, 70, 150])
+def test_linear_takes_each_distinct_row_once(distinct):
+    table, weight = normal((distinct, 9), (101, 9))
+    keys = np.random.default_rng(0).permutation(150).reshape(30, 5) % distinct
+    assert_close(linear_once(table[keys], weight, keys), table[keys] @ weight.T, 1e-4)
 
 
 @pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83), (3, 8, 270)])

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlm.tasks.inference.network import Network
 
 # (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
-_SHAPES = ((192, 4), (16, 8), (1, 32))
+_SHAPES = ((768, 2), (192, 4), (16, 8), (1, 32))
 _SHARED_ROWS, _SHARED_LOGITS = 128, 2**23  # The most in a step through shared beginnings.
 _LINES_TO_SHARE = 512  # For fewer, compiling that step costs more than it saves.
 

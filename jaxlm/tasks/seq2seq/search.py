@@ -23,7 +23,7 @@ from jaxlm.text.tokenizers import SPACE, Characters
 from jaxlm.training.task import Tree
 
 _HYPOTHESES = 1280  # In a batch, unless its size is given.
-_CPU_STEP = 128  # Of those, a CPU advances this many at a time.
+_CPU_STEP = 250  # Of those, a CPU advances this many at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,12 +111,12 @@ class Searcher:
         allowed = jnp.asarray(~np.isin(np.arange(len(vocabulary)), vocabulary.reserved))
         asked = allowed, min(beam, len(vocabulary)), vocabulary.end
 
-        def step(lines: Array, state: Any, tokens: Array, wanted: Array) -> Next:
+        def step(lines: Array, state: Any, tokens: Array, origins: Array) -> Next:
             model, theirs = self.model.bind(variables), ()
-            features, attention, ours = model.step(jax.tree.map(lambda x: x[lines], memory), state[0], tokens)
+            features, attention, ours = model.step(jax.tree.map(lambda x: x[lines], memory), state[0], tokens, origins)
             x, weight, bias = features.reshape(tokens.size, -1), model.softmax_weight, model.softmax_bias
             if fusion is None:
-                choices, log_probs = _, scores = likeliest(x, weight, bias, wanted.ravel(), *asked)
+                choices, log_probs = _, scores = likeliest(x, weight, bias, origins.ravel() >= 0, *asked)
             else:
                 every = jax.nn.log_softmax(linear(x, weight) + bias)
                 fluency, theirs = fusion.step(lm_params, state[1], tokens)
