@@ -139,10 +139,13 @@ class Translator(nn.Module):
     def step(
         self, memory: Memory | None, state: decoder.State, tokens: Int[Array, "batch beam"], origins: Array
     ) -> tuple[Float[Array, "batch beam features"], Array | None, decoder.State]:
-        """What the softmax reads, the attention weights, and the new state. See `decoder_step` for `origins`."""
+        """What the softmax reads, the attention weights, and the new state. For `origins`, see `beam_search`."""
         added = self._added(self._embed(self.embedding, tokens), tokens)
         state, attention, _ = decoder.decoder_step(self.weights, memory, state, added, origins=origins)
-        return self._features(state.output), attention, state
+        if self.projection is None:
+            return state.output, attention, state
+        own = jnp.where(origins < 0, -1, jnp.arange(origins.size).reshape(origins.shape))
+        return linear_once(state.output, self.projection, own), attention, state
 
     def _embed(self, table: Array, ids: Array) -> Array:
         return jnp.asarray(table)[ids] * self.embedding_scale

@@ -26,8 +26,8 @@ def linear_once(x: Float[Array, "... dim"], weight: Float[Array, "out dim"], key
         return linear(x, weight)
     first = jnp.argmax(keys.reshape(-1, 1) == keys.ravel(), axis=1)
     needed = first == jnp.arange(len(flat))
-    out = fused.matmul(weight, flat[jnp.argsort(~needed, stable=True)], turn_b=True, columns=needed.sum())
-    return out.T[(jnp.cumsum(needed) - 1)[first]].reshape(*x.shape[:-1], len(weight))
+    out = fused.first_rows(flat[jnp.argsort(~needed, stable=True)], weight, needed.sum())
+    return out[(jnp.cumsum(needed) - 1)[first]].reshape(*x.shape[:-1], len(weight))
 
 
 def weight_gradient(d_out: Float[Array, "... out"], x: Float[Array, "... dim"]) -> Float[Array, "out dim"]:

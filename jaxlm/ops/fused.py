@@ -41,19 +41,21 @@ def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0)
     return jax.ffi.ffi_call(target, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
 
 
-def matmul(a: Array, b: Array, turn_a: bool = False, turn_b: bool = False, columns: Array | None = None) -> Array:
-    """Given a number of `columns`, of at least 1, the result's later ones hold anything."""
+def matmul(a: Array, b: Array, turn_a: bool = False, turn_b: bool = False) -> Array:
     shape = a.shape[turn_a], b.shape[not turn_b]
-    return _call(
-        "matmul", [shape], a, b, jnp.array([turn_a, turn_b, shape[1] if columns is None else columns], jnp.int32)
-    )[0]
+    return _call("matmul", [shape], a, b, jnp.array([turn_a, turn_b, False, shape[1]], jnp.int32))[0]
+
+
+def first_rows(x: Array, weight: Array, rows: Array | int) -> Array:
+    """x @ weight.T, for x's first `rows`, of which there is at least one. The others hold anything. It packs x."""
+    return _call("matmul", [(len(x), len(weight))], weight, x, jnp.array([False, True, True, rows], jnp.int32))[0]
 
 
 @jax.custom_vjp
 def linear(x: Array, weight: Array) -> Array:
     """For a matrix x. Ask `suits("matmul", ...)` first."""
     if len(x) < min(len(weight), _FEW_ROWS):  # The right side is packed, so make it the smaller one.
-        return matmul(weight, x, turn_b=True).T
+        return first_rows(x, weight, len(x))
     return matmul(x, weight, turn_b=True)
 
 

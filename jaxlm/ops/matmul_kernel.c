@@ -5,7 +5,7 @@ enum { ROWS = 96, PANELS = 512 / WIDE }; /* A task makes this much of the result
 
 typedef struct {
   Matrix a, b;
-  int64_t rows, depth, columns, panels, stride;
+  int64_t rows, depth, columns, panels, stride, turn;
   float *out;
   Vector *packed, *sums;
 } Product;
@@ -44,18 +44,23 @@ static void block(void *job, int64_t phase, int64_t task, int thread) {
       multiply(sums + 4 * panel * ROWS, a, p.packed + 4 * ((first + panel) * p.depth + k), rows, depth,
                p.columns - (first + panel) * WIDE, k > 0);
   }
-  for (int64_t i = 0; i < rows; i++)
+  for (int64_t n = 0; p.turn && n < least(panels * WIDE, p.columns - first * WIDE); n++) {
+    const float *from = (float *)(sums + 4 * (n / WIDE) * ROWS) + n % WIDE;
+    for (int64_t i = 0; i < rows; i++) p.out[(first * WIDE + n) * p.stride + row + i] = from[i * WIDE];
+  }
+  for (int64_t i = 0; !p.turn && i < rows; i++)
     for (int64_t v = 0, column = first * WIDE; v < 4 * panels; v++, column += LANES)
       store(p.out + (row + i) * p.stride + column, sums[4 * (v / 4 * ROWS + i) + v % 4], p.columns - column);
 }
 
-/* (a, b, whether each is transposed and how many columns are wanted) -> (a × b), with the other columns left unset */
+/* (a, b, settings) -> (a × b). The settings say whether a, b and the result are transposed, and how many columns of
+ * a × b are wanted. The others are left unset. */
 static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   const int32_t *turned = in[2]->data;
-  const int64_t rows = out[0]->dims[0], columns = out[0]->dims[1], depth = in[0]->dims[!turned[0]];
+  const int64_t rows = in[0]->dims[turned[0]], columns = in[1]->dims[!turned[1]], depth = in[0]->dims[!turned[0]];
   Product p = {{in[0]->data, turned[0] ? 1 : depth, turned[0] ? rows : 1},
                {in[1]->data, turned[1] ? 1 : columns, turned[1] ? depth : 1},
-               rows, depth, turned[2], pieces(turned[2], WIDE), columns, out[0]->data};
+               rows, depth, turned[3], pieces(turned[3], WIDE), out[0]->dims[1], turned[2], out[0]->data};
   if (!(p.packed = scratch(((p.panels * depth + THREADS * PANELS * ROWS) * WIDE + THREADS * DEEP * ROWS) * sizeof(float))))
     return 0;
   p.sums = p.packed + 4 * p.panels * depth;
