@@ -48,7 +48,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    logging.basicConfig(format="%(message)s")  # Or Orbax's logging would, with a level and a name before each warning.
+    logging.basicConfig(format="%(message)s")  # Or a library would, with a level and a name before each warning.
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import jaxlm
-from tests.processes import Process
 
 TEXT = "the cat sees it\n\nGnu Yak Emu\nit it the\u2028now\n"
 
@@ -116,5 +115,6 @@ def test_the_report_is_self_contained_compares_runs_and_escapes_their_text(run, 
 
 def test_a_warning_is_a_plain_line(trained, tmp_path):
     (tmp_path / "odd.txt").write_text("quagga okapi tapir\n")
-    _, log = Process("score", trained("awd"), tmp_path / "odd.txt").finish()
+    command = [sys.executable, "-m", "jaxlm", "score", trained("awd"), tmp_path / "odd.txt"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert log.startswith("Warning: 75% of the tokens") and log.count("\n") == 1
