@@ -106,7 +106,8 @@ def test_several_labels_use_the_thresholds_of_validation(tmp_path):
     assert set(limits.values()) != {0.5} and result["test"]["micro_f1"] > 0.7
     assert_close(model.eval(rows(30, 2)), result["test"])
     for found in model.classify(LINES):
-        assert set(found.label.split("|")) == {name for name, p in found.probabilities.items() if p >= limits[name]}
+        assert found.label == "|".join(found.labels)
+        assert set(found.labels) == {name for name, p in found.probabilities.items() if p >= limits[name]}
 
 
 @pytest.mark.parametrize("multiple", [False, True])
