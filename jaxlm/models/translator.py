@@ -106,7 +106,7 @@ class Translator(nn.Module):
             if draw is not None and self.hidden_dropout
         )
         outputs = decoder.decode(self.weights, memory, state, self._added(x[:, :, None]), masks)[:, :, 0]
-        return self._features(_dropped(outputs, for_output, self.output_dropout))
+        return _through(_dropped(outputs, for_output, self.output_dropout), self.projection)
 
     def encode(
         self, source: Int[Array, "batch source"], lengths: Int[Array, " batch"], noise: Noise | None = None
@@ -154,9 +154,6 @@ class Translator(nn.Module):
         first = linear_once(embedded, self.decoder_input, tokens) + self.biases[0]
         others = (jnp.broadcast_to(b.astype(first.dtype), (*first.shape[:-1], len(b))) for b in self.biases[1:])
         return first, *others
-
-    def _features(self, outputs: Array) -> Array:
-        return _through(outputs, self.projection)
 
 
 def _through(x: Array, weight: Array | None) -> Array:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlm.tasks.inference.network import Network
+from jaxlm.text.padding import padded
 
 # (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
 _SHAPES = ((768, 2), (192, 4), (16, 8), (1, 32))
@@ -83,15 +84,12 @@ def _read_rows(
     network: Network, rows: Sequence[np.ndarray], shape: tuple[int, int], state: Any, tables: Any = None
 ) -> tuple[list[np.ndarray], Any]:
     """Each row is (inputs, targets) stacked. Returns the targets' log-probabilities, and the new state."""
-    lengths = np.zeros(shape[0], np.int32)
-    lengths[: len(rows)] = [row.shape[1] for row in rows]
-    window = shape[1]
-    padded = np.zeros((2, shape[0], -(-lengths.max() // window) * window), np.int32)
-    for index, row in enumerate(rows):
-        padded[:, index, : row.shape[1]] = row
+    count, window = shape
+    width = -(-max(row.shape[1] for row in rows) // window) * window
+    (all_inputs, lengths), (all_targets, _) = (padded([row[side] for row in rows], (count, width)) for side in (0, 1))
     parts = []
-    for start in range(0, padded.shape[2], window):
-        inputs, targets = padded[:, :, start : start + window]
+    for start in range(0, width, window):
+        inputs, targets = all_inputs[:, start : start + window], all_targets[:, start : start + window]
         left = np.clip(lengths - start, 0, window)
         part, _, state = network.window(network.params, state, inputs, targets, left, tables)
         parts.append(part)

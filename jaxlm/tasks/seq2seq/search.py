@@ -116,7 +116,8 @@ class Searcher:
             features, attention, ours = model.step(jax.tree.map(lambda x: x[lines], memory), state[0], tokens, origins)
             x, weight, bias = features.reshape(tokens.size, -1), model.softmax_weight, model.softmax_bias
             if fusion is None:
-                choices, log_probs = _, scores = likeliest(x, weight, bias, origins.ravel() >= 0, *asked)
+                choices, log_probs = likeliest(x, weight, bias, origins.ravel() >= 0, *asked)
+                scores = log_probs
             else:
                 every = jax.nn.log_softmax(linear(x, weight) + bias)
                 fluency, theirs = fusion.step(lm_params, state[1], tokens)
