@@ -16,8 +16,14 @@ PRESETS = {
         "model.layers": 3,
         "model.drop_mult": 1.0,
         "model.embedding_dropout": 0.05,
+        "model.rare_dropout": 0.0,
+        "model.input_dropout": 0.4,
+        "model.weight_dropout": 0.5,
+        "model.output_dropout": 0.4,
+        "model.lock_masks": True,
         "model.batch_norm": True,
         "model.head_units": "50",
+        "lm.epochs": 12,
         "lm.max_steps": None,
         "lm.bptt": 70,
         "lm.learning_rate": 4e-3,
@@ -29,7 +35,6 @@ PRESETS = {
         "train.rate_ratio": 2.6,
         "train.class_weights": "",
         "train.label_smoothing": 0.0,
-        "optim.weight_decay": 0.1,
         "optim.learning_rate": 1e-2,
     },
 }
@@ -58,18 +63,20 @@ def get_config(preset: str = "") -> ConfigDict:
     model.head_units = ""  # The head's hidden layers, such as "200,50"; empty for none.
     model.batch_norm = False  # Before each of the head's linear maps.
     model.drop_mult = 1.0  # Multiplies every model.*_dropout but the head's.
-    model.embedding_dropout = 0.15  # Whole words.
-    model.input_dropout = 0.4  # Embedded units.
-    model.weight_dropout = 0.5  # Entries of the hidden-to-hidden matrices.
+    model.embedding_dropout = 0.0  # Whole words.
+    model.rare_dropout = 0.6  # Words seen once in the labelled texts. For n times, the odds are 1/n of these.
+    model.input_dropout = 0.5  # Embedded units.
+    model.weight_dropout = 0.2  # Entries of the hidden-to-hidden matrices.
     model.hidden_dropout = 0.3  # Units between layers.
-    model.output_dropout = 0.4  # The pooled units.
+    model.output_dropout = 0.45  # The pooled units.
+    model.lock_masks = False  # Drop the same units at every time step, as the language-model stage always does.
     model.head_dropout = 0.1  # The head's hidden units.
     model.unigram_bias = True  # The language model starts as a unigram model,
     model.alpha = 2.0  # and is penalised for large outputs,
     model.beta = 1.0  # and for outputs that change quickly.
 
     config.lm = lm = ConfigDict()  # The language-model stage. Its other settings are those of model.* and optim.*.
-    lm.epochs = 12  # Passes over the training and unlabelled texts; 0 leaves the stage out.
+    lm.epochs = 20  # Passes over the training and unlabelled texts; 0 leaves the stage out.
     lm.max_steps = FieldReference(1500, field_type=int)  # Stop after this many steps. Unset: only the epochs count.
     lm.batch_size = 32  # The texts are joined, and cut into this many columns.
     lm.bptt = 35  # Tokens in a window.
@@ -80,22 +87,22 @@ def get_config(preset: str = "") -> ConfigDict:
     train = config.train
     train.unfreeze_epochs = 0  # Epochs with the head alone, then with one more layer, and so on; 0 for none of these.
     train.epochs = 10  # Passes over the labelled texts with nothing frozen.
-    train.rate_ratio = 1.0  # Each group of layers has the rate of the one above over this.
+    train.rate_ratio = 1.5  # Each group of layers has the rate of the one above over this.
     train.batch_size = 64  # Texts in a batch, while they are short.
     train.epoch_steps = 150  # For a small set, the batch shrinks, as far as 4, until an epoch has this many steps.
     train.valid_batch_size = 128  # The same for validation.
     train.max_length = 128  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
     train.bptt = 70  # A document is read in windows of this many tokens, with no gradient between them.
     train.class_weights = "auto"  # Empty for none; balanced; such as "spam=5,ham=1"; or auto, for several labels only.
-    train.label_smoothing = 0.1  # With one label a text, this share of it is spread evenly over the classes.
+    train.label_smoothing = 0.05  # With one label a text, this share of it is spread evenly over the classes.
     train.best_by = "macro_f1"  # What picks the best checkpoint: loss, accuracy, macro_f1 or micro_f1.
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
-    optim.learning_rate = 2.5e-3  # The head's peak rate.
+    optim.learning_rate = 5e-3  # The head's peak rate.
     optim.momentum = 0.8  # Adam's first beta,
     optim.beta2 = 0.99  # and its second.
-    optim.weight_decay = 0.3  # On matrices only.
+    optim.weight_decay = 0.1  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.schedule = "trapezoid"  # In each stage: up over 5% of the steps, flat to a third, then straight down to zero.
     return with_preset(config, PRESETS, preset)

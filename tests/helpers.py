@@ -26,14 +26,14 @@ TINY["cbow"] = {"model.embedding_size": 8, "model.window": 2, "data.subsample": 
 TINY["cbow"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "train.epoch_steps": 1}
 TINY["cbow"] |= {"train.max_repeats": 8, "model.input_std": 0.3}
 TINY["seq2seq"] = {"model.source_embedding_size": 6, "model.embedding_size": 8, "model.attention_size": 5}
-TINY["seq2seq"] |= {"model.encoder_units": "12", "model.decoder_units": "10,12", "decode.beam": 2}
+TINY["seq2seq"] |= {"model.encoder_units": "12", "model.decoder_units": "10", "decode.beam": 2}
 TINY["seq2seq"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "optim.learning_rate": 0.02}
 TINY["seq2seq"] |= {"data.source": "src", "data.target": "txt"}
 TINY["classifier"] = _SMALL | {"model.layers": 1, "model.head_units": "5", "train.bptt": 4, "model.positions": 7}
 TINY["classifier"] |= {"data.tokenizer": "whitespace", "lm.epochs": 1, "lm.batch_size": 6, "lm.bptt": 20}
 TINY["classifier"] |= {"train.batch_size": 10, "train.valid_batch_size": 30, "optim.learning_rate": 0.02}
 TINY["classifier"] |= {"model.batch_norm": True, "model.embedding_dropout": 0.05, "optim.weight_decay": 0.1}
-TINY["classifier"] |= {"train.epoch_steps": 1}
+TINY["classifier"] |= {"train.epoch_steps": 1, "model.rare_dropout": 0.3}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 
@@ -51,12 +51,17 @@ def as_source(line):
 
 
 def write_corpus(folder, **options):
-    """The folder `pairs` has the same lines again, with their sources, and `labelled` has them with their verbs."""
+    """The folder `pairs` has the same lines again, with their sources, and `labelled` has them with their verbs.
+
+    Most of the training pairs are long, so that one batch shape serves them all and the step compiles once.
+    """
     for inner in ("pairs", "labelled"):
         (folder / inner).mkdir(parents=True, exist_ok=True)
     for seed, (split, count) in enumerate({"train": 150, "valid": 30, "test": 30}.items()):
         lines = sentences(count, seed, **options)
-        files = {f"{split}.txt": lines, f"pairs/{split}.txt": lines, f"pairs/{split}.src": map(as_source, lines)}
+        pairs = [line for i, line in enumerate(sentences(220, 0, **options)) if i < 40 or len(line.split()) > 4]
+        pairs = pairs if split == "train" else lines
+        files = {f"{split}.txt": lines, f"pairs/{split}.txt": pairs, f"pairs/{split}.src": map(as_source, pairs)}
         files[f"labelled/{split}.csv"] = ["text,label", *(f"{line},{line.split()[2].title()}" for line in lines)]
         for name, some in files.items():
             (folder / name).write_text("\n".join(some) + "\n", encoding="utf-8")

@@ -8,10 +8,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxlm.models.layers import GRU, LSTM, QRNN, LayerState, uniform
 from jaxlm.ops.arrays import reverse_rows
-from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout
+from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
 from jaxlm.ops.lstm import projected_lstm
 
-TABLES = "tables"  # An optional collection. Its "projected" is the embedding times the first LSTM's input weight.
+# An optional collection, with a row for each word: "projected" is the embedding times the first LSTM's input weight,
+# and "dropout" takes the place of `embedding_dropout`.
+TABLES = "tables"
 
 
 class Encoded(NamedTuple):
@@ -35,6 +37,7 @@ class Encoder(nn.Module):
     hidden_dropout: float = 0.0
     output_dropout: float = 0.0
     zoneout: float = 0.0
+    lock_masks: bool = True  # If false, the units to drop are drawn afresh at each time step.
 
     def setup(self) -> None:
         self.embedding = self.param("embedding", uniform(0.1), (self.vocab_size, self.embedding_size))
@@ -50,11 +53,16 @@ class Encoder(nn.Module):
 
         def drop(x: Array, rate: float) -> Array:
             draw = next(draws)
-            return locked_dropout(draw.row_keys(), x, rate) if draw is not None and rate else x
+            if draw is None or not rate:
+                return x
+            if self.lock_masks:
+                return locked_dropout(draw.row_keys(), x, rate)
+            return (x * step_masks(draw.row_keys(), len(x), x.shape[2], rate)).astype(x.dtype)
 
         draw = next(draws)
-        if draw is not None and self.embedding_dropout:
-            x = embedding_dropout(draw.key, self.embedding, ids.T, self.embedding_dropout)
+        if draw is not None and (self.embedding_dropout or self.has_variable(TABLES, "dropout")):
+            rate = self.get_variable(TABLES, "dropout", self.embedding_dropout)
+            x = embedding_dropout(draw.key, self.embedding, ids.T, rate)
         else:
             x = jnp.asarray(self.embedding)[ids.T]
         carried: list[LayerState] = []

@@ -34,18 +34,19 @@ def _scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     return x ^ (x >> 16)
 
 
-def keep_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float) -> Bool[Array, "..."]:
-    """True with probability 1 - rate.
+def keep_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float | Array) -> Bool[Array, "..."]:
+    """True with probability 1 - rate. Each entry may have a rate of its own.
 
     Each entry is a keyed hash of its own index, which fuses into the operation that uses it and costs a fraction of
     Threefry. Lengthening the first axis leaves the earlier entries as they were.
     """
     words = jax.random.key_data(key)
     index = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    return _scramble(_scramble(index + words[0]) ^ words[-1]) >= jnp.uint32(int(rate * 2**32))
+    threshold = jnp.uint32(int(rate * 2**32) if isinstance(rate, float | int) else rate * 2.0**32)
+    return _scramble(_scramble(index + words[0]) ^ words[-1]) >= threshold
 
 
-def dropout_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float) -> Float[Array, "..."]:
+def dropout_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float | Array) -> Float[Array, "..."]:
     """Zero with probability `rate`, and 1 / (1 - rate) otherwise."""
     return jnp.where(keep_mask(key, shape, rate), 1 / (1 - rate), 0.0)
 
@@ -56,7 +57,7 @@ def weight_dropout(key: PRNGKeyArray, weight: Float[Array, "out dim"], rate: flo
 
 
 def embedding_dropout(
-    key: PRNGKeyArray, table: Float[Array, "vocab dim"], ids: Int[Array, "*shape"], rate: float
+    key: PRNGKeyArray, table: Float[Array, "vocab dim"], ids: Int[Array, "*shape"], rate: float | Array
 ) -> Float[Array, "*shape dim"]:
     """Look up `ids` in a table from which whole rows were dropped (Gal and Ghahramani, 2016)."""
     return (jnp.asarray(table)[ids] * dropout_mask(key, table.shape[:1], rate)[ids][..., None]).astype(table.dtype)

@@ -2,13 +2,13 @@
 
 from jaxlm.tasks.bucketed import BucketedTask
 from jaxlm.tasks.language_model import LanguageModelSystem, LanguageModelTask
-from jaxlm.text.sentences import MOST_SHAPES, SentenceBuckets
+from jaxlm.text.sentences import SentenceBuckets
 
 
 class SentenceTask(BucketedTask, LanguageModelTask):
     memory_keys = ("train.batch_size", "train.max_length", "the length of the longest line")
     carries_state = False
-    train_shapes, eval_shapes = (0.1, MOST_SHAPES), (0.3, MOST_SHAPES)
+    train_shapes, eval_shapes = (0.1, 9), (0.3, 9)
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> SentenceBuckets:
         config = self.config

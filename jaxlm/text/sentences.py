@@ -7,7 +7,6 @@ import numpy as np
 from jaxlm.text.buckets import choose_buckets
 from jaxlm.text.corpus import Corpus
 
-MOST_SHAPES = 9
 _ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
 
 
@@ -41,13 +40,7 @@ class Buckets:
 
 class SentenceBuckets(Buckets):
     def __init__(
-        self,
-        corpus: Corpus,
-        batch_size: int,
-        max_length: int,
-        backwards: bool = False,
-        padding: float = 0.1,
-        most: int = MOST_SHAPES,
+        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool, padding: float, most: int
     ) -> None:
         super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, most)
         self.corpus, self.backwards = corpus, backwards

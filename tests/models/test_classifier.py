@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.classifier.task import ClassifierTask, class_weights, make_model, predict
+from jaxlm.ops.dropout import dropout_mask
+from jaxlm.tasks.classifier.task import ClassifierTask, class_weights, make_model, predict, word_dropout_rates
 from jaxlm.text.document_batches import cut
 from jaxlm.text.labels import Labels
 from tests.helpers import assert_close
@@ -73,6 +74,21 @@ def test_the_automatic_weights_favour_rare_labels_and_leave_the_true_probabiliti
     batch = cut(documents, 10, 3, 0) | {"targets": np.arange(10)[:, None] < task.labels.counts}
     slope = jax.jit(jax.grad(lambda params: task.loss(params, (), batch, None, np.arange(10))[0]["descended"]))
     assert_close(slope(params)["head_1"]["bias"], np.zeros(3))
+
+
+def test_rare_words_are_dropped_at_their_own_rates_and_only_in_training():
+    keys = {"model__rare_dropout": 0.75, "model__embedding_dropout": 0.0, "model__drop_mult": 1.0}
+    rates = word_dropout_rates(build([], **keys)[0].config.model, np.array([0, 1, 3, 27]))
+    assert_close(rates, np.array([0.75, 0.75, 0.5, 0.1]))
+    masks = dropout_mask(KEY, (50_000, 4), rates)
+    assert_close(((masks == 0).mean(axis=0), masks.mean(axis=0)), (rates, np.ones(4)), 0.015)
+
+    task, params, documents = build([9] * 5)
+    task.tables = {"dropout": np.float32([0.9999, 0, 0, 0.9999, 0, 0, 0])}
+    batch = cut(documents, 5, 9, 0) | {"targets": np.eye(5, 3, dtype=int)}
+    slope = jax.jit(jax.grad(lambda params, key: task.loss(params, (), batch, key, np.arange(5))[0]["loss"]))
+    unread = [np.flatnonzero(~slope(params, key)["embedding"].any(axis=1)).tolist() for key in (KEY, None)]
+    assert unread == [[0, 3], []]
 
 
 def test_a_batch_of_one_uses_the_running_statistics_and_leaves_them_alone():

@@ -58,9 +58,10 @@ def test_fusion_adds_the_language_models_own_score(kind, translator, trained):
 
 
 def test_a_language_model_that_lacks_target_words_is_refused_with_a_fix_that_works(run, trained, refused, cli):
-    message = refused("translate", run, f"--lm={trained('sentence_lm', data__max_vocab=5)}")
+    short = {"train__max_steps": 1}
+    message = refused("translate", run, f"--lm={trained('awd', data__max_vocab=5, **short)}")
     assert "lacks" in message and f"--config.data.vocabulary={run}" in message
-    assert cli("translate", run, f"--lm={trained('sentence_lm', data__vocabulary=run)}", stdin="a\n")[0] == 0
+    assert cli("translate", run, f"--lm={trained('awd', data__vocabulary=run, **short)}", stdin="a\n")[0] == 0
     assert "only a language model" in refused("translate", run, f"--lm={run}")
 
 

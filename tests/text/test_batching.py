@@ -64,7 +64,7 @@ def test_windows_cover_the_stream_once_and_each_goes_on_from_the_last(corpus, co
     corpora, st.integers(1, 40), st.integers(1, 20), st.integers(1, 5), st.booleans(), st.sampled_from([None, (0, 1)])
 )
 def test_sentences_come_once_each(corpus, batch_size, max_length, hosts, backwards, shuffle):
-    batches = Sentences(SentenceBuckets(corpus, batch_size, max_length, backwards), shuffle)
+    batches = Sentences(SentenceBuckets(corpus, batch_size, max_length, backwards, 0.1, 9), shuffle)
     rows = [(x, y) for batch in read_by_hosts(batches, hosts) for x, y in batch if y]
     end = corpus.vocabulary.end
     assert all(x == [end, *y[:-1]] and y[-1] == end for x, y in rows)
@@ -76,7 +76,7 @@ def test_sentences_come_once_each(corpus, batch_size, max_length, hosts, backwar
 
 
 def test_each_epoch_has_its_own_order():
-    buckets = SentenceBuckets(numbered((3,) * 40), 4, 10)
+    buckets = SentenceBuckets(numbered((3,) * 40), 4, 10, False, 0.1, 9)
     first, again, second = (list(read_by_hosts(Sentences(buckets, (0, epoch)), 1)) for epoch in (0, 0, 1))
     assert first == again and sorted(first) != sorted(second)
 

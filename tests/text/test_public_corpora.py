@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.tasks.sentence_lm import SentenceTask
 from jaxlm.text.discovery import find_splits
 from jaxlm.text.pairs import load_pairs
 from jaxlm.text.sentences import SentenceBuckets, Sentences
@@ -22,7 +23,7 @@ def test_penn_treebank():
     for columns in (1, 7, 64, 100_000):
         windows = even_windows(corpora["test"], columns, 500)
         assert sum(windows.read(i, range(columns))["lengths"].sum() for i in range(len(windows.shapes))) == 82_430
-    shapes = Sentences(SentenceBuckets(corpora["train"], 128, 16)).shapes
+    shapes = Sentences(SentenceBuckets(corpora["train"], 128, 16, False, *SentenceTask.train_shapes)).shapes
     assert len(np.unique(shapes, axis=0)) <= 10 and shapes.prod(axis=1).sum() * 0.85 < 929_589
 
 

@@ -107,7 +107,7 @@ class ClassifierSystem(System):
             lm.batch_size, splits.text.size // config.train.bptt
         )
         with config.unlocked():
-            config.train.random_lengths = False
+            config.train.random_lengths, config.model.lock_masks = False, True
         model = language_model.make_model(config.model, len(splits.codec.vocabulary))
         task = StreamTask(config, model, {"train": splits.text, "valid": splits.documents["valid"].corpus})
         task.memory_keys = ("lm.batch_size", "lm.bptt")

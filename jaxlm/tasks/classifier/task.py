@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.models import Encoder
 from jaxlm.models.classifier import STATISTICS, Classifier
+from jaxlm.models.encoder import TABLES
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
 from jaxlm.tasks.bucketed import BucketedTask
@@ -46,6 +47,12 @@ def pooled_positions(settings: ConfigDict) -> int | None:
 def predict(model: Classifier, multiple: bool, params: Tree, batch: Batch) -> Float[Array, "batch classes"]:
     logits, _ = model.bind({"params": params})(batch)
     return jax.nn.sigmoid(logits) if multiple else jax.nn.softmax(logits)
+
+
+def word_dropout_rates(settings: ConfigDict, counts: np.ndarray) -> np.ndarray:
+    """Each word's rate. The odds of dropping it for being rare fall with its count (Kiperwasser and Goldberg, 2016)."""
+    odds = settings.drop_mult * settings.rare_dropout / (1 - settings.rare_dropout) / np.maximum(counts, 1)
+    return 1 - (1 - settings.drop_mult * settings.embedding_dropout) / (1 + odds)
 
 
 def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
@@ -88,6 +95,10 @@ class ClassifierTask(BucketedTask):
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
         self.weights = class_weights(config.train.class_weights, labels, self.rows).astype(np.float32)
+        self.tables = {}
+        if "train" in documents and config.model.get("rare_dropout"):
+            rates = word_dropout_rates(config.model, documents["train"].corpus.counts)
+            self.tables["dropout"] = rates.astype(np.float32)
 
     def init(self, key: Array) -> Tree:
         """The last bias starts at each class's share of the training rows."""
@@ -123,7 +134,8 @@ class ClassifierTask(BucketedTask):
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Any], Tree]:
         """The reported loss has no class weights and no smoothing. With several labels, it is the sum over classes."""
-        logits, tracked = self.model.bind({"params": params})(batch, None if key is None else Noise(key, rows))
+        model = self.model.bind({"params": params, TABLES: self.tables})
+        logits, tracked = model(batch, None if key is None else Noise(key, rows))
         targets, smoothing = batch["targets"].astype(jnp.float32), self.config.train.label_smoothing
         if self.labels.multiple:
             real = batch["lengths"][:, None] > 0

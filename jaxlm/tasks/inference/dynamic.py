@@ -29,6 +29,10 @@ _USUAL, _WORD_ROWS = (0.3, 1.0), (3.0, 7.5)
 _RULES = {"embedding": _WORD_ROWS, "softmax_weight": _WORD_ROWS, "softmax_bias": (0.3, 4.0)}
 
 
+def _rule(path: Any) -> tuple[float, float]:
+    return _RULES.get(path[-1].key, _USUAL)
+
+
 @dataclasses.dataclass(frozen=True)
 class DynamicSettings:
     rate: float
@@ -60,7 +64,7 @@ class DynamicEvaluator:
         sizes = jax.tree.map(lambda total: jnp.sqrt(total / count), squares)
         leaves = jax.tree.leaves(sizes)
         self.mean = float(sum(leaf.sum() for leaf in leaves) / sum(leaf.size for leaf in leaves))
-        self.sizes = jax.tree.map(lambda size: size / self.mean, sizes)
+        self.sizes = jax.tree.map_with_path(lambda path, size: size / self.mean + _rule(path)[0], sizes)
 
     def _gradients(self, params: Tree, state: Any, inputs: Array, targets: Array, lengths: Array) -> tuple[Any, ...]:
         """The summed loss's gradient, each target's log-probability, the features and the new state."""
@@ -79,9 +83,7 @@ class DynamicEvaluator:
         self, params: Tree, trained: Tree, sizes: Tree, rate: float, decay: float, state: Any, *segment: Array
     ) -> tuple[Any, ...]:
         def learn(path: Any, now: Array, first: Array, size: Array, gradient: Array) -> Array:
-            floor, boost = _RULES.get(path[-1].key, _USUAL)
-            size += floor
-            step = boost * rate / (SEGMENT * self.mean) * gradient / size
+            step = _rule(path)[1] * rate / (SEGMENT * self.mean) * gradient / size
             return now - step + jnp.minimum(decay * size, 1) * (first - now)
 
         gradients, *scored = self._gradients(params, state, *segment)
