@@ -32,19 +32,22 @@ class TorchAWD(nn.Module):
         super().__init__()
         self.settings = settings
         width, hidden = settings["embedding_size"], [settings["hidden_size"]] * (settings["layers"] - 1)
+        last = settings["hidden_size"] if settings["projection"] else width
         self.embedding = nn.Embedding(vocab_size, width)
         self.rnns = nn.ModuleList(
             TorchQRNN(a, b, 1 if depth else 2)
             if settings["cell"] == "qrnn"
             else getattr(nn, settings["cell"].upper())(a, b)
-            for depth, (a, b) in enumerate(zip([width, *hidden], [*hidden, width], strict=True))
+            for depth, (a, b) in enumerate(zip([width, *hidden], [*hidden, last], strict=True))
         )
+        if settings["projection"]:
+            self.projection, self.norm = nn.Linear(last, width, bias=False), nn.RMSNorm(width, eps=1e-5)
         self.decoder = nn.Linear(width, vocab_size)
         self.decoder.weight = self.embedding.weight
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
 
     def forward(self, ids: Any, state: list[Any], masks: Mapping[str, Any] | None = None) -> tuple[Any, Any, list[Any]]:
-        """Time first. Returns the features after and before dropout, and the state. Masks are drawn unless given."""
+        """Time first. Returns the features, the last layer's outputs and the state. Masks are drawn unless given."""
 
         def drop(x: Any, name: str, shape: tuple[int, ...], index: Any = ...) -> Any:
             if not self.training:
@@ -60,7 +63,8 @@ class TorchAWD(nn.Module):
             weight = drop(rnn.get_parameter(name), f"weight_{depth}", rnn.get_parameter(name).shape)
             x, last = torch.func.functional_call(rnn, {name: weight}, (x, state[depth]))
             carried.append(tuple(part.detach() for part in last) if isinstance(last, tuple) else last.detach())
-        return drop(x, "output", x.shape[1:]), x, carried
+        y = self.norm(self.projection(drop(x, "hidden_last", x.shape[1:]))) if self.settings["projection"] else x
+        return drop(y, "output", y.shape[1:]), x, carried
 
     def losses(self, ids: Any, targets: Any, state: list[Any], masks: Any = None) -> tuple[Any, Any, list[Any]]:
         """The cross-entropy, the same with both penalties, and the state."""

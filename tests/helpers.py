@@ -141,7 +141,7 @@ def tokens_of(corpus):
 
 def masks_for(settings, params, noise, time):
     """The masks that the encoder draws from `noise`, for the reference and for PyTorch."""
-    draws, vocab = iter(noise.split(2 + 3 * settings.layers)), len(params["embedding"])
+    draws, vocab = iter(noise.split(2 + 3 * settings.layers + settings.projection)), len(params["embedding"])
 
     def by_row(width, rate):
         return np.stack([dropout_mask(key, (width,), rate) for key in next(draws).row_keys()])
@@ -160,5 +160,7 @@ def masks_for(settings, params, noise, time):
             )
         shape = layer["weight" if settings.cell == "qrnn" else "hidden_weight"].shape
         masks[f"weight_{depth}"] = dropout_mask(draw.key, shape, settings.weight_dropout)
+    if settings.projection:
+        masks["hidden_last"] = by_row(settings.hidden_size, settings.hidden_dropout)
     masks["output"] = by_row(settings.embedding_size, settings.output_dropout)
     return {name: np.array(mask) for name, mask in masks.items()}

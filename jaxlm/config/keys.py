@@ -90,6 +90,7 @@ def language_model_config() -> ConfigDict:
     model.embedding_size = 400  # Also the width of the last layer.
     model.hidden_size = 1150  # The width of the other layers.
     model.layers = 3  # Recurrent layers.
+    model.projection = False  # The last layer has hidden_size too, then a normalised map to embedding_size.
     model.bidirectional = False  # Half the units read backwards. A language model would see its targets, so refuses.
     model.tie_weights = True  # The softmax shares the embedding matrix.
     model.output_bias = True  # The softmax has a bias.

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from jaxlm.ops.arrays import RMS_FLOOR
+
 _OPSET, _IR_VERSION = 13, 7
 
 
@@ -65,6 +67,12 @@ def _qrnn(
     return g("Mul", g("Sigmoid", o), c), [c, x][: len(state)]
 
 
+def _projected(g: _Graph, projector: Mapping[str, np.ndarray], x: str) -> str:
+    y = g.linear(x, projector["weight"])
+    square = g("Add", g("ReduceMean", g("Mul", y, y), axes=[1]), np.array(RMS_FLOOR, np.float32))
+    return g("Mul", g("Div", y, g("Sqrt", square)), projector["scale"])
+
+
 def _log_probs(g: _Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
     weight = params.get("softmax_weight", params["embedding"])
     logits = g.linear(x, weight, params.get("softmax_bias"))
@@ -102,6 +110,8 @@ def to_onnx(
             g("Identity", value, name=f"next_{name}")
             inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))
             outputs.append(helper.make_tensor_value_info(f"next_{name}", TensorProto.FLOAT, ["batch", width]))
+    if "projector" in params:
+        x = _projected(g, params["projector"], x)
     g("Identity", _log_probs(g, params, x, cutoffs), name="log_probs")
     constants = [numpy_helper.from_array(array, name) for array, name in g.constants.values()]
     model = helper.make_model(

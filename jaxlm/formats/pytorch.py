@@ -23,6 +23,8 @@ def state_dict(params: Mapping[str, Any]) -> dict[str, np.ndarray]:
     }
     if "cluster_weight" in params:
         tensors |= {"clusters.weight": params["cluster_weight"], "clusters.bias": params["cluster_bias"]}
+    if projector := params.get("projector"):
+        tensors |= {"projection.weight": projector["weight"], "norm.weight": projector["scale"]}
     for key, layer in params.items():
         if key.startswith("layer_"):
             names = _LAYER_NAMES | {"bias": "linear.bias" if "weight" in layer else "bias_ih_l0"}

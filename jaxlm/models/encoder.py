@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlm.models.layers import GRU, LSTM, QRNN, LayerState, uniform
+from jaxlm.models.layers import GRU, LSTM, QRNN, LayerState, Projection, uniform
 from jaxlm.ops.arrays import reverse_rows
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
 from jaxlm.ops.lstm import projected_lstm
@@ -19,7 +19,7 @@ TABLES = "tables"
 class Encoded(NamedTuple):
     features: Float[Array, "batch time dim"]
     state: Any  # Arrays whose first axis is the batch.
-    undropped: Float[Array, "batch time dim"] | None = None  # The features before output dropout, if they differ.
+    undropped: Float[Array, "batch time units"] | None = None  # The last layer's own outputs, if they differ.
 
 
 class Encoder(nn.Module):
@@ -38,17 +38,20 @@ class Encoder(nn.Module):
     output_dropout: float = 0.0
     zoneout: float = 0.0
     lock_masks: bool = True  # If false, the units to drop are drawn afresh at each time step.
+    projection: bool = False  # The last layer is as wide as the others, and is then mapped to the embedding's width.
 
     def setup(self) -> None:
         self.embedding = self.param("embedding", uniform(0.1), (self.vocab_size, self.embedding_size))
         self.layer = [self._make_layer(depth) for depth in range(self.layers)]
         if self.bidirectional:
             self.reverse_layer = [self._make_layer(depth) for depth in range(self.layers)]
+        if self.projection:
+            self.projector = Projection(self.embedding_size)
 
     def __call__(
         self, ids: Int[Array, "batch time"], lengths: Int[Array, " batch"], state: Any, noise: Noise | None = None
     ) -> Encoded:
-        count = 2 + 3 * self.layers
+        count = 2 + 3 * self.layers + self.projection
         draws = iter([None] * count if noise is None else noise.split(count))
 
         def drop(x: Array, rate: float) -> Array:
@@ -81,7 +84,8 @@ class Encoder(nn.Module):
                 zeros = self._zero_state(depth, len(ids))
                 backwards, _ = self.reverse_layer[depth](reverse_rows(inputs, lengths), lengths, zeros, draw)
                 x = jnp.concatenate([x, reverse_rows(backwards, lengths)], axis=-1)
-        return Encoded(drop(x, self.output_dropout).swapaxes(0, 1), tuple(carried), x.swapaxes(0, 1))
+        features = self.projector(drop(x, self.hidden_dropout)) if self.projection else x
+        return Encoded(drop(features, self.output_dropout).swapaxes(0, 1), tuple(carried), x.swapaxes(0, 1))
 
     @nn.nowrap
     def initial_state(self, rows: int) -> tuple[LayerState, ...]:
@@ -89,7 +93,7 @@ class Encoder(nn.Module):
 
     @nn.nowrap
     def _units(self, depth: int) -> int:
-        width = self.embedding_size if depth == self.layers - 1 else self.hidden_size
+        width = self.embedding_size if depth == self.layers - 1 and not self.projection else self.hidden_size
         if self.bidirectional and width % 2:
             raise ValueError(f"a bidirectional encoder needs even sizes, not {width}")
         return width // 2 if self.bidirectional else width

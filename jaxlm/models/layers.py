@@ -1,4 +1,4 @@
-"""The recurrent layers. All take (x, lengths, state, noise), time first, and return (outputs, state)."""
+"""The encoder's layers. The recurrent ones take (x, lengths, state, noise), time first, and return (outputs, state)."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlm.ops.arrays import RMS_FLOOR, linear
 from jaxlm.ops.dropout import Noise, weight_dropout, zoneout_mask
 from jaxlm.ops.gru import gru
 from jaxlm.ops.lstm import lstm
@@ -73,3 +74,15 @@ class QRNN(nn.Module):
                 update = zoneout_mask(for_zoneout.row_keys(), len(x), self.units, self.zoneout)
         outputs, cell = qrnn(x, state[0], weight, self.param("bias", init, (3 * self.units,)), lengths, update)
         return outputs, (cell, *carried)
+
+
+class Projection(nn.Module):
+    """A linear map (Sak et al., 2014), then RMS normalisation with a scale for each unit (Zhang and Sennrich, 2019)."""
+
+    units: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = linear(x, self.param("weight", uniform(x.shape[-1] ** -0.5), (self.units, x.shape[-1])))
+        scale = self.param("scale", nn.initializers.constant(0.3), (self.units,))
+        return y * jax.lax.rsqrt(jnp.mean(y**2, axis=-1, keepdims=True) + RMS_FLOOR) * scale

@@ -6,6 +6,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.ops import fused
 
+RMS_FLOOR = 1e-5  # Added to a mean square before dividing by its root.
+
 
 def product(spec: str, a: Array, b: Array) -> Array:
     """An einsum of `a` and `b` in the precision of `a`, summed in float32 or better."""

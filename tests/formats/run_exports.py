@@ -37,12 +37,15 @@ def with_pytorch(stem, ids):
     hidden = weights["rnns.0.weight_hh_l0"].shape[1]
     cell = torch.nn.LSTM if len(weights["rnns.0.weight_hh_l0"]) == 4 * hidden else torch.nn.GRU
     model.embedding, model.decoder = torch.nn.Embedding(vocab, width), torch.nn.Linear(width, vocab)
-    model.rnns = torch.nn.ModuleList([cell(width, hidden), cell(hidden, width)])
+    projected = "projection.weight" in weights
+    model.rnns = torch.nn.ModuleList([cell(width, hidden), cell(hidden, hidden if projected else width)])
+    if projected:
+        model.projection, model.norm = torch.nn.Linear(hidden, width, bias=False), torch.nn.RMSNorm(width, eps=1e-5)
     model.load_state_dict(weights)
     x = model.embedding(torch.tensor(ids))
     for rnn in model.rnns:
         x, _ = rnn(x)
-    return model.decoder(x).log_softmax(-1).detach().numpy()
+    return model.decoder(model.norm(model.projection(x)) if projected else x).log_softmax(-1).detach().numpy()
 
 
 if __name__ == "__main__":

@@ -14,10 +14,11 @@ LINE = "the café sees the big dog now"
 
 
 def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trained, tmp_path):
+    untied = {"model__tie_weights": False, "model__output_bias": False}
     runs = {
         "lstm": trained("awd"),
-        "gru": trained("sentence_lm", model__cell="gru", model__tie_weights=False, model__output_bias=False),
-        "qrnn": trained("sentence_lm", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10"),
+        "gru": trained("awd", model__cell="gru", model__projection=True, **untied),
+        "qrnn": trained("awd", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10"),
     }
     wanted = {}
     for name, run in runs.items():

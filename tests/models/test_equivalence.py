@@ -44,6 +44,7 @@ def ours(task, params, state, batch):
         {"cell": "lstm"},
         {"cell": "lstm", "layers": 3, "tie_weights": False, "output_bias": False, "alpha_on_dropped": False},
         {"cell": "gru"},
+        {"cell": "lstm", "layers": 1, "projection": True},
         {"cell": "qrnn"},
         {"cell": "qrnn", "zoneout": 0.3, "adaptive_cutoffs": "3,6"},
     ],
@@ -71,12 +72,12 @@ def test_outputs_loss_and_every_gradient_match_the_reference(settings, monkeypat
     assert_close(sums["loss"] / 9, reference.losses(wide, model, batch, state, None, cutoffs)[0])
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru", "qrnn"])
-def test_outputs_loss_and_every_gradient_match_pytorch(cell):
+@pytest.mark.parametrize(("cell", "projection"), [("lstm", False), ("lstm", True), ("gru", False), ("qrnn", False)])
+def test_outputs_loss_and_every_gradient_match_pytorch(cell, projection):
     torch = pytest.importorskip("torch")
     from benchmarks.torch_awd import TorchAWD
 
-    task, params, state, batch = build([5] * 4, cell=cell)
+    task, params, state, batch = build([5] * 4, cell=cell, projection=projection)
     loss, total, outputs, _, gradients = ours(task, params, state, batch)
     peer = TorchAWD(VOCAB, task.config.model.to_dict())
     peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params)))

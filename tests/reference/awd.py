@@ -64,13 +64,21 @@ def encode_row(params, settings, ids, state, masks, row):
     return np.array(outputs), state
 
 
+def project(params, outputs):
+    if "projector" not in params:
+        return outputs
+    y = outputs @ params["projector"]["weight"].T
+    return params["projector"]["scale"] * y / np.sqrt((y**2).mean(axis=1, keepdims=True) + 1e-5)
+
+
 def losses(params, settings, batch, state, masks=None, cutoffs=()):
     """The mean cross-entropy, and the same with both penalties."""
     entropy, squares, changes = [], [], []
     for row, length in enumerate(batch["lengths"]):
         if length:
             raw, _ = encode_row(params, settings, batch["inputs"][row, :length], state, masks, row)
-            dropped = raw * (masks["output"][row] if masks else 1)
+            features = project(params, raw * (masks["hidden_last"][row] if masks and settings.projection else 1))
+            dropped = features * (masks["output"][row] if masks else 1)
             entropy += [
                 -next_log_probs(params, h, cutoffs)[t] for h, t in zip(dropped, batch["targets"][row], strict=False)
             ]

@@ -136,7 +136,8 @@ def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_
 def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_its_stage(
     corpus, trained, tmp_path, monkeypatch, refused
 ):
-    source, saved, save = shutil.copytree(trained("awd"), tmp_path / "lm"), {}, Checkpoints.save
+    source = shutil.copytree(trained("awd", model__layers=1, model__projection=True), tmp_path / "lm")
+    saved, save = {}, Checkpoints.save
     settings = {
         "train__unfreeze_epochs": 1,
         "train__rate_ratio": 2.6,
@@ -156,9 +157,9 @@ def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_it
     monkeypatch.setattr(Checkpoints, "save", save_or_stop)
     jaxlm.train(config, tmp_path / "whole")
     stages = [record["stage"] for record in metrics(tmp_path / "whole", "valid")]
-    assert stages == ["language_model", "top_1", "top_2", "top_3", "train"]
-    for stage, frozen in zip(stages[1:], (3, 2, 1, 0), strict=True):
-        for place, group in enumerate(["embedding", "layer_0", "layer_1"]):
+    assert stages == ["language_model", "top_1", "top_2", "train"]
+    for stage, frozen in zip(stages[1:], (3, 1, 0), strict=True):
+        for place, group in enumerate(["embedding", "layer_0", "projector"]):
             same = jax.tree.all(jax.tree.map(np.array_equal, saved[stage][group], saved["language_model"][group]))
             assert same == (place < frozen)
     while stops:
@@ -194,6 +195,7 @@ def test_each_group_moves_at_its_own_rate(corpus):
         ("--config.data.train=wide.csv", "which column holds the labels"),
         ("--config.train.class_weights=Seas=2", "did you mean Sees"),
         ("--config.train.class_weights=3", "must be auto, balanced"),
+        ("--config.model.bidirectional --config.model.projection", "would mix the two directions"),
         ("--config.model.drop_mult=3", "to 1 or more"),
         ("--config.model.bidirectional --config.train.init_from=LM", "cannot start from a language model"),
     ],

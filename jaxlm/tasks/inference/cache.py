@@ -14,7 +14,7 @@ from jaxlm.tasks.inference.in_order import Scored
 TUNING_TOKENS = 100_000
 _BLOCK = 512
 _WINDOWS = (100, 500, 2000)
-_THETAS = (0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5)
+_THETAS = (0.02, 0.035, 0.06, 0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5)
 _WEIGHTS = np.arange(0, 0.51, 0.01).round(2)
 
 
