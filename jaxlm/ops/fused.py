@@ -1,4 +1,4 @@
-"""Optional CPU kernels for `linear`, the LSTM's loop and the softmax loss. Each equals the plain op, up to rounding."""
+"""Optional CPU kernels for `linear`, the recurrences and the softmax loss. Each equals the plain op, up to rounding."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ _MOST_THREADS, _FEW_ROWS = 16, 256
 _HANDLERS = {
     "matmul": ("matmul",),
     "lstm": ("lstm_forwards", "lstm_backwards"),
+    "qrnn": ("qrnn_forwards", "qrnn_backwards"),
     "softmax": ("softmax_losses", "softmax_gradients", "softmax_best"),
 }
 
@@ -89,6 +90,28 @@ def recur(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths
 
 
 recur.defvjp(_recur_forwards, _recur_backwards)
+
+
+def _pool_forwards(inputs: Array, c: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+    shapes = [inputs.shape, (len(inputs), *c.shape), (len(inputs) + 1, *c.shape)]
+    gates, hs, cs = _call("qrnn_forwards", shapes, inputs, c, bias, lengths, in_place=1)
+    return (hs, cs[-1]), (gates, cs)
+
+
+def _pool_backwards(saved: tuple[Array, Array], cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
+    (gates, cs), (d_outputs, d_c) = saved, cotangents
+    shapes = [gates.shape, d_c.shape, gates.shape[1:]]
+    d_inputs, d_c, d_bias = _call("qrnn_backwards", shapes, gates, d_c, d_outputs, cs, in_place=2)
+    return d_inputs, d_c, d_bias.sum(axis=0), None
+
+
+@jax.custom_vjp
+def pool(inputs: Array, c: Array, bias: Array, lengths: Array) -> tuple[Array, Array]:
+    """A QRNN's outputs and last cell, from its projected inputs. Ask `suits("qrnn", ...)` first."""
+    return _pool_forwards(inputs, c, bias, lengths)[0]
+
+
+pool.defvjp(_pool_forwards, _pool_backwards)
 
 
 def softmax_losses(x: Array, weight: Array, bias: Array, targets: Array, counted: Array, gradients: bool) -> Any:

@@ -3,9 +3,6 @@
  * Arrays are (time, batch, ...). `hs` and `cs` have one more step than the others: the state that came in. */
 #include "panels.h"
 
-INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
-INLINE Vector squash(Vector x) { return 2 * sigmoid(2 * x) - 1; }
-
 typedef struct {
   int64_t time, batch, units;
   const float *weight, *bias, *d_hs;
@@ -36,7 +33,8 @@ static void step_forwards(void *job, int64_t phase, int64_t index, int thread) {
   }
   int64_t rows = l.batch; /* When the longest rows come first, this leaves out all the padding. */
   while (rows && t >= l.lengths[rows - 1]) rows--;
-  multiply(sums, (Matrix){l.hs + t * l.batch * l.units, l.units, 1}, panel, rows, l.units, WIDE, 0);
+  multiply(sums, (Matrix){l.hs + t * l.batch * l.units, l.units, 1}, panel, rows, l.units, WIDE, 0,
+           panel + 4 * THREADS * l.units);
   for (int64_t row = 0; row < l.batch; row++) {
     const int64_t old = (t * l.batch + row) * l.units + first, new = old + l.batch * l.units;
     float *gates = l.gates + 4 * (old - first) + first;
@@ -78,7 +76,8 @@ static void step_backwards(void *job, int64_t phase, int64_t index, int thread) 
     return;
   }
   if (phase == 1) memset(sums, 0, l.batch * WIDE * sizeof(float));
-  else multiply(sums, (Matrix){l.gates + (t + 1) * l.batch * depth, depth, 1}, panel, l.batch, depth, columns, 0);
+  else multiply(sums, (Matrix){l.gates + (t + 1) * l.batch * depth, depth, 1}, panel, l.batch, depth, columns, 0,
+                panel + 4 * THREADS * depth);
   for (int64_t row = 0; row < l.batch; row++)
     for (int v = 0; v * LANES < columns; v++) {
       const int64_t unit = first + v * LANES, count = l.units - unit, at = row * l.units + unit;

@@ -40,9 +40,11 @@ static void block(void *job, int64_t phase, int64_t task, int thread) {
       for (int64_t column = 0; column < depth; column++) memcpy(near + column * ROWS, a.at + column * a.across, 4 * rows);
       a = (Matrix){near, 1, ROWS};
     }
-    for (int64_t panel = 0; panel < panels; panel++)
-      multiply(sums + 4 * panel * ROWS, a, p.packed + 4 * ((first + panel) * p.depth + k), rows, depth,
-               p.columns - (first + panel) * WIDE, k > 0);
+    for (int64_t panel = 0; panel < panels; panel++) {
+      const Vector *start = p.packed + 4 * (first * p.depth + k), *here = start + 4 * panel * p.depth;
+      multiply(sums + 4 * panel * ROWS, a, here, rows, depth, p.columns - (first + panel) * WIDE, k > 0,
+               panel + 1 < panels ? here + 4 * p.depth : start + 4 * DEEP);
+    }
   }
   for (int64_t n = 0; p.turn && n < least(panels * WIDE, p.columns - first * WIDE); n++) {
     const float *from = (float *)(sums + 4 * (n / WIDE) * ROWS) + n % WIDE;

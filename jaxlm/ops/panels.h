@@ -1,4 +1,4 @@
-/* Matrix products with a packed right side, the exponential, and phases of work, for the LSTM and softmax kernels. */
+/* Matrix products with a packed right side, the exponential, and phases of work, for the layers' kernels. */
 #include "kernels.h"
 
 #include <sched.h>
@@ -40,16 +40,22 @@ INLINE Vector exponential(Vector x) {
   return choose(tiny, (Vector){0}, power);
 }
 
+INLINE Vector sigmoid(Vector x) { return 1 / (1 + exponential(-x)); }
+INLINE Vector squash(Vector x) { return 2 * sigmoid(2 * x) - 1; }
+
 typedef struct {
   const float *at;
   int64_t down, across; /* The strides between rows and between columns. */
 } Matrix;
 
-INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int keep, int rows, int vectors) {
+/* For each row of the panel, it also starts fetching `pace` more bytes of what comes `later`. */
+INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int keep, int rows, int vectors,
+                 const char *later, int64_t pace) {
   Vector sums[TALL][4];
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = keep ? out[4 * i + v] : (Vector){0};
-  for (int64_t k = 0; k < depth; k++, a.at += a.across, panel += 4) {
+  for (int64_t k = 0; k < depth; k++, a.at += a.across, panel += 4, later += pace) {
+    __builtin_prefetch(later, 0, 2);
     UNROLLED for (int v = 0; v < vectors * LANES; v += 16) __builtin_prefetch((const float *)(panel + 4 * 12) + v);
     UNROLLED for (int n = 0; n < rows * vectors; n++) { /* The shorter side of the tile stays in the registers too. */
       const int i = TALL > 4 ? n / vectors : n % rows, v = TALL > 4 ? n % vectors : n / rows;
@@ -60,14 +66,19 @@ INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int 
     UNROLLED for (int v = 0; v < vectors; v++) out[4 * i + v] = sums[i][v];
 }
 
-/* out = a × panel, plus what it held if `keep`. `out` is a panel too. Vectors past `columns` may be left as they were. */
+/* out = a × panel, plus what it held if `keep`. `out` is a panel too. Vectors past `columns` may be left as they were.
+ * `next` is a panel's worth of what the caller will probably want next; it is never read. The tiles share the work of
+ * bringing it into the cache, since otherwise one tile waits for all of it. */
 static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vector *panel, int64_t rows, int64_t depth,
-                                               int64_t columns, int keep) {
+                                               int64_t columns, int keep, const Vector *next) {
+  const int64_t pace = least(64, pieces(4 * WIDE, rows / TALL + !(rows / TALL)));
   for (int64_t k = 0; k < depth; k += DEEP)
     for (int64_t i = 0, tall; i < rows; i += tall) {
       tall = rows - i >= TALL && rows - i != TALL + 2 ? TALL : rows - i >= TALL * 2 / 3 ? TALL * 2 / 3 : 1;
       const Matrix part = {a.at + i * a.down + k * a.across, a.down, a.across};
-#define TILE(rows, vectors) tile(out + 4 * i, part, panel + 4 * k, least(DEEP, depth - k), keep || k, rows, vectors)
+      const int64_t deep = least(DEEP, depth - k);
+      const char *later = (const char *)(k + DEEP < depth ? panel + 4 * (k + DEEP) : next) + i / TALL * deep * pace;
+#define TILE(rows, vectors) tile(out + 4 * i, part, panel + 4 * k, deep, keep || k, rows, vectors, later, pace)
 #define TILES(rows) columns > 2 * LANES ? TILE(rows, 4) : columns > LANES ? TILE(rows, 2) : TILE(rows, 1)
       tall == TALL ? TILES(TALL) : tall > 1 ? TILES(TALL * 2 / 3) : TILES(1);
     }

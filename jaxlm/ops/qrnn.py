@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxlm.ops import fused
 from jaxlm.ops.arrays import linear, time_mask
 
 __all__ = ["pair_with_previous", "qrnn"]
@@ -30,8 +31,11 @@ def qrnn(
     `update` multiplies f: a zoneout mask in training, and that mask's mean otherwise. The cell does not advance past a
     row's length.
     """
+    real = time_mask(x, lengths)
+    if isinstance(update, float | int) and update == 1 and fused.suits("qrnn", x, weight):
+        return fused.pool(linear(x, weight), jnp.float32(cell), jnp.float32(bias), real.sum(axis=0, dtype=jnp.int32))
     z, f, o = jnp.split(linear(x, weight) + bias, 3, axis=-1)
-    f = jax.nn.sigmoid(f) * update * time_mask(x, lengths)[..., None]
+    f = jax.nn.sigmoid(f) * update * real[..., None]
 
     cells = jax.lax.platform_dependent(cell.astype(f.dtype), f * jnp.tanh(z), 1 - f, cpu=_in_turn, default=_as_tree)
     return jax.nn.sigmoid(o) * cells, cells[-1]

@@ -54,7 +54,8 @@ static void score(void *job, int64_t phase, int64_t task, int thread) {
   const int64_t rows = least(BLOCK, c.words - word), columns = least(WIDE, c.tokens - panel * WIDE);
   Vector *logits = c.d_x ? c.odds + 4 * (panel * c.words + word) : c.spare + 4 * thread * BLOCK;
   for (int64_t row = 0; row < 4 * rows; row++) logits[row] = (Vector){0} + c.bias[word + row / 4];
-  multiply(logits, (Matrix){c.weight + word * c.dim, c.dim, 1}, c.by_token + 4 * panel * c.dim, rows, c.dim, columns, 1);
+  multiply(logits, (Matrix){c.weight + word * c.dim, c.dim, 1}, c.by_token + 4 * panel * c.dim, rows, c.dim, columns, 1,
+           (const Vector *)(c.weight + (word + BLOCK + panel * WIDE) * c.dim));
   for (int64_t column = 0; column < columns; column++) {
     const int64_t row = c.targets[panel * WIDE + column] - word;
     if (0 <= row && row < rows) c.losses[panel * WIDE + column] = -((float *)logits)[row * WIDE + column];
@@ -119,7 +120,7 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
     for (int64_t panel = 0; panel < c.panels; panel++)
       multiply(sums, (Matrix){(float *)(c.odds + 4 * (panel * c.words + word)), WIDE, 1},
                c.by_dim + 4 * (k / WIDE * c.panels + panel) * WIDE, rows, least(WIDE, c.tokens - panel * WIDE), c.dim - k,
-               panel > 0);
+               panel > 0, c.odds + 4 * (panel * c.words + word + THREADS * BLOCK + k));
     for (int64_t row = 0; row < rows; row++)
       for (int64_t v = 0, left = c.dim - k; v < 4 && left > 0; v++, left -= LANES) {
         float *at = c.d_weight + (word + row) * c.dim + k + v * LANES;
@@ -139,7 +140,8 @@ static void input_gradient(void *job, int64_t phase, int64_t task, int thread) {
     for (int64_t row = 0; row < depth; row++)
       UNROLLED for (int at = 0; at < DIMS; at += LANES)
         *(Vector *)&narrow[row][at] = load(c.weight + (word + row) * c.dim + k + at, rows - at);
-    multiply(sums, (Matrix){narrow[0], 1, DIMS}, c.odds + 4 * (panel * c.words + word), rows, depth, columns, word > 0);
+    const Vector *odds = c.odds + 4 * (panel * c.words + word);
+    multiply(sums, (Matrix){narrow[0], 1, DIMS}, odds, rows, depth, columns, word > 0, odds + 4 * DEEP);
   }
   for (int64_t column = 0; column < columns; column++)
     for (int64_t row = 0; row < rows; row++)

@@ -11,6 +11,7 @@ from jaxlm.ops import fused, kernels, softmax
 from jaxlm.ops.arrays import linear, linear_once
 from jaxlm.ops.likeliest import likeliest
 from jaxlm.ops.lstm import lstm
+from jaxlm.ops.qrnn import qrnn
 from tests.helpers import assert_close
 
 
@@ -20,7 +21,7 @@ def _at_any_size(monkeypatch):
     monkeypatch.setattr(fused, "FEWEST_ROWS", 0)
     if not (kernels.usable() and shutil.which("cc")):
         pytest.skip("the kernels need one CPU device and a C compiler")
-    assert all(fused.suits(kernel, *normal((1, 1), (1, 1))) for kernel in ("matmul", "lstm", "softmax"))
+    assert all(fused.suits(kernel, *normal((1, 1), (1, 1))) for kernel in ("matmul", "lstm", "qrnn", "softmax"))
 
 
 def normal(*shapes, scale=1.0):
@@ -60,6 +61,13 @@ def test_the_lstm_with_padded_rows(time, batch, units):
     lengths = (np.arange(batch) + time) % (time + 1)
     shapes = (time, batch, 3), (batch, units), (batch, units), (4 * units, 3), (4 * units, units), (4 * units,)
     assert_same_both_ways(lambda x, h, c, *w: lstm(x, (h, c), *w, lengths), *normal(*shapes, scale=0.3))
+
+
+@pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83)])
+def test_the_qrnn_with_padded_rows(time, batch, units):
+    lengths = (np.arange(batch) + time) % (time + 1)
+    shapes = (time, batch, 3), (batch, units), (3 * units, 3), (3 * units,)
+    assert_same_both_ways(lambda *arguments: qrnn(*arguments, lengths), *normal(*shapes))
 
 
 @pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5)])
