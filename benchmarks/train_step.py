@@ -47,7 +47,7 @@ def ours(size: str) -> Callable[[int], float]:
     task: Any = StreamTask(config, make_model(config.model, VOCABULARY), {})
     task.train_batches = lambda epoch: batches
     runner = Runner(Stage("train", task, config.optim, 1), config, Devices(jax.devices()[:1]))
-    runner.start(runner.new_state(runner.new_params()))
+    runner.try_batch(runner.new_state(runner.new_params()), batches, 0)
 
     def steps(count: int) -> float:
         runner.devices.fetch([runner.advance(batches, 0, step, 1e-3, 0.8) for step in range(count)][-1])

@@ -1,6 +1,7 @@
 """Refusing a run that will not fit. An accelerator reports that itself; on a CPU the system would kill the process."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,3 +53,9 @@ def advice(keys: Sequence[str], shape: tuple[int, ...]) -> Iterator[None]:
             f"the largest batch, {shape[0]:,} rows of {shape[1]:,}, does not fit in memory ({reason}); "
             f"raise train.accumulation, or lower {' or '.join(keys)}"
         ) from None
+
+
+def release() -> None:
+    """Hand freed memory back to the system. glibc keeps what the compiler's threads have used, where no array goes."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # Other C libraries have no such function.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -121,7 +121,9 @@ class Runner:
             self.start(state)
             share = place_share(self.devices, batches, index, self.parts)
             arguments = self.state, self.carry, share, self._control(0, 0, 0, 1)
+            memory.release()
             memory.check_step_fits(self.compiled.lower(*arguments))
+            memory.release()
             self.state, self.carry, _ = jax.block_until_ready(self.compiled(*arguments))
 
     def _control(self, step: int, rate: float, momentum: float, mix: float) -> Control:
