@@ -14,7 +14,8 @@ from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.run_folder import RunFolder
 from tests.helpers import assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
 
-LEARNT = {"train__epochs": 5, "model__drop_mult": 0.0}
+LEARNT = {"train__epochs": 5, "model__drop_mult": 0.0, "model__batch_norm": False, "model__head_units": ""}
+LEARNT |= {"train__rate_ratio": 1.0, "optim__learning_rate": 0.1}
 LINES = ["the cat sees it", "a dog likes the big fox now", "the bird hears it"]
 
 
@@ -99,7 +100,8 @@ def test_several_labels_use_the_thresholds_of_validation(tmp_path):
         return [{"text": s, "label": "|".join(s.split()[:3:2])} for s in sentences(count, seed)]
 
     data = {"data__train": rows(150, 0), "data__test": rows(30, 2), "train__class_weights": "balanced"}
-    result = jaxlm.train(tiny("classifier", None, lm__epochs=0, **LEARNT, **data), tmp_path)
+    unsure = LEARNT | {"lm__epochs": 0, "train__epochs": 1, "optim__learning_rate": 0.05}  # Or every threshold is 0.5.
+    result = jaxlm.train(tiny("classifier", None, **unsure, **data), tmp_path)
     model = jaxlm.load(tmp_path)
     limits = {name: figures["threshold"] for name, figures in result["valid"]["classes"].items()}
     assert limits == {name: figures["threshold"] for name, figures in result["test"]["classes"].items()}
