@@ -10,6 +10,7 @@ import pytest
 import jaxlm
 from jaxlm.tasks.classifier import figures
 from jaxlm.tasks.classifier.tables import inert
+from jaxlm.tasks.system import make_system
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.run_folder import RunFolder
 from tests.helpers import assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
@@ -100,7 +101,7 @@ def test_several_labels_use_the_thresholds_of_validation(tmp_path):
         return [{"text": s, "label": "|".join(s.split()[:3:2])} for s in sentences(count, seed)]
 
     data = {"data__train": rows(150, 0), "data__test": rows(30, 2), "train__class_weights": "balanced"}
-    unsure = LEARNT | {"lm__epochs": 0, "train__epochs": 1, "optim__learning_rate": 0.05}  # Or every threshold is 0.5.
+    unsure = LEARNT | {"lm__epochs": 0, "train__epochs": 2, "optim__learning_rate": 0.04}  # Or every threshold is 0.5.
     result = jaxlm.train(tiny("classifier", None, **unsure, **data), tmp_path)
     model = jaxlm.load(tmp_path)
     limits = {name: figures["threshold"] for name, figures in result["valid"]["classes"].items()}
@@ -175,7 +176,6 @@ def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_it
 
 
 def test_each_group_moves_at_its_own_rate(corpus):
-    from jaxlm.tasks.system import make_system
     from jaxlm.training.step import Control, initial_state, updated
 
     stage = (
@@ -214,6 +214,12 @@ def test_a_short_first_row_costs_the_others_no_cell(run, cli, tmp_path):
     (tmp_path / "new.csv").write_text(f"{LINES[0]},1\n{LINES[1]},2,x\n{LINES[2]},3,y\n")
     found = csv.reader(io.StringIO(cli("classify", run, "new.csv", "--text-column=0")[1]))
     assert [row[1:4] for row in found] == [["1", "", "Sees"], ["2", "x", "Likes"], ["3", "y", "Hears"]]
+
+
+def test_a_small_set_of_long_documents_shrinks_the_batch_only_once():
+    rows = [{"text": " ".join(sentences(100, number)), "label": "ab"[number % 2]} for number in range(44)]
+    task = make_system(jaxlm.get_config("classifier", {"data.train": rows})).prepare(None).stages[-1].task
+    assert set(task.train_batches(0).shapes[:, 0]) == {4}
 
 
 def test_the_default_learns_an_easy_set_of_a_hundred_rows(tmp_path):

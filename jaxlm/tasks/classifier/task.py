@@ -115,8 +115,10 @@ class ClassifierTask(BucketedTask):
         return min(train.batch_size, max(self.rows // train.get("epoch_steps", 1), FEWEST_ROWS))
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
-        config = self.config
-        reading = config.train.max_length, pooled_positions(config.model), config.data.backwards
+        config, longest = self.config, self.config.train.max_length
+        if split == "train":  # A batch that has shrunk for a small set may still hold as many tokens.
+            longest = longest * config.train.batch_size // rows
+        reading = longest, pooled_positions(config.model), config.data.backwards
         return DocumentBuckets(self.documents[split], self.labels, rows, *reading, padding, most)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
