@@ -25,28 +25,25 @@ from jaxlm.text.windows import even_windows, training_windows
 from jaxlm.training.progress import Cursor
 
 Curve = list[tuple[float, float]]  # (seconds, perplexity) after each epoch.
+SIZE = {"embedding_size": 256, "hidden_size": 592, "layers": 2}  # The paper's shape, with our default's parameters.
 
 
 def published_recipe(folder: str, rate: float, drop_mult: float, target: float, epochs: int) -> None:
-    """Clipped SGD with NT-ASGD, at the paper's batch, window lengths and weight decay."""
+    """Clipped SGD with NT-ASGD, at the paper's batch, window lengths, penalties and weight decay."""
     import torch
 
     from benchmarks.torch_awd import TorchAWD
 
-    paper, size, device = (
-        jaxlm.get_config("awd:ptb", {"data.dir": folder}),
-        jaxlm.get_config("awd").model,
-        torch_device(),
-    )
+    paper, device = jaxlm.get_config("awd:ptb", {"data.dir": folder}), torch_device()
     settings = {key: value * drop_mult if key.endswith("dropout") else value for key, value in paper.model.items()}
-    settings |= {key: size[key] for key in ("embedding_size", "hidden_size", "layers")}
+    settings |= SIZE
     codec, corpora = load_splits(paper.data, 0, wanted=("train", "valid"))
     torch.manual_seed(0)
     model, cursor, average = TorchAWD(len(codec.vocabulary), settings).to(device), Cursor(), None
     optimizer = torch.optim.SGD(model.parameters(), rate, weight_decay=paper.optim.weight_decay, fused=True)
 
     def losses(model: Any, windows: Any) -> Any:
-        state = [None] * size.layers
+        state = [None] * SIZE["layers"]
         for index, (rows, _) in enumerate(windows.shapes):
             batch = windows.read(index, range(rows))
             if length := int(batch["lengths"].min()):

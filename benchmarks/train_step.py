@@ -1,8 +1,6 @@
 """The whole training step beside PyTorch's: five dropouts, both penalties, clipping and AdamW, on a GPU if any."""
 
 import argparse
-import contextlib
-import functools
 import itertools
 import statistics
 from collections.abc import Callable
@@ -31,7 +29,7 @@ def _setting(size: str) -> tuple[Any, np.ndarray]:
     return config, np.random.default_rng(0).integers(VOCABULARY, size=shape, dtype=np.int32)
 
 
-def ours(size: str) -> Callable[[int], float]:
+def ours(size: str, narrow: bool) -> Callable[[int], float]:
     """The work returns the accelerator's peak megabytes, or 0."""
     import jax
 
@@ -42,6 +40,7 @@ def ours(size: str) -> Callable[[int], float]:
     from jaxlm.training.task import Stage
 
     config, ids = _setting(size)
+    config.train.precision = "bfloat16" if narrow else "float32"
     batch = {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.full(len(ids), config.train.bptt, np.int32)}
     batches: Any = SimpleNamespace(shapes=np.array([ids[:, 1:].shape]), rate_scales=[1], read=lambda *_: batch)
     task: Any = StreamTask(config, make_model(config.model, VOCABULARY), {})
@@ -91,25 +90,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--no-bfloat16", action="store_true", help="leave out PyTorch's bfloat16")
+    parser.add_argument("--no-bfloat16", action="store_true", help="as on a processor that would emulate it")
     arguments, on_gpu = parser.parse_args(), torch_device() == "cuda"
     print(describe_machine("jax", "torch"))
-    print("size\ttokens/s: jaxlm, PyTorch, its bfloat16\tspeed ratio (range)\tshare of peak\tMB: jaxlm, PyTorch")
-    for size in arguments.sizes:
+    print("size\tprecision\ttokens/s: jaxlm, PyTorch\tspeed ratio (range)\tshare of float32 peak\tMB: jaxlm, PyTorch")
+    for size, narrow in itertools.product(arguments.sizes, (False, True)[: 2 - arguments.no_bfloat16]):
         (*shape, rows, length), steps = SIZES[size]
         steps = 50 if on_gpu else steps
-        peers: list[Any] = [
-            functools.partial(pytorch, narrow=narrow) for narrow in (False, True)[: 2 - arguments.no_bfloat16]
-        ]
-        with contextlib.ExitStack() as stack:
-            sides = [stack.enter_context(contender(prepare, size)) for prepare in (ours, *peers)]
-            rounds = [[side(steps) for side in sides[:2]] for _ in range(1 + arguments.rounds)][1:]
-            narrow = [min(side(steps)[0] for _ in range(2)) for side in sides[2:]]
+        with contender(ours, size, narrow) as mine, contender(pytorch, size, narrow) as theirs:
+            rounds = [(mine(steps), theirs(steps)) for _ in range(1 + arguments.rounds)][1:]
         times = [[turn[side][0] for turn in rounds] for side in (0, 1)]
-        speeds = [rows * length * steps / seconds for seconds in (*map(statistics.median, times), *narrow)]
+        speeds = [rows * length * steps / statistics.median(seconds) for seconds in times]
         share = speeds[0] * flops_per_token(*shape) / 1e9 / peak_gigaflops()  # type: ignore[arg-type]
         memory = ", ".join(f"{accelerator or host:,.0f}" for _, accelerator, host in rounds[-1])
-        print(size, ", ".join(f"{s:,.0f}" for s in speeds), ratio(*times), f"{share:.1%}", memory, sep="\t", flush=True)
+        figures = ", ".join(f"{speed:,.0f}" for speed in speeds), ratio(*times), f"{share:.1%}", memory
+        print(size, "bfloat16" if narrow else "float32", *figures, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

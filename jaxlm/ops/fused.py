@@ -17,10 +17,21 @@ _HANDLERS = {
     "qrnn": ("qrnn_forwards", "qrnn_backwards"),
     "softmax": ("softmax_losses", "softmax_gradients", "softmax_best"),
 }
+narrow = jax.make_user_context(False)  # `with narrow(True):` traces bfloat16 products. Ask `can_narrow` first.
 
 
-def _threads() -> int:
-    return min(kernels.cores(), _MOST_THREADS)
+def _macros() -> dict[str, int]:
+    return {"THREADS": min(kernels.cores(), _MOST_THREADS), "NARROW": int(narrow.value)}
+
+
+def _build(kernel: str) -> bool:
+    return kernels.build(f"{kernel}_kernel.c", *_HANDLERS[kernel], **_macros())
+
+
+def can_narrow() -> bool:
+    """Whether the kernels can round their products' float32 operands to bfloat16, as few processors let them."""
+    with narrow(True):
+        return kernels.usable() and _build("matmul")
 
 
 def suits(kernel: str, x: Array, weight: Array | jax.ShapeDtypeStruct) -> bool:
@@ -31,14 +42,14 @@ def suits(kernel: str, x: Array, weight: Array | jax.ShapeDtypeStruct) -> bool:
     plain = x.dtype == weight.dtype == jnp.float32 and kernels.usable()
     if not plain or rows * weight.size < LEAST_WORK or rows < FEWEST_ROWS:
         return False
-    return kernels.build(f"{kernel}_kernel.c", *_HANDLERS[kernel], THREADS=_threads())
+    return _build(kernel)
 
 
 def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0) -> Any:
     """A result is float32 unless it is given as a `ShapeDtypeStruct`."""
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) if isinstance(shape, tuple) else shape for shape in shapes]
     aliases = {index: index for index in range(in_place)}
-    target = kernels.target(handler, THREADS=_threads())
+    target = kernels.target(handler, **_macros())
     return jax.ffi.ffi_call(target, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
 
 

@@ -8,6 +8,7 @@
 enum { LANES = WIDEST, WIDE = 4 * LANES, TALL = LANES == 16 ? 6 : 3, DEEP = 256 };
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef uint32_t Word __attribute__((may_alias));
 #define INLINE static inline __attribute__((always_inline))
 
 INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -48,6 +49,13 @@ typedef struct {
   int64_t down, across; /* The strides between rows and between columns. */
 } Matrix;
 
+#if NARROW
+#include "bfloat16.h"
+#define ADD_PRODUCT(sum, at, vector) sum = add_pairs(sum, at, vector)
+#else
+#define ADD_PRODUCT(sum, at, vector) sum += *(at) * vector
+#endif
+
 /* For each row of the panel, it also starts fetching `pace` more bytes of what comes `later`. */
 INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int keep, int rows, int vectors,
                  const char *later, int64_t pace) {
@@ -59,7 +67,7 @@ INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int 
     UNROLLED for (int v = 0; v < vectors * LANES; v += 16) __builtin_prefetch((const float *)(panel + 4 * 12) + v);
     UNROLLED for (int n = 0; n < rows * vectors; n++) { /* The shorter side of the tile stays in the registers too. */
       const int i = TALL > 4 ? n / vectors : n % rows, v = TALL > 4 ? n % vectors : n / rows;
-      sums[i][v] += a.at[i * a.down] * panel[v];
+      ADD_PRODUCT(sums[i][v], a.at + i * a.down, panel[v]);
     }
   }
   UNROLLED for (int i = 0; i < rows; i++)
@@ -71,17 +79,26 @@ INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int 
  * bringing it into the cache, since otherwise one tile waits for all of it. */
 static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vector *panel, int64_t rows, int64_t depth,
                                                int64_t columns, int keep, const Vector *next) {
-  const int64_t pace = least(64, pieces(4 * WIDE, rows / TALL + !(rows / TALL)));
-  for (int64_t k = 0; k < depth; k += DEEP)
+  const int64_t pace = least(64, pieces(4 * WIDE << NARROW, rows / TALL + !(rows / TALL)));
+  for (int64_t k = 0; k < depth; k += DEEP) {
+    const int64_t deep = least(DEEP, depth - k), steps = pieces(deep, 1 + NARROW);
+    const Vector *right = panel + 4 * k;
+#if NARROW
+    _Alignas(64) Vector right_pairs[2 * DEEP], left_pairs[DEEP / 2];
+    right = pair_panel(right_pairs, right, deep);
+#endif
     for (int64_t i = 0, tall; i < rows; i += tall) {
       tall = rows - i >= TALL && rows - i != TALL + 2 ? TALL : rows - i >= TALL * 2 / 3 ? TALL * 2 / 3 : 1;
-      const Matrix part = {a.at + i * a.down + k * a.across, a.down, a.across};
-      const int64_t deep = least(DEEP, depth - k);
-      const char *later = (const char *)(k + DEEP < depth ? panel + 4 * (k + DEEP) : next) + i / TALL * deep * pace;
-#define TILE(rows, vectors) tile(out + 4 * i, part, panel + 4 * k, deep, keep || k, rows, vectors, later, pace)
+      Matrix left = {a.at + i * a.down + k * a.across, a.down, a.across};
+#if NARROW
+      left = pair_rows(left_pairs, left, tall, deep);
+#endif
+      const char *later = (const char *)(k + DEEP < depth ? panel + 4 * (k + DEEP) : next) + i / TALL * steps * pace;
+#define TILE(rows, vectors) tile(out + 4 * i, left, right, steps, keep || k, rows, vectors, later, pace)
 #define TILES(rows) columns > 2 * LANES ? TILE(rows, 4) : columns > LANES ? TILE(rows, 2) : TILE(rows, 1)
       tall == TALL ? TILES(TALL) : tall > 1 ? TILES(TALL * 2 / 3) : TILES(1);
     }
+  }
 }
 
 /* Room that lasts from call to call, since fresh pages cost more than the products do. */

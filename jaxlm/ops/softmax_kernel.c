@@ -17,6 +17,7 @@ typedef struct {
   const float *x, *weight, *bias, *counted;
   const int32_t *targets;
   float *losses, *d_x, *d_weight, *d_bias;
+  int64_t groups;
   int first; /* This chunk is the first to add to the weight's gradient. */
   Vector *by_token, *by_dim; /* x, packed with tokens or with dimensions along the columns. */
   Vector *odds;              /* (panel, word): exp(logit - its block's largest), and later the logit's gradient. */
@@ -117,6 +118,8 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
     c.d_bias[word + row] = sum;
   }
   for (int64_t k = 0; k < c.dim; k += WIDE) {
+    for (int64_t row = 0; row < rows; row++)
+      UNROLLED for (int at = 0; at < WIDE; at += 16) __builtin_prefetch(c.d_weight + (word + row) * c.dim + k + at, 1, 2);
     for (int64_t panel = 0; panel < c.panels; panel++)
       multiply(sums, (Matrix){(float *)(c.odds + 4 * (panel * c.words + word)), WIDE, 1},
                c.by_dim + 4 * (k / WIDE * c.panels + panel) * WIDE, rows, least(WIDE, c.tokens - panel * WIDE), c.dim - k,
@@ -129,23 +132,32 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
   }
 }
 
+/* A task has a group of panels and a band of dimensions, both as large as keeps every thread busy, so that the odds and
+ * the weight are read few times. The sums take the place of `by_token`. */
 static void input_gradient(void *job, int64_t phase, int64_t task, int thread) {
   const Chunk c = *(Chunk *)job;
-  const int64_t panel = task % c.panels, k = task / c.panels * DIMS, rows = least(DIMS, c.dim - k);
-  const int64_t columns = least(WIDE, c.tokens - panel * WIDE);
-  Vector *sums = c.spare + 4 * thread * BLOCK;
+  const int64_t group = task % c.groups, band = task / c.groups * DIMS, stride = THREADS / c.groups * DIMS;
   float narrow[DEEP][DIMS]; /* Copying reads the weight in order, which the product would not. */
   for (int64_t word = 0; word < c.words; word += DEEP) {
     const int64_t depth = least(DEEP, c.words - word);
-    for (int64_t row = 0; row < depth; row++)
-      UNROLLED for (int at = 0; at < DIMS; at += LANES)
-        *(Vector *)&narrow[row][at] = load(c.weight + (word + row) * c.dim + k + at, rows - at);
-    const Vector *odds = c.odds + 4 * (panel * c.words + word);
-    multiply(sums, (Matrix){narrow[0], 1, DIMS}, odds, rows, depth, columns, word > 0, odds + 4 * DEEP);
+    for (int64_t k = band, ahead = 0; k < c.dim; k += stride) {
+      const int64_t rows = least(DIMS, c.dim - k);
+      for (int64_t row = 0; row < depth; row++)
+        UNROLLED for (int at = 0; at < DIMS; at += LANES)
+          *(Vector *)&narrow[row][at] = load(c.weight + (word + row) * c.dim + k + at, rows - at);
+      for (int64_t panel = group; panel < c.panels; panel += c.groups) {
+        const Vector *odds = c.odds + 4 * (panel * c.words + word), *next = odds + 4 * DEEP;
+        if (k > band && ahead < c.dim) next = (const Vector *)(c.weight + (word + DEEP) * c.dim + ahead * DEEP), ahead += WIDE;
+        multiply(c.by_token + 4 * (panel * c.dim + k), (Matrix){narrow[0], 1, DIMS}, odds, rows, depth,
+                 c.tokens - panel * WIDE, word > 0, next);
+      }
+    }
   }
-  for (int64_t column = 0; column < columns; column++)
-    for (int64_t row = 0; row < rows; row++)
-      c.d_x[(panel * WIDE + column) * c.dim + k + row] = ((float *)sums)[row * WIDE + column];
+  for (int64_t panel = group; panel < c.panels; panel += c.groups)
+    for (int64_t k = band; k < c.dim; k += stride)
+      for (int64_t token = panel * WIDE; token < least(c.tokens, (panel + 1) * WIDE); token++)
+        for (int64_t row = k; row < least(c.dim, k + DIMS); row++)
+          c.d_x[token * c.dim + row] = ((float *)c.by_token)[(panel * c.dim + row) * WIDE + token % WIDE];
 }
 
 /* (x, weight, bias, targets, counted) -> (losses) or (losses, d_x, d_weight, d_bias); or, given also which words are
@@ -181,7 +193,8 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
     for (int64_t token = 0; token < c.panels * WIDE; token += LANES) normalise(&c, token);
     if (gradients) {
       in_phases(weight_gradient, &c, 1, c.blocks);
-      in_phases(input_gradient, &c, 1, c.panels * pieces(c.dim, DIMS));
+      for (c.groups = least(THREADS, c.panels); c.panels % c.groups || THREADS % c.groups;) c.groups--; /* Even shares. */
+      in_phases(input_gradient, &c, 1, THREADS);
       c.d_x += c.tokens * c.dim;
     }
     if (c.kept) c.best += c.tokens * c.kept, c.best_words += c.tokens * c.kept;

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from jaxlm.ops import fused
 from jaxlm.training.devices import AXIS
 from jaxlm.training.optimizers import make_optimizer
 from jaxlm.training.task import Batch, Stage, Task, Tracking, Tree
@@ -66,6 +67,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str) -> TrainSte
     """The function (state, carry, share, control) -> (state, carry, report), unless the stage makes its own."""
     if stage.make_step is not None:
         return stage.make_step(stage, accumulation, precision)
+    kernels_narrow = precision == "bfloat16" and fused.can_narrow()
+    precision = "float32" if kernels_narrow else precision
 
     def train_step(state: State, carry: Tree, share: Share, control: Control) -> tuple[State, Tree, Report]:
         counts = jax.lax.psum(stage.task.counts(share.batch), AXIS)
@@ -76,7 +79,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str) -> TrainSte
             return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, share: Share) -> tuple[Tree, Tree, Tree]:
-            gradients, (sums, carry) = jax.grad(objective, has_aux=True)(state.params, carry, share)
+            with fused.narrow(kernels_narrow):
+                gradients, (sums, carry) = jax.grad(objective, has_aux=True)(state.params, carry, share)
             return gradients, sums, carry
 
         gradients, sums, carried = accumulate(gradient, accumulation, state.params, carry, share)

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxlm
 from jaxlm.ops import fused, kernels, softmax
 from jaxlm.ops.arrays import linear, linear_once
 from jaxlm.ops.likeliest import likeliest
 from jaxlm.ops.lstm import lstm
 from jaxlm.ops.qrnn import qrnn
-from tests.helpers import assert_close
+from tests.helpers import assert_close, curve, tiny
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +71,7 @@ def test_the_qrnn_with_padded_rows(time, batch, units):
     assert_same_both_ways(lambda *arguments: qrnn(*arguments, lengths), *normal(*shapes))
 
 
-@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5)])
+@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5), (250, 300, 150)])
 def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
     x, weight, bias, counted = normal((tokens, dim), (words, dim), (words,), (tokens,))
     targets, counted = (
@@ -94,6 +95,30 @@ def test_the_likeliest_words_with_ties_and_forbidden_ones(rows, words, count):
     found = wanted[:, None] & np.isfinite(plain)
     assert (tokens == plain_tokens)[found].all() and (tokens[:, -1] == 2).all()
     assert_close(np.exp(log_probs[wanted]), np.exp(plain[wanted]))
+
+
+@pytest.fixture
+def _narrow():
+    if not fused.can_narrow():
+        pytest.skip("this processor has no bfloat16 products")
+
+
+@pytest.mark.usefixtures("_narrow")
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (103, 301, 531), (8, 512, 17)])
+def test_narrow_products_round_only_their_operands(rows, depth, columns):
+    a, b = normal((rows, depth), (depth, columns))
+    wanted = np.matmul(*(x.astype(jnp.bfloat16).astype(float) for x in (a, b)))
+    with fused.narrow(True):
+        assert_close([fused.matmul(a, b), fused.matmul(a.T, b.T, True, True)], [wanted, wanted], 1e-4)
+
+
+@pytest.mark.usefixtures("_narrow")
+def test_training_with_narrow_products_follows_float32(trained, corpus, tmp_path, monkeypatch):
+    built, build = set(), kernels.build
+    monkeypatch.setattr(kernels, "build", lambda file, *a, **k: built.add((file, k["NARROW"])) or build(file, *a, **k))
+    jaxlm.train(tiny("awd", corpus, train__precision="bfloat16"), tmp_path)
+    assert built >= {(f"{kernel}_kernel.c", narrow) for kernel in ("lstm", "softmax") for narrow in (0, 1)}
+    assert_close(curve(tmp_path), curve(trained("awd")), 0.02)
 
 
 def test_large_logits_stay_finite_and_nan_is_passed_on():
