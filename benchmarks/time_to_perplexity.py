@@ -25,7 +25,7 @@ from jaxlm.text.windows import even_windows, training_windows
 from jaxlm.training.progress import Cursor
 
 Curve = list[tuple[float, float]]  # (seconds, perplexity) after each epoch.
-SIZE = {"embedding_size": 256, "hidden_size": 592, "layers": 2}  # The paper's shape, with our default's parameters.
+SIZE = {"embedding_size": 256, "hidden_size": 656, "layers": 2}  # The paper's shape, with our default's parameters.
 
 
 def published_recipe(folder: str, rate: float, drop_mult: float, target: float, epochs: int) -> None:
@@ -74,7 +74,8 @@ def published_recipe(folder: str, rate: float, drop_mult: float, target: float, 
             average = torch.optim.swa_utils.AveragedModel(model)
 
 
-def watch(*words: Any) -> Curve:
+def watch(*words: Any, limit: float = math.inf) -> Curve:
+    """Runs Python with these words, until it ends or an epoch ends after `limit` seconds."""
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, *(str(word).replace("RUN", f"{cache}/run") for word in words)]
         start, curve, lines = time.perf_counter(), [], []
@@ -89,9 +90,28 @@ def watch(*words: Any) -> Curve:
             lines.append(line)
             if found := re.match(r"Epoch .*perplexity ([\d.e+]+)", line):
                 curve.append((round(time.perf_counter() - start, 1), float(found[1])))
+                if curve[-1][0] > limit:
+                    process.kill()
+                    process.wait()
+                    return curve
         if process.wait():
             sys.exit("".join(lines))
     return curve
+
+
+def seconds_to(target: float, curve: Curve) -> float:
+    return next((seconds for seconds, perplexity in curve if perplexity <= target), math.inf)
+
+
+def verdict(mine: Curve, theirs: Curve, target: float) -> str:
+    ours, peers = seconds_to(target, mine), seconds_to(target, theirs)
+    if math.isinf(ours):
+        return f"jaxlm did not reach {target:g}"
+    start = f"Seconds to {target:g}: jaxlm {ours:,.0f}, PyTorch"
+    if math.isinf(peers):
+        seconds, perplexity = theirs[-1]
+        return f"{start} still at {perplexity:.1f} after {seconds:,.0f}, ratio over {seconds / ours:.2f}"
+    return f"{start} {peers:,.0f}, ratio {peers / ours:.2f}"
 
 
 def plot(curves: dict[str, Curve], target: float, out: Path) -> None:
@@ -102,7 +122,7 @@ def plot(curves: dict[str, Curve], target: float, out: Path) -> None:
     for name, curve in curves.items():
         axes.plot(*zip(*curve, strict=True), marker="o", markersize=3, label=name)
     axes.axhline(target, color="grey", linestyle=":")
-    axes.set(xlabel="seconds from the start of the process", ylabel="validation perplexity", xlim=0, ylim=(70, 160))
+    axes.set(xlabel="seconds from the start of the process", ylabel="validation perplexity", xlim=0, ylim=(70, 200))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(out, dpi=110)
@@ -115,22 +135,20 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=20, help="PyTorch's")
     parser.add_argument("--drop-mult", type=float, default=0.5, help="times the paper's dropouts, for PyTorch")
     parser.add_argument("--epochs", type=int, default=100, help="the most that PyTorch may take")
+    parser.add_argument("--give-up", type=float, default=3, help="stop PyTorch after this many times our time; or inf")
     parser.add_argument("--out", type=Path, default=Path("time-to-perplexity.png"))
     parser.add_argument("--peer-only", action="store_true", help="just train PyTorch, as when tuning it")
     given = parser.parse_args()
     if given.peer_only:
         return published_recipe(given.folder, given.rate, given.drop_mult, given.target, given.epochs)
     print(describe_machine("jax", "torch"))
-    curves = {
-        "jaxlm's default": watch(
-            "-m", "jaxlm", "train", "--config=awd", f"--config.data.dir={given.folder}", "--workdir=RUN"
-        ),
-        "the published recipe, in PyTorch": watch("-m", "benchmarks.time_to_perplexity", *sys.argv[1:], "--peer-only"),
-    }
+    mine = watch("-m", "jaxlm", "train", "--config=awd", f"--config.data.dir={given.folder}", "--workdir=RUN")
+    limit = given.give_up * min(seconds_to(given.target, mine), mine[-1][0])
+    theirs = watch("-m", "benchmarks.time_to_perplexity", *sys.argv[1:], "--peer-only", limit=limit)
+    curves = {"jaxlm's default": mine, "the published recipe, in PyTorch": theirs}
     print(json.dumps(curves))
     plot(curves, given.target, given.out)
-    mine, theirs = (next((at for at, value in curve if value <= given.target), math.inf) for curve in curves.values())
-    print(f"Seconds to {given.target:g}: jaxlm {mine:,.0f}, PyTorch {theirs:,.0f}, ratio {theirs / mine:.2f}")
+    print(verdict(mine, theirs, given.target))
 
 
 if __name__ == "__main__":
