@@ -21,8 +21,8 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
         "train_step": ([], []),
         "time_to_perplexity": ([], [data / "ptb"]),
         "scoring": (
-            [train("awd", f"data.dir={data / 'ptb'}", "train.max_steps=20")],
-            [runs / "awd", data / "ptb/ptb.train.txt.gz"],
+            [train("sentence_lm", f"data.dir={data / 'ptb'}", "train.max_steps=20")],
+            [runs / "sentence_lm", data / "ptb/ptb.train.txt.gz"],
         ),
         "token_cache": ([], []),
         "word_vectors": ([], [data]),

@@ -55,6 +55,7 @@ def pytorch(weights: Path, settings: dict[str, Any]) -> Callable[[list[str]], li
                 x = model.embedding(ids[:-1])
                 for rnn in model.rnns:
                     x, _ = rnn(x)
+                x = model.norm(model.projection(x)) if settings["projection"] else x
                 parts = zip(
                     x.flatten(0, 1).split(TORCH_BATCH_TOKENS), ids[1:].flatten().split(TORCH_BATCH_TOKENS), strict=True
                 )

@@ -20,11 +20,11 @@ SIZES = {  # Cell, embedding, hidden, layers, batch, bptt; and the steps in a ro
     "qrnn-paper": (("qrnn", 400, 1550, 4, 20, 70), 1),
 }
 _KEYS = ("model.cell", "model.embedding_size", "model.hidden_size", "model.layers", "train.batch_size", "train.bptt")
-_ADAMW = {"optim.name": "adamw", "optim.average": "off", "model.unigram_bias": False}
+_PAPERS_SHAPE = {"model.projection": False, "model.unigram_bias": False}
 
 
 def _setting(size: str) -> tuple[Any, np.ndarray]:
-    config = jaxlm.get_config("awd", dict(zip(_KEYS, SIZES[size][0], strict=True)) | _ADAMW)
+    config = jaxlm.get_config("awd", dict(zip(_KEYS, SIZES[size][0], strict=True)) | _PAPERS_SHAPE)
     shape = config.train.batch_size, config.train.bptt + 1
     return config, np.random.default_rng(0).integers(VOCABULARY, size=shape, dtype=np.int32)
 

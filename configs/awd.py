@@ -13,12 +13,15 @@ _PTB = {
     "model.embedding_size": 400,
     "model.hidden_size": 1150,
     "model.layers": 3,
+    "model.projection": False,
     "model.unigram_bias": False,
     "model.embedding_dropout": 0.1,
     "model.input_dropout": 0.4,
     "model.weight_dropout": 0.5,
     "model.hidden_dropout": 0.25,
     "model.output_dropout": 0.4,
+    "model.alpha": 2.0,
+    "model.beta": 1.0,
     "train.epochs": 500,
     "train.batch_size": 20,
     "train.bptt": 70,
@@ -35,6 +38,17 @@ _PTB = {
 }
 
 PRESETS = {
+    "long": {
+        "model.embedding_dropout": 0.1,
+        "model.input_dropout": 0.33,
+        "model.weight_dropout": 0.35,
+        "model.hidden_dropout": 0.25,
+        "model.output_dropout": 0.25,
+        "train.epochs": 17,
+        "train.batch_size": 48,
+        "train.bptt": 48,
+        "optim.weight_decay": 0.07,
+    },
     "reference": {
         **_PTB,
         "model.input_dropout": 0.6,
@@ -102,17 +116,18 @@ def get_config(preset: str = "") -> ConfigDict:
     config.data.max_vocab = 60_000  # Rarer words become <unk>.
 
     model = config.model
-    model.embedding_size = 256  # Also the width of the last layer.
-    model.hidden_size = 512  # The width of the other layers.
-    model.layers = 2  # Recurrent layers.
+    model.embedding_size = 256  # Also the width of the last layer, if there is no projection.
+    model.hidden_size = 768  # The width of the recurrent layers.
+    model.layers = 1  # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
+    model.projection = True  # A normalised map from the last layer to embedding_size.
     model.unigram_bias = True  # Start as a unigram model, not a uniform one.
-    model.embedding_dropout = 0.05  # Whole words.
-    model.input_dropout = 0.2  # Embedded units.
+    model.embedding_dropout = 0.08  # Whole words.
+    model.input_dropout = 0.25  # Embedded units.
     model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
-    model.hidden_dropout = 0.125  # Units between layers.
-    model.output_dropout = 0.2  # The last layer's units.
-    model.alpha = 2.0  # Penalise large outputs,
-    model.beta = 1.0  # and outputs that change quickly.
+    model.hidden_dropout = 0.2  # Units between layers, and before the projection.
+    model.output_dropout = 0.2  # The units that the softmax reads.
+    model.alpha = 1.0  # Penalise large outputs,
+    model.beta = 0.5  # and outputs that change quickly.
 
     train = config.train
     train.epochs = 8  # Passes over the text.
@@ -123,10 +138,10 @@ def get_config(preset: str = "") -> ConfigDict:
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
-    optim.learning_rate = 8e-3  # The peak rate.
+    optim.learning_rate = 0.012  # The peak rate.
     optim.momentum = 0.8  # Adam's first beta,
     optim.beta2 = 0.99  # and its second.
-    optim.weight_decay = 0.1  # On matrices only.
+    optim.weight_decay = 0.08  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
     return with_preset(config, PRESETS, preset)

@@ -50,7 +50,8 @@ def read_language_model(file: Path, words_file: str | Path | None, backwards: bo
             "give the list that it was trained with as --vocabulary"
         )
     codec, keys = _codec(words, listed), {f"model.{key}": value for key, value in settings.items()}
-    keys |= {"model.unigram_bias": False, "data.tokenizer": codec.tokenizer.name, "data.backwards": backwards}
+    keys |= {"model.projection": False, "model.unigram_bias": False}
+    keys |= {"data.tokenizer": codec.tokenizer.name, "data.backwards": backwards}
     config = get_config("awd", keys)
     wanted = jax.eval_shape(StreamTask(config, make_model(config.model, len(words)), {}).init, jax.random.key(0))
     if jax.tree.map(np.shape, params) != jax.tree.map(lambda x: x.shape, wanted):

@@ -90,7 +90,7 @@ def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:
 
 
 def _inherit(config: ConfigDict, run: RunFolder) -> list[str]:
-    theirs, changes = flatten(run.read_config()), []
+    theirs, changes = {"model.projection": False} | flatten(run.read_config()), []  # Not every folder has the key.
     for key in make_system(config).inherited:
         if key in theirs and config[key] != theirs[key]:
             override(config, key, theirs[key])

@@ -65,7 +65,7 @@ def test_sortagrad_runs_its_first_epochs_from_short_to_long(corpus):
     assert first == sorted(second) != second
 
 
-@pytest.mark.parametrize(("preset", "millions"), [("", 4.9), ("ptb", 24.2), ("ptb_qrnn", 24.0)])
+@pytest.mark.parametrize(("preset", "millions"), [("", 5.9), ("ptb", 24.2), ("ptb_qrnn", 24.0)])
 def test_sizes_at_penn_treebanks_vocabulary(preset, millions):
     config = jaxlm.get_config(f"awd:{preset}", {"model.unigram_bias": False})
     shapes = jax.eval_shape(StreamTask(config, make_model(config.model, 10_001), {}).init, jax.random.key(0))
