@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=20, help="PyTorch's")
     parser.add_argument("--drop-mult", type=float, default=0.5, help="times the paper's dropouts, for PyTorch")
     parser.add_argument("--epochs", type=int, default=100, help="the most that PyTorch may take")
-    parser.add_argument("--give-up", type=float, default=3, help="stop PyTorch after this many times our time; or inf")
+    parser.add_argument("--give-up", type=float, default=5, help="stop PyTorch after this many times our time; or inf")
     parser.add_argument("--out", type=Path, default=Path("time-to-perplexity.png"))
     parser.add_argument("--peer-only", action="store_true", help="just train PyTorch, as when tuning it")
     given = parser.parse_args()
