@@ -3,6 +3,8 @@
 The keys not set here are listed in jaxlm/config/keys.py.
 """
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from jaxlm.config import language_model_config, with_preset
@@ -37,7 +39,7 @@ _PTB = {
     "optim.average": "ntasgd",
 }
 
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "long": {
         "model.embedding_dropout": 0.1,
         "model.input_dropout": 0.33,
