@@ -158,6 +158,7 @@ def test_a_stage_can_freeze_weights_change_its_start_and_bring_its_own_step(corp
 
 
 def optim(**keys):
+    keys = {"learning_rate": 8e-3, "weight_decay": 0.1} | keys
     return jaxlm.get_config("awd", {f"optim.{key}": value for key, value in keys.items()}).optim
 
 
