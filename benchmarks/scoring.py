@@ -52,10 +52,7 @@ def pytorch(weights: Path, settings: dict[str, Any]) -> Callable[[list[str]], li
         for length, group in itertools.groupby(order, lambda i: len(rows[i])):
             while chosen := list(itertools.islice(group, 256)):
                 ids = torch.tensor([rows[i] for i in chosen]).T
-                x = model.embedding(ids[:-1])
-                for rnn in model.rnns:
-                    x, _ = rnn(x)
-                x = model.norm(model.projection(x)) if settings["projection"] else x
+                x, *_ = model(ids[:-1], [None] * settings["layers"])
                 parts = zip(
                     x.flatten(0, 1).split(TORCH_BATCH_TOKENS), ids[1:].flatten().split(TORCH_BATCH_TOKENS), strict=True
                 )

@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 import jaxlm
+from jaxlm.config import base_config
 from jaxlm.config.storing import from_stored
+from jaxlm.tasks import setup
 from jaxlm.training.run_folder import FORMAT_VERSION, RunFolder
 from tests.helpers import TASKS, as_source, assert_close, tiny, write_corpus
 
@@ -40,6 +42,30 @@ def test_a_stored_run_answers_as_it_did_and_resumes_to_the_same_end(task, versio
     result = jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")
     assert "Resuming" in Path("run/train.log").read_text()
     assert_close(result["test"]["loss"], wanted["test_loss"], 1e-3)
+
+
+def test_a_key_that_a_stored_run_lacks_counts_as_its_plainest_value(tmp_path, refused):
+    """This folder has no `model.projection`, which the default config turns on."""
+    shutil.unpack_archive(FIXTURES / "format-1/awd.zip", tmp_path)
+    assert "projection" not in RunFolder("run").read_config()["model"]
+    assert jaxlm.load("run").config.model.projection is False
+    assert "model.projection (False there, True here)" in refused("train", "--config=awd", "--workdir=run")
+    config = tiny("awd", Path("data"), train__init_from="run", model__projection=True)
+    assert "projector" not in setup.make_plan(config, None).initial_params() and not config.model.projection
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_new_shared_key_leaves_the_default_folder_where_it_was(task, monkeypatch):
+    def grown():
+        config = base_config()
+        config.train.novelty = 0.5
+        return config
+
+    before = setup.default_workdir(jaxlm.get_config(task))
+    for module in ("jaxlm.config", "jaxlm.config.keys", "jaxlm.config.storing"):
+        monkeypatch.setattr(f"{module}.base_config", grown)
+    assert setup.default_workdir(jaxlm.get_config(task)) == before
+    assert setup.default_workdir(jaxlm.get_config(task, {"train.novelty": 0})) != before
 
 
 def test_a_newer_format_is_refused(tmp_path, refused):

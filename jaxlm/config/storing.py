@@ -10,7 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.keys import base_config
+from jaxlm.config.keys import base_config, language_model_config
 from jaxlm.config.loading import FILE_MODULE_PREFIX, flatten, import_file
 from jaxlm.errors import UsageError
 from jaxlm.files import paired_names, write_atomically
@@ -70,9 +70,20 @@ def copy_code(config: ConfigDict, folder: Path) -> None:
             write_atomically(folder / f"{key}.py", Path(source).read_bytes())
 
 
+def _plainest(stored: dict[str, Any]) -> ConfigDict:
+    """The shared keys that a config was built on. A run stored before one of them existed ran with this value."""
+    language_model = "backwards" in stored["data"] and "cell" in stored.get("model", {})
+    return language_model_config() if language_model else base_config()
+
+
+def stored_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings by dotted key, with the shared keys that it lacks."""
+    return flatten(_plainest(stored)) | flatten(stored)
+
+
 def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> ConfigDict:
-    """The config of a run. Shared keys that it lacks take their plainest values."""
-    config = base_config()
+    """The config of a run, with the shared keys that it lacks."""
+    config = _plainest(stored)
     for key, value in flatten(stored).items():
         if key in _NEEDED_TO_LOAD and str(value).startswith(_CODE):
             value = _import_code(key, value, folder, trust_code)
@@ -104,6 +115,12 @@ def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> An
 def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide what a run computes. The others may change when it resumes."""
     free = (*_PATHS, *_LENGTH, *_HOUSEKEEPING.split(), "parallel.*")
-    values = flatten(base_config()) | flatten(stored)
+    values = stored_keys(stored)
     fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}
+
+
+def chosen_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fixed keys that are set, and not to their plainest value. A shared key that is added later is not one."""
+    plain = flatten(_plainest(stored))
+    return {key: value for key, value in fixed_keys(stored).items() if value not in (None, plain.get(key))}

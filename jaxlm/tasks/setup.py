@@ -13,8 +13,8 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import copy_config, flatten, override
-from jaxlm.config.storing import fixed_keys, to_stored
+from jaxlm.config.loading import copy_config, override
+from jaxlm.config.storing import chosen_keys, stored_keys, to_stored
 from jaxlm.errors import UsageError
 from jaxlm.ops import kernels
 from jaxlm.tasks.embeddings import read_vectors, start_from_vectors
@@ -33,8 +33,7 @@ def default_workdir(config: ConfigDict) -> Path:
     sources = [stored["data"][key] for key in ("dir", "train", "valid", "vocabulary")]
     sources += [stored["train"][key] for key in ("init_from", "init_vectors")]
     sources += filter(None, [stored["data"].get("unlabelled")])
-    given = {key: value for key, value in fixed_keys(stored).items() if value is not None}
-    digest = hashlib.sha256(json.dumps([given, sources], sort_keys=True).encode()).hexdigest()[:6]
+    digest = hashlib.sha256(json.dumps([chosen_keys(stored), sources], sort_keys=True).encode()).hexdigest()[:6]
     data = re.sub(r"\W+", "", Path(sources[1] or sources[0] or "builtin").name.partition(".")[0])
     return Path("runs", "-".join(filter(None, [stored["task"].rpartition(":")[2], data, digest])))
 
@@ -90,7 +89,7 @@ def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:
 
 
 def _inherit(config: ConfigDict, run: RunFolder) -> list[str]:
-    theirs, changes = {"model.projection": False} | flatten(run.read_config()), []  # Not every folder has the key.
+    theirs, changes = stored_keys(run.read_config()), []
     for key in make_system(config).inherited:
         if key in theirs and config[key] != theirs[key]:
             override(config, key, theirs[key])

@@ -44,7 +44,7 @@ class ClassifierSystem(System):
         language_model.check_encoder(model)
         if model.bidirectional and (model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)):
             raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
-        if model.bidirectional and model.get("projection"):
+        if model.bidirectional and model.projection:
             raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
         for section in ("model", "lm"):
             if config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
