@@ -12,6 +12,9 @@ from hypothesis import settings
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions refuse this flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+else:
+    os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_tiled_emitter"
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4000")  # For the compiler, in pytest's workers.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000, 20, 100)  # Tracing makes many objects that live on.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
@@ -54,6 +57,12 @@ def trained(shared_folder, corpus):
         return run
 
     return get
+
+
+@pytest.fixture
+def one_bucket(monkeypatch):
+    """Pads all lines to one length, so that a test which is not about batching compiles each step once."""
+    monkeypatch.setattr("jaxlm.text.sentences.choose_buckets", lambda lengths, *_: lengths[-1:])
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import resource
 import socket
 import sys
 import tempfile
@@ -12,7 +13,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["jaxlm.cli", "jaxlm.tasks.runs", "jaxlm.models", "tensorboardX", "pyarrow.compute"])
 
 
-def _run(words, environment, streams):
+def _run(words, environment, streams, file_size):
     import jax
 
     from jaxlm.cli import main
@@ -21,15 +22,17 @@ def _run(words, environment, streams):
     jax.config.update("jax_platforms", "cpu")
     for number, name in enumerate(streams, 1):
         os.dup2(os.open(name, os.O_WRONLY), number)
+    if file_size is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
     sys.exit(main(words))
 
 
 class Process:
-    def __init__(self, *words, devices=1):
+    def __init__(self, *words, devices=1, file_size=None):
         flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
         self._files = [tempfile.NamedTemporaryFile() for _ in range(2)]  # noqa: SIM115
         arguments = list(map(str, words)), os.environ | {"XLA_FLAGS": flags}, [file.name for file in self._files]
-        self._process = _CONTEXT.Process(target=_run, args=arguments, daemon=True)
+        self._process = _CONTEXT.Process(target=_run, args=(*arguments, file_size), daemon=True)
         self._process.start()
         self.kill, self.terminate = self._process.kill, self._process.terminate
 

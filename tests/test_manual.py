@@ -15,12 +15,13 @@ from jaxlm.cli import main
 from jaxlm.config.loading import flatten, shipped_configs
 from jaxlm.tasks import setup
 from jaxlm.text.subwords import SentencePiece
-from tests.helpers import ROOT, TINY, as_source, sentences, write_corpus
+from tests.helpers import PLAIN_CLASSIFIER, ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SIZES = TINY | {"classifier": TINY["classifier"] | PLAIN_CLASSIFIER}
 SIDES = ("data.source", "data.target")
-NOUNS = ("company", "king", "man", "woman", "paris")
+NOUNS = ("company", "king", "man", "woman", "paris", "queen")  # As many as the other tests have, to share compilations.
 
 
 def samples(page):
@@ -43,7 +44,7 @@ def samples(page):
 
 
 def write_files():
-    lines = sentences(60, 0, NOUNS)
+    lines = sentences(150, 0, NOUNS)
     write_corpus(Path("my_corpus"), nouns=NOUNS)
     table = ["text,label", *(f"{line},{line.split()[2]}" for line in lines)]
     ids = [f"utt-{number} {line}" for number, line in enumerate(lines)]
@@ -52,8 +53,9 @@ def write_files():
     files |= dict.fromkeys(("tickets.csv", "new.csv", "checked.csv"), table)
     files |= dict.fromkeys(("corpus.txt", "transcripts.txt", "a.txt", "b.txt"), lines)
     files |= {"sentences.txt": [line.capitalize() for line in lines[:20]], "new.de": map(as_source, lines[:2])}
-    for split in ("train", "val", "test"):
-        files |= {f"pairs/{split}.de": map(as_source, lines), f"pairs/{split}.en": lines}
+    for split, name in {"train": "train", "valid": "val", "test": "test"}.items():
+        targets = Path(f"my_corpus/pairs/{split}.txt").read_text(encoding="utf-8").splitlines()
+        files |= {f"pairs/{name}.de": map(as_source, targets), f"pairs/{name}.en": targets}
     files |= {"tokens.txt": ["<blk>", "<unk>", "<sos/eos>", "▁", *"abcdefghijklmnopqrstuvwxyz"]}
     files |= {"wordsim353.tsv": ["king\tman\t5", "man\twoman\t8", "king\tparis\t1"]}
     files |= {"questions-words.txt": [": family", "man king woman paris"]}
@@ -66,12 +68,12 @@ def write_files():
 
 
 @pytest.fixture
-def shrunk(monkeypatch):
+def shrunk(monkeypatch, one_bucket):
     begin = setup.begin
 
     def shrink(config):
         config = begin(config)
-        sizes = TINY[config.task] if isinstance(config.task, str) else {}
+        sizes = SIZES.get(config.task, {})
         config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
         config.train.max_steps, config.data.max_vocab = 1, 50
         config.train.minutes = config.train.minutes and 0.01

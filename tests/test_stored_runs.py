@@ -45,12 +45,15 @@ def test_a_stored_run_answers_as_it_did_and_resumes_to_the_same_end(task, versio
 
 
 def test_a_key_that_a_stored_run_lacks_counts_as_its_plainest_value(tmp_path, refused):
-    """This folder has no `model.projection`, which the default config turns on."""
-    shutil.unpack_archive(FIXTURES / "format-1/awd.zip", tmp_path)
-    assert "projection" not in RunFolder("run").read_config()["model"]
+    """The folder is made to look older than `model.projection`, which the awd config turns on."""
+    shutil.unpack_archive(FIXTURES / "format-1/sentence_lm.zip", tmp_path)
+    stored = json.loads(Path("run/config.json").read_bytes())
+    del stored["model"]["projection"]
+    Path("run/config.json").write_text(json.dumps(stored))
     assert jaxlm.load("run").config.model.projection is False
-    assert "model.projection (False there, True here)" in refused("train", "--config=awd", "--workdir=run")
-    config = tiny("awd", Path("data"), train__init_from="run", model__projection=True)
+    message = refused("train", "--config=sentence_lm", "--config.model.projection", "--workdir=run")
+    assert "model.projection (False there, True here)" in message
+    config = tiny("awd", Path("data"), train__init_from="run")
     assert "projector" not in setup.make_plan(config, None).initial_params() and not config.model.projection
 
 

@@ -186,13 +186,14 @@ class Checkpoints:
         raise UsageError(f"{self.folder.parent} has no whole checkpoint; run its training command again to make one")
 
     def restore(self, name: str, state: State, carry: Tree) -> tuple[State, Tree]:
-        """Read arrays of the same form as the given ones."""
+        """Read arrays of the same form as the given ones, which may be shapes alone."""
         if not any(self._whole([name], "")):
             raise UsageError(f"training cannot go on from {self.folder / name}; start a new run with train.init_from")
         weights = self._read(name, "weights")
         blanks, form = jax.tree.flatten(_besides_weights(state, carry))
         stored = self._read(name, "rest") if any(blank.size for blank in blanks) else {}
-        rest = jax.tree.unflatten(form, [stored[str(i)] if blank.size else blank for i, blank in enumerate(blanks)])
+        leaves = [stored[str(i)] if x.size else np.zeros(x.shape, x.dtype) for i, x in enumerate(blanks)]
+        rest = jax.tree.unflatten(form, leaves)
         if state.average is None:
             return State(weights, rest["optimizer"], None), rest["carry"]
         return State(rest["params"], rest["optimizer"], weights), rest["carry"]

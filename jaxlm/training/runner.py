@@ -85,9 +85,15 @@ class Runner:
         self.state: Any = None
         self.carry: Tree = None
 
+    def state_shapes(self) -> State:
+        """The form of a new state. One that would not fit in memory is refused."""
+        params = jax.eval_shape(self.stage.task.init, initial_key(self.seed))
+        shapes = jax.eval_shape(lambda params: initial_state(self.stage, params), params)
+        memory.check_state_fits(shapes)
+        return shapes
+
     def new_params(self) -> Tree:
-        key = initial_key(self.seed)
-        memory.check_state_fits(jax.eval_shape(lambda: initial_state(self.stage, self.stage.task.init(key))))
+        self.state_shapes()
         return fresh_params(self.stage.task, self.seed)
 
     def new_state(self, params: Tree) -> State:

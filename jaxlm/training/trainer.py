@@ -93,17 +93,13 @@ class Trainer:
     def _start(self, index: int, runner: Runner, cursor: Cursor, spans: list[Span], recorder: Recorder) -> Span:
         """Place the stage's first or restored state, and settle its length."""
         stage, span, minutes = runner.stage, spans[index], self.config.train.minutes
-        if index:
-            params = stage.start(self.checkpoints.best(self._contest(self.plan.stages[index - 1]))[0])
-        elif self.plan.initial_params is not None and not cursor.steps:
-            params = self.plan.initial_params()
-        else:
-            params = runner.new_params()
-        state, carry = runner.new_state(params), stage.task.initial_carry(runner.rows)
+        # A resumed first stage needs only the form of its state. A later one's form is up to its `start`.
+        state = runner.state_shapes() if cursor.steps and not index else runner.new_state(self._params(index, runner))
+        carry = stage.task.initial_carry(runner.rows)
         if cursor.steps:
             state, carry = self.checkpoints.restore(cursor.checkpoint, state, carry)
         length = f"{span.steps:,} steps" if minutes is None else f"within {minutes:g} minutes for the run"
-        log.info(f"Stage {stage.name}: {count_params(params):,} parameters, {length}. Compiling.")
+        log.info(f"Stage {stage.name}: {count_params(state.params):,} parameters, {length}. Compiling.")
         runner.try_batch(state, stage.task.train_batches(span.largest[0]), span.largest[1])
         if minutes is not None and cursor.minutes == minutes:
             span = replace(span, steps=cursor.planned)
@@ -117,6 +113,12 @@ class Trainer:
         cursor.planned, cursor.minutes = span.steps, minutes
         runner.start(state, carry)
         return span
+
+    def _params(self, index: int, runner: Runner) -> Tree:
+        """What a stage starts from."""
+        if index:
+            return runner.stage.start(self.checkpoints.best(self._contest(self.plan.stages[index - 1]))[0])
+        return runner.new_params() if self.plan.initial_params is None else self.plan.initial_params()
 
     def _contest(self, stage: Stage) -> str:
         return next(other.name for other in self.plan.stages if other.task is stage.task)

@@ -37,8 +37,8 @@ def with_pytorch(stem, ids):
     hidden = weights["rnns.0.weight_hh_l0"].shape[1]
     cell = torch.nn.LSTM if len(weights["rnns.0.weight_hh_l0"]) == 4 * hidden else torch.nn.GRU
     model.embedding, model.decoder = torch.nn.Embedding(vocab, width), torch.nn.Linear(width, vocab)
-    projected = "projection.weight" in weights
-    model.rnns = torch.nn.ModuleList([cell(width, hidden), cell(hidden, hidden if projected else width)])
+    projected = "projection.weight" in weights  # One layer with a projection, or else two layers.
+    model.rnns = torch.nn.ModuleList([cell(width, hidden)] + ([] if projected else [cell(hidden, width)]))
     if projected:
         model.projection, model.norm = torch.nn.Linear(hidden, width, bias=False), torch.nn.RMSNorm(width, eps=1e-5)
     model.load_state_dict(weights)

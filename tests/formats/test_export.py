@@ -15,10 +15,11 @@ LINE = "the café sees the big dog now"
 
 def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trained, tmp_path):
     untied = {"model__tie_weights": False, "model__output_bias": False}
+    deep = {"model__layers": 2, "model__projection": False}
     runs = {
-        "lstm": trained("awd"),
-        "gru": trained("awd", model__cell="gru", model__projection=True, **untied),
-        "qrnn": trained("awd", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10"),
+        "lstm": trained("sentence_lm"),
+        "gru": trained("awd", model__cell="gru", **untied),
+        "qrnn": trained("awd", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10", **deep),
     }
     wanted = {}
     for name, run in runs.items():

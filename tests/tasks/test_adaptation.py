@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxlm import UsageError
 from jaxlm.tasks.inference import cache, dynamic
 from jaxlm.tasks.inference.in_order import read_fixed
 from jaxlm.text.sources import Source
@@ -23,7 +24,7 @@ def test_no_score_depends_on_a_later_token_or_sees_its_own(model, method):
         if method == "cache":
             parts = cache.with_cache(read_fixed(model._network, corpus(lines)), cache.CacheSettings(0.3, 1.0, 50))
         else:
-            parts = (part.log_probs for part in evaluator.read(corpus(lines), dynamic.DynamicSettings(0.01, 0.01)))
+            parts = (part.log_probs for part in evaluator.read(corpus(lines), dynamic.DynamicSettings(0.003, 0.01)))
         return np.concatenate(list(parts))
 
     head, tail = FOXES[:85], "sees the big dog now"
@@ -42,6 +43,8 @@ def test_they_help_on_repetitive_text_and_vanish_at_zero(model):
     assert_close({key: off[key] for key in plain}, plain)
     assert model.eval(FOXES, cache={"weight": 0.3, "theta": 1, "window": 100})["loss"] < plain["loss"] - 0.05
     assert model.eval(FOXES, dynamic={"rate": 0.003, "decay": 0.001})["loss"] < plain["loss"] - 0.05
+    with pytest.raises(UsageError, match="diverged at a rate of 1e\\+38"):
+        model.eval(FOXES, dynamic={"rate": 1e38, "decay": 0})
     assert_close(model.params, before, 0)
 
 

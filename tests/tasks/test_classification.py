@@ -13,10 +13,9 @@ from jaxlm.tasks.classifier.tables import inert
 from jaxlm.tasks.system import make_system
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.run_folder import RunFolder
-from tests.helpers import assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
+from tests.helpers import PLAIN_CLASSIFIER, assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
 
-LEARNT = {"train__epochs": 5, "model__drop_mult": 0.0, "model__batch_norm": False, "model__head_units": ""}
-LEARNT |= {"train__rate_ratio": 1.0, "optim__learning_rate": 0.1}
+LEARNT = PLAIN_CLASSIFIER | {"train__epochs": 5, "optim__learning_rate": 0.1}
 LINES = ["the cat sees it", "a dog likes the big fox now", "the bird hears it"]
 
 
@@ -139,15 +138,11 @@ def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_
 def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_its_stage(
     corpus, trained, tmp_path, monkeypatch, refused
 ):
-    source = shutil.copytree(trained("awd", model__layers=1, model__projection=True), tmp_path / "lm")
+    source = shutil.copytree(trained("awd"), tmp_path / "lm")
     saved, save = {}, Checkpoints.save
-    settings = {
-        "train__unfreeze_epochs": 1,
-        "train__rate_ratio": 2.6,
-        "train__max_steps": 2,
-        "optim__weight_decay": 0.5,
-    }
-    config = tiny("classifier", corpus, train__init_from=source, model__batch_norm=False, **settings)
+    settings = {"train__unfreeze_epochs": 1, "train__rate_ratio": 2.6, "train__max_steps": 2}
+    config = tiny("classifier", corpus, train__init_from=source, **PLAIN_CLASSIFIER, **settings)
+    assert config.optim.weight_decay  # Which must leave the frozen groups alone too.
 
     def save_or_stop(self, name, state, carry, progress):
         if self.folder.parent.name == "broken" and progress.step in stops:

@@ -17,9 +17,8 @@ LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))
 def reference_log_probs(model, ids):
     params, state = jax.tree.map(np.float64, jax.device_get((model.params, model.initial_state(1))))
     outputs, _ = reference.encode_row(params, model.config.model, [model.start_id, *ids], state, None, 0)
-    return np.array(
-        [reference.next_log_probs(params, h)[t] for h, t in zip(outputs, [*ids, model.end_id], strict=True)]
-    )
+    pairs = zip(reference.project(params, outputs), [*ids, model.end_id], strict=True)
+    return np.array([reference.next_log_probs(params, h)[t] for h, t in pairs])
 
 
 def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, monkeypatch):
@@ -76,7 +75,7 @@ def test_a_backwards_model_reports_and_generates_in_the_written_order(task, trai
 
 
 def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
-    model = jaxlm.load(trained("sentence_lm", data__tokenizer="sentencepiece", data__pieces=26, train__epochs=1))
+    model = jaxlm.load(trained("awd", data__tokenizer="sentencepiece", data__pieces=26, train__max_steps=1))
     line = model.score("horse  hears Zoe")
     assert [(word.word, word.unknown) for word in line.words()] == [("horse", False), ("hears", False), ("Zoe", True)]
     first = len(model.encode("horse"))

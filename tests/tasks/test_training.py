@@ -45,18 +45,19 @@ def test_lists_train_with_a_held_out_share_and_are_not_stored(tmp_path):
         jaxlm.load(tmp_path).eval()
 
 
-def test_a_recognisers_characters_train_with_no_row_added(corpus, tmp_path):
+def test_a_recognisers_characters_train_with_no_row_added(corpus, tmp_path, one_bucket):
     tokens = ["<blk>", "<sos/eos>", "<unk>", "▁", *"abcdefghiklnorstwx"]
     (tmp_path / "tokens.txt").write_text("".join(f"{token} {i}\n" for i, token in enumerate(tokens)), encoding="utf-8")
     settings = {"data__tokenizer": "characters", "data__vocabulary": tmp_path / "tokens.txt", "model__cell": "gru"}
-    jaxlm.train(tiny("sentence_lm", corpus, train__epochs=1, train__sortagrad=-1, **settings), tmp_path / "run")
+    settings |= {"model__layers": 1, "train__sortagrad": -1}
+    jaxlm.train(tiny("sentence_lm", corpus, train__epochs=1, **settings), tmp_path / "run")
     model = jaxlm.load(tmp_path / "run")
     assert list(model.tokens) == tokens and len(model.params["embedding"]) == len(tokens)
     assert (model.start_id, model.end_id, model.encode("a é")) == (1, 1, [4, 3, 2])
     assert model.decode(model.encode("a cat")) == "a cat"
     (tmp_path / "tokens.txt").write_text("\n".join(tokens[::-1]), encoding="utf-8")
     with pytest.raises(jaxlm.UsageError, match=r"tokens.txt is not what the earlier run"):
-        jaxlm.train(tiny("sentence_lm", corpus, train__sortagrad=-1, **settings), tmp_path / "run")
+        jaxlm.train(tiny("sentence_lm", corpus, **settings), tmp_path / "run")
 
 
 def test_sortagrad_runs_its_first_epochs_from_short_to_long(corpus):

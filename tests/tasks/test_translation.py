@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import sacrebleu
@@ -12,14 +13,14 @@ from tests.helpers import as_source, assert_close, curve, metrics, sentences, ti
 
 TARGETS = sentences(30, 2)
 SOURCES = [as_source(line) for line in TARGETS]
+NO_DROPOUT = {f"model__{name}_dropout": 0.0 for name in ("input", "hidden", "output")}
 
 
 @pytest.fixture(scope="module")
 def run(trained):
     widths = {f"model__{name}_size": 16 for name in ("source_embedding", "embedding", "attention")}
     widths |= {"model__encoder_units": "32", "model__decoder_units": "32"}
-    no_dropout = {f"model__{name}_dropout": 0.0 for name in ("input", "hidden", "output")}
-    return trained("seq2seq", train__epochs=8, train__best_by="chrf", **widths, **no_dropout)
+    return trained("seq2seq", train__epochs=8, train__best_by="chrf", **widths, **NO_DROPOUT)
 
 
 @pytest.fixture(scope="module")
@@ -58,8 +59,9 @@ def test_fusion_adds_the_language_models_own_score(kind, translator, trained):
 
 
 def test_a_language_model_that_lacks_target_words_is_refused_with_a_fix_that_works(run, trained, refused, cli):
-    short = {"train__max_steps": 1}
-    message = refused("translate", run, f"--lm={trained('awd', data__max_vocab=5, **short)}")
+    words = shutil.copytree(trained("awd"), Path("lm")) / "vocabulary.json"
+    words.write_bytes(words.read_bytes().replace(b'"cat"', b'"gnu"'))
+    message, short = refused("translate", run, "--lm=lm"), {"train__max_steps": 1}
     assert "lacks" in message and f"--config.data.vocabulary={run}" in message
     assert cli("translate", run, f"--lm={trained('awd', data__vocabulary=run, **short)}", stdin="a\n")[0] == 0
     assert "only a language model" in refused("translate", run, f"--lm={run}")
@@ -111,13 +113,13 @@ def test_the_heat_map_the_report_and_the_export(run, translator, cli, refused, t
     assert "\ntac " in (tmp_path / "words.source.txt").read_text(encoding="utf-8")
 
 
-def test_subwords_and_characters_from_a_table_load_without_the_data(tmp_path):
+def test_subwords_and_characters_from_a_table_load_without_the_data(tmp_path, one_bucket):
     (tmp_path / "data").mkdir()
     table = tmp_path / "data/pairs.tsv"
     table.write_text("".join(f"{as_source(line)}\t{line}\n" for line in sentences(100, 0)), encoding="utf-8")
-    keys = {"data__source": None, "data__target": None, "data__train": table, "train__max_steps": 3}
+    keys = {"data__source": None, "data__target": None, "data__train": table, "train__max_steps": 1}
     keys |= {"data__tokenizer": "characters", "data__source_tokenizer": "sentencepiece", "data__pieces": 40}
-    result = jaxlm.train(tiny("seq2seq", None, **keys), tmp_path / "run")
+    result = jaxlm.train(tiny("seq2seq", None, **keys, **NO_DROPOUT), tmp_path / "run")
     assert_close(jaxlm.load(tmp_path / "run").eval(), result["valid"])
     shutil.rmtree(tmp_path / "data")
     model = jaxlm.load((tmp_path / "run").rename(tmp_path / "moved"))
@@ -127,7 +129,7 @@ def test_subwords_and_characters_from_a_table_load_without_the_data(tmp_path):
 
 def test_a_run_starts_from_another(run, corpus, tmp_path):
     keys = {"train__init_from": run, "model__decoder_units": "7", "optim__learning_rate": 1e-6, "train__max_steps": 1}
-    result = jaxlm.train(tiny("seq2seq", corpus, **keys), tmp_path)
+    result = jaxlm.train(tiny("seq2seq", corpus, **keys, **NO_DROPOUT), tmp_path)
     assert_close(result["valid"]["loss"], RunFolder(run).read_result()["valid"]["loss"], 1e-3)
 
 

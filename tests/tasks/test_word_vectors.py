@@ -112,13 +112,13 @@ def test_a_model_starts_from_vectors(task, key, corpus, tmp_path):
 
 
 def test_a_run_resumes_without_the_vectors_that_it_started_from(trained, corpus, tmp_path):
-    source = shutil.copytree(trained("cbow", model__embedding_size=5), tmp_path / "source")
-    settings = {"train__init_from": source, "optim__schedule": "constant"}
+    source = shutil.copytree(trained("cbow"), tmp_path / "source")
+    settings = {"train__init_from": source, "model__embedding_size": 5, "optim__schedule": "constant"}
     jaxlm.train(tiny("awd", corpus, **settings), tmp_path / "whole")
     jaxlm.train(tiny("awd", corpus, train__epochs=1, **settings), tmp_path / "broken")
-    assert read_vectors(tmp_path / "whole").table.shape[1] == 5
-    with pytest.raises(jaxlm.UsageError, match=r"model\.embedding_size=5"):
-        jaxlm.train(tiny("awd", corpus, train__init_vectors=source), tmp_path / "unfit")
+    assert read_vectors(tmp_path / "whole").table.shape[1] == 8
+    with pytest.raises(jaxlm.UsageError, match=r"model\.embedding_size=8"):
+        jaxlm.train(tiny("awd", corpus, train__init_vectors=source, model__embedding_size=5), tmp_path / "unfit")
     shutil.rmtree(source)
     jaxlm.train(tiny("awd", corpus, **settings), tmp_path / "broken")
     assert_same_run(tmp_path / "whole", tmp_path / "broken")

@@ -1,12 +1,9 @@
 """Kills, signals, damage and full disks."""
 
 import random
-import resource
 import shlex
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import jax
@@ -113,11 +110,8 @@ def test_a_failed_write_leaves_the_older_checkpoints_whole(corpus, tmp_path):
     sizes = {"model__hidden_size": 100}
     jaxlm.train(tiny("awd", corpus, train__epochs=1, **sizes), tmp_path)
     before = Checkpoints(tmp_path).names()
-    limited = f"import resource, sys, jaxlm.cli; resource.setrlimit({resource.RLIMIT_FSIZE}, (60_000, 60_000)); "
-    command = [sys.executable, "-c", limited + "sys.exit(jaxlm.cli.main())", "train", f"--workdir={tmp_path}"]
-    done = subprocess.run([*command, *tiny_flags("awd", corpus, **sizes)], capture_output=True, text=True)
-    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
-    assert "could not be written" in done.stderr.splitlines()[-1] and "(File too large)" in done.stderr
+    _, log = Process("train", f"--workdir={tmp_path}", *tiny_flags("awd", corpus, **sizes), file_size=60_000).finish(1)
+    assert "could not be written" in log.splitlines()[-1] and "(File too large)" in log and "Traceback" not in log
     assert [Checkpoints(tmp_path).latest()[0]] == Checkpoints(tmp_path).names() == before
     assert jaxlm.train(tiny("awd", corpus, **sizes), tmp_path)["steps"] > 30
 

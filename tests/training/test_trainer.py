@@ -9,11 +9,12 @@ import pytest
 
 import jaxlm
 from jaxlm.tasks.awd import StreamSystem
+from jaxlm.tasks.setup import begin, make_plan
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.optimizers import check_optim, make_optimizer
 from jaxlm.training.progress import Cursor
 from jaxlm.training.run_folder import RunFolder
-from jaxlm.training.runner import Runner
+from jaxlm.training.runner import Runner, fresh_params
 from jaxlm.training.schedules import rate_schedule
 from jaxlm.training.step import Report
 from jaxlm.training.task import Stage
@@ -94,9 +95,9 @@ def test_raising_the_epochs_continues_and_explains_the_schedule(corpus, trained,
 
 def test_other_settings_on_a_used_folder_are_refused_by_name(corpus, trained):
     with pytest.raises(
-        jaxlm.UsageError, match=r"seed \(0 there, 1 here\), model.layers \(2 there, 1 here\)|model.layers.*seed"
+        jaxlm.UsageError, match=r"seed \(0 there, 1 here\), model.layers \(1 there, 2 here\)|model.layers.*seed"
     ):
-        jaxlm.train(tiny("awd", corpus, seed=1, model__layers=1, train__log_every=9), trained("awd"))
+        jaxlm.train(tiny("awd", corpus, seed=1, model__layers=2, train__log_every=9), trained("awd"))
 
 
 @pytest.mark.parametrize("name", ["config.json", "metrics.jsonl"])
@@ -126,7 +127,8 @@ def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
     before = jaxlm.load(first).eval(second / "test.txt")
     config = tiny("awd", second, train__init_from=first, model__hidden_size=99, train__epochs=1)
     result = jaxlm.train(config, tmp_path / "run")
-    assert result["test"]["loss"] < before["loss"] - 0.1 and curve(tmp_path / "run")[0] < curve(first)[0] - 0.3
+    assert result["test"]["loss"] < before["loss"] - 0.1
+    assert_close(make_plan(begin(config), None).initial_params(), jaxlm.load(first).params, 0)
     adapted = jaxlm.load(tmp_path / "run")
     assert adapted.tokens == jaxlm.load(first).tokens and adapted.config.model.hidden_size == 12
     assert config.model.hidden_size == 99
@@ -137,7 +139,7 @@ def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
 
 class TwoStages(StreamSystem):
     def stages(self, task):
-        frozen = Stage("frozen", task, self.config.optim, 1, 2, trainable=lambda path: path.startswith("layer_1/"))
+        frozen = Stage("frozen", task, self.config.optim, 1, 2, trainable=lambda path: path.startswith("projector/"))
         own = {"start": lambda best: best | {"embedding": 0 * best["embedding"]}, "make_step": lambda *_: add_one}
         return [frozen, dataclasses.replace(frozen, name="own step", **own)]
 
@@ -149,10 +151,10 @@ def add_one(state, carry, share, control):
 def test_a_stage_can_freeze_weights_change_its_start_and_bring_its_own_step(corpus, tmp_path):
     config = tiny("awd", corpus, task=TwoStages)
     jaxlm.train(config, tmp_path)
-    start = TwoStages(config).prepare(None).stages[0].task.init(jax.random.fold_in(jax.random.key(0), 0))
+    start = fresh_params(TwoStages(config).prepare(None).stages[0].task, 0)
     frozen = Checkpoints(tmp_path)._read("step-000000002-validated", "weights")
     assert_close(frozen["layer_0"], start["layer_0"], 1e-7)
-    assert not np.allclose(frozen["layer_1"]["bias"], start["layer_1"]["bias"])
+    assert not np.allclose(frozen["projector"]["scale"], start["projector"]["scale"])
     assert (last_arrays(tmp_path)["weights"]["embedding"] == 2).all()
     assert RunFolder(tmp_path).read_result()["steps"] == 4
 

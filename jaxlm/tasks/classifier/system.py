@@ -44,8 +44,6 @@ class ClassifierSystem(System):
         language_model.check_encoder(model)
         if model.bidirectional and (model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)):
             raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
-        if model.bidirectional and model.projection:
-            raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
         for section in ("model", "lm"):
             if config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
                 raise UsageError(f"{section}.drop_mult takes a dropout to 1 or more; lower it")
@@ -54,6 +52,8 @@ class ClassifierSystem(System):
         config, start = self.config, self.config.train.init_from
         source = earlier if earlier and start is not None and earlier == Path(start).expanduser() else None
         pretrained = source and self._pretrained(source)
+        if config.model.bidirectional and config.model.projection:  # Only now, since the key may have been inherited.
+            raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
         old = Codec.kept(earlier, config.data)
         splits = load_documents(config.data, config.seed, old, keep_vocabulary=source is None)
         codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes

@@ -96,7 +96,7 @@ class ClassifierTask(BucketedTask):
         self.rows = len(documents["train"].rows) if "train" in documents else 1
         self.weights = class_weights(config.train.class_weights, labels, self.rows).astype(np.float32)
         self.tables = {}
-        if "train" in documents and config.model.get("rare_dropout"):
+        if "train" in documents and config.model.rare_dropout:
             rates = word_dropout_rates(config.model, documents["train"].corpus.counts)
             self.tables["dropout"] = rates.astype(np.float32)
 
@@ -112,7 +112,7 @@ class ClassifierTask(BucketedTask):
 
     def train_rows(self) -> int:
         train = self.config.train
-        return min(train.batch_size, max(self.rows // train.get("epoch_steps", 1), FEWEST_ROWS))
+        return min(train.batch_size, max(self.rows // train.epoch_steps, FEWEST_ROWS))
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
         config, longest = self.config, self.config.train.max_length

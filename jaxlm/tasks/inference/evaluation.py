@@ -1,6 +1,7 @@
 """`eval`: reading a text plainly, with the neural cache, or dynamically."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,6 +53,10 @@ def evaluate(
         total, count = total_loss(neural_cache.with_cache(read(corpus), used["cache"]))
     else:
         total, count = total_loss(part.log_probs for part in read(corpus))
+    if dynamic and not math.isfinite(total):
+        raise UsageError(
+            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; give a lower one in --dynamic-settings"
+        )
     settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
     return task.summarise({"loss": total}, {"loss": count}) | settings
 
