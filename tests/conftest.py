@@ -14,7 +14,6 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions r
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 else:
     os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_tiled_emitter"
-os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4000")  # For the compiler, in pytest's workers.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 gc.set_threshold(50_000, 20, 100)  # Tracing makes many objects that live on.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")

@@ -34,7 +34,10 @@ TINY["classifier"] |= {"data.tokenizer": "whitespace", "lm.epochs": 1, "lm.batch
 TINY["classifier"] |= {"train.batch_size": 10, "train.valid_batch_size": 30, "optim.learning_rate": 0.02}
 TINY["classifier"] |= {"model.batch_norm": True, "model.embedding_dropout": 0.05, "optim.weight_decay": 0.1}
 TINY["classifier"] |= {"train.epoch_steps": 1, "model.rare_dropout": 0.3}
-PLAIN_CLASSIFIER = {"model.drop_mult": 0.0, "model.batch_norm": False, "model.head_units": ""}  # Quick to compile.
+# For tests that need a compilation of their own and are not about regularisation: these take far less time.
+PLAIN_CLASSIFIER = {"model.drop_mult": 0.0, "model.batch_norm": False, "model.head_units": ""}
+PLAIN_LM = {f"model.{name}_dropout": 0.0 for name in ("embedding", "input", "weight", "hidden", "output")}
+PLAIN_LM |= {"model.alpha": 0.0, "model.beta": 0.0}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 

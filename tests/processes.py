@@ -1,5 +1,6 @@
 """Running the command in a process of its own. Each is forked from a server that has only imported the libraries."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -18,6 +19,7 @@ def _run(words, environment, streams, file_size):
 
     from jaxlm.cli import main
 
+    gc.disable()  # It would copy the server's memory, and this process is soon over.
     os.environ.update(environment)
     jax.config.update("jax_platforms", "cpu")
     for number, name in enumerate(streams, 1):

@@ -15,7 +15,7 @@ from jaxlm.cli import main
 from jaxlm.config.loading import flatten, shipped_configs
 from jaxlm.tasks import setup
 from jaxlm.text.subwords import SentencePiece
-from tests.helpers import PLAIN_CLASSIFIER, ROOT, TINY, as_source, sentences, write_corpus
+from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -74,6 +74,8 @@ def shrunk(monkeypatch, one_bucket):
     def shrink(config):
         config = begin(config)
         sizes = SIZES.get(config.task, {})
+        if config.task == "sentence_lm" and config.data.vocabulary is not None:
+            sizes = sizes | PLAIN_LM | {"model.layers": 1}
         config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
         config.train.max_steps, config.data.max_vocab = 1, 50
         config.train.minutes = config.train.minutes and 0.01

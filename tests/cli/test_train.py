@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from jaxlm.ops import fused, kernels
-from tests.helpers import ROOT, tiny_flags
+from tests.helpers import PLAIN_LM, ROOT, tiny_flags
 
 
 def test_training_names_its_devices_folder_and_next_step_and_the_same_command_resumes(corpus, cli):
@@ -20,7 +20,7 @@ def test_training_names_its_devices_folder_and_next_step_and_the_same_command_re
 
 
 def test_with_no_data_it_trains_on_the_built_in_corpus_and_says_so(cli):
-    code, _, log = cli("train", *tiny_flags("awd", None, train__max_steps=1, train__valid_batch_size=10))
+    code, _, log = cli("train", *tiny_flags("awd", None, train__max_steps=1, train__valid_batch_size=10, **PLAIN_LM))
     assert code == 0 and "built-in corpus" in log and "--config.data.dir" in log
 
 

@@ -8,7 +8,7 @@ import onnx
 from safetensors.numpy import load_file
 
 import jaxlm
-from tests.helpers import assert_close
+from tests.helpers import PLAIN_LM, assert_close
 
 LINE = "the café sees the big dog now"
 
@@ -18,8 +18,10 @@ def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trai
     deep = {"model__layers": 2, "model__projection": False}
     runs = {
         "lstm": trained("sentence_lm"),
-        "gru": trained("awd", model__cell="gru", **untied),
-        "qrnn": trained("awd", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10", **deep),
+        "gru": trained("awd", model__cell="gru", **untied, **PLAIN_LM),
+        "qrnn": trained(
+            "awd", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10", **deep, **PLAIN_LM
+        ),
     }
     wanted = {}
     for name, run in runs.items():

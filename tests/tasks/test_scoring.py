@@ -8,7 +8,7 @@ import jaxlm
 from jaxlm.tasks.inference import reading, scoring
 from jaxlm.text.tokenizers import BasicEnglish, Characters
 from jaxlm.text.ulmfit import Ulmfit
-from tests.helpers import assert_close, sentences
+from tests.helpers import PLAIN_LM, assert_close, sentences
 from tests.reference import awd as reference
 
 LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))]
@@ -75,7 +75,7 @@ def test_a_backwards_model_reports_and_generates_in_the_written_order(task, trai
 
 
 def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
-    model = jaxlm.load(trained("awd", data__tokenizer="sentencepiece", data__pieces=26, train__max_steps=1))
+    model = jaxlm.load(trained("awd", data__tokenizer="sentencepiece", data__pieces=26, train__max_steps=1, **PLAIN_LM))
     line = model.score("horse  hears Zoe")
     assert [(word.word, word.unknown) for word in line.words()] == [("horse", False), ("hears", False), ("Zoe", True)]
     first = len(model.encode("horse"))

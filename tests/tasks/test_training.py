@@ -10,7 +10,17 @@ from jaxlm.tasks.awd import StreamTask
 from jaxlm.tasks.language_model import make_model
 from jaxlm.tasks.system import make_system
 from jaxlm.text.builtin import builtin_corpus
-from tests.helpers import LANGUAGE_MODELS, SHARED, assert_close, curve, needs_shared, sentences, tiny, write_corpus
+from tests.helpers import (
+    LANGUAGE_MODELS,
+    PLAIN_LM,
+    SHARED,
+    assert_close,
+    curve,
+    needs_shared,
+    sentences,
+    tiny,
+    write_corpus,
+)
 
 
 @pytest.mark.parametrize("task", LANGUAGE_MODELS)
@@ -49,7 +59,7 @@ def test_a_recognisers_characters_train_with_no_row_added(corpus, tmp_path, one_
     tokens = ["<blk>", "<sos/eos>", "<unk>", "▁", *"abcdefghiklnorstwx"]
     (tmp_path / "tokens.txt").write_text("".join(f"{token} {i}\n" for i, token in enumerate(tokens)), encoding="utf-8")
     settings = {"data__tokenizer": "characters", "data__vocabulary": tmp_path / "tokens.txt", "model__cell": "gru"}
-    settings |= {"model__layers": 1, "train__sortagrad": -1}
+    settings |= {"model__layers": 1, "train__sortagrad": -1, **PLAIN_LM}
     jaxlm.train(tiny("sentence_lm", corpus, train__epochs=1, **settings), tmp_path / "run")
     model = jaxlm.load(tmp_path / "run")
     assert list(model.tokens) == tokens and len(model.params["embedding"]) == len(tokens)
@@ -75,8 +85,9 @@ def test_sizes_at_penn_treebanks_vocabulary(preset, millions):
 
 @pytest.mark.parametrize("preset", ["reference", "ptb", "ptb_qrnn", "wikitext2", "wikitext103"])
 def test_each_preset_learns_at_a_small_size(preset, corpus, tmp_path):
-    settings = {"model.embedding_size": 16, "model.hidden_size": 16, "model.layers": 2, "train.random_lengths": False}
-    settings |= {"data.dir": corpus, "train.batch_size": 4, "train.bptt": 10, "train.epochs": 3}
+    settings = {"model.embedding_size": 16, "model.layers": 1, "train.random_lengths": False}
+    settings |= {"data.train": corpus / "train.txt", "data.valid": corpus / "valid.txt"}
+    settings |= {"train.batch_size": 4, "train.bptt": 10, "train.epochs": 3}
     if preset == "wikitext103":
         settings |= {"model.adaptive_cutoffs": "6,10,9999", "optim.learning_rate": 0.02}
     jaxlm.train(jaxlm.get_config(f"awd:{preset}", settings), tmp_path)

@@ -9,7 +9,7 @@ import sacrebleu
 
 import jaxlm
 from jaxlm.training.run_folder import RunFolder
-from tests.helpers import as_source, assert_close, curve, metrics, sentences, tiny
+from tests.helpers import PLAIN_LM, as_source, assert_close, curve, metrics, sentences, tiny
 
 TARGETS = sentences(30, 2)
 SOURCES = [as_source(line) for line in TARGETS]
@@ -61,7 +61,7 @@ def test_fusion_adds_the_language_models_own_score(kind, translator, trained):
 def test_a_language_model_that_lacks_target_words_is_refused_with_a_fix_that_works(run, trained, refused, cli):
     words = shutil.copytree(trained("awd"), Path("lm")) / "vocabulary.json"
     words.write_bytes(words.read_bytes().replace(b'"cat"', b'"gnu"'))
-    message, short = refused("translate", run, "--lm=lm"), {"train__max_steps": 1}
+    message, short = refused("translate", run, "--lm=lm"), {"train__max_steps": 1, **PLAIN_LM}
     assert "lacks" in message and f"--config.data.vocabulary={run}" in message
     assert cli("translate", run, f"--lm={trained('awd', data__vocabulary=run, **short)}", stdin="a\n")[0] == 0
     assert "only a language model" in refused("translate", run, f"--lm={run}")

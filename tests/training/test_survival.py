@@ -17,6 +17,7 @@ from jaxlm.tasks.language_model import LanguageModelTask
 from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.run_folder import RunFolder
 from tests.helpers import (
+    PLAIN_LM,
     TASKS,
     assert_same_run,
     last_arrays,
@@ -34,10 +35,14 @@ def saving(run):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, trained, tmp_path, pytestconfig):
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, trained, tmp_path, pytestconfig, cli):
     kills, chance = pytestconfig.getoption("kills"), random.Random(0)
     settings = {"train__epochs": 2 + kills} if kills > 2 else {}
-    whole, broken, command = trained(task, **settings), tmp_path, ["train", *tiny_flags(task, corpus, **settings)]
+    whole, broken, command = (
+        trained(task, **settings),
+        tmp_path / "run",
+        ["train", *tiny_flags(task, corpus, **settings)],
+    )
     moments = sorted(chance.sample(range(2, lines_written(whole) - 4), kills))
     for kill, moment in enumerate(moments):
         process = Process(*command, f"--workdir={broken}", "--config.train.checkpoint_minutes=0.0003")
@@ -48,8 +53,8 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, tr
         time.sleep(chance.uniform(0, 0.02))
         process.kill()
         process.finish(-signal.SIGKILL)
-    _, log = Process(*command, f"--workdir={broken}").finish()
-    assert "Warning" not in log and "Resuming" in (broken / "train.log").read_text()
+    code, _, log = cli(*command, f"--workdir={broken}")
+    assert code == 0 and "Warning" not in log and "Resuming" in (broken / "train.log").read_text()
     assert_same_run(whole, broken)
     results = [RunFolder(run).read_result() | {"train_seconds": 0} for run in (whole, broken)]
     assert results[0] == results[1]
@@ -107,7 +112,7 @@ def test_loading_falls_back_from_damaged_weights(trained, tmp_path, caplog):
 
 
 def test_a_failed_write_leaves_the_older_checkpoints_whole(corpus, tmp_path):
-    sizes = {"model__hidden_size": 100}
+    sizes = {"model__hidden_size": 100, **PLAIN_LM}
     jaxlm.train(tiny("awd", corpus, train__epochs=1, **sizes), tmp_path)
     before = Checkpoints(tmp_path).names()
     _, log = Process("train", f"--workdir={tmp_path}", *tiny_flags("awd", corpus, **sizes), file_size=60_000).finish(1)
@@ -145,7 +150,7 @@ def poison(monkeypatch, steps):
 
 def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(corpus, tmp_path, monkeypatch, cli):
     poison(monkeypatch, [3, *range(25, 40)])
-    flags = tiny_flags("awd", corpus, train__checkpoint_minutes=1e-9, train__log_every=1)
+    flags = tiny_flags("awd", corpus, train__checkpoint_minutes=1e-9, train__log_every=1, **PLAIN_LM)
     code, _, log = cli("train", *flags, "--workdir=run")
     assert code == 1 and "step 3 was skipped" in log
     assert "diverged" in log.splitlines()[-1] and "optim.learning_rate" in log.splitlines()[-1]
@@ -160,7 +165,7 @@ def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(corpus, tmp
 def test_a_run_that_will_not_fit_fails_before_its_first_step(overrides, advice, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(jaxlm.training.memory, "free_bytes", lambda: 100_000)
     with pytest.raises(jaxlm.UsageError, match="memory") as error:
-        jaxlm.train(tiny("awd", corpus, **overrides), tmp_path)
+        jaxlm.train(tiny("awd", corpus, **overrides, **PLAIN_LM), tmp_path)
     assert advice in str(error.value) and metrics(tmp_path) == []
     assert not RunFolder(tmp_path).used  # So the advice can be taken in the same folder.
 

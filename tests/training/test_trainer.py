@@ -18,7 +18,17 @@ from jaxlm.training.runner import Runner, fresh_params
 from jaxlm.training.schedules import rate_schedule
 from jaxlm.training.step import Report
 from jaxlm.training.task import Stage
-from tests.helpers import assert_close, assert_same_run, curve, last_arrays, metrics, sentences, tiny, write_corpus
+from tests.helpers import (
+    PLAIN_LM,
+    assert_close,
+    assert_same_run,
+    curve,
+    last_arrays,
+    metrics,
+    sentences,
+    tiny,
+    write_corpus,
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +40,7 @@ def overfitting(tmp_path_factory):
     (folder / "valid.txt").write_text("\n".join(" ".join(line.split()[::-1]) for line in lines), encoding="utf-8")
     settings = {"optim__name": "sgd", "optim__learning_rate": 10.0, "optim__momentum": None, "optim__weight_decay": 0.0}
     settings |= {"optim__schedule": "constant", "optim__average": "ntasgd", "optim__average_patience": 2}
-    return lambda **more: tiny("awd", folder, model__alpha=0.0, model__beta=0.0, **settings | more)
+    return lambda **more: tiny("awd", folder, **PLAIN_LM | settings | more)
 
 
 def test_ntasgd_switches_evaluates_the_average_and_resumes_on_either_side(overfitting, tmp_path):
@@ -149,7 +159,7 @@ def add_one(state, carry, share, control):
 
 
 def test_a_stage_can_freeze_weights_change_its_start_and_bring_its_own_step(corpus, tmp_path):
-    config = tiny("awd", corpus, task=TwoStages)
+    config = tiny("awd", corpus, task=TwoStages, **PLAIN_LM)
     jaxlm.train(config, tmp_path)
     start = fresh_params(TwoStages(config).prepare(None).stages[0].task, 0)
     frozen = Checkpoints(tmp_path)._read("step-000000002-validated", "weights")
