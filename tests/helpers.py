@@ -36,6 +36,7 @@ TINY["classifier"] |= {"model.batch_norm": True, "model.embedding_dropout": 0.05
 TINY["classifier"] |= {"train.epoch_steps": 1, "model.rare_dropout": 0.3}
 # For tests that need a compilation of their own and are not about regularisation: these take far less time.
 PLAIN_CLASSIFIER = {"model.drop_mult": 0.0, "model.batch_norm": False, "model.head_units": ""}
+PLAIN_CLASSIFIER |= {"lm.drop_mult": 0.0, "model.alpha": 0.0, "model.beta": 0.0}
 PLAIN_LM = {f"model.{name}_dropout": 0.0 for name in ("embedding", "input", "weight", "hidden", "output")}
 PLAIN_LM |= {"model.alpha": 0.0, "model.beta": 0.0}
 TASKS = list(shipped_configs())

@@ -8,7 +8,17 @@ import pytest
 import jaxlm
 from jaxlm.training import devices
 from jaxlm.training.checkpoints import Checkpoints, checkpoint_name
-from tests.helpers import TASKS, assert_close, curve, lines_written, metrics, tiny, tiny_flags
+from tests.helpers import (
+    PLAIN_CLASSIFIER,
+    PLAIN_LM,
+    TASKS,
+    assert_close,
+    curve,
+    lines_written,
+    metrics,
+    tiny,
+    tiny_flags,
+)
 from tests.processes import Process, two_hosts
 
 CONSTANT = {"optim__schedule": "constant"}  # So that a run's length can change without changing its steps.
@@ -43,7 +53,8 @@ def test_four_accumulated_parts_give_the_same_curve(task, trained):
 @pytest.mark.parametrize(("task", "mode"), [("awd", "pmap"), ("classifier", "jit"), ("cbow", "jit")])
 def test_two_processes_give_the_same_curve(task, mode, corpus, trained, tmp_path):
     """These have the carried state, the stages and judged figures, and the sparse step."""
-    flags = tiny_flags(task, corpus, parallel__mode=mode, **two_hosts())
+    plain = PLAIN_CLASSIFIER if task == "classifier" else {}
+    alone, flags = trained(task, **plain), tiny_flags(task, corpus, parallel__mode=mode, **plain, **two_hosts())
     # Only the second host's clock asks for checkpoints in mid-epoch, so the two must agree on when.
     own = [
         ["--config.parallel.process_id=0"],
@@ -56,12 +67,12 @@ def test_two_processes_give_the_same_curve(task, mode, corpus, trained, tmp_path
         for process in processes:
             process.kill()
     assert "Devices: 4 × cpu on 2 hosts" in log and "Validation" in first and "Validation" not in second
-    assert_close(curve(tmp_path), curve(trained(task)), 1e-4)
-    assert_close(jaxlm.load(tmp_path).params["embedding"], jaxlm.load(trained(task)).params["embedding"], 1e-3)
+    assert_close(curve(tmp_path), curve(alone), 1e-4)
+    assert_close(jaxlm.load(tmp_path).params["embedding"], jaxlm.load(alone).params["embedding"], 1e-3)
 
 
 def test_a_signal_to_one_host_stops_both_after_a_save(corpus, tmp_path):
-    flags = [*tiny_flags("awd", corpus, train__epochs=1000, **two_hosts()), f"--workdir={tmp_path}"]
+    flags = [*tiny_flags("awd", corpus, train__epochs=1000, **PLAIN_LM, **two_hosts()), f"--workdir={tmp_path}"]
     processes = [Process("train", *flags, f"--config.parallel.process_id={i}") for i in (0, 1)]
     try:
         processes[1].wait_for(lambda: lines_written(tmp_path))
