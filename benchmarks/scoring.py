@@ -88,7 +88,7 @@ def compare_speed(run: str, lines: list[str], folder: Path) -> None:
 
 
 def measure_memory(file: str, count: int, folder: Path) -> None:
-    sizes = {"model.embedding_size": 8, "model.layers": 1, "data.max_vocab": 50, "train.max_steps": 1}
+    sizes = {"model.embedding_size": 8, "model.hidden_size": 8, "data.max_vocab": 50, "train.max_steps": 1}
     command = [
         sys.executable,
         "-m",
