@@ -19,13 +19,14 @@ STEPS, ROUNDS = 10, 7
 
 def steps(text: Path, kernel: bool, only_commonest: int | None) -> Callable[[], None]:
     """`only_commonest` folds every id into that many rows, so that a larger table meets no more cache misses."""
-    from jaxlm.tasks.system import make_system
+    from jaxlm.runs.setup import Setup
     from jaxlm.training.devices import Devices
     from jaxlm.training.runner import Runner
 
     config = jaxlm.get_config("cbow", {"data.train": text, "data.min_count": 1, "parallel.kernel": kernel})
-    stage = make_system(config).prepare(None).stages[0]
-    runner, batches = Runner(stage, config, Devices()), stage.task.train_batches(0)
+    with (setup := Setup(config)).tracing():
+        stage = setup.plan().stages[0]
+    runner, batches = Runner(stage, setup.settings, Devices()), stage.task.train_batches(0)
     runner.start(runner.new_state(runner.new_params()))
     read = [batches.read(index, range(batches.shapes[index, 0])) for index in range(STEPS)]
     if only_commonest:

@@ -17,8 +17,9 @@ import numpy as np
 
 import jaxlm
 from benchmarks.harness import describe_machine
-from jaxlm.text.document_splits import load_documents
-from jaxlm.text.sources import Source
+from jaxlm.config.settings import DataSettings
+from jaxlm.text.datasets.document_splits import load_documents
+from jaxlm.text.readers.sources import Source
 
 FIGURES = {"trec": "accuracy", "sst2": "accuracy", "goemotions": "macro_f1", "imdb": "accuracy"}
 WHO = ("TF-IDF", "no language model", "jaxlm")
@@ -28,7 +29,7 @@ def splits_of(name: str, data: Path) -> dict[str, list[dict[str, Any]]]:
     """TREC has its six coarse classes. The IMDB sample's own validation rows are its test."""
 
     def rows(file: str, **keys: Any) -> list[dict[str, Any]]:
-        source = Source(data / name / file, jaxlm.get_config("classifier", keys).data)
+        source = Source(data / name / file, DataSettings.of(jaxlm.get_config("classifier", keys)))
         return [{"text": record.fields[0], "label": record.labels[0].partition(":")[0]} for record in source.records()]
 
     if name == "trec":
@@ -51,11 +52,11 @@ def baseline(config: Any) -> dict[str, dict[str, float]]:
 
     from jaxlm.tasks.classifier import figures
 
-    _, labels, documents, *_ = load_documents(config.data, config.seed, None, keep_vocabulary=False)
+    _, labels, documents, *_ = load_documents(DataSettings.of(config), None, keep_vocabulary=False)
     texts, truth = {}, {}
     for split, some in documents.items():
         given = config.data[split] or config.data.train
-        texts[split] = [given[int(row.place.rpartition(" ")[2]) - 1]["text"] for row in some.rows]
+        texts[split] = [given[(row.place.row or 0) - 1]["text"] for row in some.rows]
         truth[split] = np.array([[name in (row.labels or ()) for name in labels.names] for row in some.rows])
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]").fit(texts["train"])
     features, tried = {split: words.transform(some) for split, some in texts.items()}, []

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 import jaxlm
-from jaxlm.text.sources import Source
-from jaxlm.text.ulmfit import Ulmfit
+from jaxlm.config.settings import DataSettings
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.ulmfit import Ulmfit
 
 
 def compare(texts: Sequence[str]) -> tuple[float, Counter[tuple[str, str]]]:
@@ -27,7 +28,7 @@ def compare(texts: Sequence[str]) -> tuple[float, Counter[tuple[str, str]]]:
 
 
 def main() -> None:
-    records = Source(sys.argv[1], jaxlm.get_config("classifier").data).records()
+    records = Source(sys.argv[1], DataSettings.of(jaxlm.get_config("classifier"))).records()
     share, differences = compare([str(record.fields[0]) for record in records])
     print(f"{share:.2%} of fastai's tokens are equal. {differences.total():,} differences; the commonest:")
     for (theirs, ours), count in differences.most_common(15):

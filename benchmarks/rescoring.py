@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 import jaxlm
-from jaxlm.text.decoding import read_lines
+from jaxlm.text.readers.decoding import read_lines
 
 HYPOTHESES, EDIT_CHANCE, NOISE = 10, 0.1, 2.0
 

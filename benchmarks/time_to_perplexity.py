@@ -20,9 +20,10 @@ import numpy as np
 
 import jaxlm
 from benchmarks.harness import describe_machine, torch_device
-from jaxlm.text.splits import load_splits
-from jaxlm.text.windows import even_windows, training_windows
-from jaxlm.training.progress import Cursor
+from jaxlm.config.settings import DataSettings
+from jaxlm.store.progress import Cursor
+from jaxlm.text.batching.windows import even_windows, training_windows
+from jaxlm.text.datasets.splits import load_splits
 
 Curve = list[tuple[float, float]]  # (seconds, perplexity) after each epoch.
 SIZE = {"embedding_size": 256, "hidden_size": 656, "layers": 2}  # The paper's shape, with our default's parameters.
@@ -37,7 +38,7 @@ def published_recipe(folder: str, rate: float, drop_mult: float, target: float, 
     paper, device = jaxlm.get_config("awd:ptb", {"data.dir": folder}), torch_device()
     settings = {key: value * drop_mult if key.endswith("dropout") else value for key, value in paper.model.items()}
     settings |= SIZE
-    codec, corpora = load_splits(paper.data, 0, wanted=("train", "valid"))
+    codec, corpora = load_splits(DataSettings.of(paper), wanted=("train", "valid"))
     torch.manual_seed(0)
     model, cursor, average = TorchAWD(len(codec.vocabulary), settings).to(device), Cursor(), None
     optimizer = torch.optim.SGD(model.parameters(), rate, weight_decay=paper.optim.weight_decay, fused=True)

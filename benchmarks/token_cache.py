@@ -10,18 +10,18 @@ from pathlib import Path
 from benchmarks.harness import contender, describe_machine
 from benchmarks.made_up import write_corpus
 from jaxlm.config import base_config
-from jaxlm.text.splits import load_splits
+from jaxlm.config.settings import DataSettings
+from jaxlm.text.datasets.splits import load_splits
 
 WORDS = 250_000
 
 
 def ours(path: Path) -> Callable[[], str]:
-    data = base_config().data
-    data.train, data.min_count = str(path), 1
+    data = DataSettings.of(base_config(), train=str(path), min_count=1)
 
     def read() -> str:
         """All that training does first: checksum, cache, vocabulary, and holding out a share."""
-        codec, corpora = load_splits(data, 0)
+        codec, corpora = load_splits(data)
         return f"{sum(corpus.size for corpus in corpora.values()):,} tokens, {len(codec.vocabulary):,} types"
 
     return read

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import rnn
 
-from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.text.corpus.vocabulary import Vocabulary
 
 
 class TorchTranslator(nn.Module):

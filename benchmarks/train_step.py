@@ -29,23 +29,23 @@ def _setting(size: str) -> tuple[Any, np.ndarray]:
     return config, np.random.default_rng(0).integers(VOCABULARY, size=shape, dtype=np.int32)
 
 
-def ours(size: str, narrow: bool) -> Callable[[int], float]:
+def ours(size: str, bfloat16: bool) -> Callable[[int], float]:
     """The work returns the accelerator's peak megabytes, or 0."""
     import jax
 
-    from jaxlm.tasks.awd import StreamTask
-    from jaxlm.tasks.language_model import make_model
+    from jaxlm.runs.setup import Setup
+    from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
     from jaxlm.training.devices import Devices
     from jaxlm.training.runner import Runner
     from jaxlm.training.task import Stage
 
     config, ids = _setting(size)
-    config.train.precision = "bfloat16" if narrow else "float32"
+    config.train.precision = "bfloat16" if bfloat16 else "float32"
     batch = {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.full(len(ids), config.train.bptt, np.int32)}
     batches: Any = SimpleNamespace(shapes=np.array([ids[:, 1:].shape]), rate_scales=[1], read=lambda *_: batch)
-    task: Any = StreamTask(config, make_model(config.model, VOCABULARY), {})
+    task: Any = StreamTask(LanguageSettings.of(config), make_model(config.model, VOCABULARY), {})
     task.train_batches = lambda epoch: batches
-    runner = Runner(Stage("train", task, config.optim, 1), config, Devices(jax.devices()[:1]))
+    runner = Runner(Stage("train", task, config.optim, 1), Setup(config).settings, Devices(jax.devices()[:1]))
     runner.try_batch(runner.new_state(runner.new_params()), batches, 0)
 
     def steps(count: int) -> float:
@@ -55,7 +55,7 @@ def ours(size: str, narrow: bool) -> Callable[[int], float]:
     return steps
 
 
-def pytorch(size: str, narrow: bool) -> Callable[[int], float]:
+def pytorch(size: str, bfloat16: bool) -> Callable[[int], float]:
     import torch
 
     from benchmarks.torch_awd import TorchAWD
@@ -68,7 +68,7 @@ def pytorch(size: str, narrow: bool) -> Callable[[int], float]:
     def steps(count: int) -> float:
         for _ in range(count):
             optimizer.zero_grad()
-            with torch.autocast(device, torch.bfloat16, enabled=narrow):
+            with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
                 _, loss, state[:] = model.losses(ids[:-1], ids[1:], state)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), config.optim.clip, foreach=True)
@@ -94,17 +94,17 @@ def main() -> None:
     arguments, on_gpu = parser.parse_args(), torch_device() == "cuda"
     print(describe_machine("jax", "torch"))
     print("size\tprecision\ttokens/s: jaxlm, PyTorch\tspeed ratio (range)\tshare of float32 peak\tMB: jaxlm, PyTorch")
-    for size, narrow in itertools.product(arguments.sizes, (False, True)[: 2 - arguments.no_bfloat16]):
+    for size, bfloat16 in itertools.product(arguments.sizes, (False, True)[: 2 - arguments.no_bfloat16]):
         (*shape, rows, length), steps = SIZES[size]
         steps = 50 if on_gpu else steps
-        with contender(ours, size, narrow) as mine, contender(pytorch, size, narrow) as theirs:
+        with contender(ours, size, bfloat16) as mine, contender(pytorch, size, bfloat16) as theirs:
             rounds = [(mine(steps), theirs(steps)) for _ in range(1 + arguments.rounds)][1:]
         times = [[turn[side][0] for turn in rounds] for side in (0, 1)]
         speeds = [rows * length * steps / statistics.median(seconds) for seconds in times]
         share = speeds[0] * flops_per_token(*shape) / 1e9 / peak_gigaflops()  # type: ignore[arg-type]
         memory = ", ".join(f"{accelerator or host:,.0f}" for _, accelerator, host in rounds[-1])
         figures = ", ".join(f"{speed:,.0f}" for speed in speeds), ratio(*times), f"{share:.1%}", memory
-        print(size, "bfloat16" if narrow else "float32", *figures, sep="\t", flush=True)
+        print(size, "bfloat16" if bfloat16 else "float32", *figures, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,25 +14,26 @@ import numpy as np
 
 import jaxlm
 from benchmarks.harness import contender, describe_machine, ratio
-from jaxlm.text.pairs import spelt_lines
+from jaxlm.text.datasets.pairs import spelt_lines
 
 STEPS, ROUNDS, BEAM = 20, 5, 5
 TORCH_LINES = 64  # In a batch of the search.
 
 
 def _open(run: str) -> tuple[Any, Any]:
-    from jaxlm.tasks.system import make_system
+    from jaxlm.runs.setup import Setup
 
     model = jaxlm.load(run)
-    return model, make_system(model.config).prepare(Path(run)).stages[0]
+    return model, Setup(model.config).system.prepare(Path(run)).stages[0]
 
 
 def ours(run: str) -> Callable[[str], Any]:
+    from jaxlm.runs.setup import Setup
     from jaxlm.training.devices import Devices
     from jaxlm.training.runner import Runner
 
     model, stage = _open(run)
-    runner, batches = Runner(stage, model.config, Devices()), stage.task.train_batches(0)
+    runner, batches = Runner(stage, Setup(model.config).settings, Devices()), stage.task.train_batches(0)
     runner.start(runner.new_state(model.params))
     lines = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source)))
 

@@ -18,8 +18,9 @@ from typing import Any
 
 import jaxlm
 from benchmarks.harness import describe_machine, timed
-from jaxlm.text.sources import Source
-from jaxlm.text.tokenizers import BasicEnglish
+from jaxlm.config.settings import DataSettings
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.rules import BasicEnglish
 
 GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
 TEXTS = ("ptb/*", "wikitext-2/*", "multi30k/*.en*", "imdb/*", "goemotions/*.tsv*", "sst2/*")
@@ -47,7 +48,7 @@ def _paragraphs(data: Path) -> Iterator[str]:
     for entry in gzip.decompress(GCIDE.read_bytes()).decode("cp1252", "replace").split("\n\n"):
         yield re.sub(r"\\[^\\]*\\|\[[^]]*\]|[{}*`]|--", " ", entry)  # Pronunciations, sources and markup.
     for pattern in TEXTS:
-        for record in Source(str(data / pattern), jaxlm.get_config("cbow").data).records():
+        for record in Source(str(data / pattern), DataSettings.of(jaxlm.get_config("cbow"))).records():
             yield " ".join(map(str, record.fields)).replace("<unk>", "").replace("=", "")
 
 

@@ -44,7 +44,7 @@ def get_config(preset: str = "") -> ConfigDict:
 
     data = config.data
     data.tokenizer = "auto"  # For each side: characters if its lines are single words, and otherwise whitespace.
-    data.source_tokenizer = placeholder(str)  # Unset: the same as data.tokenizer.
+    data.source_tokenizer = placeholder(object)  # Unset: the same as data.tokenizer.
     data.max_vocab = 30_000  # On each side. Rarer words become <unk>.
     data.max_length = 200  # Training skips longer pairs, and translation cuts a longer line into parts.
     data.reverse_source = False  # Read the source from its end to its start.

@@ -7,11 +7,12 @@ from jaxlm.config import get_config
 from jaxlm.errors import JaxlmError, UsageError
 
 if TYPE_CHECKING:
-    from jaxlm.tasks.importing import import_run
-    from jaxlm.tasks.runs import load, train
+    from jaxlm.runs.importing import import_run
+    from jaxlm.runs.loading import load
+    from jaxlm.runs.training import train
 
 __all__ = ["JaxlmError", "UsageError", "get_config", "import_run", "load", "train"]
-_LAZY = {"import_run": "jaxlm.tasks.importing", "load": "jaxlm.tasks.runs", "train": "jaxlm.tasks.runs"}
+_LAZY = {"import_run": "jaxlm.runs.importing", "load": "jaxlm.runs.loading", "train": "jaxlm.runs.training"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,11 @@
-"""The errors that reach a user as one line."""
+"""What reaches a user as one line: errors, and the log."""
 
 import difflib
+import logging
 from collections.abc import Iterable
+from typing import NamedTuple
+
+log = logging.getLogger("jaxlm")
 
 
 class JaxlmError(Exception):
@@ -14,6 +18,30 @@ class UsageError(JaxlmError, ValueError):
     """Bad input: a file, a setting or a command that cannot work as given."""
 
     exit_code = 2
+    file: str | None = None
+    row: int | None = None
+
+
+class Place(NamedTuple):
+    """Where some input came from."""
+
+    file: str
+    row: int | None = None  # From 1.
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        return self.file if self.row is None else f"{self.file}, {self.unit} {self.row}"
+
+
+class FileError(UsageError):
+    """A fault in a file. The message is `FILE, line ROW: problem` for a `Place`, and `FILE problem` for a name."""
+
+    def __init__(self, at: object, problem: str) -> None:
+        super().__init__(at, problem)
+        self.file, self.row = (at.file, at.row) if isinstance(at, Place) else (str(at), None)
+
+    def __str__(self) -> str:
+        return (": " if isinstance(self.args[0], Place) else " ").join(map(str, self.args))
 
 
 class Interrupted(JaxlmError):

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError
+
+TOKEN_CACHE = "tokens-v1"  # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
 
 
 def cache_folder(name: str) -> Path:
@@ -21,9 +23,9 @@ def output_path(name: str | Path, endings: tuple[str, ...] = ("",)) -> Path:
     """Checked before the work is done, not after."""
     path = Path(name).expanduser()
     if path.is_dir() or not path.parent.is_dir():
-        raise UsageError(f"{name} cannot be written; name a file in a folder that exists")
+        raise FileError(name, "cannot be written; name a file in a folder that exists")
     if not path.name.lower().endswith(endings):
-        raise UsageError(f"{name} must end in {' or '.join(endings)}")
+        raise FileError(name, f"must end in {' or '.join(endings)}")
     return path
 
 

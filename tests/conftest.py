@@ -31,7 +31,10 @@ def shared_folder(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     os.environ["JAXLM_CACHE"] = str(folder / "cache")
-    return folder
+    from jaxlm.runs.compilation import compilation_cache
+
+    with compilation_cache():
+        yield folder
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +64,7 @@ def trained(shared_folder, corpus):
 @pytest.fixture
 def one_bucket(monkeypatch):
     """Pads all lines to one length, so that a test which is not about batching compiles each step once."""
-    monkeypatch.setattr("jaxlm.text.sentences.choose_buckets", lambda lengths, *_: lengths[-1:])
+    monkeypatch.setattr("jaxlm.text.batching.sentences.choose_buckets", lambda lengths, *_: lengths[-1:])
 
 
 @pytest.fixture

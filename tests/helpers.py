@@ -8,10 +8,11 @@ import pytest
 
 import jaxlm
 from jaxlm.config.loading import shipped_configs
+from jaxlm.config.settings import DataSettings
 from jaxlm.ops.dropout import dropout_mask, zoneout_mask
-from jaxlm.text.sources import Source
-from jaxlm.text.splits import load_splits
-from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.text.datasets.splits import load_splits
+from jaxlm.text.readers.sources import Source
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -125,7 +126,9 @@ def assert_close(actual, wanted, tolerance=1e-5):
 
 
 def data_config(**keys):
-    return jaxlm.get_config("awd", {f"data.{key}": value for key, value in {"min_count": 1, **keys}.items()}).data
+    return DataSettings.of(
+        jaxlm.get_config("awd", {f"data.{key}": value for key, value in {"min_count": 1, **keys}.items()})
+    )
 
 
 def records(given, **keys):
@@ -137,7 +140,7 @@ def texts(given, **keys):
 
 
 def corpus_of(given, **keys):
-    return load_splits(data_config(train=given, valid=given, **keys), 0)[1]["train"]
+    return load_splits(data_config(train=given, valid=given, **keys))[1]["train"]
 
 
 def tokens_of(corpus):

@@ -11,7 +11,9 @@ import time
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["jaxlm.cli", "jaxlm.tasks.runs", "jaxlm.models", "tensorboardX", "pyarrow.compute"])
+_CONTEXT.set_forkserver_preload(
+    ["jaxlm.cli", "jaxlm.runs.training", "jaxlm.tasks.classifier.system", "tensorboardX", "pyarrow.compute"]
+)
 
 
 def _run(words, environment, streams, file_size):

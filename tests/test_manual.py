@@ -12,9 +12,9 @@ from filelock import FileLock
 
 import jaxlm
 from jaxlm.cli import main
-from jaxlm.config.loading import flatten, shipped_configs
-from jaxlm.tasks import setup
-from jaxlm.text.subwords import SentencePiece
+from jaxlm.config.loading import copy_config, flatten, shipped_configs
+from jaxlm.runs import setup
+from jaxlm.text.tokenizers.subwords import SentencePiece
 from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
 
@@ -69,19 +69,19 @@ def write_files():
 
 @pytest.fixture
 def shrunk(monkeypatch, one_bucket):
-    begin = setup.begin
+    begin = setup.Setup.__init__
 
-    def shrink(config):
-        config = begin(config)
+    def shrink(self, config, folder=None):
+        config = copy_config(config)
         sizes = SIZES.get(config.task, {})
         if config.task == "sentence_lm" and config.data.vocabulary is not None:
             sizes = sizes | PLAIN_LM | {"model.layers": 1}
         config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
         config.train.max_steps, config.data.max_vocab = 1, 50
         config.train.minutes = config.train.minutes and 0.01
-        return config
+        begin(self, config, folder)
 
-    monkeypatch.setattr(setup, "begin", shrink)
+    monkeypatch.setattr(setup.Setup, "__init__", shrink)
 
 
 def run_sample(sample, names):

@@ -14,8 +14,8 @@ import pytest
 import jaxlm
 from jaxlm.config import base_config
 from jaxlm.config.storing import from_stored
-from jaxlm.tasks import setup
-from jaxlm.training.run_folder import FORMAT_VERSION, RunFolder
+from jaxlm.runs import setup
+from jaxlm.store.run_folder import FORMAT_VERSION, RunFolder
 from tests.helpers import TASKS, as_source, assert_close, tiny, write_corpus
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -53,8 +53,8 @@ def test_a_key_that_a_stored_run_lacks_counts_as_its_plainest_value(tmp_path, re
     assert jaxlm.load("run").config.model.projection is False
     message = refused("train", "--config=sentence_lm", "--config.model.projection", "--workdir=run")
     assert "model.projection (False there, True here)" in message
-    config = tiny("awd", Path("data"), train__init_from="run")
-    assert "projector" not in setup.make_plan(config, None).initial_params() and not config.model.projection
+    started = setup.Setup(tiny("awd", Path("data"), train__init_from="run"))
+    assert "projector" not in started.plan().initial_params() and not started.config.model.projection
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -1,6 +1,7 @@
 """The `jaxlm` command. It parses arguments and prints; JAX is imported only once there is work to do."""
 
 import argparse
+import contextlib
 import io
 import logging
 import os
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import classify, evaluate, export, generate, importing, report, rescore, score, similar, train, translate
+from jaxlm.cli import classify, convert, evaluate, generate, rescore, score, similar, train, translate
 from jaxlm.errors import Interrupted, JaxlmError, UsageError
 
 
@@ -26,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, evaluate, score, rescore, generate, classify, translate, similar, export, importing, report):
+    for module in (train, evaluate, score, rescore, generate, classify, translate, similar, convert):
         module.add_commands(commands)
     parser.set_defaults(commands=commands.choices)
     return parser
@@ -53,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-        arguments.run_command(arguments)
+        with contextlib.ExitStack() as arguments.until_done:
+            arguments.run_command(arguments)
         sys.stdout.flush()
     except JaxlmError as error:
         print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)

@@ -11,23 +11,40 @@ import jaxlm
 VERBS = ("eval", "score", "rescore", "generate", "classify", "translate", "similar", "export")
 
 
-def add_command(
-    commands: Any, name: str, run: Callable[[argparse.Namespace], None], example: str
-) -> argparse.ArgumentParser:
-    """The function's docstring is the command's description."""
-    parser = commands.add_parser(
-        name, help=run.__doc__, description=run.__doc__, epilog=f"Example: jaxlm {name} {example}", allow_abbrev=False
-    )
+def add_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], example: str) -> Any:
+    """The function's docstring is the command's description. A verb takes a run folder first."""
+    epilog = f"Example: jaxlm {name} {example}"
+    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)
     parser.set_defaults(run_command=run)
+    if name in VERBS:
+        parser.add_argument("run", metavar="RUN", help="a run folder")
+        flag(parser, "--trust-code", "run the Python code that the folder names, if any")
     return parser
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
-    parser.add_argument("--trust-code", action="store_true", help="run the Python code that the folder names, if any")
+def flag(parser: Any, name: str, meaning: str) -> None:
+    parser.add_argument(name, action="store_true", help=meaning)
+
+
+def option(parser: Any, form: str, meaning: str, type: Any = None, **more: Any) -> None:
+    """`form` is as in `--out FILE`."""
+    name, _, value = form.partition(" ")
+    parser.add_argument(name, metavar=value or None, help=meaning, type=type, **more)
+
+
+def add_input(parser: Any, meaning: str, name: str = "file") -> None:
+    parser.add_argument(name, nargs="?", default="-", metavar=name.upper(), help=f"{meaning} (default: standard input)")
+
+
+def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
+    """Those of the named options that were set."""
+    return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
 
 
 def load_run(arguments: argparse.Namespace, verb: str) -> Any:
+    from jaxlm.runs.compilation import compilation_cache
+
+    arguments.until_done.enter_context(compilation_cache())
     model = jaxlm.load(arguments.run, trust_code=arguments.trust_code)
     if not hasattr(model, verb):
         verbs = [name for name in VERBS if hasattr(model, name)]

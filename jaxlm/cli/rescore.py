@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from jaxlm.cli.common import add_command, add_run, load_run, print_json, print_row
+from jaxlm.cli.common import add_command, add_input, flag, load_run, option, print_json, print_row
 from jaxlm.formats.nbest import FORMATS
 
 _WEIGHTS = {
@@ -21,21 +21,16 @@ _COSTS = ("acoustic", "graph", "old_lm")
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "rescore", _rescore, "runs/mine decode_dev --references=dev/text --tune")
-    add_run(parser)
-    parser.add_argument(
-        "nbest", nargs="?", default="-", metavar="NBEST", help="a file or folder (default: standard input)"
-    )
-    parser.add_argument("--format", choices=FORMATS, default="auto", help="the list's form (default: worked out)")
+    add_input(parser, "a file or folder", "nbest")
+    option(parser, "--format", "the list's form (default: worked out)", choices=FORMATS, default="auto")
     for name in _COSTS:
         parser.add_argument(f"--{name.replace('_', '-')}-costs", metavar="FILE", help="Kaldi's `utt-1 cost` lines")
-    for name, (flag, meaning) in _WEIGHTS.items():
-        parser.add_argument(flag, dest=name, type=float, metavar="X", help=meaning)
-    parser.add_argument("--references", metavar="FILE", help="`id words` lines; error rates go to standard error")
-    parser.add_argument("--tune", action="store_true", help="choose the weights with the fewest word errors")
-    parser.add_argument(
-        "--all", action="store_true", help="print every hypothesis: id, rank, total, model, first pass, words"
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON Lines")
+    for name, (spelling, meaning) in _WEIGHTS.items():
+        parser.add_argument(spelling, dest=name, type=float, metavar="X", help=meaning)
+    option(parser, "--references FILE", "`id words` lines; error rates go to standard error")
+    flag(parser, "--tune", "choose the weights with the fewest word errors")
+    flag(parser, "--all", "print every hypothesis: id, rank, total, model, first pass, words")
+    flag(parser, "--json", "print JSON Lines")
 
 
 def _rescore(arguments: argparse.Namespace) -> None:

@@ -6,26 +6,32 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxlm.cli.common import add_command, add_run, given_options, load_run, positive, print_json, print_row
+from jaxlm.cli.common import (
+    add_command,
+    add_input,
+    flag,
+    given_options,
+    load_run,
+    option,
+    picked,
+    positive,
+    print_json,
+    print_row,
+)
 from jaxlm.errors import UsageError
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "score", _score, "runs/mine sentences.txt --words")
-    add_run(parser)
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="lines of text (default: standard input)")
+    add_input(parser, "lines of text")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--tokens", action="store_true", help="add two columns: the tokens, and their surprisal in bits")
-    form.add_argument(
-        "--words", action="store_true", help="print a row for each word: line, position, word, bits, unknown"
-    )
-    form.add_argument("--max-perplexity", type=float, metavar="X", help="print only the lines under this, as they came")
-    parser.add_argument("--context", action="store_true", help="carry the state on from each line to the next")
-    parser.add_argument(
-        "--targets", type=Path, metavar="FILE", help="a translator's targets (default: after a tab on each line)"
-    )
-    parser.add_argument("--batch-size", type=positive, help="the most lines at a time")
-    parser.add_argument("--json", action="store_true", help="print JSON Lines")
+    flag(form, "--tokens", "add two columns: the tokens, and their surprisal in bits")
+    flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
+    option(form, "--max-perplexity X", "print only the lines under this, as they came", float)
+    flag(parser, "--context", "carry the state on from each line to the next")
+    option(parser, "--targets FILE", "a translator's targets (default: after a tab on each line)", Path)
+    option(parser, "--batch-size", "the most lines at a time", positive)
+    flag(parser, "--json", "print JSON Lines")
 
 
 def _score(arguments: argparse.Namespace) -> None:
@@ -34,7 +40,7 @@ def _score(arguments: argparse.Namespace) -> None:
     if limit is not None and not limit > 1:
         raise UsageError(f"--max-perplexity is {limit}, but no line is under that; give a number over 1")
     model = load_run(arguments, "score")
-    options = {name: getattr(arguments, name) for name in ("context", "targets", "batch_size")}
+    options = picked(arguments, "context targets batch_size")
     scores = model.iter_scores(Path(arguments.file), **given_options(model.iter_scores, **options))
     kept = number = 0
     for number, line in enumerate(scores, 1):
@@ -54,12 +60,7 @@ def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dic
     if arguments.words:
         yield from ({"line": number, "position": i, **word._asdict()} for i, word in enumerate(line.words(), 1))
         return
-    row = {
-        "log_prob": line.log_prob,
-        "tokens": len(line.tokens),
-        "unknown": line.unknown,
-        "perplexity": line.perplexity,
-    }
+    row = dict(log_prob=line.log_prob, tokens=len(line.tokens), unknown=line.unknown, perplexity=line.perplexity)
     if arguments.tokens:
         row |= {"pieces": line.tokens, "bits": line.bits.tolist()}
     yield row | ({"text": line.text} if arguments.json else {})

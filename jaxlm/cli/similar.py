@@ -4,26 +4,25 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
-from jaxlm.cli.common import add_command, add_run, load_run, positive, print_json, print_row
+from jaxlm.cli.common import add_command, flag, load_run, option, positive, print_json, print_row
 from jaxlm.errors import UsageError
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "similar", _similar, "runs/mine king -man +woman")
-    add_run(parser)
-    parser.add_argument(
-        "words",
+    option(
+        parser,
+        "words WORD",
+        "each is a query, and +WORD and -WORD join the one before (default: a query on each line of input)",
         nargs="*",
-        metavar="WORD",
-        help="each is a query, and +WORD and -WORD join the one before (default: a query on each line of input)",
     )
-    parser.add_argument("--top", type=positive, default=10, help="neighbours for each query (default: %(default)s)")
-    parser.add_argument("--json", action="store_true", help="print JSON Lines")
+    option(parser, "--top", "neighbours for each query (default: %(default)s)", positive, default=10)
+    flag(parser, "--json", "print JSON Lines")
     parser.set_defaults(signed_words=True)
 
 
 def _queries(words: list[str]) -> Iterable[list[str]]:
-    from jaxlm.text.decoding import read_lines
+    from jaxlm.text.readers.decoding import read_lines
 
     queries: list[list[str]] = []
     for word in map(str.strip, words):

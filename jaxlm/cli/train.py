@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 import jaxlm
-from jaxlm.cli.common import add_command, positive
+from jaxlm.cli.common import add_command, option, positive
 from jaxlm.config.checks import check_config
 from jaxlm.config.describing import describe
 from jaxlm.config.loading import key_type, override, shipped_configs
@@ -23,24 +23,22 @@ from jaxlm.files import output_path
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "train", _train, "--config=awd --config.data.dir=my_corpus --config.train.epochs=4")
     _add_config(parser)
-    parser.add_argument(
-        "--workdir", metavar="RUN", help="the run folder (default: one under runs/, named by the config)"
-    )
+    option(parser, "--workdir RUN", "the run folder (default: one under runs/, named by the config)")
 
     parser = add_command(commands, "lr-find", _find_rate, "--config=awd --config.data.dir=my_corpus")
     _add_config(parser)
-    parser.add_argument("--steps", type=positive, default=100, help="how many rates to try (default: %(default)s)")
-    parser.add_argument("--lowest", type=float, default=1e-5, help="the first rate (default: %(default)s)")
-    parser.add_argument("--highest", type=float, default=1e3, help="the last rate (default: %(default)s)")
-    parser.add_argument("--out", default="lr-find.png", help="the plot to write (default: %(default)s)")
+    option(parser, "--steps", "how many rates to try (default: %(default)s)", positive, default=100)
+    option(parser, "--lowest", "the first rate (default: %(default)s)", float, default=1e-5)
+    option(parser, "--highest", "the last rate (default: %(default)s)", float, default=1e3)
+    option(parser, "--out", "the plot to write (default: %(default)s)", default="lr-find.png")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config",
+    option(
+        parser,
+        "--config NAME[:PRESET]",
+        f"{', '.join(shipped_configs())} or a config file; set any of its keys with --config.KEY=VALUE",
         required=True,
-        metavar="NAME[:PRESET]",
-        help=f"{', '.join(shipped_configs())} or a config file; set any of its keys with --config.KEY=VALUE",
     )
     parser.set_defaults(overrides=[])
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
@@ -79,7 +77,7 @@ def _train(arguments: argparse.Namespace) -> None:
     config = _read_config(arguments)
     import jax
 
-    from jaxlm.tasks.setup import default_workdir
+    from jaxlm.runs.setup import default_workdir
     from jaxlm.training.writers import format_metrics
 
     workdir = str(arguments.workdir or default_workdir(config))
@@ -115,11 +113,11 @@ def _find_rate(arguments: argparse.Namespace) -> None:
     config, out = _read_config(arguments), output_path(arguments.out, (".png", ".svg", ".pdf"))
     if not 0 < arguments.lowest < arguments.highest < math.inf:
         raise UsageError("--lowest must be over 0 and under --highest")
-    from jaxlm.tasks.setup import make_plan, running
+    from jaxlm.runs.setup import Setup
     from jaxlm.training.rate_finder import sweep_rates
 
-    with running(config) as config:
-        sweep = sweep_rates(make_plan(config, None), config, arguments.lowest, arguments.highest, arguments.steps)
+    with (setup := Setup(config)).tracing():
+        sweep = sweep_rates(setup.plan(), setup.settings, arguments.lowest, arguments.highest, arguments.steps)
     sweep.plot(out)
     print(f"The plot is {out}. To use the rate: --config.optim.learning_rate={sweep.suggestion:g}", file=sys.stderr)
     print(f"{sweep.suggestion:g}")

@@ -65,7 +65,6 @@ _RULES: dict[str, Rule] = {
     "model.head_units": (lambda text: not text or _is_size_list(text), "sizes with commas between, or empty"),
     "model.attention": _one_of("none", "additive", "dot"),
     "decode.bleu_tokenizer": _one_of("13a", "none", "intl", "char", "zh"),
-    "model.cell": _one_of("lstm", "gru", "qrnn"),
     "model.objective": _one_of("negative_sampling", "softmax"),
     "model.combine": _one_of("mean", "sum"),
     "train.loss_per": _one_of("token", "row", "batch"),

@@ -1,6 +1,6 @@
 """The keys that several configs share, each at its plainest value. A config file sets those of its experiment."""
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 from ml_collections.config_dict import placeholder
 
 
@@ -24,7 +24,7 @@ def base_config() -> ConfigDict:
     data.target = placeholder(str)  # The target's suffix or column. A language model reads this side if it is set.
     data.header = placeholder(bool)  # Whether a table has a header row. Unset: worked out from the table.
     data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
-    data.tokenizer = "whitespace"  # whitespace, characters, auto, basic_english, ulmfit, sentencepiece, ids, X.model.
+    data.tokenizer = FieldReference("whitespace", object)  # characters, auto, ulmfit, sentencepiece, X.model, ...
     data.pieces = 8000  # The most pieces in a SentencePiece model that is trained on the spot.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
     data.min_count = placeholder(int)  # Rarer words are unknown. Unset: 1 if the text has <unk> in it, or else 2.
@@ -85,7 +85,7 @@ def language_model_config() -> ConfigDict:
     config.data.backwards = False  # Read the text from its end to its start.
 
     model = config.model
-    model.cell = "lstm"  # lstm, gru or qrnn.
+    model.cell = FieldReference("lstm", object)  # lstm, gru, qrnn, or your subclass of jaxlm.models.Cell.
     model.module = placeholder(object)  # In place of the built-in model: your subclass of jaxlm.models.LanguageModel.
     model.embedding_size = 400  # Also the width of the last layer.
     model.hidden_size = 1150  # The width of the other layers.

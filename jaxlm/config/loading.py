@@ -12,7 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
-from jaxlm.errors import UsageError, suggestion
+from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -29,7 +29,7 @@ def import_file(path: Path) -> ModuleType:
     name = FILE_MODULE_PREFIX + hashlib.sha256(str(path.resolve()).encode()).hexdigest()[:12]
     spec = importlib.util.spec_from_file_location(name, path.resolve())
     if spec is None:
-        raise UsageError(f"{path} is not a Python file; a config is a .py file that defines get_config(preset)")
+        raise FileError(path, "is not a Python file; a config is a .py file that defines get_config(preset)")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     exec(compile(path.read_bytes(), path.resolve(), "exec"), module.__dict__)
     return module
@@ -59,10 +59,10 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
         raise
     except Exception as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path.resolve())]
-        place = f"{path}, line {frames[-1].lineno}" if frames else str(path)
-        raise UsageError(f"{place}: {type(error).__name__}: {' '.join(str(error).split())}") from error
+        place = Place(str(path), frames[-1].lineno if frames else None)
+        raise FileError(place, f"{type(error).__name__}: {' '.join(str(error).split())}") from error
     if not isinstance(config, ConfigDict):
-        raise UsageError(f"{path}: get_config must return a ConfigDict; start from jaxlm.get_config('awd')")
+        raise FileError(Place(str(path)), "get_config must return a ConfigDict; start from jaxlm.get_config('awd')")
     for key, value in (overrides or {}).items():
         override(config, key, value)
     return config.lock()
@@ -117,10 +117,20 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
         raise UsageError(f"{key} must be {wanted}, not {value!r}") from None
 
 
-def copy_config(config: ConfigDict) -> ConfigDict:
-    """A copy whose keys can be set without touching the original. Lists and data frames are shared, not copied."""
-    copy = ConfigDict()
-    for key, value in config.items():
-        kind = config.get_type(key)
-        copy[key] = copy_config(value) if isinstance(value, ConfigDict) else FieldReference(value, field_type=kind)
+class FrozenConfig(ConfigDict):
+    """A resolved config. Unlike ml_collections' own frozen one, it can hold the user's lists and data frames."""
+
+    def __setitem__(self, key: str, *value: Any) -> None:
+        raise AttributeError(f"{key} cannot change once the config is resolved; set it before training")
+
+    __delitem__ = __setitem__
+
+
+def copy_config(config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **changes: Any) -> ConfigDict:
+    """A copy, editable unless `kind` is `FrozenConfig`. Lists and data frames are shared, not copied."""
+    copy = kind()
+    for key, value in (dict(config.items()) | changes).items():
+        nested = isinstance(value, ConfigDict)
+        entry = copy_config(value, kind) if nested else FieldReference(value, config.get_type(key))
+        ConfigDict.__setitem__(copy, key, entry)
     return copy

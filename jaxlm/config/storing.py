@@ -17,8 +17,8 @@ from jaxlm.files import paired_names, write_atomically
 
 IN_MEMORY = "<in memory>"
 IMPORTED = "imported"  # The training data and its fingerprint, for a run that was not trained here.
-_CODE = "code:"
-_NEEDED_TO_LOAD = ("task", "model.module")
+CODE = "code:"
+_NEEDED_TO_LOAD = ("task", "model.module", "model.cell", "data.tokenizer", "data.source_tokenizer")
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
 _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
 _LENGTH = ("train.epochs", "train.max_steps", "train.minutes", "train.finetune_epochs", "train.patience")
@@ -44,7 +44,7 @@ def _store(key: str, value: Any) -> Any:
             return value
         names = paired_names(str(value)) or [os.fspath(value)]
         return ",".join(os.path.abspath(os.path.expanduser(name)) for name in names)
-    if key in ("data.tokenizer", "data.source_tokenizer") and value.endswith(".model"):
+    if key in ("data.tokenizer", "data.source_tokenizer") and str(value).endswith(".model"):
         return "sentencepiece"  # The run folder keeps the model itself.
     if callable(value):
         while isinstance(value, functools.partial):
@@ -52,7 +52,7 @@ def _store(key: str, value: Any) -> Any:
         name = getattr(value, "__qualname__", type(value).__qualname__)
         if key in _NEEDED_TO_LOAD and "<locals>" in name:
             raise UsageError(f"{key} is {name}; define it at the top level of its file, so that the run can be loaded")
-        return f"{_CODE}{'' if _source_file(value) else value.__module__}:{name}"
+        return f"{CODE}{'' if _source_file(value) else value.__module__}:{name}"
     return list(value) if isinstance(value, tuple) else value
 
 
@@ -85,7 +85,7 @@ def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> Confi
     """The config of a run, with the shared keys that it lacks."""
     config = _plainest(stored)
     for key, value in flatten(stored).items():
-        if key in _NEEDED_TO_LOAD and str(value).startswith(_CODE):
+        if key in _NEEDED_TO_LOAD and str(value).startswith(CODE):
             value = _import_code(key, value, folder, trust_code)
         *sections, name = key.split(".")
         section = config
@@ -98,7 +98,7 @@ def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> Confi
 
 
 def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> Any:
-    module, _, name = reference.removeprefix(_CODE).partition(":")
+    module, _, name = reference.removeprefix(CODE).partition(":")
     place = module or folder / f"{key}.py"
     if not trust_code:
         raise UsageError(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError, UsageError
 from jaxlm.formats.pickles import Inert, Tensor, unreadable
 
 _LAYER = re.compile(r"rnns\.(\d+)\.(?:.*\.)?((?:weight|bias)(?:_[ih]h_l0)?)(_reverse)?(_raw)?$")
@@ -14,6 +14,8 @@ _CELLS = {4: "lstm", 3: "gru"}
 
 
 class Imported(NamedTuple):
+    """Another tool's weights, under our names."""
+
     params: dict[str, Any]
     settings: dict[str, Any]  # The `model.*` keys that they need.
     has_softmax: bool
@@ -61,10 +63,10 @@ def _convert(name: str, leaves: dict[str, Any]) -> Imported:
     for key in sorted(leaves, key=lambda key: key.endswith("_raw")):  # The other copy has had dropout applied.
         if match := _LAYER.search(key):
             if match[3]:
-                raise UsageError(f"{name} is a bidirectional encoder; import a one-way language model")
+                raise FileError(name, "is a bidirectional encoder; import a one-way language model")
             layers.setdefault(int(match[1]), {})[match[2]] = leaves[key].array()
     if (embedding := named("encoder.weight")) is None or not layers:
-        raise UsageError(f"{name} holds no AWD-LSTM; give a language model saved by fastai or awd-lstm-lm")
+        raise FileError(name, "holds no AWD-LSTM; give a language model saved by fastai or awd-lstm-lm")
     params: dict[str, Any] = {"embedding": embedding}
     for depth in range(len(layers)):
         cell, params[f"layer_{depth}"] = _layer(layers[depth])
@@ -98,5 +100,5 @@ def read_words(name: str, found: Any) -> list[str]:
         found = _attributes(found).get(key, found)
     found = found.items if isinstance(found, Inert) else found
     if not (isinstance(found, list | tuple) and found and all(isinstance(word, str) for word in found)):
-        raise UsageError(f"{name} holds no word list; give fastai's itos .pkl file, or awd-lstm-lm's corpus.*.data")
+        raise FileError(name, "holds no word list; give fastai's itos .pkl file, or awd-lstm-lm's corpus.*.data")
     return list(found)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxlm.errors import UsageError, suggestion
+from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FORMATS = ("auto", "kaldi", "espnet", "moses", "jsonl")
 _KALDI_NAMES = {
@@ -44,10 +44,8 @@ def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str 
         rows = list(_numbered(path, read))
         if kind == "auto":
             first = [line.lstrip() for _, line in rows[:5]]
-            is_json, is_moses = (
-                any(line.startswith(("{", "[{")) for line in first),
-                any("|||" in line for line in first),
-            )
+            is_json = any(line.startswith(("{", "[{")) for line in first)
+            is_moses = any("|||" in line for line in first)
             kind = "jsonl" if is_json else "moses" if is_moses else "kaldi"
         hypotheses = _kaldi(rows, read, costs) if kind == "kaldi" else _moses(rows) if kind == "moses" else _json(rows)
     if costs and kind != "kaldi":
@@ -55,47 +53,45 @@ def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str 
     return list(hypotheses)
 
 
-def _numbered(path: str | Path, read: Read) -> Iterator[tuple[str, str]]:
-    name = "standard input" if str(path) == "-" else path
-    return ((f"{name}, line {number}", line) for number, line in enumerate(read(path), 1) if line.strip())
+def _numbered(path: str | Path, read: Read) -> Iterator[tuple[Place, str]]:
+    name = "standard input" if str(path) == "-" else str(path)
+    return ((Place(name, number), line) for number, line in enumerate(read(path), 1) if line.strip())
 
 
-def _keyed(rows: Iterable[tuple[str, str]]) -> dict[str, tuple[str, str]]:
+def _keyed(rows: Iterable[tuple[Place, str]]) -> dict[str, tuple[Place, str]]:
     """From `key rest` lines, each key's place and rest."""
-    found: dict[str, tuple[str, str]] = {}
+    found: dict[str, tuple[Place, str]] = {}
     for place, line in rows:
         key, *rest = line.split(None, 1)
         if key in found:
-            raise UsageError(f"{place}: {key} is already at {found[key][0]}; each line must start with its own id")
+            raise FileError(place, f"{key} is already at {found[key][0]}; each line must start with its own id")
         found[key] = place, "".join(rest).strip()
     return found
 
 
-def _number(place: str, value: Any) -> float:
+def _number(place: Place, value: Any) -> float:
     try:
         if math.isfinite(number := float(value)):
             return number
     except (TypeError, ValueError):
         pass
-    raise UsageError(f"{place}: {value!r} is not a score; write a finite number, with a point for decimals")
+    raise FileError(place, f"{value!r} is not a score; write a finite number, with a point for decimals")
 
 
-def _score_of(key: str, table: Mapping[str, tuple[str, str]], file: str | Path, wanted_at: str) -> float:
+def _score_of(key: str, table: Mapping[str, tuple[Place, str]], file: str | Path, wanted_at: Place) -> float:
     if key not in table:
-        raise UsageError(f"{wanted_at}: {key} has no line in {file}; give the score file of the same list")
+        raise FileError(wanted_at, f"{key} has no line in {file}; give the score file of the same list")
     place, text = table[key]
     tensor = re.fullmatch(r"tensor\((\S+?)(?:, .*)?\)", text)  # ESPnet writes str() of a PyTorch scalar.
     return _number(place, tensor[1] if tensor else text)
 
 
-def _kaldi(rows: list[tuple[str, str]], read: Read, costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
+def _kaldi(rows: list[tuple[Place, str]], read: Read, costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
     tables = {name: _keyed(_numbered(file, read)) for name, file in costs.items()}
     for key, (place, text) in _keyed(rows).items():
         utterance, _, rank = key.rpartition("-")
         if not utterance or not rank.isdecimal():
-            raise UsageError(
-                f"{place}: {key[:40]} does not end in a rank; a Kaldi list has lines such as `utt7-1 words`"
-            )
+            raise FileError(place, f"{key[:40]} does not end in a rank; a Kaldi list has lines such as `utt7-1 words`")
         scores = {name: -_score_of(key, table, costs[name], place) for name, table in tables.items()}
         yield Hypothesis(utterance, text, scores, int(rank))
 
@@ -104,7 +100,7 @@ def _espnet(folder: Path, read: Read) -> Iterator[Hypothesis]:
     """Any `Nbest_recog` folders below this one, as there is a set for each decoding job."""
     ranks = [path for path in folder.rglob("*best_recog") if path.name.removesuffix("best_recog").isdecimal()]
     if not ranks:
-        raise UsageError(f"{folder} has neither ESPnet's 1best_recog/text nor Kaldi's words_text; give the list itself")
+        raise FileError(folder, "has neither ESPnet's 1best_recog/text nor Kaldi's words_text; give the list itself")
     for path in sorted(ranks):
         scores = _keyed(_numbered(path / "score", read))
         for key, (place, text) in _keyed(_numbered(path / "text", read)).items():
@@ -112,12 +108,12 @@ def _espnet(folder: Path, read: Read) -> Iterator[Hypothesis]:
             yield Hypothesis(key, text, {"score": score}, int(path.name.removesuffix("best_recog")))
 
 
-def _moses(rows: list[tuple[str, str]]) -> Iterator[Hypothesis]:
+def _moses(rows: list[tuple[Place, str]]) -> Iterator[Hypothesis]:
     for place, line in rows:
         fields = [field.strip() for field in line.split("|||")]
         if len(fields) < 4:
-            raise UsageError(
-                f"{place}: a Moses line is `id ||| words ||| features ||| total`; this has {len(fields)} parts"
+            raise FileError(
+                place, f"a Moses line is `id ||| words ||| features ||| total`; this has {len(fields)} parts"
             )
         yield Hypothesis(fields[0], fields[1], {"score": _number(place, fields[3])})
 
@@ -128,18 +124,18 @@ def moses_line(index: int, text: str, features: Mapping[str, float], total: floa
     return f"{index} ||| {text.replace('|||', '&#124;' * 3)} ||| {named} ||| {total:.6f}"
 
 
-def _json(rows: list[tuple[str, str]]) -> Iterator[Hypothesis]:
-    def parsed() -> Iterator[tuple[str, Any]]:
+def _json(rows: list[tuple[Place, str]]) -> Iterator[Hypothesis]:
+    def parsed() -> Iterator[tuple[Place, Any]]:
         for place, line in rows:
             try:
                 yield place, json.loads(line)
             except (ValueError, RecursionError):
-                raise UsageError(f"{place}: not JSON; write one whole object on each line") from None
+                raise FileError(place, "not JSON; write one whole object on each line") from None
 
     return from_objects(parsed())
 
 
-def from_objects(objects: Iterable[tuple[str, Any]]) -> Iterator[Hypothesis]:
+def from_objects(objects: Iterable[tuple[Place, Any]]) -> Iterator[Hypothesis]:
     """Each is {"id", "text", "score"} or {"id", "hypotheses": [{"text", "score"}]}, perhaps with a "reference"."""
     scored = None
     for place, value in objects:

@@ -12,7 +12,7 @@ from jaxlm.ops.arrays import RMS_FLOOR
 _OPSET, _IR_VERSION = 13, 7
 
 
-class _Graph:
+class Graph:
     """Values are known by name. An array given as an input becomes a constant, stored once."""
 
     def __init__(self) -> None:
@@ -35,45 +35,21 @@ class _Graph:
     def columns(self, x: str, start: int, stop: int) -> str:
         return self("Slice", x, *(np.array([value], np.int64) for value in (start, stop, 1)))
 
-    def gates(self, x: str, count: int, width: int) -> list[str]:
-        return [self.columns(x, gate * width // count, (gate + 1) * width // count) for gate in range(count)]
+    def gates(self, x: str, count: int, units: int) -> list[str]:
+        return [self.columns(x, gate * units, (gate + 1) * units) for gate in range(count)]
 
     def towards(self, old: str, new: str, share: str) -> str:
+        """old + share × (new - old)."""
         return self("Add", old, self("Mul", share, self("Sub", new, old)))
 
 
-def _lstm(g: _Graph, layer: Mapping[str, np.ndarray], x: str, state: list[str]) -> tuple[str, list[str]]:
-    summed = g("Add", g.linear(x, layer["input_weight"], layer["bias"]), g.linear(state[0], layer["hidden_weight"]))
-    i, f, z, o = g.gates(summed, 4, len(layer["bias"]))
-    c = g("Add", g("Mul", g("Sigmoid", f), state[1]), g("Mul", g("Sigmoid", i), g("Tanh", z)))
-    h = g("Mul", g("Sigmoid", o), g("Tanh", c))
-    return h, [h, c]
-
-
-def _gru(g: _Graph, layer: Mapping[str, np.ndarray], x: str, state: list[str]) -> tuple[str, list[str]]:
-    x_r, x_z, x_n = g.gates(g.linear(x, layer["input_weight"], layer["bias"]), 3, len(layer["bias"]))
-    h_r, h_z, h_n = g.gates(g.linear(state[0], layer["hidden_weight"], layer["hidden_bias"]), 3, len(layer["bias"]))
-    candidate = g("Tanh", g("Add", x_n, g("Mul", g("Sigmoid", g("Add", x_r, h_r)), h_n)))
-    h = g.towards(candidate, state[0], g("Sigmoid", g("Add", x_z, h_z)))
-    return h, [h]
-
-
-def _qrnn(
-    g: _Graph, layer: Mapping[str, np.ndarray], x: str, state: list[str], zoneout: float
-) -> tuple[str, list[str]]:
-    seen = g("Concat", x, state[1], axis=1) if len(state) == 2 else x
-    z, f, o = g.gates(g.linear(seen, layer["weight"], layer["bias"]), 3, len(layer["bias"]))
-    c = g.towards(state[0], g("Tanh", z), g("Mul", g("Sigmoid", f), np.array(1 - zoneout, np.float32)))
-    return g("Mul", g("Sigmoid", o), c), [c, x][: len(state)]
-
-
-def _projected(g: _Graph, projector: Mapping[str, np.ndarray], x: str) -> str:
+def _projected(g: Graph, projector: Mapping[str, np.ndarray], x: str) -> str:
     y = g.linear(x, projector["weight"])
     square = g("Add", g("ReduceMean", g("Mul", y, y), axes=[1]), np.array(RMS_FLOOR, np.float32))
     return g("Mul", g("Div", y, g("Sqrt", square)), projector["scale"])
 
 
-def _log_probs(g: _Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
+def _log_probs(g: Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
     weight = params.get("softmax_weight", params["embedding"])
     logits = g.linear(x, weight, params.get("softmax_bias"))
     if not cutoffs:
@@ -88,24 +64,17 @@ def _log_probs(g: _Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[i
 
 
 def to_onnx(
-    params: Mapping[str, Any],
-    cell: str,
-    state_widths: Sequence[Sequence[int]],
-    zoneout: float,
-    cutoffs: Sequence[int],
-    metadata: Mapping[str, str],
+    params: Mapping[str, Any], cells: Sequence[Any], cutoffs: Sequence[int], metadata: Mapping[str, str]
 ) -> bytes:
     """Inputs `tokens` and `state_0`, `state_1`, ...; outputs `log_probs` and `next_state_0`, ...; any batch size."""
-    g, numbers = _Graph(), itertools.count()
+    g, numbers = Graph(), itertools.count()
     inputs = [helper.make_tensor_value_info("tokens", TensorProto.INT64, ["batch"])]
     outputs = [helper.make_tensor_value_info("log_probs", TensorProto.FLOAT, ["batch", len(params["embedding"])])]
     x = g("Gather", params["embedding"], "tokens")
-    for depth, widths in enumerate(state_widths):
-        layer, state = params[f"layer_{depth}"], [f"state_{next(numbers)}" for _ in widths]
-        if cell == "qrnn":
-            x, carried = _qrnn(g, layer, x, state, zoneout)
-        else:
-            x, carried = (_lstm if cell == "lstm" else _gru)(g, layer, x, state)
+    for depth, cell in enumerate(cells):
+        widths = cell.state_widths(cells[depth - 1].units if depth else params["embedding"].shape[1])
+        state = [f"state_{next(numbers)}" for _ in widths]
+        x, carried = cell.onnx_step(g, params[f"layer_{depth}"], x, state)
         for name, value, width in zip(state, carried, widths, strict=True):
             g("Identity", value, name=f"next_{name}")
             inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import ml_dtypes
 import numpy as np
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError, UsageError
 
 _OLD_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # Files from before PyTorch 1.6 start so.
 _TYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": ml_dtypes.bfloat16, "Long": "<i8", "Int": "<i4"}
@@ -92,9 +92,8 @@ class _Reader(pickle.Unpickler):
 
 def is_pickle(head: bytes) -> bool:
     """From a file's first 200 bytes: whether it is a binary pickle, or in either of PyTorch's formats."""
-    return head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") or (
-        head[:2] == b"PK" and b"/data.pkl" in head
-    )
+    is_archive = head[:2] == b"PK" and b"/data.pkl" in head
+    return is_archive or head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def read_pickle(name: str, content: bytes) -> Any:
@@ -106,7 +105,7 @@ def read_pickle(name: str, content: bytes) -> Any:
 
 def unreadable(name: str, error: Exception) -> UsageError:
     reason = f"{type(error).__name__}: {str(error)[:80]}".partition("\n")[0]
-    return UsageError(f"{name} is damaged, cut short or of a kind not known here ({reason}); copy it again")
+    return FileError(name, f"is damaged, cut short or of a kind not known here ({reason}); copy it again")
 
 
 def _read_archive(content: bytes) -> Any:
@@ -114,9 +113,8 @@ def _read_archive(content: bytes) -> Any:
     if sum(member.file_size for member in archive.infolist()) > 100 * len(content):
         raise ValueError("it unpacks to over a hundred times its size")
     (folder,) = (name.removesuffix("data.pkl") for name in archive.namelist() if name.endswith("/data.pkl"))
-    return _Reader(
-        io.BytesIO(archive.read(f"{folder}data.pkl")), lambda key: archive.read(f"{folder}data/{key}")
-    ).load()
+    stream = io.BytesIO(archive.read(f"{folder}data.pkl"))
+    return _Reader(stream, lambda key: archive.read(f"{folder}data/{key}")).load()
 
 
 def _read_stream(content: bytes) -> Any:

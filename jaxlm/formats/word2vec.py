@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError, Place
 
 FORMATS = ("word2vec", "word2vec-binary")
 _PLAIN, _LOOK_ALIKES = " \t\n\r\v\f", "\u00a0\u2409\u240a\u240d\u240b\u240c"
@@ -49,7 +49,7 @@ def read_word2vec(name: str, stream: Any) -> Vectors:
     header = _HEADER.fullmatch(first)
     size = int(header[2]) if header else sum(1 for _ in itertools.takewhile(_is_number, first.split()[:0:-1]))
     if not 0 < size <= _MOST_DIMENSIONS:
-        raise UsageError(f"{name}, line 1: neither `words dimensions` nor a word and numbers; give word2vec or GloVe")
+        raise FileError(Place(name, 1), "neither `words dimensions` nor a word and numbers; give word2vec or GloVe")
     lines = iter(lambda: stream.readline(_LONGEST_LINE), b"")
     start = b"".join(itertools.islice(lines, 3)) if header else first
     if header and _is_binary(start, size):
@@ -62,9 +62,7 @@ def read_word2vec(name: str, stream: Any) -> Vectors:
     for place, spelling, row in entries:
         count += 1
         if not np.isfinite(row).all():
-            raise UsageError(
-                f"{name}, {place}: a value is not a finite number; remove that word, or copy the file again"
-            )
+            raise FileError(place, "a value is not a finite number; remove that word, or copy the file again")
         word = spelling.decode(errors="backslashreplace")
         garbled += word.encode() != spelling
         if (word := word.translate(_UNESCAPE)) not in words:
@@ -72,7 +70,7 @@ def read_word2vec(name: str, stream: Any) -> Vectors:
             values += row.data
     if not count or (header and count != int(header[1])):
         promised = f", but its first line says {int(header[1]):,}" if header else ""
-        raise UsageError(f"{name} holds {count:,} words{promised}; copy the whole file again, or correct that line")
+        raise FileError(name, f"holds {count:,} words{promised}; copy the whole file again, or correct that line")
     faults = {"words that are not UTF-8, kept with \\x escapes": garbled, "repeated words left out": count - len(words)}
     remarks = [f"{fault}: {number:,}" for fault, number in faults.items() if number]
     return Vectors(list(words), np.frombuffer(values, "<f4").reshape(-1, size), remarks)
@@ -92,7 +90,9 @@ def _is_binary(start: bytes, size: int) -> bool:
     return not (len(fields) > min(size, 2) and all(map(_is_number, fields[-min(size, 2) :])))
 
 
-def _text_entries(name: str, lines: Iterable[tuple[int, bytes]], size: int) -> Iterator[tuple[str, bytes, np.ndarray]]:
+def _text_entries(
+    name: str, lines: Iterable[tuple[int, bytes]], size: int
+) -> Iterator[tuple[Place, bytes, np.ndarray]]:
     for number, line in lines:
         if not (fields := line.rsplit(None, size)):
             continue
@@ -103,13 +103,11 @@ def _text_entries(name: str, lines: Iterable[tuple[int, bytes]], size: int) -> I
             if len(row) != size or (b" " in word and _DECIMAL.fullmatch(word.rpartition(b" ")[2])):
                 raise ValueError
         except ValueError:
-            raise UsageError(
-                f"{name}, line {number}: not a word and {size} numbers; correct it, or remove it"
-            ) from None
-        yield f"line {number}", word, row
+            raise FileError(Place(name, number), f"not a word and {size} numbers; correct it, or remove it") from None
+        yield Place(name, number), word, row
 
 
-def _binary_entries(name: str, held: bytes, stream: Any, size: int) -> Iterator[tuple[str, bytes, np.ndarray]]:
+def _binary_entries(name: str, held: bytes, stream: Any, size: int) -> Iterator[tuple[Place, bytes, np.ndarray]]:
     at, most = 0, _LONGEST_WORD + 4 * size
     for number in itertools.count(1):
         if len(held) - at <= most:
@@ -118,9 +116,10 @@ def _binary_entries(name: str, held: bytes, stream: Any, size: int) -> Iterator[
         if gap < 0 and not held[at:].strip():
             return
         if gap < 0 or gap + 4 * size >= len(held):
-            raise UsageError(
-                f"{name}, word {number}: cut short, or not binary word2vec; copy the whole file again, "
-                "or save it as text if its words hold spaces"
+            raise FileError(
+                Place(name, number, "word"),
+                "cut short, or not binary word2vec; copy the whole file again, "
+                "or save it as text if its words hold spaces",
             )
-        yield f"word {number}", held[at:gap].lstrip(b"\n"), np.frombuffer(held, "<f4", size, gap + 1)
+        yield Place(name, number, "word"), held[at:gap].lstrip(b"\n"), np.frombuffer(held, "<f4", size, gap + 1)
         at = gap + 1 + 4 * size

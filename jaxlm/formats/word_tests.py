@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError, Place
 
 _SAMPLE = 200
 _SCORE = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -62,7 +62,7 @@ def _pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
         if pair := _pair(line):
             yield pair
         elif index or not _is_heading(line):
-            raise UsageError(f"{name}, line {number}: not two words and a score; correct it, or start it with #")
+            raise FileError(Place(name, number), "not two words and a score; correct it, or start it with #")
 
 
 def _analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
@@ -73,4 +73,4 @@ def _analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
         elif len(words := line.split()) == 4:
             yield Analogy(words, section)
         else:
-            raise UsageError(f"{name}, line {number}: neither four words nor a `: heading`; correct it, or remove it")
+            raise FileError(Place(name, number), "neither four words nor a `: heading`; correct it, or remove it")

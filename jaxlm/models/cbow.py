@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array, Float, Int
 
-from jaxlm.models.layers import uniform
+from jaxlm.models.cells import uniform
 from jaxlm.ops.cbow import Reach, contexts
 
 

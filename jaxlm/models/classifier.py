@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import Encoder
-from jaxlm.models.layers import uniform
 from jaxlm.ops.arrays import linear
 from jaxlm.ops.dropout import Noise, locked_dropout
 from jaxlm.ops.pooling import Moments, batch_norm, concat_pool, standardise
@@ -39,9 +39,8 @@ class Block(nn.Module):
         if noise is not None and self.dropout:
             x = locked_dropout(noise.row_keys(), x[None], self.dropout)[0]
         init = uniform(width**-0.5)
-        return linear(x, self.param("weight", init, (self.units, width))) + self.param(
-            "bias", init, (self.units,)
-        ), moments
+        weight, bias = self.param("weight", init, (self.units, width)), self.param("bias", init, (self.units,))
+        return linear(x, weight) + bias, moments
 
 
 class Classifier(nn.Module):
@@ -84,11 +83,8 @@ class Classifier(nn.Module):
             return jax.lax.stop_gradient(jax.tree.map(jnp.float32, out.state)), out.features
 
         if prefix.shape[1]:
-            fixed, windows, left = (
-                jax.lax.stop_gradient(variables),
-                _windows(prefix, self.window),
-                batch["prefix_lengths"],
-            )
+            fixed, left = jax.lax.stop_gradient(variables), batch["prefix_lengths"]
+            windows = _windows(prefix, self.window)
             state = jax.lax.fori_loop(
                 0,
                 -(-left.max() // self.window),

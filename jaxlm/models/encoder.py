@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlm.models.layers import GRU, LSTM, QRNN, LayerState, Projection, uniform
-from jaxlm.ops.arrays import reverse_rows
+from jaxlm.models.cells import Cell, LayerState, find_cell, uniform
+from jaxlm.ops.arrays import RMS_FLOOR, linear, reverse_rows
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
 from jaxlm.ops.lstm import projected_lstm
 
@@ -26,7 +27,7 @@ class Encoder(nn.Module):
     """Turns ids into features of the embedding's width. Dropout is on when `noise` is given, and off otherwise."""
 
     vocab_size: int
-    cell: str = "lstm"
+    cell: str | type[Cell] = "lstm"
     embedding_size: int = 400
     hidden_size: int = 1150
     layers: int = 3
@@ -69,6 +70,7 @@ class Encoder(nn.Module):
         else:
             x = jnp.asarray(self.embedding)[ids.T]
         carried: list[LayerState] = []
+        last: LayerState
         for depth in range(self.layers):
             inputs = drop(x, self.hidden_dropout if depth else self.input_dropout)
             draw = next(draws)
@@ -92,20 +94,31 @@ class Encoder(nn.Module):
         return tuple(self._zero_state(depth, rows) for depth in range(self.layers))
 
     @nn.nowrap
-    def _units(self, depth: int) -> int:
+    def _make_layer(self, depth: int, **options: Any) -> Cell:
         width = self.embedding_size if depth == self.layers - 1 and not self.projection else self.hidden_size
         if self.bidirectional and width % 2:
             raise ValueError(f"a bidirectional encoder needs even sizes, not {width}")
-        return width // 2 if self.bidirectional else width
-
-    @nn.nowrap
-    def _make_layer(self, depth: int) -> nn.Module:
-        if self.cell == "qrnn":
-            return QRNN(self._units(depth), self.weight_dropout, self.zoneout, window=1 if depth else 2)
-        return (GRU if self.cell == "gru" else LSTM)(self._units(depth), self.weight_dropout)
+        units = width // 2 if self.bidirectional else width
+        return find_cell(self.cell)(units, self.weight_dropout, self.zoneout, not depth, **options)
 
     @nn.nowrap
     def _zero_state(self, depth: int, rows: int) -> LayerState:
-        units = self._units(depth)
-        widths = {"lstm": [units, units], "gru": [units], "qrnn": [units] if depth else [units, self.embedding_size]}
-        return tuple(jnp.zeros((rows, width)) for width in widths[self.cell])
+        widths = self._make_layer(depth, parent=None).state_widths(self.hidden_size if depth else self.embedding_size)
+        return tuple(jnp.zeros((rows, width)) for width in widths)
+
+
+class Projection(nn.Module):
+    """A linear map (Sak et al., 2014), then RMS normalisation with a scale for each unit (Zhang and Sennrich, 2019)."""
+
+    units: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = linear(x, self.param("weight", uniform(x.shape[-1] ** -0.5), (self.units, x.shape[-1])))
+        scale = self.param("scale", nn.initializers.constant(0.3), (self.units,))
+        return y * jax.lax.rsqrt(jnp.mean(y**2, axis=-1, keepdims=True) + RMS_FLOOR) * scale
+
+
+def cells_of(encoder: Encoder) -> list[Cell]:
+    """Its forward layers, without their weights."""
+    return [encoder._make_layer(depth, parent=None) for depth in range(encoder.layers)]

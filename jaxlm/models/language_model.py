@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import Encoded, Encoder
-from jaxlm.models.layers import uniform
 from jaxlm.ops.adaptive_softmax import Softmax
 from jaxlm.ops.dropout import Noise
 

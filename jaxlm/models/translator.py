@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlm.models.layers import LSTM, uniform
+from jaxlm.models.cells import LSTM, uniform
 from jaxlm.ops import decoder
 from jaxlm.ops.arrays import linear, linear_once, reverse_rows, time_mask
 from jaxlm.ops.attention import Memory
@@ -33,9 +33,8 @@ class Translator(nn.Module):
 
     def setup(self) -> None:
         init = uniform(self.embedding_range)
-        self.source_embedding = self.param(
-            "source_embedding", init, (self.source_vocab_size, self.source_embedding_size)
-        )
+        source_shape = self.source_vocab_size, self.source_embedding_size
+        self.source_embedding = self.param("source_embedding", init, source_shape)
         self.embedding = self.param("embedding", init, (self.vocab_size, self.embedding_size))
         first, *others = self.encoder_units
         self.encoder = [LSTM(units) for units in (first - first // 2 * self.bidirectional, *others)]
@@ -47,9 +46,9 @@ class Translator(nn.Module):
         self._setup_decoder()
 
         width = self.decoder_units[-1] + self._context_size
-        narrow = self.embedding_size if self.tie_weights else self.projection_size
-        self.projection = self._matrix("projection", narrow, width) if narrow else None
-        shape = self.vocab_size, narrow or width
+        projected = self.embedding_size if self.tie_weights else self.projection_size
+        self.projection = self._matrix("projection", projected, width) if projected else None
+        shape = self.vocab_size, projected or width
         self.softmax_weight = self.embedding if self.tie_weights else self._matrix("softmax_weight", *shape)
         self.softmax_bias = self.param("softmax_bias", nn.initializers.zeros, shape[:1], jnp.float32)
 

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlm.ops import fused
+from jaxlm.kernels import fused
+from jaxlm.kernels.policy import use_kernel
 
 RMS_FLOOR = 1e-5  # Added to a mean square before dividing by its root.
 
@@ -17,14 +18,14 @@ def product(spec: str, a: Array, b: Array) -> Array:
 def linear(x: Float[Array, "... dim"], weight: Float[Array, "out dim"]) -> Float[Array, "... out"]:
     """x @ weight.T as one flat matrix product, in the precision of the weight."""
     flat = x.reshape(-1, x.shape[-1]).astype(weight.dtype)
-    out = fused.linear(flat, weight) if fused.suits("matmul", flat, weight) else product("nd,od->no", flat, weight)
+    out = fused.linear(flat, weight) if use_kernel("matmul", flat, weight) else product("nd,od->no", flat, weight)
     return out.reshape(*x.shape[:-1], weight.shape[0])
 
 
 def linear_once(x: Float[Array, "... dim"], weight: Float[Array, "out dim"], keys: Int[Array, "..."] | None) -> Array:
     """`linear`, except that rows with the same key may all get the result of the first of them. It has no gradient."""
     flat = x.reshape(-1, x.shape[-1])
-    if keys is None or not fused.suits("matmul", flat, weight):
+    if keys is None or not use_kernel("matmul", flat, weight):
         return linear(x, weight)
     first = jnp.argmax(keys.reshape(-1, 1) == keys.ravel(), axis=1)
     needed = first == jnp.arange(len(flat))
@@ -35,8 +36,8 @@ def linear_once(x: Float[Array, "... dim"], weight: Float[Array, "out dim"], key
 def weight_gradient(d_out: Float[Array, "... out"], x: Float[Array, "... dim"]) -> Float[Array, "out dim"]:
     """The gradient of `linear` for its weight, in the precision of x."""
     d_out, x = d_out.reshape(-1, d_out.shape[-1]).astype(x.dtype), x.reshape(-1, x.shape[-1])
-    if fused.suits("matmul", x, jax.ShapeDtypeStruct((d_out.shape[1], x.shape[1]), x.dtype)):
-        return fused.matmul(d_out, x, turn_a=True)
+    if use_kernel("matmul", x, jax.ShapeDtypeStruct((d_out.shape[1], x.shape[1]), x.dtype)):
+        return fused.matmul(d_out, x, transpose_a=True)
     return product("no,nd->od", d_out, x).astype(x.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Batched beam search in one compiled loop."""
+"""Batched beam search in one compiled loop, and the likeliest few tokens, which are all that it needs of a softmax."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,6 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxlm.kernels import fused
+from jaxlm.kernels.policy import use_kernel
+from jaxlm.ops.arrays import linear
+
+Choices = tuple[Int[Array, "rows count+1"], Float[Array, "rows count+1"]]
 
 
 class Next(NamedTuple):
@@ -28,6 +34,8 @@ class Trace(NamedTuple):
 
 
 class Beams(NamedTuple):
+    """The hypotheses of each line after some steps."""
+
     steps: Int[Array, " batch"]  # How many were taken.
     scores: Float[Array, "batch beam"]  # Minus infinity at a place that holds no hypothesis.
     ended: Bool[Array, "batch beam"]
@@ -86,3 +94,27 @@ def beam_search(
     trace = Trace(jnp.full(every, end, jnp.int32), places, jnp.zeros(every), jnp.zeros((*every, source)))
     beams, _, trace = jax.lax.while_loop(lambda carry: ~carry[0].ended.all(), advance, (first, state, trace))
     return beams, trace
+
+
+def best_then(scores: Float[Array, "rows vocab"], allowed: Bool[Array, " vocab"], count: int, last: int) -> Choices:
+    """The best `count` tokens that are allowed, and then the token `last`; and their scores."""
+    best, tokens = jax.lax.top_k(jnp.where(allowed, scores, -jnp.inf), count)
+    return jnp.pad(tokens, [(0, 0), (0, 1)], constant_values=last), jnp.column_stack([best, scores[:, last]])
+
+
+def likeliest(
+    x: Float[Array, "rows dim"],
+    weight: Float[Array, "vocab dim"],
+    bias: Float[Array, " vocab"],
+    wanted: Bool[Array, " rows"],
+    allowed: Bool[Array, " vocab"],
+    count: int,
+    last: int,
+) -> Choices:
+    """`best_then` of the log-probabilities. In a row that is not `wanted`, only the last token is sure to be right."""
+    if not use_kernel("softmax", x, weight):
+        return best_then(jax.nn.log_softmax(linear(x, weight) + bias), allowed, count, last)
+    order, lasts = jnp.argsort(~wanted), jnp.full(len(x), last)  # The others go last, where they are skipped.
+    losses, best, tokens = fused.softmax_best(x[order], weight, bias, lasts, wanted[order], allowed, count)
+    back = jnp.argsort(order)
+    return jnp.column_stack([tokens, lasts])[back], jnp.column_stack([best, -losses])[back]

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlm.ops import fused
+from jaxlm.kernels import fused
+from jaxlm.kernels.policy import use_kernel
 from jaxlm.ops.arrays import linear, product, time_mask
 
 __all__ = ["lstm"]
@@ -36,11 +37,10 @@ def projected_lstm(
 ) -> tuple[Float[Array, "time batch units"], State]:
     """The same, given the inputs' product with their weight."""
     real = time_mask(inputs, lengths)
-    if fused.suits("lstm", inputs, hidden_weight):
+    if use_kernel("lstm", inputs, hidden_weight):
         reach = real.sum(axis=0, dtype=jnp.int32)
-        return fused.recur(
-            inputs, jnp.float32(state[0]), jnp.float32(state[1]), hidden_weight, jnp.float32(bias), reach
-        )
+        h, c, bias = map(jnp.float32, (*state, bias))
+        return fused.recur(inputs, h, c, hidden_weight, bias, reach)
     inputs += bias
     h, c = (part.T.astype(inputs.dtype) for part in state)
     outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, real)
@@ -91,14 +91,8 @@ def _backward(saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]) -> tupl
         squashed = jnp.tanh(f * c + i * g)
         d_live_h = jnp.where(live, d_h, 0)
         d_cell = jnp.where(live, d_c, 0) + d_live_h * o * (1 - squashed**2)
-        d_summed = jnp.concatenate(
-            [
-                d_cell * g * i * (1 - i),
-                d_cell * c * f * (1 - f),
-                d_cell * i * (1 - g**2),
-                d_live_h * squashed * o * (1 - o),
-            ]
-        )
+        d_i, d_f = d_cell * g * i * (1 - i), d_cell * c * f * (1 - f)
+        d_summed = jnp.concatenate([d_i, d_f, d_cell * i * (1 - g**2), d_live_h * squashed * o * (1 - o)])
         d_h = jnp.where(live, product("ug,gb->ub", transposed, d_summed), d_h)
         return (d_h, jnp.where(live, d_cell * f, d_c)), d_summed
 

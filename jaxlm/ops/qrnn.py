@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlm.ops import fused
+from jaxlm.kernels import fused
+from jaxlm.kernels.policy import use_kernel
 from jaxlm.ops.arrays import linear, time_mask
 
 __all__ = ["pair_with_previous", "qrnn"]
@@ -32,7 +33,7 @@ def qrnn(
     row's length.
     """
     real = time_mask(x, lengths)
-    if isinstance(update, float | int) and update == 1 and fused.suits("qrnn", x, weight):
+    if isinstance(update, float | int) and update == 1 and use_kernel("qrnn", x, weight):
         return fused.pool(linear(x, weight), jnp.float32(cell), jnp.float32(bias), real.sum(axis=0, dtype=jnp.int32))
     z, f, o = jnp.split(linear(x, weight) + bias, 3, axis=-1)
     f = jax.nn.sigmoid(f) * update * real[..., None]

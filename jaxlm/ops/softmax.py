@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlm.ops import fused
+from jaxlm.kernels import fused
+from jaxlm.kernels.policy import use_kernel
 from jaxlm.ops.arrays import linear, product
 
 __all__ = ["cross_entropy", "target_log_probs"]
@@ -34,7 +35,7 @@ def target_log_probs(
 ) -> Float[Array, " tokens"]:
     """Each target's log-probability under softmax(x @ weight.T + bias). One that is not `wanted` may be zero.
 
-    For gradients, use `cross_entropy`.
+    For the gradient of their sum, `cross_entropy` is quicker.
     """
 
     def chunk(x: Array, targets: Array) -> Array:
@@ -45,9 +46,8 @@ def target_log_probs(
         zeros = jnp.zeros(part[1].shape, jnp.promote_types(weight.dtype, jnp.float32))
         return jax.lax.cond(part[2].any(), lambda: chunk(*part[:2]), lambda: zeros)
 
-    if fused.suits("softmax", x, weight):
-        counted = jnp.ones(len(x)) if wanted is None else wanted
-        return -fused.softmax_losses(x, weight, bias, targets, counted, gradients=False)[0]
+    if use_kernel("softmax", x, weight):
+        return fused.target_log_probs(x, weight, bias, targets, jnp.ones(len(x), bool) if wanted is None else wanted)
     if wanted is None:
         return jax.lax.map(lambda part: chunk(*part), _chunks(len(weight), x, targets)).reshape(-1)[: len(x)]
     return jax.lax.map(chunk_if_wanted, _chunks(len(weight), x, targets, wanted)).reshape(-1)[: len(x)]
@@ -91,7 +91,7 @@ def cross_entropy(
 
 
 def _forward(x: Array, weight: Array, bias: Array, targets: Array, counted: Array) -> tuple[Array, tuple[Array, ...]]:
-    if fused.suits("softmax", x, weight):
+    if use_kernel("softmax", x, weight):
         losses, d_x, d_weight, d_bias = fused.softmax_losses(x, weight, bias, targets, counted, gradients=True)
         return jnp.sum(losses * counted), (d_x, d_weight, d_bias.astype(bias.dtype), losses.astype(counted.dtype))
     parts = _chunks(len(weight), x, targets, counted)
@@ -104,12 +104,12 @@ def _forward(x: Array, weight: Array, bias: Array, targets: Array, counted: Arra
         total = odds.sum(axis=1)
         hit = jnp.arange(len(weight)) == targets[:, None]
         d_logits = odds * (counted / total)[:, None] - hit * counted[:, None]
-        narrow = d_logits.astype(weight.dtype)
+        rounded = d_logits.astype(weight.dtype)
         losses, d_x, d_weight, d_bias = results
         return (
             losses.at[index].set(jnp.log(total) + top - _pick(logits, targets)),
-            d_x.at[index].set(product("nv,vd->nd", narrow, weight)),
-            d_weight + product("nv,nd->vd", narrow, x),
+            d_x.at[index].set(product("nv,vd->nd", rounded, weight)),
+            d_weight + product("nv,nd->vd", rounded, x),
             d_bias + d_logits.sum(axis=0),
         )
 

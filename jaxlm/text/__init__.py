@@ -1,1 +1,1 @@
-"""From files to batches, in NumPy: source → tokens → cached ids → batch. Nothing here imports JAX."""
+"""From files to batches, in NumPy: readers → tokenizers → corpus → datasets → batching. Nothing here imports JAX."""

@@ -138,5 +138,5 @@ class PmapDevices(Devices):
         return self._place(tree, Mesh(np.array(jax.local_devices()), (AXIS,)), _SPLIT)
 
 
-def make_devices(parallel: ConfigDict) -> Devices:
-    return PmapDevices() if parallel.mode == "pmap" else Devices()
+def make_devices(mode: str) -> Devices:
+    return PmapDevices() if mode == "pmap" else Devices()

@@ -1,27 +1,23 @@
 """The training loop of one stage."""
 
 import contextlib
-import logging
 import math
 import signal
 from collections import deque
 from dataclasses import dataclass
 
 import jax
-from ml_collections import ConfigDict
 
-from jaxlm.errors import Interrupted
-from jaxlm.training.checkpoints import checkpoint_name
-from jaxlm.training.progress import Cursor, Validation
+from jaxlm.errors import Interrupted, log
+from jaxlm.store.checkpoints import checkpoint_name
+from jaxlm.store.progress import Cursor, Validation
 from jaxlm.training.recorder import Recorder
 from jaxlm.training.requests import Request, Requests
-from jaxlm.training.runner import Runner, add_up
+from jaxlm.training.runner import Runner, TrainSettings, add_up
 from jaxlm.training.schedules import momentum_schedule, rate_schedule
-from jaxlm.training.step import Report
+from jaxlm.training.step import StepMetrics
 from jaxlm.training.task import Batches, Stage
 from jaxlm.training.writers import ProgressBar, format_metrics
-
-log = logging.getLogger("jaxlm")
 
 
 @dataclass(frozen=True)
@@ -49,18 +45,18 @@ class Span:
 
 
 class Loop:
-    """Between log points the host reads each report one step late, so the devices always have work queued."""
+    """Between log points the host reads each step's metrics one step late, so the devices always have work queued."""
 
     def __init__(
-        self, runner: Runner, span: Span, contest: str, config: ConfigDict, recorder: Recorder, requests: Requests
+        self, runner: Runner, span: Span, group: str, settings: TrainSettings, recorder: Recorder, requests: Requests
     ) -> None:
-        self.runner, self.span, self.contest, self.recorder, self.requests = runner, span, contest, recorder, requests
-        self.stage, self.settings, self.progress = runner.stage, config.train, recorder.progress
+        self.runner, self.span, self.group, self.recorder, self.requests = runner, span, group, recorder, requests
+        self.stage, self.settings, self.progress = runner.stage, settings, recorder.progress
         self.cursor = self.progress.stages[self.stage.name]
         self.rate = rate_schedule(self.stage.optim, span.steps)
         self.momentum = momentum_schedule(self.stage.optim, span.steps)
         self.bar = ProgressBar(self.stage.name, self.cursor.steps, span.steps, shown=jax.process_index() == 0)
-        self.pending: deque[tuple[int, int, Report]] = deque()
+        self.pending: deque[tuple[int, int, StepMetrics]] = deque()
         self.skips = 0  # Steps in a row that were not finite.
         self.request = Request.NONE
         self.profiler = contextlib.ExitStack()
@@ -84,10 +80,9 @@ class Loop:
         mix = 1 if cursor.average_from is None else 1 / (cursor.steps - cursor.average_from + 1)
         rate, momentum = self.rate(cursor.steps), self.momentum(cursor.steps)
         progress.step += 1
-        report = self.runner.advance(
-            batches, cursor.position, progress.step, rate, momentum, mix, self.requests.current()
-        )
-        self.pending.append((progress.step, int(batches.tokens[cursor.position]), report))
+        request = self.requests.current()
+        measured = self.runner.advance(batches, cursor.position, progress.step, rate, momentum, mix, request)
+        self.pending.append((progress.step, int(batches.tokens[cursor.position]), measured))
         cursor.position += 1
         cursor.steps += 1
         self._collect(leave=1)
@@ -103,17 +98,17 @@ class Loop:
     def _collect(self, leave: int = 0) -> None:
         while len(self.pending) > leave:
             step, tokens, placed = self.pending.popleft()
-            report = self.runner.devices.fetch(placed)
-            self.request = max(self.request, Request(int(report.request)))
-            self.skips = 0 if report.finite else self.skips + 1
-            if report.finite:
-                add_up(self.progress.sums, report.sums | {"gradient_norm": report.gradient_norm})
-                add_up(self.progress.counts, report.counts | {"gradient_norm": 1})
+            measured = self.runner.devices.fetch(placed)
+            self.request = max(self.request, Request(int(measured.request)))
+            self.skips = 0 if measured.finite else self.skips + 1
+            if measured.finite:
+                add_up(self.progress.sums, measured.sums | {"gradient_norm": measured.gradient_norm})
+                add_up(self.progress.counts, measured.counts | {"gradient_norm": 1})
             else:
                 log.warning(f"Warning: step {step:,} was skipped, because its loss or gradient is not finite.")
                 if self.skips >= self.settings.max_skips:
                     raise self.recorder.diverged(f"{self.skips} steps in a row were not finite")
-            self.bar.advance(tokens, float(report.sums["loss"]) / max(float(report.counts["loss"]), 1))
+            self.bar.advance(tokens, float(measured.sums["loss"]) / max(float(measured.counts["loss"]), 1))
 
     def _log(self) -> None:
         self._collect()
@@ -136,7 +131,7 @@ class Loop:
             raise self.recorder.diverged("the validation loss is not finite")
         figure, sign = self.stage.best_by
         name = checkpoint_name(self.progress.step, validated=True)
-        self.progress.validations.append(Validation(self.contest, name, sign * metrics[figure], metrics))
+        self.progress.validations.append(Validation(self.group, name, sign * metrics[figure], metrics))
         plain = {key: value for key, value in metrics.items() if not isinstance(value, dict | list)}
         self.recorder.write(self._heading("valid") | plain | {"averaged": cursor.average_from is not None})
         best = " (best)" if self.progress.ranking()[0].checkpoint == name else ""

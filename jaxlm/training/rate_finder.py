@@ -6,12 +6,11 @@ import math
 from pathlib import Path
 
 import numpy as np
-from ml_collections import ConfigDict
 from tqdm import tqdm
 
 from jaxlm.errors import UsageError
 from jaxlm.training.devices import make_devices
-from jaxlm.training.runner import Runner
+from jaxlm.training.runner import Runner, TrainSettings
 from jaxlm.training.task import Plan
 
 _SMOOTHING = 0.8
@@ -19,6 +18,8 @@ _SMOOTHING = 0.8
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
+    """The rates that were tried, and the loss at each."""
+
     rates: list[float]
     losses: list[float]  # Smoothed.
 
@@ -39,10 +40,10 @@ class Sweep:
         figure.savefig(path, dpi=120)
 
 
-def sweep_rates(plan: Plan, config: ConfigDict, lowest: float, highest: float, steps: int) -> Sweep:
+def sweep_rates(plan: Plan, settings: TrainSettings, lowest: float, highest: float, steps: int) -> Sweep:
     """Train the first stage from its start, until the loss has clearly turned up. Nothing is saved."""
     stage = plan.stages[0]
-    runner = Runner(stage, config, make_devices(config.parallel))
+    runner = Runner(stage, settings, make_devices(settings.mode))
     state = runner.new_state(plan.initial_params() if plan.initial_params else runner.new_params())
     first = stage.task.train_batches(0)
     runner.try_batch(state, first, int(first.shapes.prod(axis=1).argmax()))
@@ -53,8 +54,8 @@ def sweep_rates(plan: Plan, config: ConfigDict, lowest: float, highest: float, s
         batches, index = next(places)
         if index == 0:
             runner.set_carry()
-        report = runner.devices.fetch(runner.advance(batches, index, step, rate, stage.optim.momentum or 0))
-        running = _SMOOTHING * running + (1 - _SMOOTHING) * float(report.sums["loss"] / report.counts["loss"])
+        measured = runner.devices.fetch(runner.advance(batches, index, step, rate, stage.optim.momentum or 0))
+        running = _SMOOTHING * running + (1 - _SMOOTHING) * float(measured.sums["loss"] / measured.counts["loss"])
         if not math.isfinite(running):
             break
         sweep.rates.append(float(rate))

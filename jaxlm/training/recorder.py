@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from jaxlm.errors import JaxlmError
-from jaxlm.training.checkpoints import Checkpoints
-from jaxlm.training.progress import Cursor, Progress
-from jaxlm.training.run_folder import RunFolder
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.progress import Cursor, Progress
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.runner import Runner
 from jaxlm.training.writers import MetricsWriter
 

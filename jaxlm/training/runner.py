@@ -6,29 +6,34 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
+from jaxlm.config.settings import Settings
+from jaxlm.kernels.policy import Policy
+from jaxlm.store.progress import State
 from jaxlm.training import memory
 from jaxlm.training.devices import Devices, pad_rows
-from jaxlm.training.step import Control, Report, Share, State, initial_state, make_eval_step, make_train_step
+from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, initial_state, make_eval_step, make_train_step
 from jaxlm.training.task import Batches, Judged, Metrics, Stage, Task, Tree, public
 
 
-def place_share(devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0) -> Share:
+def place_shard(devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0) -> BatchShard:
     """Read this host's rows of a batch, and no others."""
     rows = int(batches.shapes[index, 0])
     local = devices.local_rows(rows, parts)
     batch = pad_rows(batches.read(index, range(min(local.start, rows), min(local.stop, rows))), len(local))
-    return devices.feed(Share(batch, np.array(local, np.int32), np.full(len(local), request, np.int32)), split=True)
+    shard = BatchShard(batch, np.array(local, np.int32), np.full(len(local), request, np.int32))
+    return devices.feed(shard, split=True)
 
 
 def place_carry(devices: Devices, carry: Tree, rows: int, parts: int = 1) -> Tree:
+    """Place this host's rows of the carried state."""
     local = devices.local_rows(rows, parts)
     mine = jax.tree.map(lambda x: np.asarray(x)[local.start : local.stop], carry)
     return devices.split(pad_rows(mine, len(local)))
 
 
 def initial_key(seed: int) -> jax.Array:
+    """The key that the first weights are drawn from."""
     return jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), 0)  # Steps count from 1.
 
 
@@ -38,11 +43,14 @@ def fresh_params(task: Task, seed: int) -> Tree:
 
 
 def add_up(totals: dict[str, float], values: dict[str, Any]) -> None:
+    """Add one step's values to the running totals, in float64."""
     for name, value in values.items():
         totals[name] = totals.get(name, 0.0) + float(value)
 
 
 class Evaluator:
+    """A task's compiled evaluation step."""
+
     def __init__(self, task: Task, devices: Devices) -> None:
         self.task, self.devices = task, devices
         self.step = devices.compile(make_eval_step(task), donate=False)
@@ -53,11 +61,11 @@ class Evaluator:
         carry = place_carry(self.devices, self.task.initial_carry(rows), rows)
         sums: dict[str, float] = {}
         counts: dict[str, float] = {}
-        pending: deque[Report] = deque()
+        pending: deque[StepMetrics] = deque()
         for index in range(len(batches.shapes)):
             between()
-            _, carry, report = self.step(weights, carry, place_share(self.devices, batches, index), None)
-            pending.append(report)
+            _, carry, metrics = self.step(weights, carry, place_shard(self.devices, batches, index), None)
+            pending.append(metrics)
             while len(pending) > (index + 1 < len(batches.shapes)):
                 done = self.devices.fetch(pending.popleft())
                 add_up(sums, done.sums)
@@ -74,12 +82,30 @@ def evaluate_once(task: Task, weights: Tree, batches: Batches, most_devices: int
     return public(Evaluator(task, devices)(devices.replicate(weights), batches))
 
 
+class TrainSettings(Settings):
+    """What the trainer needs of a config."""
+
+    sections = ("parallel", "train")
+    seed: int
+    mode: str
+    accumulation: int
+    precision: str
+    patience: int | None
+    minutes: float | None
+    log_every: int
+    checkpoint_minutes: float
+    max_skips: int
+    profile_steps: int
+    kernels: Policy
+
+
 class Runner:
     """One stage's state on the devices, and the step that advances it."""
 
-    def __init__(self, stage: Stage, config: ConfigDict, devices: Devices) -> None:
-        self.stage, self.devices, self.seed, self.parts = stage, devices, config.seed, config.train.accumulation
-        self.compiled = devices.compile(make_train_step(stage, self.parts, config.train.precision), donate=True)
+    def __init__(self, stage: Stage, settings: TrainSettings, devices: Devices) -> None:
+        self.stage, self.devices, self.seed, self.parts = stage, devices, settings.seed, settings.accumulation
+        step = make_train_step(stage, self.parts, settings.precision, settings.kernels)
+        self.compiled = devices.compile(step, donate=True)
         self.evaluate = Evaluator(stage.task, devices)
         self.rows = int(stage.task.train_batches(0).shapes[0, 0])
         self.state: Any = None
@@ -114,24 +140,24 @@ class Runner:
 
     def advance(
         self, batches: Batches, index: int, step: int, rate: float, momentum: float, mix: float = 1, request: int = 0
-    ) -> Report:
-        """Start one step. The report is still on the devices, and the step may not have ended."""
-        share = place_share(self.devices, batches, index, self.parts, request)
-        control = self._control(step, rate * batches.rate_scales[index], momentum, mix)
-        self.state, self.carry, report = self.compiled(self.state, self.carry, share, control)
-        return report
+    ) -> StepMetrics:
+        """Start one step. The metrics are still on the devices, and the step may not have ended."""
+        shard = place_shard(self.devices, batches, index, self.parts, request)
+        inputs = self._inputs(step, rate * batches.rate_scales[index], momentum, mix)
+        self.state, self.carry, metrics = self.compiled(self.state, self.carry, shard, inputs)
+        return metrics
 
     def try_batch(self, state: State, batches: Batches, index: int) -> None:
         """Take one step and throw it away, so that a run that will not fit fails now."""
         with memory.advice(self.stage.task.memory_keys, tuple(batches.shapes[index])):
             self.start(state)
-            share = place_share(self.devices, batches, index, self.parts)
-            arguments = self.state, self.carry, share, self._control(0, 0, 0, 1)
+            shard = place_shard(self.devices, batches, index, self.parts)
+            arguments = self.state, self.carry, shard, self._inputs(0, 0, 0, 1)
             memory.release()
             memory.check_step_fits(self.compiled.lower(*arguments))
             memory.release()
             self.state, self.carry, _ = jax.block_until_ready(self.compiled(*arguments))
 
-    def _control(self, step: int, rate: float, momentum: float, mix: float) -> Control:
-        control = Control(np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix)))
-        return self.devices.feed(control, split=False)
+    def _inputs(self, step: int, rate: float, momentum: float, mix: float) -> StepInputs:
+        inputs = StepInputs(np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix)))
+        return self.devices.feed(inputs, split=False)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
+from jaxlm.store.progress import State
 from jaxlm.training import step as steps
 from jaxlm.training.devices import AXIS
-from jaxlm.training.step import Control, Report, Share, State, TrainStep
+from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep
 from jaxlm.training.task import Batch, Stage, Task, Tree
 
 
@@ -48,20 +49,20 @@ def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
     """Devices exchange only the touched rows, and clipping and the finite check see no others."""
     task = cast(RowTask, stage.task)
 
-    def row_step(state: State, carry: Tree, share: Share, control: Control) -> tuple[State, Tree, Report]:
-        counts, touched = jax.lax.psum(task.counts(share.batch), AXIS), task.touched(share.batch)
+    def row_step(state: State, carry: Tree, shard: BatchShard, inputs: StepInputs) -> tuple[State, Tree, StepMetrics]:
+        counts, touched = jax.lax.psum(task.counts(shard.batch), AXIS), task.touched(shard.batch)
         whole = {name: param for name, param in state.params.items() if name not in touched}
 
         def objective(params: Tree, batch: Batch) -> tuple[Array, Tree]:
-            sums = task.row_loss(steps.narrowed(params, precision), batch)
+            sums = task.row_loss(steps.in_precision(params, precision), batch)
             return steps.minimised(task, sums, counts), sums
 
-        def gradient(rows: Tree, share: Share) -> tuple[Tree, Tree, Tree]:
-            found, sums = jax.grad(objective, has_aux=True)(whole | rows, share.batch)
+        def gradient(rows: Tree, shard: BatchShard) -> tuple[Tree, Tree, Tree]:
+            found, sums = jax.grad(objective, has_aux=True)(whole | rows, shard.batch)
             return {name: found[name] for name in whole}, sums, {name: found[name] for name in rows}
 
         rows = {name: state.params[name][some.ids] for name, some in touched.items()}
-        gradients, sums, by_row = steps.accumulate(gradient, accumulation, whole, rows, share)
+        gradients, sums, by_row = steps.accumulate(gradient, accumulation, whole, rows, shard)
         gradients, sums = jax.lax.psum((gradients, sums), AXIS)
         touched, by_row = jax.tree.map(
             lambda x: jax.lax.all_gather(x.reshape(-1, *x.shape[2:]), AXIS, tiled=True), (touched, by_row)
@@ -69,15 +70,15 @@ def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
         for name, some in touched.items():
             gradients[name] = _merged(len(state.params[name]), some, by_row[name], task.max_repeats)
         gradients, norm = steps.clipped(gradients, stage.optim.clip)
-        report = steps.make_report(share, sums, counts, norm)
+        metrics = steps.step_metrics(shard, sums, counts, norm)
 
         if task.sparse:
-            changes = jax.tree.map(lambda leaf: jnp.where(report.finite, -control.rate * leaf, 0), gradients)
+            changes = jax.tree.map(lambda leaf: jnp.where(metrics.finite, -inputs.rate * leaf, 0), gradients)
             params = {name: whole[name] + changes[name] for name in whole}
             params |= {name: state.params[name].at[some.ids].add(changes[name]) for name, some in touched.items()}
-            return state._replace(params=params), carry, report
+            return state._replace(params=params), carry, metrics
         for name, some in touched.items():
             gradients[name] = jnp.zeros_like(state.params[name]).at[some.ids].add(gradients[name])
-        return steps.if_finite(report, steps.updated(stage, state, gradients, control), state), carry, report
+        return steps.if_finite(metrics, steps.updated(stage, state, gradients, inputs), state), carry, metrics
 
     return row_step

@@ -1,7 +1,7 @@
 """What the trainer asks of a task."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-Tree = Any
+from jaxlm.store.progress import Metrics, Tree
+
 Batch = dict[str, Any]
-Metrics = dict[str, Any]
+_UNSET: Any = tuple(["loss", 1])  # Known by its identity, so it must not be a constant that Python would share.
 
 
 class Batches(Protocol):
@@ -93,7 +94,7 @@ class Stage:
     optim: ConfigDict
     epochs: int
     max_steps: int | None = None
-    best_by: tuple[str, int] = ("loss", 1)  # A validation figure, and 1 if lower is better or -1 if higher is.
+    best_by: tuple[str, int] = _UNSET  # A validation figure, and 1 if lower is better or -1 if higher is.
     trainable: Callable[[str], bool] = lambda path: True  # Given a path such as "layer_0/bias".
     rate_factor: Callable[[str], float] = lambda path: 1.0  # Multiplies that parameter's learning rate.
     start: Callable[[Tree], Tree] = lambda best: best  # From the stage before's best weights to this one's first.
@@ -110,3 +111,10 @@ class Plan:
     notes: Sequence[str] = ()  # Said before training.
     initial_params: Callable[[], Tree] | None = None  # In place of the first task's `init`.
     embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Each such parameter's word for each row.
+
+
+def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:
+    """Give all the stages of a task one figure: the first that any names, or else for the last task `best_by`."""
+    named = {id(stage.task): stage.best_by for stage in reversed(plan.stages) if stage.best_by is not _UNSET}
+    figures = {id(plan.stages[-1].task): best_by} | named
+    return replace(plan, stages=[replace(s, best_by=figures.get(id(s.task), _UNSET)) for s in plan.stages])

@@ -1,27 +1,24 @@
 """A run: its stages in order, each resumed or started, and then the result."""
 
 import contextlib
-import logging
 from dataclasses import replace
 from typing import Any
 
 import jax
-from ml_collections import ConfigDict
 
+from jaxlm.errors import log
 from jaxlm.files import write_json
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.progress import Cursor
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.budget import steps_within
-from jaxlm.training.checkpoints import Checkpoints
 from jaxlm.training.devices import make_devices, wait_for_hosts
 from jaxlm.training.loop import Loop, Span
-from jaxlm.training.progress import Cursor
 from jaxlm.training.recorder import Recorder
 from jaxlm.training.requests import Requests
-from jaxlm.training.run_folder import RunFolder
-from jaxlm.training.runner import Evaluator, Runner
+from jaxlm.training.runner import Evaluator, Runner, TrainSettings
 from jaxlm.training.schedules import rate_schedule
 from jaxlm.training.task import Plan, Stage, Tree, public
-
-log = logging.getLogger("jaxlm")
 
 
 def count_params(params: Tree) -> int:
@@ -31,12 +28,14 @@ def count_params(params: Tree) -> int:
 class Trainer:
     """The caller holds the folder's lock, and has checked its config."""
 
-    def __init__(self, plan: Plan, config: ConfigDict, folder: RunFolder) -> None:
-        self.plan, self.config, self.folder = plan, config, folder
-        self.devices = make_devices(config.parallel)
+    def __init__(self, plan: Plan, settings: TrainSettings, folder: RunFolder) -> None:
+        self.plan, self.settings, self.folder = plan, settings, folder
+        self.devices = make_devices(settings.mode)
         self.checkpoints = Checkpoints(folder.path)
         self.latest, self.progress = self.checkpoints.latest()
         self.first_host = jax.process_index() == 0
+        for stage in plan.stages:  # An older folder may hold scores that a group's stages took by different figures.
+            self.progress.rescore(stage.name, *stage.best_by)
 
     def run(self) -> dict[str, Any]:
         wait_for_hosts("read the run folder")
@@ -47,14 +46,14 @@ class Trainer:
         spans = [Span.of(stage) for stage in self.plan.stages]
         done = [self._is_done(index, span) for index, span in enumerate(spans)]
         if all(done):
-            key = "epochs" if self.config.train.minutes is None else "minutes"
+            key = "epochs" if self.settings.minutes is None else "minutes"
             log.info(f"This run has finished training. Raise train.{key} to continue it.")
         else:
             self._train(done.index(False), spans)
         return self._finish()
 
     def _is_done(self, index: int, span: Span) -> bool:
-        train, names = self.config.train, [stage.name for stage in self.plan.stages]
+        train, names = self.settings, [stage.name for stage in self.plan.stages]
         cursor = self.progress.stages.get(names[index], Cursor())
         if train.minutes is None:
             return span.complete(cursor, train.patience)
@@ -68,13 +67,13 @@ class Trainer:
         for later in self.plan.stages[first + 1 :]:  # They start again from whatever this stage now makes best.
             self.progress.stages.pop(later.name, None)
         recorder = Recorder(self.folder, self.checkpoints, self.progress, self.first_host)
-        with Requests(self.config.train.checkpoint_minutes) as requests, contextlib.closing(recorder):
+        with Requests(self.settings.checkpoint_minutes) as requests, contextlib.closing(recorder):
             for index in range(first, len(spans)):
                 stage = self.plan.stages[index]
                 cursor = self.progress.stages.setdefault(stage.name, Cursor())
-                runner = Runner(stage, self.config, self.devices)
+                runner = Runner(stage, self.settings, self.devices)
                 span = self._start(index, runner, cursor, spans, recorder)
-                Loop(runner, span, self._contest(stage), self.config, recorder, requests).run()
+                Loop(runner, span, self._group(stage), self.settings, recorder, requests).run()
                 del runner
                 self.checkpoints.wait()
                 wait_for_hosts(f"saved stage {index}")
@@ -92,7 +91,7 @@ class Trainer:
 
     def _start(self, index: int, runner: Runner, cursor: Cursor, spans: list[Span], recorder: Recorder) -> Span:
         """Place the stage's first or restored state, and settle its length."""
-        stage, span, minutes = runner.stage, spans[index], self.config.train.minutes
+        stage, span, minutes = runner.stage, spans[index], self.settings.minutes
         # A resumed first stage needs only the form of its state. A later one's form is up to its `start`.
         state = runner.state_shapes() if cursor.steps and not index else runner.new_state(self._params(index, runner))
         carry = stage.task.initial_carry(runner.rows)
@@ -117,15 +116,16 @@ class Trainer:
     def _params(self, index: int, runner: Runner) -> Tree:
         """What a stage starts from."""
         if index:
-            return runner.stage.start(self.checkpoints.best(self._contest(self.plan.stages[index - 1]))[0])
+            return runner.stage.start(self.checkpoints.best(self._group(self.plan.stages[index - 1]))[0])
         return runner.new_params() if self.plan.initial_params is None else self.plan.initial_params()
 
-    def _contest(self, stage: Stage) -> str:
+    def _group(self, stage: Stage) -> str:
+        """Stages with one task compete for the best checkpoint. Their group is named after the first."""
         return next(other.name for other in self.plan.stages if other.task is stage.task)
 
     def _finish(self) -> dict[str, Any]:
         stage = self.plan.stages[-1]
-        weights, validation = self.checkpoints.best(self._contest(stage))
+        weights, validation = self.checkpoints.best(self._group(stage))
         evaluate, placed = Evaluator(stage.task, self.devices), self.devices.replicate(weights)
         result = {
             "params": count_params(weights),

@@ -12,11 +12,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from jaxlm.training.progress import Progress
-from jaxlm.training.run_folder import RunFolder
+from jaxlm.errors import log
+from jaxlm.store.progress import Progress
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.task import Metrics
-
-log = logging.getLogger("jaxlm")
 
 
 class _AboveBar(logging.Handler):
@@ -93,9 +92,8 @@ class MetricsWriter:
         self.file.truncate(min(progress.metrics_bytes, self.file.tell()))
         # The suffix keeps a restart within the same second from overwriting the last file.
         suffix = f".{time.time_ns()}"
-        self.events = SummaryWriter(
-            str(folder.path / "tensorboard"), purge_step=progress.step + 1, filename_suffix=suffix
-        )
+        events = str(folder.path / "tensorboard")
+        self.events = SummaryWriter(events, purge_step=progress.step + 1, filename_suffix=suffix)
 
     def write(self, record: dict[str, Any]) -> None:
         self.file.write(json.dumps(record).encode() + b"\n")

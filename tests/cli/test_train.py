@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from jaxlm.ops import fused, kernels
+from jaxlm.kernels import policy
 from tests.helpers import PLAIN_LM, ROOT, tiny_flags
 
 
@@ -75,8 +75,8 @@ def test_help_needs_no_jax():
 
 def test_the_rate_finder_plots_and_suggests_a_workable_rate(corpus, cli, tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(fused, "suits", lambda *_: asked.append(kernels.allowed.value))
+    monkeypatch.setattr("jaxlm.ops.arrays.use_kernel", lambda *_: asked.append(policy.current().off))
     code, out, _ = cli("lr-find", *tiny_flags("awd", corpus, parallel__kernel=False))
-    assert set(asked) == {False}
+    assert set(asked) == {"parallel.kernel is false"}
     assert code == 0 and 1e-3 < float(out) < 0.3
     assert (tmp_path / "lr-find.png").read_bytes().startswith(b"\x89PNG") and not (tmp_path / "runs").exists()

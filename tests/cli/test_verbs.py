@@ -93,9 +93,7 @@ def test_mistakes(words, message, run, refused):
 
 
 def test_a_run_of_another_kind_says_which_verbs_it_has(run, refused, monkeypatch):
-    monkeypatch.setattr(
-        "jaxlm.tasks.language_model.LanguageModelSystem.load", lambda *_: type("Other", (), {"eval": 0})
-    )
+    monkeypatch.setattr("jaxlm.tasks.lm.system.LanguageModelSystem.load", lambda *_: type("Other", (), {"eval": 0}))
     assert "cannot generate; its verbs are eval, report" in refused("generate", run)
 
 

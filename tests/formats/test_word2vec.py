@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxlm
 from jaxlm.formats.word2vec import Vectors, read_word2vec, to_word2vec
-from jaxlm.tasks.embeddings import read_vectors
+from jaxlm.tasks.common.embeddings import read_vectors
 
 ROW = np.array([1, -2.5], "<f4").tobytes()
 

@@ -8,9 +8,16 @@ import pytest
 
 import jaxlm
 from jaxlm.ops.dropout import dropout_mask
-from jaxlm.tasks.classifier.task import ClassifierTask, class_weights, make_model, predict, word_dropout_rates
-from jaxlm.text.document_batches import cut
-from jaxlm.text.labels import Labels
+from jaxlm.tasks.classifier.task import (
+    ClassifierSettings,
+    ClassifierTask,
+    class_weights,
+    make_model,
+    predict,
+    word_dropout_rates,
+)
+from jaxlm.text.batching.documents import cut
+from jaxlm.text.datasets.labels import Labels
 from tests.helpers import assert_close
 from tests.reference import classifier as reference
 from tests.reference.awd import gradient
@@ -30,10 +37,14 @@ def build(lengths, multiple=False, **keys):
     settings = {f"model.{key}": value for key, value in sizes.items()} | {"train.class_weights": "a=0.5,c=3"}
     config = jaxlm.get_config("classifier:reference", settings | {k.replace("__", "."): v for k, v in keys.items()})
     labels = Labels(multiple, "", [], [], ["a", "b", "c"], [1, 1, 1])
-    task, random = ClassifierTask(config, make_model(config, 7, 3, None), labels, {}), np.random.default_rng(0)
+    task, random = (
+        ClassifierTask(ClassifierSettings.of(config), make_model(config, 7, 3, None), labels, {}),
+        np.random.default_rng(0),
+    )
     params = jax.tree.map(lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY))
     for block in ("head_0", "head_1") if config.model.batch_norm else ():
         params[block]["running_variance"] = np.abs(params[block]["running_variance"]) + 0.1
+    task.config = config  # For the reference and the peer.
     return task, params, [random.integers(7, size=length) for length in lengths]
 
 
@@ -78,7 +89,7 @@ def test_the_automatic_weights_favour_rare_labels_and_leave_the_true_probabiliti
 
 def test_rare_words_are_dropped_at_their_own_rates_and_only_in_training():
     keys = {"model__rare_dropout": 0.75, "model__embedding_dropout": 0.0, "model__drop_mult": 1.0}
-    rates = word_dropout_rates(build([], **keys)[0].config.model, np.array([0, 1, 3, 27]))
+    rates = word_dropout_rates(build([], **keys)[0].settings, np.array([0, 1, 3, 27]))
     assert_close(rates, np.array([0.75, 0.75, 0.5, 0.1]))
     masks = dropout_mask(KEY, (50_000, 4), rates)
     assert_close(((masks == 0).mean(axis=0), masks.mean(axis=0)), (rates, np.ones(4)), 0.015)

@@ -7,10 +7,10 @@ import pytest
 import jaxlm
 from jaxlm.formats.pytorch import state_dict
 from jaxlm.models import Encoder
+from jaxlm.models.encoder import cells_of
 from jaxlm.ops import softmax
 from jaxlm.ops.dropout import Noise
-from jaxlm.tasks.awd import StreamTask
-from jaxlm.tasks.language_model import make_model
+from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
 from tests.helpers import assert_close, masks_for
 from tests.reference import awd as reference
 
@@ -20,10 +20,14 @@ VOCAB, KEY, ROWS = 9, jax.random.key(3), np.arange(4)
 def build(lengths, **settings):
     sizes = {"embedding_size": 3, "hidden_size": 4, "layers": 2, "unigram_bias": False}
     config = jaxlm.get_config("awd:ptb", {f"model.{key}": value for key, value in (sizes | settings).items()})
-    task, random = StreamTask(config, make_model(config.model, VOCAB), {}), np.random.default_rng(0)
+    task, random = (
+        StreamTask(LanguageSettings.of(config), make_model(config.model, VOCAB), {}),
+        np.random.default_rng(0),
+    )
     shapes = jax.eval_shape(lambda: (task.init(KEY), task.initial_carry(4)))
     params, state = jax.tree.map(lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), shapes)
     ids = random.integers(VOCAB, size=(4, 6))
+    task.config = config  # For the reference and the peer.
     return task, params, state, {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array(lengths)}
 
 
@@ -80,7 +84,7 @@ def test_outputs_loss_and_every_gradient_match_pytorch(cell, projection):
     task, params, state, batch = build([5] * 4, cell=cell, projection=projection)
     loss, total, outputs, _, gradients = ours(task, params, state, batch)
     peer = TorchAWD(VOCAB, task.config.model.to_dict())
-    peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params)))
+    peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params, cells_of(task.model))))
     masks = jax.tree.map(torch.tensor, masks_for(task.config.model, params, Noise(KEY, ROWS), 5))
     start = [layer if cell == "lstm" else layer[0] for layer in jax.tree.map(lambda x: torch.tensor(x[None]), state)]
     if cell == "qrnn":
@@ -92,7 +96,7 @@ def test_outputs_loss_and_every_gradient_match_pytorch(cell, projection):
     assert_close(outputs.swapaxes(0, 1), peer(inputs, start, masks)[1].detach().numpy())
     for name, parameter in peer.named_parameters():
         mine = name.replace("bias_hh", "bias_ih") if cell == "lstm" else name
-        assert_close(state_dict(gradients)[mine], parameter.grad.numpy())
+        assert_close(state_dict(gradients, cells_of(task.model))[mine], parameter.grad.numpy())
 
 
 @pytest.mark.parametrize("name", ["embedding", "input", "weight", "hidden", "output"])
@@ -113,7 +117,9 @@ def test_a_bidirectional_encoder_matches_pytorch_on_padded_rows():
     out, variables = jax.jit(encoder.init_with_output)(KEY, ids, lengths, state)
     params, peer = jax.device_get(variables["params"]), torch.nn.LSTM(6, 3, bidirectional=True)
     for key, ending in (("layer_0", ""), ("reverse_layer_0", "_reverse")):
-        for name, value in state_dict({"embedding": params["embedding"], "layer_0": params[key]}).items():
+        for name, value in state_dict(
+            {"embedding": params["embedding"], "layer_0": params[key]}, cells_of(encoder)
+        ).items():
             if name.startswith("rnns"):
                 getattr(peer, name.removeprefix("rnns.0.") + ending).data = torch.tensor(value)
     for row, length in enumerate(lengths):

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.kernels import policy
 from jaxlm.ops import decoder
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher
-from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_model
-from jaxlm.text.codec import Codec
-from jaxlm.text.pairs import Codecs
-from jaxlm.text.tokenizers import Tokenizer
-from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.tasks.seq2seq.task import PairSettings, Seq2SeqTask, make_searcher
+from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.datasets.pairs import Codecs
+from jaxlm.text.tokenizers.rules import Tokenizer
 from tests.helpers import assert_close
 from tests.reference import seq2seq as reference
 from tests.reference.awd import gradient
@@ -29,11 +30,12 @@ def build(**settings):
     sizes |= {"encoder_units": "4", "decoder_units": "4", "unigram_bias": False}
     config = jaxlm.get_config("seq2seq", {f"model.{key}": value for key, value in (sizes | settings).items()})
     codecs = Codecs(Codec(Tokenizer(), SOURCE), Codec(Tokenizer(), TARGET))
-    task = Seq2SeqTask(config, Searcher(make_model(config.model, len(SOURCE), len(TARGET)), codecs, config.data, 1), {})
+    task = Seq2SeqTask(PairSettings.of(config), make_searcher(config, codecs, 1), {})
     random = np.random.default_rng(0)
     params = jax.tree.map(lambda x: random.normal(0, 0.8, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY))
     ids = random.integers(len(TARGET), size=(3, 5))
     batch = {"source": random.integers(len(SOURCE), size=(3, 4)), "source_lengths": np.array([2, 4, 0])}
+    task.config = config  # For the reference and the peer.
     return task, params, batch | {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array([4, 2, 0])}
 
 
@@ -129,9 +131,8 @@ def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_tran
 
     together = search()
     monkeypatch.setattr("jaxlm.tasks.seq2seq.search._CPU_STEP", 6)
-    monkeypatch.setattr("jaxlm.ops.fused.LEAST_WORK", 0)
-    monkeypatch.setattr("jaxlm.ops.fused.FEWEST_ROWS", 0)
-    assert_close(search(), together, 1e-4)
+    with policy.applied(policy.choose()._replace(least_work=0, fewest_rows=0)):
+        assert_close(search(), together, 1e-4)
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from jaxlm import UsageError
-from jaxlm.tasks.inference import cache, dynamic
-from jaxlm.tasks.inference.in_order import read_fixed
-from jaxlm.text.sources import Source
+from jaxlm.config.settings import DataSettings
+from jaxlm.tasks.lm import cache, dynamic
+from jaxlm.tasks.lm.in_order import read_fixed
+from jaxlm.text.readers.sources import Source
 from tests.helpers import assert_close, sentences
 
 FOXES = sentences(100, 5, nouns=("fox",))
@@ -16,7 +17,7 @@ FOXES = sentences(100, 5, nouns=("fox",))
 @pytest.mark.parametrize("method", ["cache", "dynamic"])
 def test_no_score_depends_on_a_later_token_or_sees_its_own(model, method):
     def corpus(lines):
-        return model._codec.corpus(Source(lines, model.config.data))
+        return model._codec.corpus(Source(lines, DataSettings.of(model.config)))
 
     evaluator = dynamic.DynamicEvaluator(model._network, corpus(sentences(150, 0))) if method == "dynamic" else None
 

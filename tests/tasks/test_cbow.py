@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.ops import kernels, softmax
-from jaxlm.tasks.setup import begin, make_plan
+from jaxlm.ops import softmax
+from jaxlm.runs.setup import Setup
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Evaluator, Runner
 from tests.helpers import assert_close, curve, sentences, tiny
@@ -18,13 +18,14 @@ from tests.reference.awd import gradient
 
 
 def build(corpus, **overrides):
-    config = begin(tiny("cbow", corpus, **{"model__embedding_size": 3, "model__output_range": 0.5} | overrides))
-    stage = make_plan(config, None).stages[0]
-    return config, stage, jax.device_get(stage.task.init(jax.random.key(0)))
+    setup = Setup(tiny("cbow", corpus, **{"model__embedding_size": 3, "model__output_range": 0.5} | overrides))
+    with setup.tracing():
+        stage = setup.plan().stages[0]
+    return setup, stage, jax.device_get(stage.task.init(jax.random.key(0)))
 
 
-def step(config, stage, params, rate=0.1):
-    runner = Runner(stage, config, Devices(jax.devices()[:1]))
+def step(setup, stage, params, rate=0.1):
+    runner = Runner(stage, setup.settings, Devices(jax.devices()[:1]))
     runner.start(runner.new_state(params))
     report = runner.advance(stage.task.train_batches(0), 1, 1, rate, 0)
     return runner.snapshot()[0].params, jax.device_get(report)
@@ -35,20 +36,20 @@ def step(config, stage, params, rate=0.1):
 def test_loss_gradients_and_the_sparse_step_match_the_reference(objective, combine, corpus, monkeypatch):
     monkeypatch.setattr(softmax, "CHUNK_LOGITS", 1)
     monkeypatch.setattr(softmax, "MIN_CHUNK_TOKENS", 7)
-    config, stage, params = build(corpus, model__objective=objective, model__combine=combine, train__max_repeats=0)
+    setup, stage, params = build(corpus, model__objective=objective, model__combine=combine, train__max_repeats=0)
     batch = stage.task.train_batches(0).read(1, range(6))
     targets = [target for _, target, _ in reference.examples(batch, 2, 4)]
     assert len(set(targets)) < len(targets)  # Rows repeat.
 
     def wanted(params):
-        return reference.loss(params, batch, config.model, stage.task.draws.is_word)
+        return reference.loss(params, batch, setup.config.model, stage.task.draws.is_word)
 
     loss, gradients = jax.jit(
         jax.value_and_grad(lambda p: stage.task.loss(p, (), jax.device_put(batch), None, None)[0]["loss"])
     )(params)
     exact = gradient(wanted, params)
     assert_close((loss, gradients), (wanted(jax.tree.map(np.float64, params)), exact))
-    assert_close(step(config, stage, params)[0], jax.tree.map(lambda p, g: p - 0.1 * g, params, exact))
+    assert_close(step(setup, stage, params)[0], jax.tree.map(lambda p, g: p - 0.1 * g, params, exact))
 
 
 @pytest.mark.parametrize(
@@ -64,11 +65,11 @@ def test_the_kernel_the_sparse_step_and_the_dense_step_agree(overrides, corpus):
 
 @pytest.mark.parametrize("kernel", [True, False])
 def test_a_step_that_is_not_finite_changes_nothing(kernel, corpus):
-    config, stage, params = build(corpus, parallel__kernel=kernel)
+    setup, stage, params = build(corpus, parallel__kernel=kernel)
     params["output"] = params["output"] * np.where(np.arange(len(params["output"])) == 3, np.nan, 1)[:, None].astype(
         "f"
     )
-    after, report = step(config, stage, params)
+    after, report = step(setup, stage, params)
     assert not report.finite
     jax.tree.map(np.testing.assert_array_equal, after, params)
 
@@ -76,7 +77,6 @@ def test_a_step_that_is_not_finite_changes_nothing(kernel, corpus):
 def test_without_a_compiler_the_run_is_the_same(corpus, trained, tmp_path, monkeypatch, capsys):
     wanted = curve(trained("cbow"))
     monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
-    monkeypatch.setattr(kernels, "build", kernels.build.__wrapped__)
     jaxlm.train(tiny("cbow", corpus), tmp_path)
     assert "C compiler" in capsys.readouterr().err
     assert_close(curve(tmp_path), wanted, 1e-4)

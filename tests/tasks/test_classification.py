@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.runs.setup import Setup
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier import figures
 from jaxlm.tasks.classifier.tables import inert
-from jaxlm.tasks.system import make_system
-from jaxlm.training.checkpoints import Checkpoints
-from jaxlm.training.run_folder import RunFolder
 from tests.helpers import PLAIN_CLASSIFIER, assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
 
 LEARNT = PLAIN_CLASSIFIER | {"train__epochs": 5, "optim__learning_rate": 0.1}
@@ -171,15 +171,15 @@ def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_it
 
 
 def test_each_group_moves_at_its_own_rate(corpus):
-    from jaxlm.training.step import Control, initial_state, updated
+    from jaxlm.training.step import StepInputs, initial_state, updated
 
     stage = (
-        make_system(tiny("classifier", corpus, train__rate_ratio=2.0, optim__name="sgd", optim__momentum=None))
-        .prepare(None)
+        Setup(tiny("classifier", corpus, train__rate_ratio=2.0, optim__name="sgd", optim__momentum=None))
+        .plan()
         .stages[-1]
     )
     params = {name: np.zeros(1, np.float32) for name in ("head_0/bias", "layer_0/bias", "embedding")}
-    new = updated(stage, initial_state(stage, params), dict.fromkeys(params, np.ones(1)), Control(0, 0, 1.0, 0, 1))
+    new = updated(stage, initial_state(stage, params), dict.fromkeys(params, np.ones(1)), StepInputs(0, 0, 1.0, 0, 1))
     assert [float(new.params[name][0]) for name in params] == [-1, -0.5, -0.25]
 
 
@@ -213,7 +213,7 @@ def test_a_short_first_row_costs_the_others_no_cell(run, cli, tmp_path):
 
 def test_a_small_set_of_long_documents_shrinks_the_batch_only_once():
     rows = [{"text": " ".join(sentences(100, number)), "label": "ab"[number % 2]} for number in range(44)]
-    task = make_system(jaxlm.get_config("classifier", {"data.train": rows})).prepare(None).stages[-1].task
+    task = Setup(jaxlm.get_config("classifier", {"data.train": rows})).plan().stages[-1].task
     assert set(task.train_batches(0).shapes[:, 0]) == {4}
 
 

@@ -1,4 +1,4 @@
-"""A model and an optimizer from a config file outside the package."""
+"""A model, an optimizer, a cell and a tokenizer, each from a config file outside the package."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import jaxlm
-from tests.helpers import assert_close, curve
+from tests.helpers import PLAIN_LM, assert_close, curve, tiny_flags
 
 CONFIG = """
 from pathlib import Path
@@ -63,3 +63,71 @@ def test_a_folder_cannot_name_code_as_its_task(task, trained, tmp_path):
     (run / "config.json").write_text(json.dumps(json.loads((run / "config.json").read_text()) | {"task": task}))
     with pytest.raises(jaxlm.UsageError, match=r"trust|unknown"):
         jaxlm.load(run)
+
+
+CELL = """
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import jaxlm
+from jaxlm.models import Cell
+
+class Elman(Cell):
+    @nn.compact
+    def __call__(self, x, lengths, state, noise):
+        weight = self.param("weight", nn.initializers.orthogonal(0.5), (self.units, self.units))
+
+        def step(h, now):
+            h = jnp.where((now[1] < lengths)[:, None], jnp.tanh(now[0] + h @ weight), h)
+            return h, h
+
+        last, outputs = jax.lax.scan(step, state[0], (nn.Dense(self.units)(x), jnp.arange(len(x))))
+        return outputs, (last,)
+
+def get_config(preset=""):
+    return jaxlm.get_config("awd", {"model.cell": Elman})
+"""
+TOKENIZER = """
+import jaxlm
+from jaxlm.text.tokenizers import Tokenizer
+
+class Stems(Tokenizer):
+    def __init__(self, length):
+        self.length = length
+
+    @classmethod
+    def make(cls, data, train):
+        return cls(1 + min(len(word) for piece in train.pieces() for word in piece.split()))
+
+    @classmethod
+    def load(cls, folder):
+        return cls(int((folder / "stems.txt").read_text()))
+
+    def save(self, folder):
+        (folder / "stems.txt").write_text(str(self.length))
+
+    def split(self, text, continued=False):
+        return [word[: self.length] for word in text.split()]
+
+def get_config(preset=""):
+    return jaxlm.get_config("awd", {"data.tokenizer": Stems})
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "tokens"), [(CELL, "the cat sees it"), (TOKENIZER, "th ca se it")], ids=["cell", "tokenizer"]
+)
+def test_a_cell_or_tokenizer_in_one_file_trains_resumes_loads_and_scores(code, tokens, corpus, tmp_path, cli, refused):
+    (tmp_path / "mine.py").write_text(code)
+    command = ["train", "--config=mine.py", *tiny_flags("awd", corpus, optim__schedule="constant", **PLAIN_LM)[1:]]
+    assert cli(*command, "--workdir=whole")[0] == cli(*command, "--workdir=run", "--config.train.epochs=1")[0] == 0
+    assert "Resuming" in cli(*command, "--workdir=run")[2]
+    assert curve(tmp_path / "run", "valid") == curve(tmp_path / "whole", "valid")
+    (tmp_path / "mine.py").unlink()
+    assert "--trust-code" in refused("score", "run")
+    assert "of its own" in refused("train", *tiny_flags("awd", corpus, train__init_from="run"))
+    fluent, jumbled = jaxlm.load("run", trust_code=True).score(["the cat sees it", "it sees cat the"])
+    assert fluent.tokens[:-1] == tokens.split() and fluent.log_prob > jumbled.log_prob
+    for kind in ("onnx", "safetensors") if code is CELL else ():
+        assert f"Elman cannot be written as {kind}" in refused("export", "run", f"out.{kind}", "--trust-code")
+        assert not list(tmp_path.glob("out.*"))

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.inference import reading, scoring
-from jaxlm.text.tokenizers import BasicEnglish, Characters
-from jaxlm.text.ulmfit import Ulmfit
+from jaxlm.tasks.common import scores
+from jaxlm.tasks.lm import reading, scoring
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters
+from jaxlm.text.tokenizers.ulmfit import Ulmfit
 from tests.helpers import PLAIN_LM, assert_close, sentences
 from tests.reference import awd as reference
 
@@ -92,7 +93,7 @@ def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
     ],
 )
 def test_each_token_belongs_to_a_word(tokenizer, text, owners):
-    assert scoring._owners(tokenizer, text.split(), tokenizer(text)).tolist() == owners
+    assert scores._owners(tokenizer, text.split(), tokenizer(text)).tolist() == owners
 
 
 def test_endless_input_streams_and_a_100000_token_line_is_scored(model, monkeypatch):

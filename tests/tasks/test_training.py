@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.awd import StreamTask
-from jaxlm.tasks.language_model import make_model
-from jaxlm.tasks.system import make_system
-from jaxlm.text.builtin import builtin_corpus
+from jaxlm.runs.setup import Setup
+from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
+from jaxlm.text.datasets.builtin import builtin_corpus
 from tests.helpers import (
     LANGUAGE_MODELS,
     PLAIN_LM,
@@ -42,7 +41,7 @@ def test_with_one_column_the_loss_does_not_depend_on_the_window(trained, monkeyp
     model = jaxlm.load(trained("awd"))
     wanted = model.eval()
     for window in (1, 7):
-        monkeypatch.setattr("jaxlm.tasks.awd._ONE_COLUMN_WINDOW", window)
+        monkeypatch.setattr("jaxlm.tasks.lm.task._ONE_COLUMN_WINDOW", window)
         model.config.train.bptt = window
         assert_close(model.eval(), wanted)
     assert model.eval(batch_size=7)["tokens"] == wanted["tokens"]
@@ -71,7 +70,7 @@ def test_a_recognisers_characters_train_with_no_row_added(corpus, tmp_path, one_
 
 
 def test_sortagrad_runs_its_first_epochs_from_short_to_long(corpus):
-    task = make_system(tiny("sentence_lm", corpus, train__sortagrad=1)).prepare(None).stages[0].task
+    task = Setup(tiny("sentence_lm", corpus, train__sortagrad=1)).plan().stages[0].task
     first, second = (task.train_batches(epoch).shapes[:, 1].tolist() for epoch in (0, 1))
     assert first == sorted(second) != second
 
@@ -79,7 +78,9 @@ def test_sortagrad_runs_its_first_epochs_from_short_to_long(corpus):
 @pytest.mark.parametrize(("preset", "millions"), [("", 5.9), ("ptb", 24.2), ("ptb_qrnn", 24.0)])
 def test_sizes_at_penn_treebanks_vocabulary(preset, millions):
     config = jaxlm.get_config(f"awd:{preset}", {"model.unigram_bias": False})
-    shapes = jax.eval_shape(StreamTask(config, make_model(config.model, 10_001), {}).init, jax.random.key(0))
+    shapes = jax.eval_shape(
+        StreamTask(LanguageSettings.of(config), make_model(config.model, 10_001), {}).init, jax.random.key(0)
+    )
     assert round(sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6, 1) == millions
 
 

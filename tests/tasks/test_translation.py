@@ -8,7 +8,7 @@ import pytest
 import sacrebleu
 
 import jaxlm
-from jaxlm.training.run_folder import RunFolder
+from jaxlm.store.run_folder import RunFolder
 from tests.helpers import PLAIN_LM, as_source, assert_close, curve, metrics, sentences, tiny
 
 TARGETS = sentences(30, 2)

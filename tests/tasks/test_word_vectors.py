@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.embeddings import read_vectors
-from jaxlm.tasks.setup import begin, make_plan
+from jaxlm.runs.setup import Setup
+from jaxlm.tasks.common.embeddings import read_vectors
 from tests.helpers import assert_close, assert_same_run, tiny
 
 ROYAL = "king 1 1 0\nman 0 1 0\nhe 0 1 .1\nwoman 0 0 1\nqueen 1 0 1\nParis -1 0 0\nnew york -1 .1 0\n-1 -1 -1 -1\n"
@@ -105,7 +105,7 @@ def test_a_model_starts_from_vectors(task, key, corpus, tmp_path):
     (tmp_path / "glove.txt").write_text("Cat 1 2 3\ngnu 0 0 1\ncafe\u0301 4 5 6\n", encoding="utf-8")
     jaxlm.import_run(tmp_path / "glove.txt", tmp_path / "run")
     given = {key: tmp_path / "run"} if "from" in key else {key: tmp_path / "glove.txt", "model__embedding_size": 3}
-    plan = make_plan(begin(tiny(task, corpus, **given)), None)
+    plan = Setup(tiny(task, corpus, **given)).plan()
     rows = dict(zip(plan.embeddings["embedding"], plan.initial_params()["embedding"].tolist(), strict=True))
     assert (rows["cat"], rows["café"]) == ([1, 2, 3], [4, 5, 6]) and 0 < np.abs(rows["dog"]).max() < 1.5
     assert "Starting 2 of the" in plan.notes[-1]

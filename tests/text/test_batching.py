@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxlm.text.buckets import choose_buckets, round_up
-from jaxlm.text.corpus import Corpus
-from jaxlm.text.sentences import SentenceBuckets, Sentences
-from jaxlm.text.windows import even_windows, training_windows
+from jaxlm.text.batching.padding import choose_buckets, round_up
+from jaxlm.text.batching.sentences import SentenceBuckets, Sentences
+from jaxlm.text.batching.windows import even_windows, training_windows
+from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.devices import host_rows
 from tests.helpers import corpus_of, tokens_of
 

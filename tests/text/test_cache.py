@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxlm.text import cache, parallel
-from jaxlm.text.tokenizers import BasicEnglish, Characters, Tokenizer
-from jaxlm.text.ulmfit import Ulmfit
+from jaxlm.text.corpus import cache, parallel
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Tokenizer
+from jaxlm.text.tokenizers.ulmfit import Ulmfit
 from tests.helpers import corpus_of, sentences, tokens_of
 
 
@@ -93,10 +93,11 @@ def test_four_gigabytes_of_one_token_or_field_are_refused_under_a_memory_cap(nam
     path = text.with_name(name)
     path.write_bytes(gzip.compress(start) + gzip.compress(filler * (2**22 // len(filler))) * 1000)
     script = (
-        "import resource, sys, jaxlm; from jaxlm.text.sources import Source; "
+        "from jaxlm.config.settings import DataSettings; "
+        "import resource, sys, jaxlm; from jaxlm.text.readers.sources import Source; "
         "resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29)); "
-        "[None for _ in Source(sys.argv[1], jaxlm.config.base_config().data).pieces()]"
+        "[None for _ in Source(sys.argv[1], DataSettings.of(jaxlm.config.base_config())).pieces()]"
     )
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, env=environment)
-    assert "UsageError" in done.stderr and message in done.stderr.splitlines()[-1]
+    assert "FileError" in done.stderr and message in done.stderr.splitlines()[-1]

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from jaxlm.text.contexts import Paragraphs, Reading, Stretches
-from jaxlm.text.vocabulary import Vocabulary
-from jaxlm.text.word_draws import WordDraws, random_bits
+from jaxlm.text.batching.contexts import Paragraphs, Reading, Stretches
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.corpus.word_draws import WordDraws, random_bits
 from tests.helpers import corpus_of
 from tests.reference.cbow import examples
 

@@ -6,17 +6,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxlm
-from jaxlm.text.document_batches import DocumentBuckets
-from jaxlm.text.document_splits import load_documents
-from jaxlm.text.documents import Row, hold_out
-from jaxlm.text.sentences import Sentences
+from jaxlm.config.settings import DataSettings
+from jaxlm.text.batching.documents import DocumentBuckets
+from jaxlm.text.batching.sentences import Sentences
+from jaxlm.text.datasets.document_splits import load_documents
+from jaxlm.text.datasets.documents import Row, hold_out
 from tests.helpers import SHARED, needs_shared, tokens_of
 
 
 def load(train, **keys):
     keys = {"train": train, "min_count": 1, "tokenizer": "whitespace", **keys}
     return load_documents(
-        jaxlm.get_config("classifier", {f"data.{k}": v for k, v in keys.items()}).data, 0, None, False
+        DataSettings.of(jaxlm.get_config("classifier", {f"data.{k}": v for k, v in keys.items()})), None, False
     )
 
 

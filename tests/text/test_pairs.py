@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxlm
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
-from jaxlm.text.dates import builtin_pairs
-from jaxlm.text.pairs import PairBuckets, load_pairs, spelt_lines
-from jaxlm.text.sentences import Sentences
+from jaxlm.text.batching.sentences import PairBuckets, Sentences
+from jaxlm.text.datasets.dates import builtin_pairs
+from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
 from jaxlm.training.devices import host_rows
 
 PAIRS = [(f"{n % 3} ein hund {n}", f"{n % 3} a dog {n}") for n in range(12)]  # They begin as labelled lines do.
@@ -22,7 +23,7 @@ PAIRS = [(f"{n % 3} ein hund {n}", f"{n % 3} a dog {n}") for n in range(12)]  # 
 
 def load(**keys):
     keys = {"valid": keys.get("train"), "min_count": 1} | keys
-    return load_pairs(jaxlm.get_config("seq2seq", {f"data.{k}": v for k, v in keys.items()}).data, 0, None)
+    return load_pairs(DataSettings.of(jaxlm.get_config("seq2seq", {f"data.{k}": v for k, v in keys.items()})), None)
 
 
 def spelt(pairs):

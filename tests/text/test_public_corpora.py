@@ -4,20 +4,21 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.sentence_lm import SentenceTask
-from jaxlm.text.discovery import find_splits
-from jaxlm.text.pairs import load_pairs
-from jaxlm.text.sentences import SentenceBuckets, Sentences
-from jaxlm.text.sources import Source
-from jaxlm.text.splits import find_sources, load_splits
-from jaxlm.text.windows import even_windows
+from jaxlm.config.settings import DataSettings
+from jaxlm.tasks.lm.task import SentenceTask
+from jaxlm.text.batching.sentences import SentenceBuckets, Sentences
+from jaxlm.text.batching.windows import even_windows
+from jaxlm.text.datasets.pairs import load_pairs
+from jaxlm.text.datasets.splits import find_sources, load_splits
+from jaxlm.text.readers.discovery import find_splits
+from jaxlm.text.readers.sources import Source
 from tests.helpers import SHARED, corpus_of, data_config, needs_shared, records
 
 pytestmark = needs_shared
 
 
 def test_penn_treebank():
-    codec, corpora = load_splits(data_config(dir=SHARED / "ptb", min_count=None), 0)
+    codec, corpora = load_splits(data_config(dir=SHARED / "ptb", min_count=None))
     assert [corpus.size for corpus in corpora.values()] == [929_589, 73_760, 82_430]
     assert len(codec.vocabulary) == 10_000 + 1  # With <pad>.
     for columns in (1, 7, 64, 100_000):
@@ -34,7 +35,7 @@ def test_wikitext():
 
 def test_multi30k():
     keys = {"data.dir": SHARED / "multi30k", "data.source": "de", "data.target": "en"}
-    _, pairs, _ = load_pairs(jaxlm.get_config("seq2seq", keys).data, 0, None)
+    _, pairs, _ = load_pairs(DataSettings.of(jaxlm.get_config("seq2seq", keys)), None)
     assert [[side.lines for side in both] for both in pairs.values()] == [[29_000] * 2, [1014] * 2, [1000] * 2]
 
 
@@ -49,7 +50,7 @@ def test_multi30k():
 def test_labelled_sets(name, counts, first_label):
     sources = find_sources(data_config(dir=SHARED / name))
     rows = [list(source.records()) for source in sources.values()]
-    assert list(map(len, rows)) == counts and not any(source.account.skipped for source in sources.values())
+    assert list(map(len, rows)) == counts and not any(source.notes.skipped for source in sources.values())
     assert rows[0][0].labels == ((first_label,) if first_label else ()) and len(rows[0][0].fields[0].split()) > 5
 
 

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxlm import UsageError
-from jaxlm.text import decoding
-from jaxlm.text.discovery import find_splits
+from jaxlm.text.readers import decoding
+from jaxlm.text.readers.discovery import find_splits
 from tests.helpers import corpus_of, records, texts, tokens_of
 
 CLEAN = "un café à l’hôtel\n\nNA null 007\n"

@@ -4,7 +4,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 from jaxlm import UsageError
-from jaxlm.text.tfds import Dataset
+from jaxlm.text.readers.tfds import Dataset
 from tests.helpers import corpus_of, records, tokens_of
 
 

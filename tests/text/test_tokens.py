@@ -3,12 +3,12 @@
 import pytest
 
 from jaxlm import UsageError
-from jaxlm.text.codec import Codec
-from jaxlm.text.splits import load_splits
-from jaxlm.text.token_list import read_token_list
-from jaxlm.text.tokenizers import BasicEnglish, Characters
-from jaxlm.text.ulmfit import Ulmfit
-from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.token_list import read_token_list
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.datasets.splits import load_splits
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters
+from jaxlm.text.tokenizers.ulmfit import Ulmfit
 from tests.helpers import corpus_of, data_config, sentences, tokens_of
 
 
@@ -33,15 +33,15 @@ def test_rules_and_readable_decoding(tokenizer, text, tokens, decoded):
 
 def test_sentencepiece_is_trained_kept_and_can_be_the_users_own(tmp_path):
     data = data_config(train=sentences(200, 0), tokenizer="sentencepiece", pieces=30)
-    codec, corpora = load_splits(data, 0)
+    codec, corpora = load_splits(data)
     pieces = codec.tokenizer("the horse  hears a café")
     assert len(pieces) > 5 and codec.tokenizer.decode(pieces) == "the horse hears a café"
     assert codec.vocabulary.unknown not in codec.vocabulary.encode(pieces)
     assert codec.vocabulary.unknown in codec.vocabulary.encode(codec.tokenizer("Z"))
     codec.save(tmp_path)
     assert Codec.load(tmp_path).tokenizer("the horse hears a cafe\u0301") == pieces
-    data.tokenizer = str(tmp_path / "tokenizer.model")
-    assert tokens_of(load_splits(data, 0)[1]["train"]) == tokens_of(corpora["train"])
+    data = data.replace(tokenizer=str(tmp_path / "tokenizer.model"))
+    assert tokens_of(load_splits(data)[1]["train"]) == tokens_of(corpora["train"])
 
 
 def test_the_vocabulary_is_by_count_then_spelling_within_its_limits():
@@ -52,7 +52,7 @@ def test_the_vocabulary_is_by_count_then_spelling_within_its_limits():
 
 
 def test_only_training_text_makes_the_vocabulary_and_each_split_reports_its_unknowns():
-    codec, corpora = load_splits(data_config(train=["a a b"], valid=["a new new"], test=["a"], min_count=None), 0)
+    codec, corpora = load_splits(data_config(train=["a a b"], valid=["a new new"], test=["a"], min_count=None))
     assert codec.vocabulary.tokens[3:] == ["a"] and codec.valid_unknown == 0.5
     assert corpora["valid"].report() == "1 lines, 4 tokens, 50.00% out of vocabulary ('new')"
     assert "b" in corpus_of(["a a b <unk>"], min_count=None).vocabulary.tokens

@@ -4,8 +4,9 @@ import pytest
 
 import jaxlm
 from jaxlm.formats.pytorch import state_dict
+from jaxlm.models.encoder import cells_of
 from jaxlm.ops.dropout import Noise
-from jaxlm.tasks.system import make_system
+from jaxlm.runs.setup import Setup
 from tests.helpers import assert_close, last_arrays, masks_for, metrics
 
 torch = pytest.importorskip("torch")
@@ -27,10 +28,10 @@ def test_twenty_whole_steps_follow_pytorch(preset, overrides, corpus, tmp_path):
     config = jaxlm.get_config(f"awd:{preset}", sizes | run | overrides)
     jaxlm.train(config, tmp_path)
 
-    task = make_system(config).prepare(None).stages[0].task
+    task = Setup(config).plan().stages[0].task
     params = jax.device_get(jax.jit(task.init)(jax.random.fold_in(jax.random.key(0), 0)))
     peer = TorchAWD(len(params["embedding"]), config.model.to_dict())
-    peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params)))
+    peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params, cells_of(task.model))))
     trained = {name: p for name, p in peer.named_parameters() if "bias_hh" not in name}  # We have one bias, not two.
     rate = config.optim.learning_rate
     if preset == "reference":
@@ -58,5 +59,5 @@ def test_twenty_whole_steps_follow_pytorch(preset, overrides, corpus, tmp_path):
     assert max(norms) > 0.12
     assert_close([record["loss"] for record in metrics(tmp_path, "train")], losses)
     assert_close([record["gradient_norm"] for record in metrics(tmp_path, "train")], norms, 1e-4)
-    ours = state_dict(last_arrays(tmp_path)["weights"])
+    ours = state_dict(last_arrays(tmp_path)["weights"], cells_of(task.model))
     assert_close({name: ours[name] for name in trained}, {n: p.detach().numpy() for n, p in trained.items()}, 1e-4)

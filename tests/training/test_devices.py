@@ -6,8 +6,8 @@ import signal
 import pytest
 
 import jaxlm
+from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
 from jaxlm.training import devices
-from jaxlm.training.checkpoints import Checkpoints, checkpoint_name
 from tests.helpers import (
     PLAIN_CLASSIFIER,
     PLAIN_LM,
@@ -89,3 +89,14 @@ def test_an_unused_gpu_is_named_with_the_install_command(monkeypatch):
     assert ("pip install" in devices.describe_devices()) == (devices.jax.default_backend() == "cpu")
     monkeypatch.setattr(devices.shutil, "which", lambda name: None)
     assert "pip install" not in devices.describe_devices()
+
+
+def test_the_default_stream_model_agrees_on_four_devices_at_a_rate_that_is_stable(tmp_path):
+    """At its own rate with one step of warm-up, it magnifies any rounding: see "Rounding" in docs/devices.md."""
+    keys = {"train.max_steps": 20, "train.batch_size": 16, "optim.learning_rate": 0.002, "train.log_every": 1}
+    keys |= {"model.embedding_size": 32, "model.hidden_size": 96, "data.max_vocab": 500}
+    flags = [f"--config.{key}={value}" for key, value in keys.items()]
+    four = Process("train", "--config=awd", *flags, f"--workdir={tmp_path}/four", devices=4)
+    jaxlm.train(jaxlm.get_config("awd", keys), tmp_path / "one")
+    four.finish()
+    assert_close(curve(tmp_path / "four"), curve(tmp_path / "one"), 1e-6)

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import jaxlm
-import jaxlm.text.windows
+import jaxlm.text.batching.windows
 import jaxlm.training.memory
-from jaxlm.tasks.language_model import LanguageModelTask
-from jaxlm.training.checkpoints import Checkpoints
-from jaxlm.training.run_folder import RunFolder
+from jaxlm.kernels import policy
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.lm.task import LanguageModelTask
 from tests.helpers import (
     PLAIN_LM,
     TASKS,
@@ -34,10 +35,27 @@ def saving(run):
     return any(not (path / "manifest.json").exists() for path in run.glob("checkpoints/step-*"))
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, trained, tmp_path, pytestconfig, cli):
-    kills, chance = pytestconfig.getoption("kills"), random.Random(0)
-    settings = {"train__epochs": 2 + kills} if kills > 2 else {}
+# Large enough for the kernels, which CBOW has at any size.
+WIDE = {"model__embedding_size": 256, "model__hidden_size": 256, "train__batch_size": 16, "train__log_every": 1}
+WIDE |= {"optim__learning_rate": 0.002, "data__tokenizer": "ids", "data__dir": None}
+WIDE_QRNN = WIDE | {"model__cell": "qrnn"}
+
+
+@pytest.mark.parametrize(
+    ("task", "sizes", "kernels"),
+    [*((task, {}, ()) for task in TASKS), ("awd", WIDE, ("lstm", "matmul", "softmax")), ("awd", WIDE_QRNN, ("qrnn",))],
+    ids=[*TASKS, "lstm-kernels", "qrnn-kernel"],
+)
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(
+    task, sizes, kernels, corpus, trained, tmp_path, pytestconfig, cli, monkeypatch
+):
+    kills, chance, built, build = pytestconfig.getoption("kills"), random.Random(0), set(), policy.build
+    settings = sizes | ({"train__epochs": 2 + kills} if kills > 2 else {})
+    if kernels:
+        if off := policy.choose().off:
+            pytest.skip(off)
+        settings["data__train"] = tmp_path / "ids.txt"
+        settings["data__train"].write_text(" ".join(str(chance.randrange(300)) for _ in range(1500)))
     whole, broken, command = (
         trained(task, **settings),
         tmp_path / "run",
@@ -53,7 +71,9 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, tr
         time.sleep(chance.uniform(0, 0.02))
         process.kill()
         process.finish(-signal.SIGKILL)
+    monkeypatch.setattr(policy, "build", lambda name, **macros: build(name, **macros) and not built.add(name))
     code, _, log = cli(*command, f"--workdir={broken}")
+    assert built >= set(kernels)
     assert code == 0 and "Warning" not in log and "Resuming" in (broken / "train.log").read_text()
     assert_same_run(whole, broken)
     results = [RunFolder(run).read_result() | {"train_seconds": 0} for run in (whole, broken)]
@@ -62,14 +82,14 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(task, corpus, tr
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_prints_the_command_that_resumes(number, corpus, trained, tmp_path, cli, monkeypatch):
-    whole, run, read, calls = trained("awd"), tmp_path / "my run", jaxlm.text.windows.Windows.read, []
+    whole, run, read, calls = trained("awd"), tmp_path / "my run", jaxlm.text.batching.windows.Windows.read, []
 
     def read_and_signal(*arguments):
         if calls.append(0) or len(calls) == 7:
             signal.raise_signal(number)
         return read(*arguments)
 
-    monkeypatch.setattr(jaxlm.text.windows.Windows, "read", read_and_signal)
+    monkeypatch.setattr(jaxlm.text.batching.windows.Windows, "read", read_and_signal)
     code, _, log = cli("train", *tiny_flags("awd", corpus), f"--workdir={run}")
     assert code == 128 + number and "Stopped, with step 6 saved" in log
     again = shlex.split(log.splitlines()[-1])

@@ -8,16 +8,17 @@ import optax
 import pytest
 
 import jaxlm
-from jaxlm.tasks.awd import StreamSystem
-from jaxlm.tasks.setup import begin, make_plan
-from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.runs.setup import Setup
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.progress import Cursor, Progress, Validation
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.lm.system import StreamSystem
 from jaxlm.training.optimizers import check_optim, make_optimizer
-from jaxlm.training.progress import Cursor
-from jaxlm.training.run_folder import RunFolder
 from jaxlm.training.runner import Runner, fresh_params
 from jaxlm.training.schedules import rate_schedule
-from jaxlm.training.step import Report
-from jaxlm.training.task import Stage
+from jaxlm.training.step import StepMetrics
+from jaxlm.training.task import Plan, Stage, ranked_alike
+from jaxlm.training.trainer import Trainer
 from tests.helpers import (
     PLAIN_LM,
     assert_close,
@@ -138,7 +139,7 @@ def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
     config = tiny("awd", second, train__init_from=first, model__hidden_size=99, train__epochs=1)
     result = jaxlm.train(config, tmp_path / "run")
     assert result["test"]["loss"] < before["loss"] - 0.1
-    assert_close(make_plan(begin(config), None).initial_params(), jaxlm.load(first).params, 0)
+    assert_close(Setup(config).plan().initial_params(), jaxlm.load(first).params, 0)
     adapted = jaxlm.load(tmp_path / "run")
     assert adapted.tokens == jaxlm.load(first).tokens and adapted.config.model.hidden_size == 12
     assert config.model.hidden_size == 99
@@ -155,7 +156,11 @@ class TwoStages(StreamSystem):
 
 
 def add_one(state, carry, share, control):
-    return state._replace(params=jax.tree.map(lambda x: x + 1, state.params)), carry, Report({"loss": 1.0}, {"loss": 1})
+    return (
+        state._replace(params=jax.tree.map(lambda x: x + 1, state.params)),
+        carry,
+        StepMetrics({"loss": 1.0}, {"loss": 1}),
+    )
 
 
 def test_a_stage_can_freeze_weights_change_its_start_and_bring_its_own_step(corpus, tmp_path):
@@ -230,3 +235,29 @@ def test_a_time_budget_chooses_the_steps_once_and_a_resumed_run_keeps_them(corpu
         )  # Five were trials.
     jaxlm.train(tiny("awd", corpus, train__epochs=9, train__max_steps=55), tmp_path / "counted")
     assert_same_run(tmp_path / "timed", tmp_path / "counted")
+
+
+def test_fine_tuning_that_does_harm_does_not_replace_the_best_weights(corpus, tmp_path):
+    config = tiny("awd", corpus, train__best_by="perplexity", train__finetune_epochs=1)
+    setup = Setup(config)
+    plan = setup.plan()
+    ruined = dataclasses.replace(plan.stages[1], start=lambda best: jax.tree.map(np.zeros_like, best))
+    plan = dataclasses.replace(plan, stages=[plan.stages[0], ruined])
+    result = Trainer(plan, setup.settings, RunFolder(tmp_path)).run()
+    found = [record["perplexity"] for record in metrics(tmp_path, "valid")]
+    assert result["valid"]["perplexity"] == min(found) < found[-1]
+
+
+def test_no_stage_can_lose_the_figure_that_picks_the_best_checkpoint():
+    first, last = object(), object()
+    stages = [Stage(name, task, None, 1) for name, task in zip("abc", (first, last, last), strict=True)]
+    assert [s.best_by for s in ranked_alike(Plan(stages, ""), ("f1", -1)).stages] == [("loss", 1), *[("f1", -1)] * 2]
+    stages[2] = dataclasses.replace(stages[2], best_by=("loss", 1))
+    assert {stage.best_by for stage in ranked_alike(Plan(stages, ""), ("f1", -1)).stages} == {("loss", 1)}
+
+
+def test_scores_that_were_stored_on_two_scales_are_put_on_one():
+    figures = [(7.49, {"perplexity": 7.49}), (3.64, {"perplexity": 38.0})]
+    progress = Progress(validations=[Validation("train", str(n), *figures[n]) for n in (0, 1)])
+    progress.rescore("train", "perplexity", 1)
+    assert progress.ranking()[0].checkpoint == "0"

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlm.formats.word2vec import Vectors
 from jaxlm.formats.word_tests import Analogy, Pair
-from jaxlm.text.tokenizers import normalise
+from jaxlm.text.tokenizers.rules import normalise
 
 TESTED_WORDS = 300_000  # The word tests see only this many of the first words.
 _CHUNK_SCORES = 2**24
@@ -20,6 +20,8 @@ def _any_case(word: str) -> str:
 
 
 class Space:
+    """Word vectors as points, compared by cosine."""
+
     def __init__(self, vectors: Vectors) -> None:
         self.words, self.table = vectors.words, vectors.table
 
@@ -61,9 +63,7 @@ class Space:
         theirs = np.array([pair.score for pair in pairs])[covered]
         defined = len(np.unique(ours)) > 1 and len(np.unique(theirs)) > 1
         measures = {"spearman": stats.spearmanr, "pearson": stats.pearsonr}
-        found = {
-            name: float(measure(ours, theirs).statistic) if defined else None for name, measure in measures.items()
-        }
+        found = {name: float(test(ours, theirs).statistic) if defined else None for name, test in measures.items()}
         return found | {"pairs": len(pairs), "coverage": float(covered.mean())}
 
     def solve(self, analogies: Sequence[Analogy]) -> dict[str, Any]:

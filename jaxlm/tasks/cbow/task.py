@@ -1,6 +1,5 @@
 """CBOW's batches and its two losses."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -9,13 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
+from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.models.cbow import CBOW
 from jaxlm.ops.cbow import context_uses, contexts, negative_sampling
 from jaxlm.ops.softmax import best_classes, cross_entropy
-from jaxlm.tasks.losses import perplexity, token_counts
-from jaxlm.text.contexts import Paragraphs, Reading, Stretches
-from jaxlm.text.corpus import Corpus
-from jaxlm.text.word_draws import WordDraws
+from jaxlm.tasks.common.losses import perplexity, token_counts
+from jaxlm.text.batching.contexts import Paragraphs, Reading, Stretches
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.corpus.word_draws import WordDraws
 from jaxlm.training.sparse import Touched, is_plain_sgd
 from jaxlm.training.task import Batch, Batches, Metrics, Tree
 
@@ -39,30 +40,36 @@ class _Ranked:
 
 
 def is_real(batch: Batch) -> Array:
+    """True where a position has a context, and so is not padding."""
     return batch["before"] + batch["after"] > 0
+
+
+class CbowSettings(BatchSettings):
+    paragraphs: bool
+    window: int
+    shrink_window: bool
+    objective: str
+    negatives: int
+    negatives_shared_by: int
+    row_length: int
+    epoch_steps: int
+    loss_per: str
+    max_repeats: float
+    accuracy_tokens: int | None
+    sparse: bool
 
 
 class CbowTask:
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.row_length")
 
-    def __init__(self, config: ConfigDict, draws: WordDraws, corpora: Mapping[str, Corpus]) -> None:
-        self.config, self.draws, self.corpora, settings = config, draws, corpora, config.model
+    def __init__(self, settings: CbowSettings, model: CBOW, draws: WordDraws, corpora: Mapping[str, Corpus]) -> None:
+        self.settings, self.model, self.draws, self.corpora = settings, model, draws, corpora
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
-        self.softmax, self.mean, self.window = (
-            settings.objective == "softmax",
-            settings.combine == "mean",
-            settings.window,
-        )
-        self.sparse, self.max_repeats = config.train.sparse and is_plain_sgd(config.optim), config.train.max_repeats
-        self.model = CBOW(
-            len(draws.is_word), settings.embedding_size, self.mean, settings.input_std, settings.output_range
-        )
-        self.reading = Reading(
-            draws, self.window, settings.shrink_window, settings.negatives, settings.negatives_shared_by
-        )
-        if self.softmax:
-            self.reading = dataclasses.replace(self.reading, negatives=0, shared_by=1)
+        self.softmax, self.mean, self.window = settings.objective == "softmax", model.mean, settings.window
+        self.sparse, self.max_repeats = settings.sparse, settings.max_repeats
+        noise = (0, 1) if self.softmax else (settings.negatives, settings.negatives_shared_by)
+        self.reading = Reading(draws, self.window, settings.shrink_window, *noise)
 
     def init(self, key: Array) -> Tree:
         """The rows of tokens that are not words are zero, and stay so."""
@@ -74,26 +81,25 @@ class CbowTask:
         return ()
 
     def batches(self, split: str, rows: int, epoch: int | None) -> Stretches | Paragraphs:
-        if self.config.data.paragraphs:
-            return Paragraphs(self.corpora[split], self.reading, rows, self.config.seed, epoch)
-        return Stretches(self.corpora[split], self.reading, rows, self.config.train.row_length, self.config.seed, epoch)
+        if self.settings.paragraphs:
+            return Paragraphs(self.corpora[split], self.reading, rows, self.settings.seed, epoch)
+        return Stretches(self.corpora[split], self.reading, rows, self.settings.row_length, self.settings.seed, epoch)
 
     def train_batches(self, epoch: int) -> Batches:
-        train = self.config.train
+        train = self.settings
         most = self.batches("train", train.batch_size, None).count // train.epoch_steps
         return self.batches("train", min(train.batch_size, max(most, 1)), epoch)
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
-        train = self.config.train
+        train = self.settings
         return _Ranked(self.batches(split, batch_size or train.valid_batch_size, None), train.accuracy_tokens)
 
     def _targets(self, batch: Batch) -> Int[Array, "batch length"]:
         return batch["ids"][:, self.window : -self.window]
 
     def touched(self, batch: Batch) -> dict[str, Touched]:
-        touched = {
-            "embedding": Touched(batch["ids"], context_uses(batch["before"], batch["after"], self.window, self.mean))
-        }
+        uses = context_uses(batch["before"], batch["after"], self.window, self.mean)
+        touched = {"embedding": Touched(batch["ids"], uses)}
         if not self.softmax:
             real, negatives = is_real(batch).astype(jnp.float32), batch["negatives"]
             sharers = real.reshape(*negatives.shape[:2], -1).sum(axis=-1).repeat(negatives.shape[2], axis=1)
@@ -103,7 +109,7 @@ class CbowTask:
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         real = is_real(batch)
-        counts = token_counts(real.sum(axis=1), self.config.train.loss_per)
+        counts = token_counts(real.sum(axis=1), self.settings.loss_per)
         if "ranked" in batch:
             counts["accuracy"] = jnp.take_along_axis(real, batch["ranked"], axis=1).sum()
             counts["corrected"] = self._words_stood_for(batch).sum()
@@ -122,9 +128,8 @@ class CbowTask:
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
-        sums = self.row_loss(
-            params | {name: params[name][some.ids] for name, some in self.touched(batch).items()}, batch
-        )
+        touched = {name: params[name][some.ids] for name, some in self.touched(batch).items()}
+        sums = self.row_loss(params | touched, batch)
         if "ranked" in batch:
             context = self.model.bind({"params": params})(batch["ids"], batch["before"], batch["after"])
             sums |= self._evaluation_sums(params["output"], context, batch)
@@ -163,3 +168,11 @@ class CbowTask:
             names = {"loss": "perplexity", "corrected": "corrected_perplexity"}
             metrics |= {shown: perplexity(means[name]) for name, shown in names.items() if name in means}
         return metrics | {"tokens": round(counts["loss"])}
+
+
+def make_task(config: ConfigDict, vocabulary: Vocabulary, counts: np.ndarray, corpora: dict[str, Corpus]) -> CbowTask:
+    """`counts` are those of the training text."""
+    model = filled(CBOW, {**config.model, "vocab_size": len(counts), "mean": config.model.combine == "mean"})
+    settings = CbowSettings.of(config, sparse=config.train.sparse and is_plain_sgd(config.optim))
+    draws = WordDraws(counts, vocabulary, config.data.subsample, config.model.noise_power)
+    return CbowTask(settings, model, draws, corpora)

@@ -5,8 +5,8 @@ from html import escape
 
 import numpy as np
 
-from jaxlm.text.documents import Row
-from jaxlm.training.html import table
+from jaxlm.report.html import table
+from jaxlm.text.datasets.documents import Row
 from jaxlm.training.task import Metrics
 
 _MOST_CLASSES, _MOST_MISTAKES = 30, 15

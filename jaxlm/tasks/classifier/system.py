@@ -1,49 +1,42 @@
 """From a config to a classifier's stages: a language model, gradual unfreezing, and then the whole network."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import copy_config
-from jaxlm.errors import UsageError
+from jaxlm.config.loading import FrozenConfig, copy_config
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
-from jaxlm.tasks import language_model
-from jaxlm.tasks.awd import StreamTask
+from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.tasks.classifier import transfer
-from jaxlm.tasks.classifier.task import DROPOUTS, ClassifierTask, make_model
-from jaxlm.tasks.system import System
-from jaxlm.text.codec import Codec
-from jaxlm.text.document_splits import DocumentSplits, load_documents
-from jaxlm.text.labels import Labels
-from jaxlm.training.checkpoints import Checkpoints
+from jaxlm.tasks.classifier.task import DROPOUTS, ClassifierSettings, ClassifierTask, make_model, with_dropouts
+from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier
+from jaxlm.tasks.common.system import System
+from jaxlm.tasks.lm import task as lm_task
+from jaxlm.tasks.lm.system import LanguageModelSystem
+from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.datasets.document_splits import DocumentSplits, load_documents
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
-
-LABELS_FILE = "labels.json"
-
-
-def load_labels(folder: Path) -> Labels:
-    try:
-        return Labels(**json.loads((folder / LABELS_FILE).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        raise UsageError(f"{folder / LABELS_FILE} is missing or damaged; copy the whole run folder again") from None
 
 
 class ClassifierSystem(System):
     figures: Mapping[str, int] = {"loss": 1, "accuracy": -1, "macro_f1": -1, "micro_f1": -1}
-    inherited = tuple(key for key in language_model.LanguageModelSystem.inherited if key != "model.adaptive_cutoffs")
+    inherited = tuple(key for key in LanguageModelSystem.inherited if key != "model.adaptive_cutoffs")
     illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         model = config.model
-        language_model.check_encoder(model)
+        lm_task.check_encoder(model)
         if model.bidirectional and (model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)):
             raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
+        if model.bidirectional and model.projection and config.train.init_from is None:
+            raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
         for section in ("model", "lm"):
             if config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
                 raise UsageError(f"{section}.drop_mult takes a dropout to 1 or more; lower it")
@@ -52,14 +45,13 @@ class ClassifierSystem(System):
         config, start = self.config, self.config.train.init_from
         source = earlier if earlier and start is not None and earlier == Path(start).expanduser() else None
         pretrained = source and self._pretrained(source)
-        if config.model.bidirectional and config.model.projection:  # Only now, since the key may have been inherited.
-            raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
-        old = Codec.kept(earlier, config.data)
-        splits = load_documents(config.data, config.seed, old, keep_vocabulary=source is None)
+        old = Codec.kept(earlier, data := DataSettings.of(config))
+        splits = load_documents(data, old, keep_vocabulary=source is None)
         codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes
         for some in documents.values():
             some.warn_of_unseen(labels)
-        task = ClassifierTask(config, make_model(config, len(codec.vocabulary), len(labels.names)), labels, documents)
+        model = make_model(config, len(codec.vocabulary), len(labels.names))
+        task = ClassifierTask(ClassifierSettings.of(config), model, labels, documents)
         stages = self._language_stage(splits)
         stages += self._classifier_stages(task, learnt=bool(stages) or start is not None)
         notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Stages: {', '.join(s.name for s in stages)}.")
@@ -94,7 +86,7 @@ class ClassifierSystem(System):
         return transfer.overlaid(fresh_params(task, self.config.seed), learnt)
 
     def _language_stage(self, splits: DocumentSplits) -> list[Stage]:
-        config, lm = copy_config(self.config), self.config.lm
+        config, lm = self.config, self.config.lm
         if not lm.epochs:
             return []
         if config.model.bidirectional:
@@ -102,19 +94,15 @@ class ClassifierSystem(System):
             return []
         if config.train.init_from is None:
             splits.notes.append("No pretrained language model was given (train.init_from), so one is trained here.")
-        config.model.update({key: config.model[key] * lm.drop_mult for key in DROPOUTS})
-        config.optim.update(learning_rate=lm.learning_rate, weight_decay=lm.weight_decay)
-        config.train.bptt = min(lm.bptt, splits.text.size)
-        config.train.batch_size = config.train.valid_batch_size = min(
-            lm.batch_size, splits.text.size // config.train.bptt
-        )
-        with config.unlocked():
-            config.train.random_lengths, config.model.lock_masks = False, True
-        model = language_model.make_model(config.model, len(splits.codec.vocabulary))
-        task = StreamTask(config, model, {"train": splits.text, "valid": splits.documents["valid"].corpus})
+        optim = copy_config(config.optim, FrozenConfig, learning_rate=lm.learning_rate, weight_decay=lm.weight_decay)
+        rows = min(lm.batch_size, splits.text.size // (bptt := min(lm.bptt, splits.text.size)))
+        settings = lm_task.LanguageSettings.of(config, bptt=bptt, batch_size=rows, valid_batch_size=rows)
+        keys = with_dropouts(config.model, lm.drop_mult) | {"lock_masks": True}
+        model = lm_task.make_model(keys, len(splits.codec.vocabulary))
+        task = lm_task.StreamTask(settings, model, {"train": splits.text, "valid": splits.documents["valid"].corpus})
         task.memory_keys = ("lm.batch_size", "lm.bptt")
         max_steps = min(filter(None, (lm.max_steps, config.train.max_steps)), default=None)
-        return [Stage("language_model", task, config.optim, lm.epochs, max_steps)]
+        return [Stage("language_model", task, optim, lm.epochs, max_steps)]
 
     def _classifier_stages(self, task: ClassifierTask, learnt: bool) -> list[Stage]:
         """An encoder that has `learnt` nothing has nothing to protect: it is never frozen, and has the full rate."""
@@ -135,8 +123,6 @@ class ClassifierSystem(System):
         return [dataclasses.replace(first, start=lambda best: self._started(task, best)), *others]
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        from jaxlm.tasks.classifier.model import TrainedClassifier
-
         if "head_0" not in weights:
-            raise UsageError(f"{folder} has not got past its language model; run its training command again to go on")
-        return TrainedClassifier(self, folder, weights, validation)
+            raise FileError(folder, "has not got past its language model; run its training command again to go on")
+        return TrainedClassifier(self.config, folder, weights, validation)

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError, UsageError
 from jaxlm.files import output_path, write_atomically
-from jaxlm.text.decoding import lines
-from jaxlm.text.records import Account, Record
-from jaxlm.text.sources import TABLES, Source
-from jaxlm.text.tables import table_records
+from jaxlm.text.readers.decoding import lines
+from jaxlm.text.readers.records import ReadingNotes, Record
+from jaxlm.text.readers.sources import TABLES, Source
+from jaxlm.text.readers.tables import table_records
 
 COLUMNS = ("predicted_label", "probability")
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
@@ -27,7 +27,7 @@ def label_table(source: Source, out: str | Path | None, predict: _Predict) -> No
     file, *others = source.files
     kind, path = source.format_of(file), None if out is None else output_path(out)
     if others or kind not in (*TABLES, "jsonl"):
-        raise UsageError(f"{source.name} is not one table; give a CSV, TSV, .xlsx or JSON Lines file, or set --format")
+        raise FileError(source.name, "is not one table; give a CSV, TSV, .xlsx or JSON Lines file, or set --format")
     if path is not None and path.suffix.lower() == ".xlsx":
         if kind != "xlsx":
             raise UsageError(f"only a workbook can be written as one; end {out} in .{kind}")
@@ -50,29 +50,31 @@ def _free_names(taken: Sequence[Any]) -> list[str]:
     return next(names for end in endings if not set(names := [name + end for name in COLUMNS]) & set(taken))
 
 
-def _matched(rows: Iterator[tuple[int, T]], predictions: Iterator[Any]) -> Iterator[tuple[int, T, Any]]:
+def _matched(
+    rows: Iterator[tuple[int, T]], records: Iterator[Record], predict: _Predict
+) -> Iterator[tuple[int, T, Any]]:
     """Each row with its prediction, or None if it was skipped."""
-    waiting = next(predictions, None)
+    records, again = itertools.tee(records)
+    predictions = zip((record.place.row for record in again), predict(records), strict=True)
+    waiting, found = next(predictions, (None, None))
     for number, row in rows:
-        if waiting is not None and waiting.place.endswith(f" {number}"):
-            yield number, row, waiting
-            waiting = next(predictions, None)
-        else:
-            yield number, row, None
+        yield number, row, found if number == waiting else None
+        if number == waiting:
+            waiting, found = next(predictions, (None, None))
 
 
 def _additions(
-    source: Source, rows: Iterator[tuple[int, list[str]]], account: Account, predict: _Predict
+    source: Source, rows: Iterator[tuple[int, list[str]]], notes: ReadingNotes, predict: _Predict
 ) -> Iterator[tuple[int, list[str], Sequence[str]]]:
     """Each row, filled out to the table's width, with the cells to add to it."""
     rows, again = itertools.tee(rows)
-    for number, cells, found in _matched(again, predict(table_records(source.name, rows, source.data, account))):
-        if number == account.header_line:
+    for number, cells, found in _matched(again, table_records(source.name, rows, source.data, notes), predict):
+        if number == notes.header_line:
             yield number, cells, _free_names(cells)
         elif found is None:
             yield number, cells, ()
         else:
-            yield number, (cells + [""] * account.width)[: account.width], found.cells()  # Any beyond are blank.
+            yield number, (cells + [""] * notes.width)[: notes.width], found.cells()  # Any beyond are blank.
 
 
 def _delimited(source: Source, kind: str, predict: _Predict) -> Iterator[str]:
@@ -80,7 +82,7 @@ def _delimited(source: Source, kind: str, predict: _Predict) -> Iterator[str]:
     quote = '^"' if delimiter == "\t" else '"'  # Inside a TSV's cell, a quote is just a character.
     special = re.compile(f"{quote}|[\n{re.escape(delimiter)}]")
     width = 0
-    for _, cells, added in _additions(source, rows, source.account, predict):
+    for _, cells, added in _additions(source, rows, source.notes, predict):
         row = [*cells, *map(inert, added)]
         width = len(row) if added else width
         row += [""] * (width - len(row) if cells else 0)
@@ -90,10 +92,10 @@ def _delimited(source: Source, kind: str, predict: _Predict) -> Iterator[str]:
 def _workbook(source: Source, predict: _Predict) -> bytes:
     import openpyxl
 
-    added = list(_additions(source, source.table(source.files[0], "xlsx")[1], source.account, predict))
+    added = list(_additions(source, source.table(source.files[0], "xlsx")[1], source.notes, predict))
     with source.files[0].open() as stream:
         book = openpyxl.load_workbook(io.BytesIO(stream.read()))
-    sheet = book[source.account.sheet] if added else book.active
+    sheet = book[source.notes.sheet] if added else book.active
     column = sheet.max_column + 1
     for number, _, cells in added:
         for offset, text in enumerate(cells):
@@ -108,12 +110,11 @@ def _workbook(source: Source, predict: _Predict) -> bytes:
 def _json_lines(source: Source, predict: _Predict) -> Iterator[str]:
     """The keys go in as text, so that the line's own numbers keep their spelling."""
     numbered = enumerate(lines(source.files[0], source.data.encoding), 1)
-    for _, line, found in _matched(numbered, predict(source.records())):
+    for _, line, found in _matched(numbered, source.records(), predict):
         if found is not None:
             if not line.rstrip().endswith("}"):
                 line = f'{{"text": {line}}}'
-            added = dict(
-                zip(_free_names(list(json.loads(line, strict=False))), (found.label, found.probability), strict=True)
-            )
+            names = _free_names(list(json.loads(line, strict=False)))
+            added = dict(zip(names, (found.label, found.probability), strict=True))
             line = f"{line.rstrip()[:-1]}, {json.dumps(added, ensure_ascii=False)[1:]}"
         yield line + "\n"

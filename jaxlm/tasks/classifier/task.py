@@ -1,6 +1,5 @@
 """The classifier's batches, loss and figures."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,17 +11,18 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
+from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.models import Encoder
 from jaxlm.models.classifier import STATISTICS, Classifier
 from jaxlm.models.encoder import TABLES
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
-from jaxlm.tasks.bucketed import BucketedTask
 from jaxlm.tasks.classifier import figures, mistakes
-from jaxlm.text.document_batches import DocumentBuckets, cut
-from jaxlm.text.documents import Documents
-from jaxlm.text.labels import Labels
+from jaxlm.tasks.common.bucketed import BucketedTask
+from jaxlm.text.batching.documents import DocumentBuckets, cut
+from jaxlm.text.datasets.documents import Documents
+from jaxlm.text.datasets.labels import Labels
 from jaxlm.training.devices import AXIS
 from jaxlm.training.task import Batch, Metrics, Tree
 
@@ -30,17 +30,32 @@ DROPOUTS = ("embedding_dropout", "input_dropout", "weight_dropout", "hidden_drop
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
 
 
+class ClassifierSettings(BatchSettings):
+    bidirectional: bool
+    positions: int
+    drop_mult: float
+    embedding_dropout: float
+    rare_dropout: float
+    epoch_steps: int
+    class_weights: str
+    label_smoothing: float
+
+    @property
+    def pooled_positions(self) -> int | None:
+        return None if self.bidirectional else self.positions
+
+
+def with_dropouts(model: ConfigDict, multiple: float) -> dict[str, Any]:
+    """The `model.*` keys, with the encoder's dropouts multiplied."""
+    return {**model} | {key: model[key] * multiple for key in DROPOUTS}
+
+
 def make_model(config: ConfigDict, vocab_size: int, classes: int, axis_name: str | None = AXIS) -> Classifier:
-    settings = config.model.to_dict() | {key: config.model[key] * config.model.drop_mult for key in DROPOUTS}
-    fields = {field.name for field in dataclasses.fields(Encoder)} - {"output_dropout"}
-    encoder = Encoder(vocab_size, **{key: value for key, value in settings.items() if key in fields})
+    settings = with_dropouts(config.model, config.model.drop_mult)
+    encoder = filled(Encoder, settings | {"vocab_size": vocab_size, "output_dropout": 0.0})
     hidden = [int(units) for units in settings["head_units"].split(",") if units.strip()]
     dropouts = settings["output_dropout"], *[settings["head_dropout"]] * len(hidden)
     return Classifier(encoder, (*hidden, classes), dropouts, settings["batch_norm"], config.train.bptt, axis_name)
-
-
-def pooled_positions(settings: ConfigDict) -> int | None:
-    return None if settings.bidirectional else settings.positions
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -49,7 +64,7 @@ def predict(model: Classifier, multiple: bool, params: Tree, batch: Batch) -> Fl
     return jax.nn.sigmoid(logits) if multiple else jax.nn.softmax(logits)
 
 
-def word_dropout_rates(settings: ConfigDict, counts: np.ndarray) -> np.ndarray:
+def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.ndarray:
     """Each word's rate. The odds of dropping it for being rare fall with its count (Kiperwasser and Goldberg, 2016)."""
     odds = settings.drop_mult * settings.rare_dropout / (1 - settings.rare_dropout) / np.maximum(counts, 1)
     return 1 - (1 - settings.drop_mult * settings.embedding_dropout) / (1 + odds)
@@ -77,27 +92,28 @@ def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
 
 
 class ClassifierTask(BucketedTask):
+    settings: ClassifierSettings
     train_shapes, eval_shapes = (0.3, 5), (0.6, 3)
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "model.positions")
 
     def __init__(
         self,
-        config: ConfigDict,
+        settings: ClassifierSettings,
         model: Classifier,
         labels: Labels,
         documents: Mapping[str, Documents],
         thresholds: np.ndarray | None = None,
     ) -> None:
         """Without `thresholds`, those for several labels are tuned on the validation split whenever they are needed."""
-        self.config, self.model, self.labels, self.documents = config, model, labels, documents
+        self.settings, self.model, self.labels, self.documents = settings, model, labels, documents
         self.thresholds = thresholds
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
-        self.weights = class_weights(config.train.class_weights, labels, self.rows).astype(np.float32)
+        self.weights = class_weights(self.settings.class_weights, labels, self.rows).astype(np.float32)
         self.tables = {}
-        if "train" in documents and config.model.rare_dropout:
-            rates = word_dropout_rates(config.model, documents["train"].corpus.counts)
+        if "train" in documents and self.settings.rare_dropout:
+            rates = word_dropout_rates(settings, documents["train"].corpus.counts)
             self.tables["dropout"] = rates.astype(np.float32)
 
     def init(self, key: Array) -> Tree:
@@ -111,14 +127,14 @@ class ClassifierTask(BucketedTask):
         return ()
 
     def train_rows(self) -> int:
-        train = self.config.train
+        train = self.settings
         return min(train.batch_size, max(self.rows // train.epoch_steps, FEWEST_ROWS))
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
-        config, longest = self.config, self.config.train.max_length
+        longest = self.settings.max_length
         if split == "train":  # A batch that has shrunk for a small set may still hold as many tokens.
-            longest = longest * config.train.batch_size // rows
-        reading = longest, pooled_positions(config.model), config.data.backwards
+            longest = longest * self.settings.batch_size // rows
+        reading = longest, self.settings.pooled_positions, self.settings.backwards
         return DocumentBuckets(self.documents[split], self.labels, rows, *reading, padding, most)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
@@ -127,10 +143,8 @@ class ClassifierTask(BucketedTask):
             texts = jnp.count_nonzero(batch["lengths"])
             return {"loss": texts, "descended": texts}
         # The trainer divides by no less than 1, so the weights are counted in units of the smallest.
-        return {
-            "loss": batch["targets"].sum(),
-            "descended": jnp.sum(batch["targets"] * self.weights) / self.weights.min(),
-        }
+        weighted = jnp.sum(batch["targets"] * self.weights) / self.weights.min()
+        return {"loss": batch["targets"].sum(), "descended": weighted}
 
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
@@ -138,15 +152,14 @@ class ClassifierTask(BucketedTask):
         """The reported loss has no class weights and no smoothing. With several labels, it is the sum over classes."""
         model = self.model.bind({"params": params, TABLES: self.tables})
         logits, tracked = model(batch, None if key is None else Noise(key, rows))
-        targets, smoothing = batch["targets"].astype(jnp.float32), self.config.train.label_smoothing
+        targets, smoothing = batch["targets"].astype(jnp.float32), self.settings.label_smoothing
         if self.labels.multiple:
             real = batch["lengths"][:, None] > 0
 
             def total(weights: Any) -> Array:
                 odds = logits + np.log(weights)  # The weights multiply the best odds, so the model's own stay true.
-                return jnp.sum(
-                    weights * targets * jax.nn.softplus(-odds) + real * (1 - targets) * jax.nn.softplus(odds)
-                )
+                missed, wrong = targets * jax.nn.softplus(-odds), real * (1 - targets) * jax.nn.softplus(odds)
+                return jnp.sum(weights * missed + wrong)
 
             sums = {"loss": total(1.0), "descended": total(self.weights)}
         else:

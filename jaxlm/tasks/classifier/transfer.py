@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxlm.models.classifier import STATISTICS
-from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.training.task import Tree
 
 _BY_WORD = ("embedding", "softmax_weight", "softmax_bias")

@@ -1,1 +1,1 @@
-"""Putting a trained language model to work. `jaxlm.load` returns `model.TrainedLanguageModel`."""
+"""Released import paths, whose code is in `jaxlm.tasks.lm`."""

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlm.errors import UsageError
-from jaxlm.text.codec import Codec
+from jaxlm.text.corpus.codec import Codec
 from jaxlm.training.task import Tree
 
 

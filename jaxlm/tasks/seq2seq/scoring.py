@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import FileError, Place
 from jaxlm.models.translator import Translator
 from jaxlm.ops.softmax import target_log_probs
-from jaxlm.tasks.held_out import UnknownWatch
-from jaxlm.tasks.inference.scoring import LineScore
+from jaxlm.tasks.common.held_out import UnknownWatch
+from jaxlm.tasks.common.scores import LineScore
 from jaxlm.tasks.seq2seq.search import Searcher
-from jaxlm.text.padding import GROUP_LINES, by_length, padded
-from jaxlm.text.pairs import check_aligned
+from jaxlm.text.batching.padding import GROUP_LINES, by_length, padded
+from jaxlm.text.datasets.pairs import check_aligned
 from jaxlm.training.task import Tree
 
 
@@ -37,9 +37,9 @@ def as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(lines, 1):
         sides = line if not isinstance(line, str) else line.removesuffix("\n").split("\t") if line.strip() else ("", "")
         if not isinstance(sides, list | tuple) or [type(side) for side in sides] != [str, str]:
-            raise UsageError(
-                f"{name}, line {number}: expected a source and a target with one tab between; "
-                "for two files, give the second with --targets"
+            raise FileError(
+                Place(name, number),
+                "expected a source and a target with one tab between; for two files, give the second with --targets",
             )
         yield sides[0], sides[1]
 
@@ -69,14 +69,13 @@ def score_pairs(
     vocabulary, watch = target.vocabulary, UnknownWatch(target, name)
     while group := list(itertools.islice(numbered, 1 if live else GROUP_LINES)):
         tokens, ids = zip(*(watch.line(text, number) for number, (_, text) in group), strict=True)
-        sources = [searcher.framed(source.ids(source.tokenizer(s), f"{name}, line {n}")) for n, (s, _) in group]
+        sources = [searcher.framed(source.ids(source.tokenizer(s), Place(name, n))) for n, (s, _) in group]
         watch.end_group()
         lengths = np.array([max(len(a), len(b) + 1) for a, b in zip(sources, ids, strict=True)])
         found: dict[int, np.ndarray] = {}
         for chosen, shape in by_length(lengths, batch_size or 32):
-            lines, _ = padded(
-                [np.r_[vocabulary.start, ids[i], vocabulary.end] for i in chosen], (shape[0], shape[1] + 1)
-            )
+            framed = [np.r_[vocabulary.start, ids[index], vocabulary.end] for index in chosen]
+            lines, _ = padded(framed, (shape[0], shape[1] + 1))
             batch = *padded([sources[index] for index in chosen], shape), lines[:, :-1], lines[:, 1:]
             found |= dict(zip(chosen, np.asarray(_log_probs(searcher.model, params, *batch), np.float64), strict=False))
         yield from [

@@ -9,17 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from ml_collections import ConfigDict
 
-from jaxlm.errors import UsageError, check_positive
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import FileError, Place, check_positive
 from jaxlm.models.translator import Translator
 from jaxlm.ops.arrays import linear
-from jaxlm.ops.beam_search import Beams, Next, Trace, beam_search
-from jaxlm.ops.likeliest import best_then, likeliest
+from jaxlm.ops.beam_search import Beams, Next, Trace, beam_search, best_then, likeliest
 from jaxlm.tasks.seq2seq.fusion import Fusion
-from jaxlm.text.padding import by_length, padded
-from jaxlm.text.pairs import Codecs
-from jaxlm.text.tokenizers import SPACE, Characters
+from jaxlm.text.batching.padding import by_length, padded
+from jaxlm.text.datasets.pairs import Codecs
+from jaxlm.text.tokenizers.rules import SPACE, Characters
 from jaxlm.training.task import Tree
 
 _HYPOTHESES = 1280  # In a batch, unless its size is given.
@@ -28,6 +27,8 @@ _CPU_STEP = 250  # Of those, a CPU advances this many at a time.
 
 @dataclasses.dataclass(frozen=True)
 class Decoding:
+    """The options of one search."""
+
     beam: int
     length_penalty: float
     replace_unknown: bool
@@ -36,16 +37,12 @@ class Decoding:
     fusion: Fusion | None = None
     lm_weight: float = 0.0
 
-    @classmethod
-    def of(cls, decode: ConfigDict) -> "Decoding":
-        return cls(decode.beam, decode.length_penalty, decode.replace_unknown)
-
     def __post_init__(self) -> None:
         for name, value in {"the beam": self.beam, "nbest": self.nbest, "the batch size": self.batch_size}.items():
             check_positive(name, value)
         for name, weight in {"the length penalty": self.length_penalty, "the lm weight": self.lm_weight}.items():
             if not 0 <= weight < 100:
-                raise UsageError(f"{name} is {weight}, but must be at least 0 and under 100")
+                raise FileError(name, f"is {weight}, but must be at least 0 and under 100")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +56,9 @@ class Translation:
 
 
 class Searcher:
-    def __init__(self, model: Translator, codecs: Codecs, data: ConfigDict, length_ratio: float) -> None:
+    """A translator with its compiled beam search."""
+
+    def __init__(self, model: Translator, codecs: Codecs, data: DataSettings, length_ratio: float) -> None:
         """`length_ratio` is the target tokens of the training pairs over their source tokens."""
         self.model, self.codecs, self.length_ratio = model, codecs, length_ratio
         self.reverse, self.longest = data.reverse_source, data.max_length
@@ -79,7 +78,7 @@ class Searcher:
         """Each source's translations, best first. An over-long one is translated in parts, and has only one."""
         cut = [self._parts(tokens) for tokens in sources]
         parts = [part for some in cut for part in some]
-        ids = [self.framed(self.codecs.source.ids(part, "the source")) for part in parts]
+        ids = [self.framed(self.codecs.source.ids(part, Place("the source"))) for part in parts]
         found: dict[int, list[Translation]] = {}
         weights = jax.device_put(params), how.fusion and how.fusion.network.params, how.lm_weight
         rows = how.batch_size or max(min(_HYPOTHESES // how.beam, 256 if len(ids) > 64 else 32), 1)
@@ -127,10 +126,8 @@ class Searcher:
             attention = jnp.zeros((*tokens.shape, 0)) if attention is None else attention
             return Next(choices, log_probs, scores, attention, (ours, theirs))
 
-        state = (
-            jax.tree.map(lambda x: x.repeat(beam, axis=1), first),
-            () if fusion is None else fusion.initial_state((len(source), beam)),
-        )
+        fused = () if fusion is None else fusion.initial_state((len(source), beam))
+        state = jax.tree.map(lambda x: x.repeat(beam, axis=1), first), fused
         most_steps = self.limit(source.shape[1] - 1) + 1
         at_once = max(_CPU_STEP // beam, 1) if jax.default_backend() == "cpu" else len(source)
         return beam_search(step, state, vocabulary.start, vocabulary.end, limits, most_steps, at_once)
@@ -150,9 +147,8 @@ class Searcher:
                 for at in np.flatnonzero(chosen == codec.vocabulary.unknown) if how.replace_unknown else ():
                     tokens[at] = self._copied(source[seen[at, :-1].argmax()], tokens[at])
             total = float(log_probs[place].sum(dtype=np.float64))
-            ranked.append(
-                Translation(codec.tokenizer.decode(tokens), total, float(scores[place]), tokens, source, seen)
-            )
+            text = codec.tokenizer.decode(tokens)
+            ranked.append(Translation(text, total, float(scores[place]), tokens, source, seen))
         return ranked
 
     def _copied(self, token: str, unknown: str) -> str:

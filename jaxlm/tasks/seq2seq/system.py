@@ -7,17 +7,17 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
-from jaxlm.tasks.seq2seq.search import Searcher
-from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_model
-from jaxlm.tasks.system import System
-from jaxlm.text.pairs import Codecs, load_pairs, spelt_lines
-from jaxlm.text.splits import BUILTIN_NOTE, uses_builtin
-from jaxlm.text.tokenizer_choice import check_tokenizer
+from jaxlm.tasks.common.system import System
+from jaxlm.tasks.seq2seq.task import PairSettings, Seq2SeqTask, make_searcher
+from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
+from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
+from jaxlm.text.datasets.splits import BUILTIN_NOTE, uses_builtin
+from jaxlm.text.tokenizers.table import find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Tree
 
-PAIRS_FILE = "pairs.json"
 _SAMPLES = 10
 
 
@@ -34,7 +34,7 @@ class Seq2SeqSystem(System):
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         data, model = config.data, config.model
-        check_tokenizer(data.source_tokenizer or data.tokenizer, "data.source_tokenizer")
+        find_tokenizer(data.source_tokenizer or data.tokenizer, "data.source_tokenizer")
         if bool(data.source) != bool(data.target):
             raise UsageError("set data.source and data.target together, as the two files' suffixes, such as de and en")
         if model.tie_weights and model.projection_size not in (None, model.embedding_size):
@@ -45,16 +45,12 @@ class Seq2SeqSystem(System):
         if model.bidirectional and int(model.encoder_units.split(",")[0]) % 2:
             raise UsageError("a bidirectional layer has half its units each way; make model.encoder_units even")
 
-    def searcher(self, codecs: Codecs, length_ratio: float) -> Searcher:
-        model = make_model(self.config.model, *(len(codec.vocabulary) for codec in codecs))
-        return Searcher(model, codecs, self.config.data, length_ratio)
-
     def prepare(self, earlier: Path | None) -> Plan:
-        codecs, pairs, notes = load_pairs(self.config.data, self.config.seed, earlier)
+        codecs, pairs, notes = load_pairs(data := DataSettings.of(self.config), earlier)
         length_ratio = pairs["train"].target.size / pairs["train"].source.size
-        task = Seq2SeqTask(self.config, self.searcher(codecs, length_ratio), pairs)
+        task = Seq2SeqTask(PairSettings.of(self.config), make_searcher(self.config, codecs, length_ratio), pairs)
         sizes = (f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})" for side, c in codecs._asdict().items())
-        notes = [BUILTIN_NOTE] * uses_builtin(self.config.data) + [*notes, f"Vocabularies: {' and '.join(sizes)}."]
+        notes = [BUILTIN_NOTE] * uses_builtin(data) + [*notes, f"Vocabularies: {' and '.join(sizes)}."]
 
         def save(folder: Path) -> None:
             codecs.save(folder)
@@ -67,6 +63,4 @@ class Seq2SeqSystem(System):
         return Plan([self.stage(task)], fingerprint, save, notes, embeddings=embeddings)
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        from jaxlm.tasks.seq2seq.model import TrainedTranslator
-
-        return TrainedTranslator(self, folder, weights)
+        return TrainedTranslator(self.config, folder, weights)

@@ -1,6 +1,5 @@
 """The translator's batches, loss and figures."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,36 +8,58 @@ import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
+from jaxlm.config.settings import BatchSettings, DataSettings, filled
 from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
-from jaxlm.tasks.bucketed import BucketedTask
-from jaxlm.tasks.losses import loss_figures, token_counts, unigram_log_probs
+from jaxlm.tasks.common.bucketed import BucketedTask
+from jaxlm.tasks.common.losses import loss_figures, token_counts, unigram_log_probs
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher
-from jaxlm.text.pairs import PairBuckets, Pairs, spelt_lines
+from jaxlm.text.batching.sentences import PairBuckets
+from jaxlm.text.datasets.pairs import Codecs, Pairs, spelt_lines
 from jaxlm.training.task import Batch, Metrics, Tree
 
 
-def make_model(settings: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:
-    fields = {field.name for field in dataclasses.fields(Translator)}
-    values = {key: value for key, value in settings.items() if key in fields}
-    values |= {key: tuple(map(int, values[key].split(","))) for key in ("encoder_units", "decoder_units")}
-    return Translator(source_vocab_size, vocab_size, **values)
+class PairSettings(BatchSettings):
+    sections = ("data", "model", "train", "decode")
+    unigram_bias: bool
+    loss_per: str
+    label_smoothing: float
+    bleu_tokenizer: str
+    beam: int
+    length_penalty: float
+    replace_unknown: bool
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.beam, self.length_penalty, self.replace_unknown)
+
+
+def make_model(model: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:
+    """From the `model.*` keys."""
+    units = {key: tuple(map(int, model[key].split(","))) for key in ("encoder_units", "decoder_units")}
+    return filled(Translator, {**model, **units, "source_vocab_size": source_vocab_size, "vocab_size": vocab_size})
+
+
+def make_searcher(config: ConfigDict, codecs: Codecs, length_ratio: float) -> Searcher:
+    model = make_model(config.model, *(len(codec.vocabulary) for codec in codecs))
+    return Searcher(model, codecs, DataSettings.of(config), length_ratio)
 
 
 class Seq2SeqTask(BucketedTask):
+    settings: PairSettings
     train_shapes, eval_shapes = (0.12, 7), (0.4, 4)
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "data.max_length")
 
-    def __init__(self, config: ConfigDict, searcher: Searcher, pairs: Mapping[str, Pairs]) -> None:
-        self.config, self.searcher, self.model, self.pairs = config, searcher, searcher.model, pairs
+    def __init__(self, settings: PairSettings, searcher: Searcher, pairs: Mapping[str, Pairs]) -> None:
+        self.settings, self.searcher, self.model, self.pairs = settings, searcher, searcher.model, pairs
         self.splits: Sequence[str] = [split for split in pairs if split != "train"]
 
     def init(self, key: Array) -> Tree:
         ids = jnp.zeros((1, 1), jnp.int32)
         params = dict(self.model.init(key, ids, jnp.ones(1, jnp.int32), ids)["params"])
-        if self.config.model.unigram_bias:
+        if self.settings.unigram_bias:
             params["softmax_bias"] = jnp.asarray(unigram_log_probs(self.pairs["train"].target), jnp.float32)
         return params
 
@@ -46,11 +67,10 @@ class Seq2SeqTask(BucketedTask):
         return ()
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> PairBuckets:
-        config = self.config
-        return PairBuckets(self.pairs[split], rows, config.train.max_length, config.data.reverse_source, padding, most)
+        return PairBuckets(self.pairs[split], rows, self.settings.max_length, self.searcher.reverse, padding, most)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
-        return token_counts(batch["lengths"], self.config.train.loss_per)
+        return token_counts(batch["lengths"], self.settings.loss_per)
 
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
@@ -59,14 +79,10 @@ class Seq2SeqTask(BucketedTask):
         model, noise = self.model.bind({"params": params}), None if key is None else Noise(key, rows)
         features = model(batch["source"], batch["source_lengths"], batch["inputs"], noise)
         counted = (jnp.arange(len(features))[:, None] < batch["lengths"]).ravel().astype(jnp.float32)
-        output = (
-            features.reshape(len(counted), -1),
-            model.softmax_weight,
-            model.softmax_bias,
-            batch["targets"].T.ravel(),
-        )
+        flat, targets = features.reshape(len(counted), -1), batch["targets"].T.ravel()
+        output = flat, model.softmax_weight, model.softmax_bias, targets
         loss = descended = cross_entropy(*output, counted)
-        if smoothing := self.config.train.label_smoothing:
+        if smoothing := self.settings.label_smoothing:
             descended += smoothing * smoothing_gap(*output) @ counted
         return {"loss": loss, "descended": descended}, carry
 
@@ -77,10 +93,10 @@ class Seq2SeqTask(BucketedTask):
         """Translations against the references, which are first tokenized and joined again as translations are."""
         from sacrebleu.metrics import BLEU, CHRF
 
-        pairs, decode, join = batches.buckets.pairs, self.config.decode, self.searcher.codecs.target.tokenizer.decode
-        found = self.searcher(weights, list(spelt_lines(pairs.source)), Decoding.of(decode), between)
+        pairs, join = batches.buckets.pairs, self.searcher.codecs.target.tokenizer.decode
+        found = self.searcher(weights, list(spelt_lines(pairs.source)), self.settings.decoding, between)
         ours, references = [best.text for best, *_ in found], list(map(join, spelt_lines(pairs.target)))
-        measures = {"bleu": BLEU(tokenize=decode.bleu_tokenizer, force=True), "chrf": CHRF()}
+        measures = {"bleu": BLEU(tokenize=self.settings.bleu_tokenizer, force=True), "chrf": CHRF()}
         figures: Metrics = {name: float(m.corpus_score(ours, [references]).score) for name, m in measures.items()}
         figures |= {"exact_match": float(np.mean(list(map(str.__eq__, ours, references)))), "pairs": len(ours)}
         return figures | {f"{name}_signature": str(measure.get_signature()) for name, measure in measures.items()}

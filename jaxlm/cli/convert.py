@@ -1,0 +1,53 @@
+"""The commands that turn a run into other files, or a file into a run: `export`, `import` and `report`."""
+
+import argparse
+from typing import Any
+
+import jaxlm
+from jaxlm.cli.common import add_command, flag, load_run, option
+from jaxlm.files import output_path, write_atomically
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, "export", _export, "runs/mine step.onnx --format=onnx")
+    option(parser, "out OUT", "the file to write; a whole model's vocabulary goes beside it")
+    option(parser, "--format", "safetensors, stablehlo, onnx, word2vec or word2vec-binary (default: as OUT ends)")
+
+    parser = add_command(commands, "import", _import, "lstm_fwd.pth runs/wt103 --vocabulary=itos_wt103.pkl")
+    option(parser, "file FILE", "word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm")
+    option(parser, "run RUN", "the run folder to make")
+    option(parser, "--vocabulary FILE", "a language model's words (default: the list beside it)")
+    flag(parser, "--backwards", "the language model was trained on reversed text")
+    option(
+        parser,
+        "--format",
+        "not needed: the content tells",
+        choices=("word2vec", "word2vec-binary", "fastai", "awd-lstm-lm"),
+    )
+
+    parser = add_command(commands, "report", _report, "runs/small runs/large --out=comparison.html")
+    option(parser, "runs RUN", "run folders", nargs="+")
+    option(parser, "--out", "the page to write (default: %(default)s)", default="report.html")
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    """Write a model for other tools, and print the names of the files."""
+    for path in load_run(arguments, "export").export(arguments.out, arguments.format):
+        print(path)
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    """Make a run folder from another tool's file, and print its name."""
+    jaxlm.import_run(arguments.file, arguments.run, vocabulary=arguments.vocabulary, backwards=arguments.backwards)
+    print(arguments.run)
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    """Write one HTML page with the curves, results and differing settings of runs."""
+    from jaxlm.report.page import render_report
+    from jaxlm.runs.loading import illustrate
+    from jaxlm.store.run_folder import RunFolder
+
+    out = output_path(arguments.out)
+    write_atomically(out, render_report([RunFolder(run) for run in arguments.runs], illustrate).encode())
+    print(out)

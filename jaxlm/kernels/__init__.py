@@ -1,0 +1,1 @@
+"""The optional C kernels: when to use them (`policy`), their `build`, and their bindings (`fused`, `cbow`)."""

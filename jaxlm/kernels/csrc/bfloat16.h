@@ -1,0 +1,41 @@
+/* Products in bfloat16 with float32 sums, for panels.h. A lane holds a pair: the values at two neighbouring depths. */
+#ifndef __AVX512BF16__
+#error "this processor has no bfloat16 products"
+#endif
+#include <immintrin.h>
+
+INLINE Vector rounded(Vector first, Vector second) { return (Vector)_mm512_cvtne2ps_pbh(second, first); }
+INLINE Vector first_lanes(const float *from, int64_t count) {
+  return _mm512_maskz_loadu_ps(count > 0 ? (1u << least(count, LANES)) - 1 : 0, from);
+}
+
+INLINE Vector paired(Vector first, Vector second) {
+  const Bits lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (Vector)_mm512_permutexvar_epi16((__m512i)(lane | (lane + LANES) << 16), (__m512i)rounded(first, second));
+}
+
+INLINE Vector add_pairs(Vector sum, const float *pair, Vector pairs) {
+  return _mm512_dpbf16_ps(sum, (__m512bh)pairs, (__m512bh)_mm512_set1_epi32(*(const Word *)pair));
+}
+
+/* Both of these fill out an odd depth with zeros. */
+INLINE const Vector *pair_panel(Vector *to, const Vector *panel, int64_t depth) {
+  for (int64_t k = 0; k < depth; k += 2, panel += 8)
+    UNROLLED for (int v = 0; v < 4; v++) to[2 * k + v] = paired(panel[v], k + 1 < depth ? panel[4 + v] : (Vector){0});
+  return to;
+}
+
+/* For one tile's rows. One of the strides is 1. */
+INLINE Matrix pair_rows(Vector *to, Matrix a, int64_t rows, int64_t depth) {
+  if (a.across > 1) {
+    for (int64_t k = 0; k < depth; k += 2, a.at += 2 * a.across)
+      to[k / 2] = paired(first_lanes(a.at, rows), first_lanes(a.at + a.across, k + 1 < depth ? rows : 0));
+    return (Matrix){.at = (float *)to, .down = 1, .across = LANES};
+  }
+  for (int64_t k = 0; k < depth; k += 2 * LANES)
+    for (int64_t i = 0; i < rows; i++) {
+      const float *from = a.at + i * a.down + k;
+      to[(i * DEEP + k) / 2 / LANES] = rounded(first_lanes(from, depth - k), first_lanes(from + LANES, depth - k - LANES));
+    }
+  return (Matrix){.at = (float *)to, .down = DEEP / 2, .across = 1};
+}

@@ -1,0 +1,124 @@
+"""Bindings of the kernels for products, recurrences and the softmax. Each equals the plain op but for rounding."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxlm.kernels.build import target
+from jaxlm.kernels.policy import current, use_kernel
+
+_FEW_ROWS = 256
+
+
+def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0) -> Any:
+    """A result is float32 unless it is given as a `ShapeDtypeStruct`."""
+    results = [jax.ShapeDtypeStruct(shape, jnp.float32) if isinstance(shape, tuple) else shape for shape in shapes]
+    aliases = {index: index for index in range(in_place)}
+    name = target(handler, **current().macros)
+    return jax.ffi.ffi_call(name, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
+
+
+def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    shape = a.shape[transpose_a], b.shape[not transpose_b]
+    return _call("matmul", [shape], a, b, jnp.array([transpose_a, transpose_b, False, shape[1]], jnp.int32))[0]
+
+
+def first_rows(x: Array, weight: Array, rows: Array | int) -> Array:
+    """x @ weight.T, for x's first `rows`, of which there is at least one. The others hold anything. It packs x."""
+    return _call("matmul", [(len(x), len(weight))], weight, x, jnp.array([False, True, True, rows], jnp.int32))[0]
+
+
+@jax.custom_vjp
+def linear(x: Array, weight: Array) -> Array:
+    """For a matrix x. Ask `use_kernel("matmul", ...)` first."""
+    if len(x) < min(len(weight), _FEW_ROWS):  # The right side is packed, so make it the smaller one.
+        return first_rows(x, weight, len(x))
+    return matmul(x, weight, transpose_b=True)
+
+
+linear.defvjp(
+    lambda x, weight: (linear(x, weight), (x, weight)),
+    lambda saved, d_out: (matmul(d_out, saved[1]), matmul(d_out, saved[0], transpose_a=True)),
+)
+
+
+def _recur_forwards(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+    states = (len(inputs) + 1, *h.shape)
+    shapes = [inputs.shape, states, states]
+    gates, hs, cs = _call("lstm_forwards", shapes, inputs, h, c, weight, bias, lengths, in_place=1)
+    return (hs[1:], (hs[-1], cs[-1])), (gates, hs, cs, weight, lengths)
+
+
+def _recur_backwards(saved: tuple[Array, ...], cotangents: Any) -> tuple[Array | None, ...]:
+    (gates, hs, cs, weight, lengths), (d_outputs, (d_h, d_c)) = saved, cotangents
+    shapes = [gates.shape, d_h.shape, d_c.shape]
+    d_inputs, d_h, d_c = _call("lstm_backwards", shapes, gates, d_h, d_c, weight, d_outputs, lengths, cs, in_place=3)
+    flat, previous = d_inputs.reshape(-1, len(weight)), hs[:-1].reshape(-1, hs.shape[2])
+    d_weight = matmul(flat, previous, transpose_a=True) if use_kernel("matmul", previous, weight) else flat.T @ previous
+    return d_inputs, d_h, d_c, d_weight, flat.sum(axis=0), None
+
+
+@jax.custom_vjp
+def recur(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Array, Any]:
+    """An LSTM's outputs and last state, from its projected inputs. Ask `use_kernel("lstm", ...)` first."""
+    return _recur_forwards(inputs, h, c, weight, bias, lengths)[0]
+
+
+recur.defvjp(_recur_forwards, _recur_backwards)
+
+
+def _pool_forwards(inputs: Array, c: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+    shapes = [inputs.shape, (len(inputs), *c.shape), (len(inputs) + 1, *c.shape)]
+    gates, hs, cs = _call("qrnn_forwards", shapes, inputs, c, bias, lengths, in_place=1)
+    return (hs, cs[-1]), (gates, cs)
+
+
+def _pool_backwards(saved: tuple[Array, Array], cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
+    (gates, cs), (d_outputs, d_c) = saved, cotangents
+    shapes = [gates.shape, d_c.shape, gates.shape[1:]]
+    d_inputs, d_c, d_bias = _call("qrnn_backwards", shapes, gates, d_c, d_outputs, cs, in_place=2)
+    return d_inputs, d_c, d_bias.sum(axis=0), None
+
+
+@jax.custom_vjp
+def pool(inputs: Array, c: Array, bias: Array, lengths: Array) -> tuple[Array, Array]:
+    """A QRNN's outputs and last cell, from its projected inputs. Ask `use_kernel("qrnn", ...)` first."""
+    return _pool_forwards(inputs, c, bias, lengths)[0]
+
+
+pool.defvjp(_pool_forwards, _pool_backwards)
+
+
+def softmax_losses(x: Array, weight: Array, bias: Array, targets: Array, counted: Array, gradients: bool) -> Any:
+    """Each token's loss, and perhaps the gradients of their weighted sum. Ask `use_kernel("softmax", ...)` first."""
+    shapes = [targets.shape, *([x.shape, weight.shape, bias.shape] if gradients else [])]
+    return _softmax("softmax_gradients" if gradients else "softmax_losses", shapes, x, weight, bias, targets, counted)
+
+
+@jax.custom_vjp
+def target_log_probs(x: Array, weight: Array, bias: Array, targets: Array, wanted: Array) -> Array:
+    """Zero for a token that is not `wanted`. Ask `use_kernel("softmax", ...)` first."""
+    return jnp.where(wanted, -softmax_losses(x, weight, bias, targets, wanted, gradients=False)[0], 0)
+
+
+def _target_backwards(saved: tuple[Array, Array, Array, Array, Array], d_out: Array) -> tuple[Array | None, ...]:
+    _, d_x, d_weight, d_bias = softmax_losses(*saved[:4], jnp.where(saved[4], -d_out, 0), gradients=True)
+    return d_x, d_weight, d_bias.astype(saved[2].dtype), None, None
+
+
+target_log_probs.defvjp(lambda *arguments: (target_log_probs(*arguments), arguments), _target_backwards)
+
+
+def softmax_best(
+    x: Array, weight: Array, bias: Array, targets: Array, counted: Array, allowed: Array, count: int
+) -> Any:
+    """Each token's loss, and the log-probabilities and ids of the `count` likeliest words that are allowed."""
+    shapes = [targets.shape, (len(x), count), jax.ShapeDtypeStruct((len(x), count), jnp.int32)]
+    return _softmax("softmax_best", shapes, x, weight, bias, targets, counted, allowed)
+
+
+def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: Array) -> Any:
+    types = jnp.float32, jnp.int32, jnp.float32, jnp.bool_
+    return _call(handler, shapes, x, weight, *map(jnp.asarray, others, types))

@@ -1,0 +1,151 @@
+"""The recurrent cells, and their table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxlm.errors import UsageError
+from jaxlm.ops.dropout import Noise, weight_dropout, zoneout_mask
+from jaxlm.ops.gru import gru
+from jaxlm.ops.lstm import lstm
+from jaxlm.ops.qrnn import pair_with_previous, qrnn
+
+LayerState = tuple[Array, ...]
+Weights = Mapping[str, np.ndarray]
+_TORCH_NAMES = {"input_weight": "weight_ih_l0", "hidden_weight": "weight_hh_l0"}
+_TORCH_NAMES |= {"bias": "bias_ih_l0", "hidden_bias": "bias_hh_l0"}
+
+
+def uniform(limit: float) -> Any:
+    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -limit, limit)
+
+
+class Cell(nn.Module):
+    """One recurrent layer. Subclass this, and set `model.cell` to the class, for a cell of your own."""
+
+    units: int
+    weight_dropout: float = 0.0
+    zoneout: float = 0.0
+    first: bool = False  # It reads the embedding.
+
+    def state_widths(self, input_size: int) -> tuple[int, ...]:
+        """The width of each array of the state, which starts at zero."""
+        return (self.units,)
+
+    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+        """Every output and the new state, from x of (time, batch, dim). No state may advance past its row's length."""
+        raise NotImplementedError("a cell must define __call__(x, lengths, state, noise)")
+
+    def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
+        """The layer's parameters under PyTorch's names."""
+        raise _cannot_export(self, "safetensors")
+
+    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
+        """Add one time step to a `formats.onnx_step.Graph`. Returns the names of the output and of the new state."""
+        raise _cannot_export(self, "onnx")
+
+
+def _cannot_export(cell: Cell, kind: str) -> UsageError:
+    return UsageError(f"the cell {type(cell).__name__} cannot be written as {kind}; use --format=stablehlo")
+
+
+class LSTM(Cell):
+    """The state is (h, c)."""
+
+    def state_widths(self, input_size: int) -> tuple[int, ...]:
+        return self.units, self.units
+
+    @nn.compact
+    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+        return lstm(x, (state[0], state[1]), *_gated_weights(self, 4, x, noise), lengths)
+
+    def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
+        """PyTorch has two biases, which are only ever added together."""
+        return {_TORCH_NAMES[name]: value for name, value in weights.items()} | {"bias_hh_l0": np.zeros(4 * self.units)}
+
+    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
+        from_x = graph.linear(x, weights["input_weight"], weights["bias"])
+        i, f, z, o = graph.gates(graph("Add", from_x, graph.linear(state[0], weights["hidden_weight"])), 4, self.units)
+        kept, added = graph("Mul", graph("Sigmoid", f), state[1]), graph("Mul", graph("Sigmoid", i), graph("Tanh", z))
+        h = graph("Mul", graph("Sigmoid", o), graph("Tanh", c := graph("Add", kept, added)))
+        return h, [h, c]
+
+
+class GRU(Cell):
+    @nn.compact
+    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+        hidden_bias = self.param("hidden_bias", uniform(self.units**-0.5), (3 * self.units,))
+        outputs, last = gru(x, state[0], *_gated_weights(self, 3, x, noise), hidden_bias, lengths)
+        return outputs, (last,)
+
+    def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
+        return {_TORCH_NAMES[name]: value for name, value in weights.items()}
+
+    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
+        x_r, x_z, x_n = graph.gates(graph.linear(x, weights["input_weight"], weights["bias"]), 3, self.units)
+        from_h = graph.linear(state[0], weights["hidden_weight"], weights["hidden_bias"])
+        h_r, h_z, h_n = graph.gates(from_h, 3, self.units)
+        candidate = graph("Tanh", graph("Add", x_n, graph("Mul", graph("Sigmoid", graph("Add", x_r, h_r)), h_n)))
+        h = graph.towards(candidate, state[0], graph("Sigmoid", graph("Add", x_z, h_z)))
+        return h, [h]
+
+
+def _gated_weights(layer: Cell, gates: int, x: Array, noise: Noise | None) -> tuple[Array, Array, Array]:
+    """The input weight, the dropped hidden weight and the bias, initialised as PyTorch does."""
+    init, size = uniform(layer.units**-0.5), gates * layer.units
+    hidden = layer.param("hidden_weight", init, (size, layer.units))
+    if noise is not None and layer.weight_dropout:
+        hidden = weight_dropout(noise.key, hidden, layer.weight_dropout)
+    return layer.param("input_weight", init, (size, x.shape[-1])), hidden, layer.param("bias", init, (size,))
+
+
+class QRNN(Cell):
+    """The state is (cell,), or (cell, previous input) in the first layer, whose window is 2."""
+
+    def state_widths(self, input_size: int) -> tuple[int, ...]:
+        return (self.units, input_size) if self.first else (self.units,)
+
+    @nn.compact
+    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+        carried: LayerState = ()
+        if self.first:
+            x, previous = pair_with_previous(x, state[1], lengths)
+            carried = (previous,)
+        init = uniform(x.shape[-1] ** -0.5)
+        weight = self.param("weight", init, (3 * self.units, x.shape[-1]))
+        update: Array | float = 1 - self.zoneout
+        if noise is not None:
+            for_weight, for_zoneout = noise.split(2)
+            if self.weight_dropout:
+                weight = weight_dropout(for_weight.key, weight, self.weight_dropout)
+            if self.zoneout:
+                update = zoneout_mask(for_zoneout.row_keys(), len(x), self.units, self.zoneout)
+        outputs, cell = qrnn(x, state[0], weight, self.param("bias", init, (3 * self.units,)), lengths, update)
+        return outputs, (cell, *carried)
+
+    def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
+        return {f"linear.{name}": value for name, value in weights.items()}
+
+    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
+        seen = graph("Concat", x, state[1], axis=1) if self.first else x
+        z, f, o = graph.gates(graph.linear(seen, weights["weight"], weights["bias"]), 3, self.units)
+        update = graph("Mul", graph("Sigmoid", f), np.array(1 - self.zoneout, np.float32))
+        c = graph.towards(state[0], graph("Tanh", z), update)
+        return graph("Mul", graph("Sigmoid", o), c), [c, x][: len(state)]
+
+
+CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "gru": GRU, "qrnn": QRNN}
+
+
+def find_cell(setting: Any) -> type[Cell]:
+    """The class for a name, or for a class of the user's own."""
+    if isinstance(setting, type) and issubclass(setting, Cell):
+        return setting
+    if setting not in CELLS:
+        raise UsageError(f"model.cell is {setting}, but must be one of {', '.join(CELLS)}, or a subclass of Cell")
+    return CELLS[setting]

@@ -1,0 +1,29 @@
+"""`jaxlm.load`."""
+
+import html
+from pathlib import Path
+from typing import Any
+
+from jaxlm.errors import UsageError
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.common.system import open_run
+from jaxlm.tasks.table import BUILT_IN, system_type
+
+
+def load(run: str | Path, *, trust_code: bool = False) -> Any:
+    """The best checkpoint of a run folder, as an object whose methods are the commands' verbs.
+
+    A run of your own model or task names Python code. That is run only with `trust_code=True`.
+    """
+    return open_run(run, system_type, trust_code)
+
+
+def illustrate(run: RunFolder) -> str:
+    """A built-in task's own part of the report."""
+    stored = run.read_config()
+    if stored["task"] not in BUILT_IN or not run.used or not system_type(stored["task"]).illustrated:
+        return ""
+    try:
+        return load(run.path)._illustration()
+    except UsageError as error:  # Its curves are still worth a look.
+        return f"<p>{html.escape(str(error))}</p>"

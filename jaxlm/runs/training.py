@@ -1,0 +1,47 @@
+"""`jaxlm.train`."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from jaxlm.config import get_config
+from jaxlm.config.storing import copy_code, to_stored
+from jaxlm.errors import UsageError, log
+from jaxlm.runs.setup import Setup, default_workdir
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.training.devices import describe_devices, wait_for_hosts
+from jaxlm.training.trainer import Trainer
+from jaxlm.training.writers import logging_to
+
+
+def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[str, Any]:
+    """Train in the run folder `workdir`, or resume there, and return the content of its result.json.
+
+    `config` is a config, or a name that `get_config` takes. By default the folder is under `runs/`.
+    """
+    config = get_config(config) if isinstance(config, str) else config
+    setup = Setup(config, folder := RunFolder(default_workdir(config) if workdir is None else workdir))
+    with setup.tracing(), contextlib.ExitStack() as stack:
+        first_host = jax.process_index() == 0
+        # A new folder is made only once the data has been read, so that a mistake leaves nothing behind.
+        if locked := first_host and folder.path.exists():
+            stack.enter_context(folder.lock())
+        plan = setup.plan()
+        stored = to_stored(setup.config)
+        wait_for_hosts("checked the run folder")
+        if first_host and not locked:
+            stack.enter_context(folder.lock())
+        if first_host and folder.used and not setup.resumed:
+            raise UsageError(f"another process has just trained in {folder.path}; run the command again")
+        if first_host:
+            folder.write_config(stored, plan.fingerprint)
+            if not folder.used:
+                plan.save(folder.path)
+                copy_code(setup.config, folder.path)
+        stack.enter_context(logging_to(folder.path / "train.log", quiet=not first_host))
+        for line in (describe_devices(), str(setup.kernels), f"Run folder: {folder.path}", *plan.notes):
+            log.info(line)
+        return Trainer(plan, setup.settings, folder).run()

@@ -1,0 +1,36 @@
+"""What the tasks whose batches are whole lines share."""
+
+import functools
+
+from jaxlm.config.settings import BatchSettings
+from jaxlm.text.batching.sentences import Buckets, Sentences
+from jaxlm.training.task import Batches
+
+
+class BucketedTask:
+    """A task that batches lines of like length, in a few shapes."""
+
+    settings: BatchSettings
+    # The share of padding to aim for, and the most shapes. Evaluation is short, so it pads more and compiles less.
+    train_shapes: tuple[float, int]
+    eval_shapes: tuple[float, int]
+
+    def buckets(self, split: str, rows: int, padding: float, most: int) -> Buckets:
+        raise NotImplementedError
+
+    def shuffled(self, epoch: int) -> bool:
+        """If not, the epoch goes from short lines to long ones."""
+        return True
+
+    def train_rows(self) -> int:
+        return self.settings.batch_size
+
+    @functools.cached_property
+    def _train_buckets(self) -> Buckets:
+        return self.buckets("train", self.train_rows(), *self.train_shapes)
+
+    def train_batches(self, epoch: int) -> Batches:
+        return Sentences(self._train_buckets, (self.settings.seed, epoch) if self.shuffled(epoch) else None)
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        return Sentences(self.buckets(split, batch_size or self.settings.valid_batch_size, *self.eval_shapes))

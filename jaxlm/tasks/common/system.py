@@ -1,0 +1,54 @@
+"""A system: from a config to a plan, and from a run folder to a trained model."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.config.storing import from_stored
+from jaxlm.errors import UsageError, log, suggestion
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.text.tokenizers.table import find_tokenizer
+from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
+
+
+class System:
+    """Subclass this, and set `config.task` to the class, to train something of your own."""
+
+    inherited: tuple[str, ...] = ()  # The keys that `train.init_from` takes from the other run.
+    figures: Mapping[str, int] = {"loss": 1}  # What `train.best_by` may name: 1 if lower is better, -1 if higher is.
+    illustrated = False  # Whether the loaded run has `_illustration()`, which gives HTML for the report.
+
+    def __init__(self, config: ConfigDict) -> None:
+        """Refuse here any settings that cannot work. No data has been read yet."""
+        self.config = config
+        find_tokenizer(config.data.tokenizer)
+        if (figure := config.train.best_by) not in self.figures:
+            raise UsageError(f"train.best_by is {figure}, which this task lacks; {suggestion(figure, self.figures)}")
+
+    def stage(self, task: Task, **more: Any) -> Stage:
+        """The usual single stage, as the config sets it out."""
+        train = self.config.train
+        best_by = train.best_by, self.figures[train.best_by]
+        return Stage("train", task, self.config.optim, train.epochs, train.max_steps, best_by, **more)
+
+    def prepare(self, earlier: Path | None) -> Plan:
+        """Read the data. `earlier` is the run that is being resumed or started from, whose vocabulary must be kept."""
+        raise NotImplementedError
+
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
+        """What `jaxlm.load` returns. Its methods are the run's verbs. `validation` has the weights' figures, if any."""
+        raise NotImplementedError
+
+
+def open_run(run: str | Path, find: Callable[[Any], type[System]], trust_code: bool = False) -> Any:
+    """A run folder's best weights, loaded by the system that `find` gives for its task."""
+    folder = RunFolder(run)
+    config = from_stored(folder.read_config(), folder.path, trust_code)
+    system = find(config.task)(config)
+    weights, validation = Checkpoints(folder.path).best()
+    if validation is None:
+        log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
+    return system.load(folder.path, weights, validation.metrics if validation else {})

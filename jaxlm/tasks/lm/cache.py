@@ -1,0 +1,81 @@
+"""Evaluation with the neural cache (Grave, Joulin and Usunier, 2017), and the choice of its settings."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import jax
+import numpy as np
+
+from jaxlm.errors import UsageError
+from jaxlm.ops.neural_cache import cache_probs
+from jaxlm.tasks.lm.in_order import Scored
+
+TUNING_TOKENS = 100_000
+_BLOCK = 512
+_WINDOWS = (100, 500, 2000)
+_THETAS = (0.02, 0.035, 0.06, 0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5)
+_WEIGHTS = np.arange(0, 0.51, 0.01).round(2)
+
+
+@dataclasses.dataclass(frozen=True)
+class CacheSettings:
+    weight: float  # λ, the cache's share of the probability.
+    theta: float
+    window: int
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.weight < 1 and 0 <= self.theta < np.inf and 1 <= self.window <= 50_000):
+            raise UsageError(
+                "the cache needs a weight from 0 to under 1, a theta of at least 0 and a window of 1 to 50,000"
+            )
+
+
+_over_thetas = jax.vmap(cache_probs, (None, None, None, None, 0))
+_over_grid = jax.jit(jax.vmap(_over_thetas, (None, None, None, 0, None)), static_argnums=2)
+
+
+def _blocks(scored: Iterable[Scored]) -> Iterator[Scored]:
+    """The same positions, in blocks of one size but for the last."""
+    held: Scored | None = None
+    for part in scored:
+        held = part if held is None else Scored(*map(np.concatenate, zip(held, part, strict=True)))
+        while len(held.targets) >= _BLOCK:
+            yield Scored(*(array[:_BLOCK] for array in held))
+            held = Scored(*(array[_BLOCK:] for array in held))
+    if held is not None and len(held.targets):
+        yield held
+
+
+def _probabilities(
+    scored: Iterable[Scored], windows: Sequence[int], thetas: Sequence[float]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each block, the model's log-probabilities, and the cache's probabilities by (window, theta, position)."""
+    history = max(windows)
+    features, targets = np.empty(0), np.full(history, -1, np.int32)
+    for block in _blocks(scored):
+        spare = _BLOCK - len(block.targets)
+        earlier = features[-history:] if features.size else np.zeros((history, block.features.shape[1]), np.float32)
+        features = np.pad(np.concatenate([earlier, block.features]), [(0, spare), (0, 0)])
+        targets = np.pad(np.concatenate([targets[-history:], block.targets]), (0, spare), constant_values=-1)
+        grid = _over_grid(features, targets, history, np.array(windows), np.array(thetas, np.float32))
+        cached = np.asarray(grid, np.float64)[..., : _BLOCK - spare]
+        yield block.log_probs, np.where(cached < 0, np.exp(block.log_probs), cached)
+
+
+def _mix(log_probs: np.ndarray, cached: np.ndarray, weight: float) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(np.log1p(-weight) + log_probs, np.log(weight * cached))
+
+
+def with_cache(scored: Iterable[Scored], settings: CacheSettings) -> Iterator[np.ndarray]:
+    for log_probs, cached in _probabilities(scored, [settings.window], [settings.theta]):
+        yield _mix(log_probs, cached[0, 0], settings.weight)
+
+
+def tune_cache(validation: Iterable[Scored]) -> CacheSettings:
+    totals = np.zeros((len(_WEIGHTS), len(_WINDOWS), len(_THETAS)))
+    for log_probs, cached in _probabilities(validation, _WINDOWS, _THETAS):
+        totals += [_mix(log_probs, cached, weight).sum(axis=-1) for weight in _WEIGHTS]
+    weight, window, theta = list(itertools.product(_WEIGHTS.tolist(), _WINDOWS, _THETAS))[totals.argmax()]
+    return CacheSettings(weight, theta, window)

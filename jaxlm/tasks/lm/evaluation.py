@@ -1,0 +1,70 @@
+"""`eval`: reading a text plainly, with the neural cache, or dynamically."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import UsageError
+from jaxlm.tasks.common.held_out import UnknownWatch, own_split
+from jaxlm.tasks.lm import cache as neural_cache
+from jaxlm.tasks.lm.dynamic import DynamicEvaluator, DynamicSettings
+from jaxlm.tasks.lm.in_order import read_fixed, total_loss
+from jaxlm.tasks.lm.network import Network
+from jaxlm.tasks.lm.task import LanguageModelTask
+from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.training.runner import evaluate_once
+from jaxlm.training.task import Metrics
+
+Option = bool | Mapping[str, float]  # Off, tuned on the validation split, or with these settings.
+
+
+def evaluate(
+    task: LanguageModelTask,
+    network: Network,
+    codec: Codec,
+    data: DataSettings,
+    batch_size: int | None,
+    cache: Option,
+    dynamic: Option,
+) -> Metrics:
+    UnknownWatch.check(codec, corpus := task.corpora["test"])
+    if not cache and not dynamic:
+        most_devices = 1 if network.stream and not batch_size else None
+        return evaluate_once(task, network.params, task.eval_batches("test", batch_size), most_devices)
+
+    if batch_size not in (None, 1):
+        raise UsageError("the cache and dynamic evaluation read the text in its own order; leave out --batch-size")
+    cache_settings, dynamic_settings = _given(neural_cache.CacheSettings, cache), _given(DynamicSettings, dynamic)
+    valid = own_split(data, codec, "valid") if cache is True or dynamic is True else corpus
+    used: dict[str, Any] = {}
+    if dynamic:
+        evaluator = DynamicEvaluator(network, own_split(data, codec, "train"))
+        used["dynamic"] = dynamic_settings or evaluator.tune(valid)
+
+    def read(text: Corpus, most_tokens: int | None = None) -> Any:
+        return evaluator.read(text, used["dynamic"], most_tokens) if dynamic else read_fixed(network, text, most_tokens)
+
+    if cache:
+        used["cache"] = cache_settings or neural_cache.tune_cache(read(valid, neural_cache.TUNING_TOKENS))
+        total, count = total_loss(neural_cache.with_cache(read(corpus), used["cache"]))
+    else:
+        total, count = total_loss(part.log_probs for part in read(corpus))
+    if dynamic and not math.isfinite(total):
+        raise UsageError(
+            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; give a lower one in --dynamic-settings"
+        )
+    settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
+    return task.summarise({"loss": total}, {"loss": count}) | settings
+
+
+def _given(kind: Any, option: Option) -> Any:
+    if isinstance(option, bool):
+        return None
+    try:
+        return kind(**option)
+    except TypeError:
+        names = ", ".join(field.name for field in dataclasses.fields(kind))
+        raise UsageError(f"the settings {dict(option)} must be exactly these numbers: {names}") from None

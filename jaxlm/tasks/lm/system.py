@@ -1,0 +1,83 @@
+"""From a config to a language model's run."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.config.loading import FrozenConfig, copy_config
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import UsageError
+from jaxlm.models import LanguageModel
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.common.losses import unigram_log_probs
+from jaxlm.tasks.common.system import System, open_run
+from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, SentenceTask, StreamTask, check_encoder, make_model
+from jaxlm.tasks.lm.trained import TrainedLanguageModel
+from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.datasets.splits import describe_splits, load_splits
+from jaxlm.training.task import Metrics, Plan, Stage, Tree
+
+
+class LanguageModelSystem(System):
+    task_type: type[LanguageModelTask]
+    figures: Mapping[str, int] = {"loss": 1, "perplexity": 1}
+    inherited = (
+        *("data.tokenizer", "data.backwards", "model.cell", "model.embedding_size", "model.hidden_size"),
+        *("model.layers", "model.tie_weights", "model.output_bias", "model.adaptive_cutoffs", "model.zoneout"),
+        "model.projection",
+    )
+
+    def __init__(self, config: ConfigDict) -> None:
+        super().__init__(config)
+        model = config.model
+        if model.bidirectional:
+            raise UsageError("model.bidirectional would let a language model see its own targets; set it to false")
+        if model.module is not None and not (
+            isinstance(model.module, type) and issubclass(model.module, LanguageModel)
+        ):
+            raise UsageError("model.module must be a subclass of jaxlm.models.LanguageModel, set in a config file")
+        check_encoder(model)
+
+    def stages(self, task: LanguageModelTask) -> list[Stage]:
+        return [self.stage(task)]
+
+    def prepare(self, earlier: Path | None) -> Plan:
+        data = DataSettings.of(self.config)
+        codec, corpora = load_splits(data, Codec.kept(earlier, data))
+        model = make_model(self.config.model, len(codec.vocabulary))
+        task = self.task_type(LanguageSettings.of(self.config), model, corpora)
+        notes = describe_splits(data, corpora)
+        valid = corpora["valid"]
+        unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
+        notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")
+        fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
+        embeddings = {"embedding": codec.vocabulary.tokens}
+        return Plan(self.stages(task), fingerprint, codec.save, notes, embeddings=embeddings)
+
+    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
+        return TrainedLanguageModel(self.config, self.task_type, folder, weights)
+
+
+class StreamSystem(LanguageModelSystem):
+    task_type = StreamTask
+
+    def stages(self, task: LanguageModelTask) -> list[Stage]:
+        stages = super().stages(task)
+        if epochs := self.config.train.finetune_epochs:
+            optim = copy_config(self.config.optim, FrozenConfig, average="always")
+            stages.append(dataclasses.replace(stages[0], name="finetune", optim=optim, epochs=epochs))
+        return stages
+
+
+class SentenceSystem(LanguageModelSystem):
+    task_type = SentenceTask
+
+
+def load_language_model(run: str | Path) -> Any:
+    """For another task to use. Any other kind of run gives None."""
+    kind = {"awd": StreamSystem, "sentence_lm": SentenceSystem}.get(RunFolder(run).read_config()["task"])
+    return kind and open_run(run, lambda task: kind)

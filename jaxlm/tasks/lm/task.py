@@ -1,0 +1,142 @@
+"""The language models' loss, and their two ways of batching text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from ml_collections import ConfigDict
+
+from jaxlm.config.settings import BatchSettings, filled
+from jaxlm.errors import UsageError
+from jaxlm.models import AWDLanguageModel, LanguageModel
+from jaxlm.models.cells import GRU, LSTM, find_cell
+from jaxlm.ops.dropout import Noise
+from jaxlm.ops.penalties import activation_penalty, temporal_penalty
+from jaxlm.tasks.common.bucketed import BucketedTask
+from jaxlm.tasks.common.losses import loss_figures, unigram_log_probs
+from jaxlm.text.batching.sentences import SentenceBuckets
+from jaxlm.text.batching.windows import even_windows, training_windows
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.training.task import Batch, Batches, Metrics, Tree
+
+_ONE_COLUMN_WINDOW = 512
+
+
+class LanguageSettings(BatchSettings):
+    alpha: float
+    beta: float
+    alpha_on_dropped: bool
+    unigram_bias: bool
+    bptt: int = 0  # This and the next are the stream model's.
+    random_lengths: bool = False
+    sortagrad: int = 0  # The sentence model's.
+
+
+def make_model(model: Mapping[str, Any], vocab_size: int) -> LanguageModel:
+    """From the `model.*` keys."""
+    return filled(model.get("module") or AWDLanguageModel, {**model, "vocab_size": vocab_size})
+
+
+def check_encoder(model: ConfigDict) -> None:
+    if find_cell(model.cell) in (LSTM, GRU) and model.zoneout and model.get("module") is None:
+        raise UsageError(f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0")
+
+
+class LanguageModelTask:
+    """Next-token cross-entropy with the two activation penalties. A subclass says how the text is batched."""
+
+    memory_keys: Sequence[str]
+    carries_state: bool
+
+    def __init__(self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]) -> None:
+        self.settings, self.model, self.corpora = settings, model, corpora
+        self.terms: Sequence[str] = ["loss", *(name for name in ("alpha", "beta") if getattr(settings, name))]
+        self.splits: Sequence[str] = [split for split in corpora if split != "train"]
+
+    def train_batches(self, epoch: int) -> Batches:
+        raise NotImplementedError
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        raise NotImplementedError
+
+    def init(self, key: Array) -> Tree:
+        ids, lengths = jnp.zeros((1, 1), jnp.int32), jnp.ones(1, jnp.int32)
+        params = dict(self.model.init(key, ids, lengths, self.model.initial_state(1), None)["params"])
+        if self.settings.unigram_bias and isinstance(self.model, AWDLanguageModel) and self.model.output_bias:
+            unigram = unigram_log_probs(self.corpora["train"]).astype(np.float32)
+            params["softmax_bias"] = jnp.asarray(unigram)
+            if self.model.cutoffs:
+                params["cluster_bias"] = jnp.asarray(np.logaddexp.reduceat(unigram, self.model.cutoffs))
+        return params
+
+    def initial_carry(self, rows: int) -> Tree:
+        return self.model.initial_state(rows) if self.carries_state else ()
+
+    def counts(self, batch: Batch) -> dict[str, Array]:
+        tokens = batch["lengths"].sum()
+        return {"loss": tokens, "alpha": tokens, "beta": jnp.maximum(batch["lengths"] - 1, 0).sum()}
+
+    def loss(
+        self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
+    ) -> tuple[dict[str, Array], Tree]:
+        model, settings = self.model.bind({"params": params}), self.settings
+        state = carry if self.carries_state else self.model.initial_state(len(rows))
+        out = model(batch["inputs"], batch["lengths"], state, None if key is None else Noise(key, rows))
+        real = jnp.arange(batch["inputs"].shape[1]) < batch["lengths"][:, None]
+        features = out.features.reshape(real.size, -1)
+        sums = {"loss": model.cross_entropy(features, batch["targets"].ravel(), real.ravel().astype(jnp.float32))}
+        undropped = out.features if out.undropped is None else out.undropped
+        if key is not None and settings.alpha:
+            penalised = out.features if settings.alpha_on_dropped else undropped
+            sums["alpha"] = settings.alpha * activation_penalty(penalised, real)
+        if key is not None and settings.beta:
+            sums["beta"] = settings.beta * temporal_penalty(undropped, real)
+        return sums, out.state if self.carries_state else ()
+
+    def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
+        return loss_figures(sums, counts)
+
+
+class StreamTask(LanguageModelTask):
+    """The state runs on from each window to the next, and across lines."""
+
+    memory_keys: Sequence[str] = ("train.batch_size", "train.bptt")
+    carries_state = True
+
+    def __init__(self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]) -> None:
+        super().__init__(settings, model, corpora)
+        rows, bptt = self.settings.batch_size, self.settings.bptt
+        if "train" in corpora and corpora["train"].size < rows * bptt:
+            raise UsageError(
+                f"{corpora['train'].part.name} has {corpora['train'].size:,} training tokens, fewer than one batch of "
+                f"{rows} × {bptt}; give more text, or lower train.batch_size or train.bptt"
+            )
+
+    def train_batches(self, epoch: int) -> Batches:
+        how = self.settings
+        shape = how.batch_size, how.bptt, how.random_lengths
+        return training_windows(self.corpora["train"], *shape, how.backwards, how.seed, epoch)
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        """Each column starts from a zero state, so the test is read in one column unless the caller says otherwise."""
+        columns = batch_size or (self.settings.valid_batch_size if split == "valid" else 1)
+        window = max(self.settings.bptt, _ONE_COLUMN_WINDOW // columns)
+        return even_windows(self.corpora[split], columns, window, self.settings.backwards)
+
+
+class SentenceTask(BucketedTask, LanguageModelTask):
+    """Each line is read alone, from a zero state."""
+
+    memory_keys = ("train.batch_size", "train.max_length", "the length of the longest line")
+    carries_state = False
+    settings: LanguageSettings
+    train_shapes, eval_shapes = (0.1, 9), (0.3, 9)
+
+    def buckets(self, split: str, rows: int, padding: float, most: int) -> SentenceBuckets:
+        how = self.settings
+        return SentenceBuckets(self.corpora[split], rows, how.max_length, how.backwards, padding, most)
+
+    def shuffled(self, epoch: int) -> bool:
+        return 0 <= self.settings.sortagrad <= epoch

@@ -1,0 +1,111 @@
+"""Batches of whole lines of like length."""
+
+import functools
+
+import numpy as np
+
+from jaxlm.text.batching.padding import choose_buckets
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.datasets.pairs import Pairs
+
+_ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
+
+
+class Buckets:
+    """Lines grouped by padded length. Each group has one batch shape.
+
+    A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size × max_length tokens.
+    """
+
+    def __init__(self, lengths: np.ndarray, batch_size: int, max_length: int, padding: float, most: int) -> None:
+        self.lengths = self.tokens = lengths
+        distinct, weights = np.unique(lengths, return_counts=True)
+        buckets = choose_buckets(distinct, weights, padding, most)
+        self.bucket_of = np.searchsorted(buckets, lengths)
+        shapes, sizes = [], []
+        for length, count in zip(buckets, np.bincount(self.bucket_of), strict=True):
+            rows = max(batch_size * max_length // max(length, max_length), 1)
+            if batch_size > rows > 2 * _ROW_MULTIPLE:
+                rows -= rows % _ROW_MULTIPLE
+            batches = -(-count // rows)
+            even = np.diff(np.arange(batches + 1) * count // batches)
+            sizes.append(even)
+            shapes += [(min(rows, even.max() + -even.max() % _ROW_MULTIPLE), length)] * batches
+        self.shapes = np.array(shapes)
+        self.edges = np.concatenate([[0], np.cumsum(np.concatenate(sizes))])
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        """The arrays of some lines from the bucket of this length."""
+        raise NotImplementedError
+
+
+class SentenceBuckets(Buckets):
+    def __init__(
+        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool, padding: float, most: int
+    ) -> None:
+        super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, most)
+        self.corpus, self.backwards = corpus, backwards
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        return predicted_lines(self.corpus, lines, length, self.backwards)
+
+
+def predicted_lines(corpus: Corpus, lines: np.ndarray, length: int, backwards: bool = False) -> dict[str, np.ndarray]:
+    """Each line with its end as the targets, and after its start as the inputs."""
+    lengths, time = (corpus.ends[lines + 1] - corpus.ends[lines])[:, None], np.arange(length)
+    is_word = time < lengths - 1
+    offsets = np.where(is_word, lengths - 1 - time if backwards else time + 1, lengths)
+    targets = np.where(is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end)
+    inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=corpus.vocabulary.start)
+    return {"inputs": inputs, "targets": targets, "lengths": lengths[:, 0]}
+
+
+class PairBuckets(Buckets):
+    """A pair's length is that of its longer side, with the source scaled to the targets' mean length."""
+
+    def __init__(
+        self, pairs: Pairs, batch_size: int, max_length: int, reverse_source: bool, padding: float, most: int
+    ) -> None:
+        source, target = (np.diff(side.ends) for side in pairs)
+        lengths = np.maximum(target, source * pairs.target.size // pairs.source.size)
+        super().__init__(lengths, batch_size, max_length, padding, most)
+        self.pairs, self.reverse_source, self.tokens = pairs, reverse_source, target
+        self._widths = {
+            length: (source[self.bucket_of == bucket].max(), target[self.bucket_of == bucket].max())
+            for bucket, length in enumerate(np.unique(self.shapes[:, 1]))
+        }
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        """A source ends with its end token, so even an empty one gives the attention something to see."""
+        source_width, target_width = self._widths[length]
+        source = predicted_lines(self.pairs.source, lines, source_width, self.reverse_source)
+        target = predicted_lines(self.pairs.target, lines, target_width)
+        return target | {"source": source["targets"], "source_lengths": source["lengths"]}
+
+
+class Sentences:
+    """One pass, in which every line appears exactly once: shuffled by (seed, epoch), or else from short to long."""
+
+    def __init__(self, buckets: Buckets, shuffle: tuple[int, int] | None = None) -> None:
+        self.buckets, self.shuffle = buckets, shuffle
+        count = len(buckets.shapes)
+        self.order = np.arange(count) if shuffle is None else np.random.default_rng([*shuffle, 2]).permutation(count)
+        self.shapes = buckets.shapes[self.order]
+        self.rate_scales = np.ones(count)
+
+    @functools.cached_property
+    def _lines(self) -> np.ndarray:
+        if self.shuffle is None:
+            return np.argsort(self.buckets.lengths, kind="stable")
+        mixed = np.random.default_rng([*self.shuffle, 3]).permutation(len(self.buckets.lengths))
+        return mixed[np.argsort(self.buckets.bucket_of[mixed], kind="stable")]
+
+    @functools.cached_property
+    def tokens(self) -> np.ndarray:
+        return np.add.reduceat(self.buckets.tokens[self._lines], self.buckets.edges[:-1])[self.order]
+
+    def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
+        batch = self.order[index]
+        lines = self._lines[self.buckets.edges[batch] : self.buckets.edges[batch + 1]][rows.start : rows.stop]
+        arrays, spare = self.buckets.read(lines, self.shapes[index, 1]), [(0, len(rows) - len(lines))]
+        return {name: np.pad(x.astype(np.int32), spare + [(0, 0)] * (x.ndim - 1)) for name, x in arrays.items()}

@@ -1,0 +1,110 @@
+"""A tokenizer and a vocabulary together, as a run folder keeps them."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import FileError, Place
+from jaxlm.files import write_json
+from jaxlm.text.corpus.cache import cached_tokens
+from jaxlm.text.corpus.ids import Corpus, Part, locate
+from jaxlm.text.corpus.token_list import read_token_list
+from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.rules import SPACE, Characters, Ids, Tokenizer
+from jaxlm.text.tokenizers.table import find_tokenizer
+
+_NOT_THE_RUNS = "is not what the earlier run was trained with; put that back, or start a new run"
+_MOST_IDS = 10_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Codec:
+    """All that it takes to treat new text as training did."""
+
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+    valid_unknown: float = 0.0  # The unknown share of the validation text, which new text is compared with.
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
+        about = {"tokenizer": self.tokenizer.name, "valid_unknown": self.valid_unknown}
+        write_json(folder / "vocabulary.json", about | dataclasses.asdict(self.vocabulary))
+
+    @classmethod
+    def load(cls, folder: Path, setting: Any = None) -> "Codec":
+        """`setting` is the run's `data.tokenizer`, which is needed only if that is a class of the user's own."""
+        name, vocabulary, valid_unknown = read_stored(folder)
+        return cls(find_tokenizer(setting if callable(setting) else name).load(folder), vocabulary, valid_unknown)
+
+    @classmethod
+    def kept(cls, earlier: Path | None, data: DataSettings) -> "Codec | None":
+        """That of the run which training resumes or starts from, if any. A named file that differs is refused."""
+        if earlier is None:
+            return None
+        codec, kind = cls.load(earlier, data.tokenizer), find_tokenizer(data.tokenizer)
+        if (
+            _exists(data.vocabulary)
+            and given_vocabulary(str(data.vocabulary), data.encoding).tokens != codec.vocabulary.tokens
+        ):
+            raise FileError(data.vocabulary, _NOT_THE_RUNS)
+        if (
+            kind.file_ending
+            and data.tokenizer != kind.name
+            and _exists(data.tokenizer)
+            and kind.make(data, None).identity() != codec.tokenizer.identity()
+        ):
+            raise FileError(data.tokenizer, _NOT_THE_RUNS)
+        return codec
+
+    def ids(self, tokens: list[str], place: Place) -> np.ndarray:
+        ids = self.vocabulary.encode(tokens)
+        if self.vocabulary.unknown is None and MISSING in ids:
+            raise not_in_list(place, tokens[ids.argmin()])
+        return ids
+
+    def tokens(self, ids: Iterable[int]) -> list[str]:
+        """As the tokenizer spells them, which for the space is not always as a recogniser's list does."""
+        space = self.vocabulary.encode([SPACE])[0] if isinstance(self.tokenizer, Characters) else None
+        return [SPACE if i == space != self.vocabulary.unknown else self.vocabulary.tokens[i] for i in ids]
+
+    def corpus(self, source: Source) -> Corpus:
+        return Corpus(read_part(source, self.tokenizer), self.vocabulary)
+
+
+def read_stored(folder: Path) -> tuple[str, Vocabulary, float]:
+    """A run folder's tokenizer by name, its vocabulary, and the unknown share of its validation text."""
+    try:
+        stored = json.loads((folder / "vocabulary.json").read_bytes())
+        name, valid_unknown = stored.pop("tokenizer"), stored.pop("valid_unknown")
+        return name, Vocabulary(**stored), valid_unknown
+    except (OSError, ValueError, TypeError, KeyError):
+        raise FileError(folder / "vocabulary.json", "is missing or damaged; copy the whole run folder again") from None
+
+
+def given_vocabulary(name: str, encoding: str, by_number: bool = False) -> Vocabulary:
+    """What `data.vocabulary` names: a token list, or another run."""
+    folder = Path(name).expanduser()
+    return read_stored(folder)[1] if folder.is_dir() else read_token_list(name, encoding, by_number)
+
+
+def _exists(name: Any) -> bool:
+    return isinstance(name, str) and Path(name).expanduser().exists()
+
+
+def read_part(source: Source, tokenizer: Tokenizer) -> Part:
+    part = Part.whole(source.name, cached_tokens(source, tokenizer))
+    if isinstance(tokenizer, Ids):
+        for number, token in enumerate(part.tokens.types[1:], 1):
+            if not (token.isdecimal() and len(token) < 10 and token == str(int(token)) and int(token) < _MOST_IDS):
+                raise FileError(
+                    locate(part, number),
+                    f"{token[:20]!r} is not an id from 0 to {_MOST_IDS - 1:,}; "
+                    "correct it, or choose another data.tokenizer",
+                )
+    return part

@@ -1,0 +1,86 @@
+"""From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import UsageError
+from jaxlm.text.corpus.codec import Codec, given_vocabulary, read_part
+from jaxlm.text.corpus.ids import Corpus, Part
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.datasets.builtin import builtin_corpus
+from jaxlm.text.readers.discovery import find_splits
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.rules import UNKNOWN, Ids, Tokenizer
+from jaxlm.text.tokenizers.table import make_tokenizer
+
+SPLITS = ("train", "valid", "test")
+BUILTIN_NOTE = "No data was given, so this is the built-in corpus. For your own: --config.data.dir=FOLDER"
+
+
+def uses_builtin(data: DataSettings) -> bool:
+    builtin = data.dir is None and data.train is None
+    if builtin and (data.valid is not None or data.test is not None):
+        raise UsageError("data.valid or data.test is set, but there is no training text; set data.train too")
+    return builtin
+
+
+def named_splits(data: DataSettings, wanted: tuple[str, ...]) -> dict[str, Any]:
+    return {split: getattr(data, split) for split in wanted if getattr(data, split) is not None}
+
+
+def find_sources(
+    data: DataSettings, wanted: tuple[str, ...] = SPLITS, builtin: Callable[[], Mapping[str, Any]] = builtin_corpus
+) -> dict[str, Source]:
+    """The wanted splits that exist. A split's own key wins over `data.dir`."""
+    given = named_splits(data, wanted)
+    missing = {split for split in wanted if split not in given}
+    if uses_builtin(data):
+        return {split: Source(builtin()[split], data, f"the built-in {split} text") for split in wanted}
+    if data.dir is not None and missing:
+        given |= find_splits(data.dir, missing, data.target or data.source or "")
+    return {split: Source(given[split], data, f"data.{split}") for split in wanted if split in given}
+
+
+def load_splits(
+    data: DataSettings, codec: Codec | None = None, wanted: tuple[str, ...] = SPLITS
+) -> tuple[Codec, dict[str, Corpus]]:
+    """Without a `codec`, one is made from the training text alone. Validation text is always returned."""
+    sources = find_sources(data, tuple(split for split in SPLITS if split in ("valid", *wanted)))
+    if "valid" not in sources and "train" not in sources:
+        sources |= find_sources(data, ("train",))
+    tokenizer = codec.tokenizer if codec else make_tokenizer(data, sources["train"])
+    parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
+    if "valid" not in parts:
+        parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, data.seed)
+    vocabulary = codec.vocabulary if codec else make_vocabulary(data, tokenizer, parts["train"])
+    corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
+    return Codec(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
+
+
+def describe_splits(data: DataSettings, corpora: Mapping[str, Corpus]) -> list[str]:
+    lines = [f"{split.capitalize()} ({corpus.part.name}): {corpus.report()}" for split, corpus in corpora.items()]
+    return [BUILTIN_NOTE, *lines] if uses_builtin(data) else lines
+
+
+def make_vocabulary(data: DataSettings, tokenizer: Tokenizer, train: Part, known: Iterable[str] = ()) -> Vocabulary:
+    """A `known` word, which a pretrained model has, is kept however rare it is."""
+    types, counts = train.tokens.types[1:], train.counts[1:].tolist()
+    if data.vocabulary is not None:
+        return given_vocabulary(data.vocabulary, data.encoding, by_number=isinstance(tokenizer, Ids))
+    if isinstance(tokenizer, Ids):
+        return Vocabulary.of_numbers(max(map(int, types)) + 1)
+    if (inventory := tokenizer.inventory()) is not None:
+        seen = dict(zip(types, counts, strict=True))
+        return Vocabulary.build(inventory, [seen.get(token, 0) for token in inventory], min_count=0)
+    # A model that never meets the unknown token in training gives it almost no probability afterwards.
+    min_count = data.min_count or (1 if UNKNOWN in types else 2)
+    if known := set(known):
+        counts = [max(n, min_count) if n and word in known else n for word, n in zip(types, counts, strict=True)]
+    vocabulary = Vocabulary.build(types, counts, min_count, data.max_vocab)
+    if len(vocabulary) == len(Vocabulary.build([], [])):
+        raise UsageError(
+            f"no word occurs {min_count} times in {train.name}; lower data.min_count, "
+            "or for text without spaces set data.tokenizer=characters"
+        )
+    return vocabulary

@@ -1,0 +1,1 @@
+"""From files, data sets and Python objects to records. The way in is `sources.Source`."""

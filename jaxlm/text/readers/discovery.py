@@ -1,0 +1,59 @@
+"""Finding the training, validation and test files of a folder by their usual names."""
+
+import re
+from pathlib import Path
+
+from jaxlm.errors import FileError, UsageError
+from jaxlm.text.readers.streams import File, is_archive, list_files
+
+_WORDS = {"train": {"train", "training"}, "valid": {"valid", "validation", "val", "dev"}}
+_WORDS["test"] = {"test", "testing", "eval"}
+_ALIASES = {"trec_10.label": "test"}
+
+
+def _split_of(name: str) -> str | None:
+    """The last word that names a split decides: `training-set.dev.txt` is for validation."""
+    words = reversed(re.findall(r"[a-z]+", name.lower()))
+    return _ALIASES.get(name.lower()) or next((s for word in words for s in _WORDS if word in _WORDS[s]), None)
+
+
+def _entries(folder: str | Path) -> list[Path]:
+    place = Path(folder).expanduser()
+    if is_archive(place):
+        members = [Path(file.member).parts for file in list_files(place)]
+        depth = int(len({parts[0] for parts in members}) == 1 and len(members[0]) > 1)
+        return sorted({place.joinpath(*parts[: depth + 1]) for parts in members})
+    if place.is_dir():
+        return sorted(path for path in place.iterdir() if not path.name.startswith((".", "~$")))
+    if place.exists():
+        raise UsageError(f"data.dir is {folder}, which is a file; use --config.data.train={folder}")
+    raise UsageError(f"data.dir is {folder}, which does not exist; check the path (the current folder is {Path.cwd()})")
+
+
+def has_suffix(folder: str | Path, suffix: str) -> bool:
+    return any(File(path).name.endswith(suffix.lower()) for path in _entries(folder))
+
+
+def find_splits(folder: str | Path, needed: set[str], suffix: str = "", advice: str = "") -> dict[str, Path]:
+    """The file or folder of each needed split that is there. `suffix` picks one side of a parallel corpus.
+
+    `advice` begins what to do about several files for one split.
+    """
+    entries, found, ending = _entries(folder), {}, f".{suffix.lower().lstrip('.')}" if suffix else ""
+    for split in sorted(needed, key=list(_WORDS).index):
+        paths = [p for p in entries if _split_of(p.name) == split and File(p).name.endswith(ending)]
+        if len(paths) > 1:
+            names = ", ".join(path.name for path in paths[:6])
+            raise FileError(
+                folder, f"has several {split} files ({names}); {advice}choose with --config.data.{split}=FILE or a glob"
+            )
+        if paths:
+            found[split] = paths[0]
+    if "train" in needed and "train" not in found:
+        names = ", ".join(path.name for path in entries[:6]) or "nothing"
+        raise FileError(
+            folder,
+            f"has no training file, such as train{ending or '.txt'} (it holds {names}); "
+            "name the file, or a whole folder, with --config.data.train",
+        )
+    return found

@@ -1,0 +1,152 @@
+"""One split's text, wherever and however it is kept."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.config.storing import IN_MEMORY
+from jaxlm.errors import FileError, Place, UsageError
+from jaxlm.text.readers.decoding import lines, take_sample, text_chunks
+from jaxlm.text.readers.delimited import Row, delimited_rows, sniff_delimiter
+from jaxlm.text.readers.line_formats import kaldi_records, labelled_records, sniff_line_format, without_titles
+from jaxlm.text.readers.records import ReadingNotes, Record, make_record
+from jaxlm.text.readers.streams import File, find_files, list_files
+from jaxlm.text.readers.tables import json_lines, object_records, table_records, workbook_rows
+from jaxlm.text.readers.tfds import Dataset
+
+_ENDINGS = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+_ENDINGS |= {"xlsx": "xlsx", "xlsm": "xlsx"}
+TABLES = ("csv", "tsv", "xlsx")
+_SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "drop_titles")
+
+
+class Source:
+    """Files, a TFDS split, or Python objects. It can be read any number of times."""
+
+    def __init__(self, given: Any, data: DataSettings, name: str = "the given text") -> None:
+        """`name` is for messages about text that has no name of its own."""
+        self.data, self.name, self.notes = data, name, ReadingNotes()
+        self.files: list[File] = []
+        self.dataset: Dataset | None = None
+        self.objects: Any = None
+        if isinstance(given, str) and given == IN_MEMORY:
+            raise UsageError(f"{name} was given from Python, so the run folder does not have it; give the text again")
+        if isinstance(given, str) and given.startswith("tfds:"):
+            self.name, self.dataset = given, Dataset(given)
+            return
+        paths = [given] if isinstance(given, str | os.PathLike) else given
+        if isinstance(paths, list) and paths and (paths is not given or all(isinstance(p, Path) for p in paths)):
+            self.files = [_rereadable(file) for path in paths for file in _without_kaldi_extras(find_files(path))]
+            self.name = ", ".join("standard input" if str(path) == "-" else str(path) for path in paths)
+        elif isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):
+            self.objects = list(given) if isinstance(given, Iterator) else given
+        else:
+            raise FileError(name, f"is a {type(given).__name__}; give a path, a list of texts or a data frame")
+
+    @classmethod
+    def joined(cls, several: Sequence[Any], data: DataSettings) -> "Source":
+        if len(several) == 1:
+            return cls(several[0], data)
+        if not all(isinstance(given, str | os.PathLike) for given in several):
+            raise UsageError("several texts must all be files; join lists or data frames into one")
+        return cls([Path(given) for given in several], data)
+
+    def digest(self) -> str:
+        """Changes whenever the records would."""
+        digest = hashlib.sha256(json.dumps([getattr(self.data, key) for key in _SETTINGS]).encode())
+        if self.objects is not None:
+            for record in self.records():
+                digest.update(json.dumps(record.fields).encode())
+            digest.update(str(self.notes.summary()).encode())
+        if self.dataset is not None:
+            digest.update(self.dataset.split.encode())
+        for file in list_files(self.dataset.folder) if self.dataset is not None else self.files:
+            with file.open(decompress=False) as stream:
+                content = hashlib.file_digest(stream, "sha256").hexdigest()
+            digest.update(f"{file.name == 'text'} {file.name.rpartition('.')[2]} {content}".encode())
+        return digest.hexdigest()
+
+    def records(self) -> Iterator[Record]:
+        """Rows or lines, with any labels. In a folder for each class, each plain file is one record."""
+        self.notes = ReadingNotes()
+        if not self.files:
+            yield from object_records(self._items(), self.data, self.notes)
+        for file in self.files:
+            yield from self._file_records(file, self.format_of(file))
+
+    def pieces(self) -> Iterator[str | list[str]]:
+        """The text alone, a record to a line. Plain files come in chunks, so their lines may be of any length."""
+        self.notes = ReadingNotes()
+        if not self.files:
+            yield from map(as_line, self.records())
+        for file in self.files:
+            if (kind := self.format_of(file)) == "text":
+                chunks = text_chunks(file, self.data.encoding)
+                yield from without_titles(chunks, self.notes) if self.data.drop_titles else chunks
+            else:
+                yield from map(as_line, self._file_records(file, kind))
+
+    def _items(self) -> Iterator[tuple[Place, Any]]:
+        if self.dataset is not None:
+            return self.dataset.items()
+        rows = self.objects
+        if hasattr(rows, "itertuples"):
+            names = [str(name) for name in rows.columns]
+            rows = (dict(zip(names, row, strict=True)) for row in rows.itertuples(index=False, name=None))
+        elif hasattr(rows, "iter_rows"):
+            rows = rows.iter_rows(named=True)
+        return ((Place(self.name, number, "row"), row) for number, row in enumerate(rows, 1))
+
+    def format_of(self, file: File) -> str:
+        if self.data.format != "auto":
+            return self.data.format
+        if kind := _ENDINGS.get(file.name.rpartition(".")[2]):
+            return kind
+        chunks = text_chunks(file, self.data.encoding)
+        sample = take_sample(iter(next(chunks, "").split("\n")[:-1]), len)
+        chunks.close()
+        if self.data.text_column is not None and sample and sample[0].startswith("{"):
+            return "jsonl"
+        if self.data.text_column is not None and sniff_delimiter(sample, "\t"):
+            return "tsv"
+        return sniff_line_format(file.name, sample)
+
+    def table(self, file: File, kind: str) -> tuple[str, Iterator[Row]]:
+        """The delimiter and every row of one of the `TABLES`."""
+        if kind == "xlsx":
+            return ",", workbook_rows(file, self.notes)
+        rows = lines(file, self.data.encoding)
+        return delimited_rows(str(file), take_sample(rows, len), rows, "," if kind == "csv" else "\t")
+
+    def _file_records(self, file: File, kind: str) -> Iterator[Record]:
+        name, notes, rows = str(file), self.notes, lines(file, self.data.encoding)
+        if kind in TABLES:
+            return table_records(name, self.table(file, kind)[1], self.data, notes)
+        if kind == "jsonl":  # Numbers keep their spelling.
+            return object_records(json_lines(name, rows, notes, parse_int=str, parse_float=str), self.data, notes)
+        if kind != "text":
+            return (kaldi_records if kind == "kaldi" else labelled_records)(name, rows, notes)
+        if file.folder:
+            return filter(None, [make_record(Place(name), [" ".join(rows)], [file.folder], notes)])
+        return (Record(Place(name, number), (line,)) for number, line in enumerate(rows, 1))
+
+
+def as_line(record: Record) -> str | list[str]:
+    """A record's fields, joined into one line or one list of tokens."""
+    if all(isinstance(field, str) for field in record.fields):
+        return " ".join(map(str, record.fields)) + "\n"
+    return [token for field in record.fields for token in (field.split() if isinstance(field, str) else field)]
+
+
+def _without_kaldi_extras(files: list[File]) -> list[File]:
+    """Of a Kaldi data folder, only `text` is text."""
+    kaldi = {str(file).rpartition(os.sep)[0] + os.sep for file in files if file.name in ("wav.scp", "utt2spk")}
+    return [file for file in files if file.name == "text" or not str(file).startswith(tuple(kaldi))]
+
+
+def _rereadable(file: File) -> File:
+    return file if file.path.is_file() else file.spooled()

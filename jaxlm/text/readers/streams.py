@@ -1,0 +1,125 @@
+"""Opening a file, whatever it is compressed with, and finding the files that a name stands for."""
+
+import bz2
+import contextlib
+import dataclasses
+import glob
+import gzip
+import lzma
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from jaxlm.errors import FileError
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open, b"\xfd7zXZ": lzma.open}
+_NOT_DATA = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|(README|LICEN[CS]E)(\.\w+)?")
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    """A file on disk, or a member of a zip archive. The path `-` is standard input."""
+
+    path: Path
+    member: str = ""
+    folder: str = ""  # The first folder below the one that the user named, if any: the class of its texts.
+    copy: Any = None  # An open temporary file with the content, for a pipe that must be read more than once.
+
+    def __str__(self) -> str:
+        return "standard input" if str(self.path) == "-" else str(self.path / self.member)
+
+    def spooled(self) -> "File":
+        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 (it lives, and is deleted, with the result)
+        with self.open(decompress=False) as stream:
+            shutil.copyfileobj(stream, copy)
+        copy.flush()
+        return dataclasses.replace(self, copy=copy)
+
+    @property
+    def name(self) -> str:
+        """The name in lower case, without any ending for compression."""
+        name = (self.path / self.member).name.lower()
+        return name.rpartition(".")[0] if name.endswith(COMPRESSED) else name
+
+    @contextlib.contextmanager
+    def open(self, decompress: bool = True) -> Iterator[Any]:
+        try:
+            with contextlib.ExitStack() as stack:
+                stream: Any
+                if self.member:
+                    stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(self.path)).open(self.member))
+                elif self.copy is None and str(self.path) == "-":
+                    stream = sys.stdin.buffer
+                else:
+                    stream = stack.enter_context(open(self.copy.name if self.copy else self.path, "rb"))
+                for magic, opener in _OPENERS.items():
+                    if decompress and not stream.isatty() and re.match(magic, stream.peek(10)):
+                        stream = stack.enter_context(opener(stream))
+                        break
+                yield stream
+        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError) as error:
+            if isinstance(error, OSError) and error.errno is not None:
+                raise FileError(
+                    self, f"cannot be read ({error.strerror}); check the path and its permissions"
+                ) from None
+            raise FileError(self, f"is damaged or cut short ({error}); copy or compress it again") from None
+
+
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and path.is_file()
+
+
+def list_files(place: Path) -> list[File]:
+    """Everything in a folder or zip archive, in a fixed order, less hidden files, READMEs and licences."""
+    if is_archive(place):
+        try:
+            with zipfile.ZipFile(place) as archive:
+                members = [member for member in archive.infolist() if not member.is_dir()]
+        except zipfile.BadZipFile:
+            raise FileError(place, "is damaged, or is not a zip archive; copy or compress it again") from None
+        if any(member.flag_bits & 1 or member.compress_type not in (0, 8, 12, 14) for member in members):
+            raise FileError(place, "is encrypted, or compressed in a way that Python cannot read; unpack it first")
+        names = [PurePosixPath(member.filename).parts for member in members]
+    else:
+        walk = os.walk(place, followlinks=True)
+        names = [Path(root, name).relative_to(place).parts for root, _, found in walk for name in found]
+    names = sorted(parts for parts in names if not any(_NOT_DATA.fullmatch(part) for part in parts))
+    if is_archive(place):
+        wrapped = int(len({parts[0] for parts in names}) == 1)  # Zipping a folder puts everything under its name.
+        return [File(place, "/".join(p), p[wrapped] if len(p) > wrapped + 1 else "") for p in names]
+    files = []
+    for parts in names:
+        path = place.joinpath(*parts)
+        files += list_files(path) if is_archive(path) else [File(path, folder=parts[0] if len(parts) > 1 else "")]
+    return files
+
+
+def find_files(name: str | os.PathLike[str]) -> list[File]:
+    """The files of a path, folder, glob or archive. `corpus.zip/train.txt` names a part of an archive."""
+    path = Path(name).expanduser()
+    if str(name) == "-":
+        return [File(path)]
+    if archive := next((parent for parent in path.parents if is_archive(parent)), None):
+        inside = path.relative_to(archive).as_posix()
+        files = [
+            File(archive, file.member, file.member[len(inside) + 1 :].rpartition("/")[0].partition("/")[0])
+            for file in list_files(archive)
+            if f"{file.member}/".startswith(f"{inside}/")
+        ]
+    else:
+        paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+        if not paths:
+            raise FileError(name, f"does not exist; check the path (the current folder is {Path.cwd()})")
+        found = (list_files(path) if path.is_dir() or is_archive(path) else [File(path)] for path in paths)
+        files = list({str(file): file for group in found for file in group}.values())
+    if not files:
+        raise FileError(name, "holds no files; give a text file, or a folder of them")
+    return files

@@ -1,0 +1,80 @@
+"""`tfds:NAME:SPLIT`, through tensorflow-datasets and without TensorFlow."""
+
+import logging
+import re
+import socket
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxlm.errors import Place, UsageError
+
+_CONNECT_SECONDS = 3
+
+
+class Dataset:
+    """It is kept where TFDS keeps it ($TFDS_DATA_DIR, or ~/tensorflow_datasets), and downloaded if need be."""
+
+    def __init__(self, spec: str) -> None:
+        parts = re.fullmatch(r"tfds:([\w/.-]+(?::[\d.*]+)?):(.+)", spec)
+        if not parts:
+            raise UsageError(f"{spec} must be written tfds:NAME:SPLIT, such as tfds:imdb_reviews:train")
+        self.spec, self.split = spec, parts[2]
+        level = logging.getLogger("absl").level
+        logging.getLogger("absl").setLevel(logging.ERROR)
+        try:
+            self.builder = self._prepared(parts[1])
+        finally:
+            logging.getLogger("absl").setLevel(level)
+        self.folder = Path(self.builder.data_dir)
+        try:
+            self.examples = self.builder.as_data_source(self.split)
+        except (ValueError, KeyError, AssertionError):
+            splits = ", ".join(self.builder.info.splits)
+            raise UsageError(f"{spec}: there is no split {self.split}; choose from {splits}") from None
+
+    def _prepared(self, name: str) -> Any:
+        import tensorflow_datasets as tfds
+
+        # TFDS would ask Google's storage for metadata first, which retries for minutes when there is no network.
+        tfds.core.utils.gcs_utils._is_gcs_disabled = True
+        try:
+            builder = tfds.builder(name)
+        except (tfds.core.registered.DatasetNotFoundError, ValueError, AssertionError):
+            raise UsageError(f"{self.spec}: TFDS has no data set {name}; see its catalogue for the name") from None
+        if builder.is_prepared():
+            if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+                raise UsageError(
+                    f"{self.spec}: the copy in {builder.data_dir} needs TensorFlow; set TFDS_DATA_DIR to another folder"
+                )
+            return builder
+        self._check_network(next(iter(builder.url_infos or ()), builder.info.homepage))
+        try:
+            builder.download_and_prepare(file_format="array_record")
+        except Exception as error:
+            raise UsageError(f"{self.spec} could not be prepared: {str(error).strip().splitlines()[0]}") from error
+        return builder
+
+    def _check_network(self, url: str) -> None:
+        address = urllib.parse.urlsplit(url)
+        if address.hostname and not urllib.request.proxy_bypass(address.hostname):
+            address = urllib.parse.urlsplit(urllib.request.getproxies().get(address.scheme, url))
+        try:
+            port = address.port or (443 if address.scheme == "https" else 80)
+            socket.create_connection((address.hostname, port), _CONNECT_SECONDS).close()
+        except OSError:
+            raise UsageError(
+                f"{self.spec} must be downloaded, but there is no network to {address.hostname}; "
+                "connect, or set TFDS_DATA_DIR to a folder that has it"
+            ) from None
+
+    def items(self) -> Iterator[tuple[Place, Any]]:
+        """Each example with its place. A class comes as its name."""
+        features = self.builder.info.features
+        for number, example in enumerate(self.examples, 1):
+            for key, value in example.items():
+                if getattr(features[key], "names", None):
+                    example[key] = features[key].int2str(value) if value >= 0 else ""
+            yield Place(self.spec, number, "example"), example

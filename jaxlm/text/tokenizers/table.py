@@ -1,0 +1,39 @@
+"""What `data.tokenizer` can name."""
+
+import itertools
+from typing import Any
+
+from jaxlm.errors import UsageError, suggestion
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ids, Tokenizer
+from jaxlm.text.tokenizers.subwords import SentencePiece
+from jaxlm.text.tokenizers.ulmfit import Fastai, Ulmfit
+
+
+class Auto(Tokenizer):
+    """Characters if nine in ten of the first lines have no space, and otherwise words. Ready tokens stay whole."""
+
+    name = "auto"
+
+    @classmethod
+    def make(cls, data: Any, train: Any) -> Tokenizer:
+        pieces = (piece if isinstance(piece, str) else "ready tokens" for piece in train.pieces())
+        lines = (line.split(None, 1) for piece in pieces for line in piece.split("\n") if line.strip())
+        single = [len(words) == 1 for words in itertools.islice(lines, 1000)]
+        return Characters() if sum(single) >= 0.9 * len(single) else Tokenizer()
+
+
+TOKENIZERS = {k.name: k for k in (Tokenizer, Characters, BasicEnglish, Ulmfit, Fastai, Ids, SentencePiece, Auto)}
+
+
+def find_tokenizer(setting: Any, key: str = "data.tokenizer") -> type[Tokenizer]:
+    """The class for a name, a file, or a class of the user's own."""
+    if isinstance(setting, type) and issubclass(setting, Tokenizer):
+        return setting
+    for kind in TOKENIZERS.values():
+        if setting == kind.name or (kind.file_ending and str(setting).endswith(kind.file_ending)):
+            return kind
+    raise UsageError(f"{key} is {setting}, which is unknown; {suggestion(str(setting), [*TOKENIZERS, 'X.model'])}")
+
+
+def make_tokenizer(data: Any, train: Any) -> Tokenizer:
+    return find_tokenizer(data.tokenizer).make(data, train)

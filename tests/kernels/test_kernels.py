@@ -1,0 +1,144 @@
+"""The C kernels against the plain ops, at sizes that leave ragged edges in every tile, panel, block and chunk."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxlm
+from jaxlm.kernels import fused, policy
+from jaxlm.ops import softmax
+from jaxlm.ops.arrays import linear, linear_once
+from jaxlm.ops.beam_search import likeliest
+from jaxlm.ops.lstm import lstm
+from jaxlm.ops.qrnn import qrnn
+from tests.helpers import assert_close, curve, tiny
+
+
+@pytest.fixture(autouse=True)
+def _at_any_size():
+    if (chosen := policy.choose()).off:
+        pytest.skip(chosen.off)
+    with policy.applied(chosen._replace(least_work=0, fewest_rows=0)):
+        assert all(policy.use_kernel(name, *normal((1, 1), (1, 1))) for name in ("matmul", "lstm", "qrnn", "softmax"))
+        yield
+
+
+def at_any_size(monkeypatch):
+    choose = policy.choose
+    monkeypatch.setattr(policy, "choose", lambda *a, **k: choose(*a, **k)._replace(least_work=0, fewest_rows=0))
+
+
+def normal(*shapes, scale=1.0):
+    random = np.random.default_rng(0)
+    return [random.normal(0, scale, shape).astype(np.float32) for shape in shapes]
+
+
+def assert_same_both_ways(function, *arguments, tolerance=1e-4):
+    """In its results, and in their pull-back of random cotangents."""
+
+    @jax.jit
+    def with_gradients(*arguments):
+        results, pull_back = jax.vjp(function, *arguments)
+        return results, pull_back(jax.tree.map(lambda x: normal(x.shape)[0], results))
+
+    assert "jaxlm_" in with_gradients.lower(*arguments).as_text()
+    found = with_gradients(*arguments)
+    with policy.applied(policy.choose(False)):
+        assert "jaxlm_" not in with_gradients.lower(*arguments).as_text()
+        assert_close(found, with_gradients(*arguments), tolerance)
+
+
+@pytest.mark.parametrize(("rows", "dim", "out"), [(1, 1, 1), (103, 300, 531), (272, 17, 64)])
+def test_linear(rows, dim, out):
+    assert_same_both_ways(linear, *normal((rows, dim), (out, dim)))
+
+
+@pytest.mark.parametrize("distinct", [1, 70, 150])
+def test_linear_takes_each_distinct_row_once(distinct):
+    table, weight = normal((distinct, 9), (101, 9))
+    keys = np.random.default_rng(0).permutation(150).reshape(30, 5) % distinct
+    assert_close(linear_once(table[keys], weight, keys), table[keys] @ weight.T, 1e-4)
+
+
+@pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83), (3, 8, 270)])
+def test_the_lstm_with_padded_rows(time, batch, units):
+    lengths = (np.arange(batch) + time) % (time + 1)
+    shapes = (time, batch, 3), (batch, units), (batch, units), (4 * units, 3), (4 * units, units), (4 * units,)
+    assert_same_both_ways(lambda x, h, c, *w: lstm(x, (h, c), *w, lengths), *normal(*shapes, scale=0.3))
+
+
+@pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83)])
+def test_the_qrnn_with_padded_rows(time, batch, units):
+    lengths = (np.arange(batch) + time) % (time + 1)
+    shapes = (time, batch, 3), (batch, units), (3 * units, 3), (3 * units,)
+    assert_same_both_ways(lambda *arguments: qrnn(*arguments, lengths), *normal(*shapes))
+
+
+@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5), (250, 300, 150)])
+def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
+    x, weight, bias, counted = normal((tokens, dim), (words, dim), (words,), (tokens,))
+    targets, counted = (
+        np.random.default_rng(0).integers(words, size=tokens),
+        counted * (np.arange(tokens) < 0.9 * tokens),
+    )
+    assert_same_both_ways(
+        lambda *a: softmax.cross_entropy(*a, targets, counted) / tokens, x, weight, bias, tolerance=2e-5
+    )
+    wanted = jax.nn.log_softmax(x @ weight.T + bias)[np.arange(tokens), targets]
+    assert_close(softmax.target_log_probs(x, weight, bias, targets), wanted)
+
+
+@pytest.mark.parametrize(("rows", "words", "count"), [(1, 3, 3), (150, 523, 5), (700, 9001, 2)])
+def test_the_likeliest_words_with_ties_and_forbidden_ones(rows, words, count):
+    x, weight, bias = (np.round(2 * array) / 2 for array in normal((rows, 4), (words, 4), (words,)))
+    wanted, allowed = np.arange(rows) % 3 != 1, np.arange(words) % 7 != 1
+    tokens, log_probs = likeliest(x, weight, bias, wanted, allowed, count, 2)
+    with policy.applied(policy.choose(False)):
+        plain_tokens, plain = likeliest(x, weight, bias, wanted, allowed, count, 2)
+    found = wanted[:, None] & np.isfinite(plain)
+    assert (tokens == plain_tokens)[found].all() and (tokens[:, -1] == 2).all()
+    assert_close(np.exp(log_probs[wanted]), np.exp(plain[wanted]))
+
+
+@pytest.fixture
+def _bfloat16():
+    if not policy.choose(precision="bfloat16").bfloat16:
+        pytest.skip("this processor has no bfloat16 products")
+
+
+@pytest.mark.usefixtures("_bfloat16")
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 1, 1), (103, 301, 531), (8, 512, 17)])
+def test_bfloat16_products_round_only_their_operands(rows, depth, columns):
+    a, b = normal((rows, depth), (depth, columns))
+    wanted = np.matmul(*(x.astype(jnp.bfloat16).astype(float) for x in (a, b)))
+    with policy.applied(policy.current()._replace(bfloat16=True)):
+        assert_close([fused.matmul(a, b), fused.matmul(a.T, b.T, True, True)], [wanted, wanted], 1e-4)
+
+
+@pytest.mark.usefixtures("_bfloat16")
+def test_training_with_bfloat16_products_follows_float32(trained, corpus, tmp_path, monkeypatch):
+    built, build = set(), policy.build
+    at_any_size(monkeypatch)
+    monkeypatch.setattr(policy, "build", lambda file, *a, **k: built.add((file, k["BFLOAT16"])) or build(file, *a, **k))
+    jaxlm.train(tiny("awd", corpus, train__precision="bfloat16"), tmp_path)
+    assert built >= {(kernel, rounded) for kernel in ("lstm", "softmax") for rounded in (0, 1)}
+    assert_close(curve(tmp_path), curve(trained("awd")), 0.02)
+
+
+def test_large_logits_stay_finite_and_nan_is_passed_on():
+    x, weight = normal((4, 3), (300, 3), scale=100)
+    bias, targets = jnp.zeros(300).at[:250].set(-1e9), np.arange(250, 254)
+    assert_close(
+        softmax.target_log_probs(x, weight, bias, targets),
+        jax.nn.log_softmax(x @ weight.T + bias)[np.arange(4), targets],
+    )
+    assert not jax.grad(softmax.cross_entropy, 1)(x, weight, bias, targets, jnp.ones(4))[:250].any()
+    x[1] = np.nan
+    assert np.isnan(softmax.target_log_probs(x, weight, bias, targets)).tolist() == [False, True, False, False]
+
+
+def test_they_work_under_vmap():
+    x, h, *weights = normal((2, 4, 3, 5), (3, 2), (8, 5), (8, 2), (8,))
+    gradient = jax.grad(lambda x: lstm(x, (h, h), *weights)[0].sum())
+    assert_close(jax.jit(jax.vmap(gradient))(x)[1], jax.jit(gradient)(x[1]))
