@@ -1,37 +1,49 @@
-"""The default classifier, with and without its language-model stage, beside TF-IDF with logistic regression.
+"""The default classifier, with and without a teacher, beside TF-IDF and the teacher, each under logistic regression.
 
-python -m benchmarks.classification DATA, where DATA holds the public corpora. All three see the same splits.
+python -m benchmarks.classification DATA, where DATA holds the public corpora. All see the same splits.
 """
 
 import argparse
 import csv
+import functools
 import gzip
-import multiprocessing
+import itertools
+import math
 import statistics
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import describe_machine
+from benchmarks.harness import describe_machine, timed
 from jaxlm.config.settings import DataSettings
 from jaxlm.text.datasets.document_splits import load_documents
 from jaxlm.text.readers.sources import Source
 
-FIGURES = {"trec": "accuracy", "sst2": "accuracy", "goemotions": "macro_f1", "imdb": "accuracy"}
-WHO = ("TF-IDF", "no language model", "jaxlm")
+SETS = ("banking10", "banking10+", "banking", "trec", "sst2", "goemotions", "imdb")
+WHO = ("TF-IDF", "jaxlm", "teacher", "student")
+TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def splits_of(name: str, data: Path) -> dict[str, list[dict[str, Any]]]:
-    """TREC has its six coarse classes. The IMDB sample's own validation rows are its test."""
+    """TREC has its six coarse classes. The IMDB sample's own validation rows are its test.
+
+    banking10 is Banking77 with ten texts a class, and banking10+ also has its other training texts, unlabelled.
+    """
 
     def rows(file: str, **keys: Any) -> list[dict[str, Any]]:
-        source = Source(data / name / file, DataSettings.of(jaxlm.get_config("classifier", keys)))
+        source = Source(
+            data / ("banking77" if "banking" in name else name) / file,
+            DataSettings.of(jaxlm.get_config("classifier", keys)),
+        )
         return [{"text": record.fields[0], "label": record.labels[0].partition(":")[0]} for record in source.records()]
 
+    if "banking" in name:
+        splits = {"train": rows("train.csv" if name == "banking" else "train10.csv"), "test": rows("test.csv")}
+        labelled = {row["text"] for row in splits["train"]}
+        others = [{"text": row["text"]} for row in rows("train.csv") if row["text"] not in labelled]
+        return splits | ({"unlabelled": others} if name == "banking10+" else {})
     if name == "trec":
         return {"train": rows("train_5500.label"), "test": rows("TREC_10.label")}
     if name == "sst2":
@@ -44,9 +56,29 @@ def splits_of(name: str, data: Path) -> dict[str, list[dict[str, Any]]]:
     return {split: [r for r in reviews if r["is_valid"] == str(split == "test")] for split in ("train", "test")}
 
 
-def baseline(config: Any) -> dict[str, dict[str, float]]:
-    """Words and word pairs. The strength, and the thresholds for several labels, are tuned on validation."""
+def tf_idf() -> Any:
+    """Words, word pairs, and two to five characters within a word."""
     from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_union
+
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
+    return make_union(words, TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True))
+
+
+def teacher_vectors() -> Any:
+    from sklearn.preprocessing import FunctionTransformer
+
+    from jaxlm.tasks.classifier.teacher import Teacher
+
+    teacher = Teacher(TEACHER, None)
+    return FunctionTransformer(lambda texts: teacher.vectors([np.array(teacher.tokenizer.encode(t)) for t in texts]))
+
+
+def baseline(config: Any, featuriser: Any) -> dict[str, Any]:
+    """The strength, and the thresholds for several labels, are tuned on validation.
+
+    A share that was held out of the training file is then learnt from too, as it is by jaxlm's n-grams.
+    """
     from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
 
@@ -58,54 +90,57 @@ def baseline(config: Any) -> dict[str, dict[str, float]]:
         given = config.data[split] or config.data.train
         texts[split] = [given[(row.place.row or 0) - 1]["text"] for row in some.rows]
         truth[split] = np.array([[name in (row.labels or ()) for name in labels.names] for row in some.rows])
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]").fit(texts["train"])
-    features, tried = {split: words.transform(some) for split, some in texts.items()}, []
-    for strength in (1, 3, 10, 30, 100):
+
+    def fitted(strength: float, features: Any, targets: np.ndarray) -> Any:
         if labels.multiple:
-            model = OneVsRestClassifier(LogisticRegression(C=strength, solver="liblinear", dual=True, max_iter=1000))
-            model.fit(features["train"], truth["train"])
-        else:
-            model = LogisticRegression(C=strength, max_iter=1000).fit(features["train"], truth["train"].argmax(axis=1))
-        found = {split: model.predict_proba(features[split]) for split in features if split != "train"}
-        thresholds = figures.tune_thresholds(found["valid"], truth["valid"]) if labels.multiple else None
-        tried.append(
-            {split: figures.overall(truth[split], figures.decide(found[split], thresholds)) for split in found}
-        )
-    return max(tried, key=lambda result: result["valid"]["macro_f1" if labels.multiple else "accuracy"])
+            return OneVsRestClassifier(LogisticRegression(C=strength, solver="liblinear", dual=True)).fit(
+                features, targets
+            )
+        return LogisticRegression(C=strength, solver="newton-cg").fit(features, targets.argmax(axis=1))
+
+    train, valid, tried = featuriser.fit_transform(texts["train"]), featuriser.transform(texts["valid"]), []
+    for strength in (0.3, 1, 3, 10) if labels.multiple else (1, 3, 10, 30, 100):
+        found = (model := fitted(strength, train, truth["train"])).predict_proba(valid)
+        thresholds = figures.tune_thresholds(found, truth["valid"]) if labels.multiple else None
+        tried.append((figures.overall(truth["valid"], figures.decide(found, thresholds)), strength, model, thresholds))
+    figure = "macro_f1" if labels.multiple else "accuracy"
+    best, strength, model, thresholds = max(reversed(tried), key=lambda trial: trial[0][figure])
+    if config.data.valid is None:
+        features = featuriser.fit_transform(texts["train"] + texts["valid"])
+        model = fitted(strength, features, np.concatenate([truth["train"], truth["valid"]]))
+    found = model.predict_proba(featuriser.transform(texts["test"]))
+    return {"valid": best, "test": figures.overall(truth["test"], figures.decide(found, thresholds))}
 
 
-def run(name: str, data: Path, who: str, keys: dict[str, Any], test: bool) -> dict[str, Any]:
-    given = {f"data.{split}": rows for split, rows in splits_of(name, data).items() if test or split != "test"}
-    config = jaxlm.get_config("classifier", given | keys | ({"lm.epochs": 0} if who == WHO[1] else {}))
-    if who == WHO[0]:
-        return baseline(config)
-    with tempfile.TemporaryDirectory() as folder:
-        return jaxlm.train(config, folder)
+def run(name: str, data: Path, who: str, seed: int, folder: Path) -> dict[str, Any]:
+    keys = {f"data.{split}": rows for split, rows in splits_of(name, data).items()}
+    config = jaxlm.get_config(
+        "classifier", keys | {"seed": seed, "train.teacher": TEACHER if who == "student" else None}
+    )
+    if who in ("TF-IDF", "teacher"):
+        return baseline(config, tf_idf() if who == "TF-IDF" else teacher_vectors())
+    return jaxlm.train(config, folder / f"{name}-{who}-{seed}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--sets", nargs="+", choices=FIGURES, default=list(FIGURES))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--who", nargs="+", choices=WHO, default=WHO)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--runs", type=Path, default=Path("runs/classification"), help="kept, so that it can resume")
     arguments = parser.parse_args()
     print(describe_machine("jax", "scikit-learn"))
-    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        runs = {
-            (name, who): [
-                pool.submit(run, name, arguments.data, who, {"seed": s}, True) for s in range(arguments.seeds)
-            ]
-            for name in arguments.sets
-            for who in WHO[::-1]
-        }
-        print("set\twho\tfigure\tvalidation\ttest (range)\ttraining seconds")
-        for (name, who), futures in runs.items():
-            results, figure = [future.result() for future in futures], FIGURES[name]
-            valid, test = ([result[split][figure] for result in results] for split in ("valid", "test"))
-            seconds = max(result.get("train_seconds", 0) for result in results)
-            spread = f"{statistics.mean(test):.4f} ({min(test):.4f} to {max(test):.4f})"
-            print(name, who, figure, f"{statistics.mean(valid):.4f}", spread, f"{seconds:.0f}", sep="\t", flush=True)
+    print("set\twho\tvalidation\ttest (range)\tcalibration error\tseconds for the longest seed")
+    for name, who in itertools.product(arguments.sets, arguments.who):
+        figure = "macro_f1" if name == "goemotions" else "accuracy"
+        work = (functools.partial(run, name, arguments.data, who, s, arguments.runs) for s in range(arguments.seeds))
+        seconds, results = zip(*map(timed, work), strict=True)
+        valid, test = ([result[split][figure] for result in results] for split in ("valid", "test"))
+        spread = f"{statistics.mean(test):.4f} ({min(test):.4f} to {max(test):.4f})"
+        error = statistics.mean(result["test"].get("calibration_error", math.nan) for result in results)
+        shown = f"{statistics.mean(valid):.4f}", spread, f"{error:.3f}", f"{max(seconds):.0f}"
+        print(name, who, *shown, sep="\t", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ PRESETS = {
         "model.lock_masks": True,
         "model.batch_norm": True,
         "model.head_units": "50",
+        "model.ngrams": False,
         "lm.epochs": 12,
         "lm.max_steps": None,
         "lm.bptt": 70,
@@ -60,6 +61,7 @@ def get_config(preset: str = "") -> ConfigDict:
     model.layers = 1  # Recurrent layers.
     model.bidirectional = False  # Half the units read backwards. There is then no language model, and no windows.
     model.positions = 1400  # Only this many of a document's last positions are pooled.
+    model.ngrams = True  # Add a linear model of word and character n-grams, weighted as validation finds best.
     model.head_units = ""  # The head's hidden layers, such as "200,50"; empty for none.
     model.batch_norm = False  # Before each of the head's linear maps.
     model.drop_mult = 1.0  # Multiplies every model.*_dropout but the head's.
@@ -84,7 +86,16 @@ def get_config(preset: str = "") -> ConfigDict:
     lm.learning_rate = 8e-3  # The peak rate.
     lm.weight_decay = 0.1  # On matrices only.
 
+    config.student = student = ConfigDict()  # With train.teacher, the network is a student, trained in one stage.
+    student.size = 256  # The width of its token vectors, its last layer and its sentence vector.
+    student.augmented_texts = 30_000  # Variations on your texts, for the teacher to describe.
+    student.epochs = 3  # In place of train.epochs: passes over the labelled, unlabelled and augmented texts.
+    student.label_repeats = 3  # Each labelled text comes this many times in a pass.
+    student.vector_weight = 8.0  # The weight in the loss of the cosine distance from the teacher's vector.
+    student.drop_mult = 0.4  # In place of model.drop_mult.
+
     train = config.train
+    train.teacher = placeholder(str)  # A sentence encoder to learn from: its name on the Hugging Face Hub, or a folder.
     train.unfreeze_epochs = 0  # Epochs with the head alone, then with one more layer, and so on; 0 for none of these.
     train.epochs = 10  # Passes over the labelled texts with nothing frozen.
     train.rate_ratio = 1.5  # Each group of layers has the rate of the one above over this.

@@ -17,6 +17,7 @@ def add_commands(commands: Any) -> None:
     option(parser, "--format", "how to read the file (default: as its name ends)", choices=_FORMATS)
     option(parser, "--text-column", "for tables (default: as in training)")
     option(parser, "--batch-size", "the most texts at a time", positive)
+    option(parser, "--min-probability P", "leave out a label that is less likely than this", float)
     flag(parser, "--json", "print JSON Lines, with every class's probability")
 
 
@@ -24,7 +25,7 @@ def _classify(arguments: argparse.Namespace) -> None:
     """Print each text's label and its probability, or a table with those columns added."""
     from jaxlm.tasks.classifier.inputs import is_table
 
-    file, options = Path(arguments.file), picked(arguments, "batch_size format text_column")
+    file, options = Path(arguments.file), picked(arguments, "batch_size format text_column min_probability")
     as_table = is_table(file, arguments.format) and not arguments.json
     if arguments.out and not as_table:
         raise UsageError("--out writes a table back; for lines or --json, redirect the output instead")

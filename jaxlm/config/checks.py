@@ -47,14 +47,16 @@ _RULES: dict[str, Rule] = {
     ),
     "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
     "train.finetune_epochs parallel.process_id data.subsample model.noise_power model.input_std model.output_range "
-    "train.max_repeats decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs": (
+    "train.max_repeats decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
+    "student.augmented_texts student.vector_weight": (
         lambda value: 0 <= value < math.inf,
         "at least 0",
     ),
     "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation train.patience "
     "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
     "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
-    "train.accuracy_tokens data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions": (
+    "train.accuracy_tokens data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions "
+    "student.size student.epochs student.label_repeats": (
         lambda value: value >= 1,
         "at least 1",
     ),

@@ -17,10 +17,14 @@ from jaxlm.files import paired_names, write_atomically
 
 IN_MEMORY = "<in memory>"
 IMPORTED = "imported"  # The training data and its fingerprint, for a run that was not trained here.
+PUBLISHED = "fastai:"  # Begins the name of a model that `train.init_from` downloads.
 CODE = "code:"
 _NEEDED_TO_LOAD = ("task", "model.module", "model.cell", "data.tokenizer", "data.source_tokenizer")
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
 _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
+_TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The run folder keeps the file itself.
+# Keys that a task gained after its first release, and what a run from before them has in their place.
+_ADDED: dict[str, dict[str, Any]] = {"classifier": {"model.ngrams": False, "train.teacher": None}}
 _LENGTH = ("train.epochs", "train.max_steps", "train.minutes", "train.finetune_epochs", "train.patience")
 _HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_steps train.max_skips"
 
@@ -40,12 +44,12 @@ def _store(key: str, value: Any) -> Any:
     if key in _PATHS:
         if not isinstance(value, str | os.PathLike):
             return IN_MEMORY
-        if str(value).startswith("tfds:"):
+        if str(value).startswith(("tfds:", PUBLISHED)):
             return value
         names = paired_names(str(value)) or [os.fspath(value)]
         return ",".join(os.path.abspath(os.path.expanduser(name)) for name in names)
-    if key in ("data.tokenizer", "data.source_tokenizer") and str(value).endswith(".model"):
-        return "sentencepiece"  # The run folder keeps the model itself.
+    if key in ("data.tokenizer", "data.source_tokenizer") and Path(str(value)).suffix in _TOKENIZER_FILES:
+        return _TOKENIZER_FILES[Path(value).suffix]
     if callable(value):
         while isinstance(value, functools.partial):
             value = value.func
@@ -76,15 +80,20 @@ def _plainest(stored: dict[str, Any]) -> ConfigDict:
     return language_model_config() if language_model else base_config()
 
 
+def lacked_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """The keys of its own task that a run is too old to have, with the values that go on as it began."""
+    return {key: value for key, value in _ADDED.get(stored["task"], {}).items() if key not in flatten(stored)}
+
+
 def stored_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's settings by dotted key, with the shared keys that it lacks."""
-    return flatten(_plainest(stored)) | flatten(stored)
+    return flatten(_plainest(stored)) | lacked_keys(stored) | flatten(stored)
 
 
 def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> ConfigDict:
     """The config of a run, with the shared keys that it lacks."""
     config = _plainest(stored)
-    for key, value in flatten(stored).items():
+    for key, value in (lacked_keys(stored) | flatten(stored)).items():
         if key in _NEEDED_TO_LOAD and str(value).startswith(CODE):
             value = _import_code(key, value, folder, trust_code)
         *sections, name = key.split(".")
@@ -122,5 +131,6 @@ def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
 
 def chosen_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The fixed keys that are set, and not to their plainest value. A shared key that is added later is not one."""
-    plain = flatten(_plainest(stored))
-    return {key: value for key, value in fixed_keys(stored).items() if value not in (None, plain.get(key))}
+    plain, fixed = flatten(_plainest(stored)), fixed_keys(stored)
+    later = ("model.ngrams", "student.") if not fixed.get("train.teacher") else ()  # Older folders keep their names.
+    return {k: value for k, value in fixed.items() if value not in (None, plain.get(k)) and not k.startswith(later)}

@@ -29,6 +29,12 @@ class Graph:
             return value
         return self.constants.setdefault(id(value), (value, f"constant_{len(self.constants)}"))[1]
 
+    def model(self, name: str, inputs: list[Any], outputs: list[Any], opsets: dict[str, int], version: int) -> Any:
+        constants = [numpy_helper.from_array(array, key) for array, key in self.constants.values()]
+        graph = helper.make_graph(self.nodes, name, inputs, outputs, constants)
+        imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=version, producer_name="jaxlm")
+
     def linear(self, x: str, weight: np.ndarray, bias: np.ndarray | None = None) -> str:
         return self("Gemm", x, weight, *([] if bias is None else [bias]), transB=1)
 
@@ -82,12 +88,6 @@ def to_onnx(
     if "projector" in params:
         x = _projected(g, params["projector"], x)
     g("Identity", _log_probs(g, params, x, cutoffs), name="log_probs")
-    constants = [numpy_helper.from_array(array, name) for array, name in g.constants.values()]
-    model = helper.make_model(
-        helper.make_graph(g.nodes, "step", inputs, outputs, constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="jaxlm",
-    )
+    model = g.model("step", inputs, outputs, {"": _OPSET}, _IR_VERSION)
     helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()

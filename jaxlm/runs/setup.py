@@ -13,13 +13,14 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import FrozenConfig, copy_config, override
-from jaxlm.config.storing import CODE, chosen_keys, stored_keys, to_stored
+from jaxlm.config.loading import FrozenConfig, copy_config, flatten, override
+from jaxlm.config.storing import CODE, PUBLISHED, chosen_keys, lacked_keys, stored_keys, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
 from jaxlm.runs.compilation import compilation_cache
+from jaxlm.runs.published import fetch_published
 from jaxlm.store.checkpoints import Checkpoints
-from jaxlm.store.run_folder import RunFolder
+from jaxlm.store.run_folder import RunFolder, start_folder
 from jaxlm.tasks.common.embeddings import read_vectors, start_from_vectors
 from jaxlm.tasks.table import system_type
 from jaxlm.training.devices import join_hosts
@@ -47,7 +48,13 @@ class Setup:
         check_config(given)
         config, kind, self.folder = copy_config(given), system_type(given.task), folder
         self.resumed = folder if folder is not None and folder.used else None  # It no longer needs its start.
-        self.source = RunFolder(config.train.init_from) if config.train.init_from is not None else None
+        if self.resumed:
+            for key, value in lacked_keys(self.resumed.read_config()).items():
+                if key in flatten(config) and value is not None:
+                    override(config, key, value)
+        self.source = None if config.train.init_from is None else RunFolder(start_folder(config.train.init_from))
+        if self.source and not self.resumed and config.train.init_from.startswith(PUBLISHED):
+            fetch_published(config.train.init_from, self.source.path)
         self.vectors = None if self.resumed else config.train.init_vectors
         if self.source is not None and not self.resumed and _holds_only_vectors(self.source, config):
             if self.vectors is not None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import filelock
 
-from jaxlm.config.storing import IMPORTED, fixed_keys
+from jaxlm.config.storing import IMPORTED, PUBLISHED, fixed_keys
 from jaxlm.errors import FileError, UsageError
-from jaxlm.files import write_json
+from jaxlm.files import cache_folder, write_json
 
 FORMAT_VERSION = 1
 _OURS = ["config.json", "metrics.jsonl", "result.json", "checkpoints", "vocabulary.json", "tokenizer.model"]
-_OURS += ["labels.json", "counts.json", "pairs.json"]
+_OURS += ["labels.json", "counts.json", "pairs.json", "tokenizer.json", "teacher.json", "ngrams.safetensors"]
 
 
 class RunFolder:
@@ -102,3 +102,9 @@ class RunFolder:
                 f"the training or validation data has changed since {self.path} was started; put it back to resume, "
                 f"or pass a new --workdir (with --config.train.init_from={self.path} to keep what was learnt)"
             )
+
+
+def start_folder(init_from: str) -> Path:
+    """The run folder that `train.init_from` stands for. A published model's is in the cache."""
+    published = init_from.startswith(PUBLISHED)
+    return cache_folder("published") / init_from.replace(":", "-") if published else Path(init_from).expanduser()

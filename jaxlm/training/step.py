@@ -50,9 +50,13 @@ class StepMetrics(NamedTuple):
 TrainStep = Callable[[State, Tree, BatchShard, StepInputs], tuple[State, Tree, StepMetrics]]
 
 
+def _learnt(stage: Stage, params: Tree) -> Tree:
+    return {name: x for name, x in params.items() if name not in stage.fixed} if stage.fixed and params else params
+
+
 def initial_state(stage: Stage, params: Tree) -> State:
     optimizer = make_optimizer(stage.optim, stage.optim.learning_rate, stage.optim.momentum)
-    return State(params, optimizer.init(params), None if stage.optim.average == "off" else params)
+    return State(params, optimizer.init(_learnt(stage, params)), None if stage.optim.average == "off" else params)
 
 
 def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
@@ -63,10 +67,17 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
 
     def train_step(state: State, carry: Tree, shard: BatchShard, inputs: StepInputs) -> tuple[State, Tree, StepMetrics]:
         counts = jax.lax.psum(stage.task.counts(shard.batch), AXIS)
+        fixed = {name: state.params[name] for name in stage.fixed}
+        state = State(_learnt(stage, state.params), state.optimizer, _learnt(stage, state.average))
+
+        def whole(params: Tree) -> Tree:
+            return params | fixed if fixed and params else params
 
         def objective(params: Tree, carry: Tree, shard: BatchShard) -> tuple[Array, Tree]:
             params = _by_path(lambda path, x: x if stage.trainable(path) else jax.lax.stop_gradient(x), params)
-            sums, carry = stage.task.loss(in_precision(params, precision), carry, shard.batch, inputs.key, shard.rows)
+            sums, carry = stage.task.loss(
+                whole(in_precision(params, precision)), carry, shard.batch, inputs.key, shard.rows
+            )
             return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, shard: BatchShard) -> tuple[Tree, Tree, Tree]:
@@ -83,7 +94,7 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
             new = state._replace(params=stage.task.track(state.params, sums.pop("tracked")))
         metrics = step_metrics(shard, sums, counts, norm)
         state, carry = if_finite(metrics, (updated(stage, new, gradients, inputs), carried), (state, carry))
-        return state, carry, metrics
+        return State(whole(state.params), state.optimizer, whole(state.average)), carry, metrics
 
     return train_step
 

@@ -99,6 +99,7 @@ class Stage:
     rate_factor: Callable[[str], float] = lambda path: 1.0  # Multiplies that parameter's learning rate.
     start: Callable[[Tree], Tree] = lambda best: best  # From the stage before's best weights to this one's first.
     make_step: Callable[["Stage", int, str], Any] | None = None  # In place of `step.make_train_step`.
+    fixed: Sequence[str] = ()  # Top-level parameters that never change, and so cost the optimizer nothing.
 
 
 @dataclass(frozen=True)

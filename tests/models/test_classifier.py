@@ -12,8 +12,8 @@ from jaxlm.tasks.classifier.task import (
     ClassifierSettings,
     ClassifierTask,
     class_weights,
+    logits_of,
     make_model,
-    predict,
     word_dropout_rates,
 )
 from jaxlm.text.batching.documents import cut
@@ -114,14 +114,12 @@ def test_a_batch_of_one_uses_the_running_statistics_and_leaves_them_alone():
 def test_windows_equal_one_pass_pooled_over_the_same_positions(cell):
     task, params, documents = build([23, 8, 2, 9], model__cell=cell, model__positions=8, train__bptt=3)
     scores, _ = reference.logits(params, task.config.model, documents, zero_state(task), training=False)
-    assert_close(predict(task.model, True, params, cut(documents, 5, 8, 17))[:4], reference.sigmoid(scores))
+    assert_close(logits_of(task.model, params, cut(documents, 5, 8, 17))[:4], scores)
 
 
 def test_a_bidirectional_prediction_ignores_padding_and_other_rows():
     task, params, documents = build([3, 9], model__bidirectional=True, model__hidden_size=4)
-    alone, together = (
-        predict(task.model, False, params, cut(documents[:n], n, width, 0)) for n, width in ((1, 3), (2, 12))
-    )
+    alone, together = (logits_of(task.model, params, cut(documents[:n], n, width, 0)) for n, width in ((1, 3), (2, 12)))
     assert_close(alone[0], together[0])
 
 

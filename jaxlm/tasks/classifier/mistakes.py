@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-from jaxlm.report.html import table
+from jaxlm.report.html import svg, table
 from jaxlm.text.datasets.documents import Row
 from jaxlm.training.task import Metrics
 
@@ -38,6 +38,7 @@ def render(validated: Metrics) -> str:
             f"<p>On the validation texts. Always answering {escape(majority['label'])} would have an accuracy of ",
             f"{majority['accuracy']:.3f} and a macro F1 of {majority['macro_f1']:.3f}.</p>",
             table(["class", *columns], by_class),
+            _coverage(found.get("coverage", [])),
             "<h3>Confusion matrix</h3><p>Rows are the true classes, and columns the predicted ones.</p>",
             _matrix(found["names"], found["confusion"]),
             "<h3>The most confident mistakes</h3>",
@@ -57,3 +58,20 @@ def _matrix(names: list[str], counts: list[list[int]]) -> str:
         for name, row in zip(names, counts, strict=True)
     )
     return f"<table><tr><th></th>{head}</tr>{''.join(rows)}</table>"
+
+
+def _coverage(points: list[list[float]]) -> str:
+    """Each point is a least probability, the share of texts that reach it, and their accuracy."""
+    if not points:
+        return ""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(5.6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*np.array(points).T[1:], marker=".")
+    for least, *place in points:
+        if least in (0.5, 0.7, 0.9, 0.99):
+            axes.annotate(f"{least:g}", (place[0], place[1]), (3, 3), textcoords="offset points")
+    axes.set(xlabel="share of the texts answered", ylabel="accuracy of those answers")
+    axes.grid(alpha=0.2)
+    return f"<h3>Answering only when sure</h3><p>The marks are values of classify --min-probability.</p>{svg(figure)}"

@@ -1,6 +1,7 @@
 """From a config to a classifier's stages: a language model, gradual unfreezing, and then the whole network."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,25 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
 from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.run_folder import start_folder
 from jaxlm.tasks.classifier import transfer
-from jaxlm.tasks.classifier.task import DROPOUTS, ClassifierSettings, ClassifierTask, make_model, with_dropouts
+from jaxlm.tasks.classifier.distilling import StudentSettings, StudentTask
+from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.tasks.classifier.task import (
+    DROPOUTS,
+    ClassifierTask,
+    classifier_settings,
+    make_model,
+    make_student,
+    with_dropouts,
+)
+from jaxlm.tasks.classifier.teacher import Teacher
 from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier
 from jaxlm.tasks.common.system import System
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
 from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.document_splits import DocumentSplits, load_documents
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
@@ -37,37 +50,54 @@ class ClassifierSystem(System):
             raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
         if model.bidirectional and model.projection and config.train.init_from is None:
             raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
-        for section in ("model", "lm"):
-            if config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
+        if config.train.get("teacher"):
+            _check_student(config)
+        for section in ("model", "lm", "student"):
+            if section in config and config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
                 raise UsageError(f"{section}.drop_mult takes a dropout to 1 or more; lower it")
 
     def prepare(self, earlier: Path | None) -> Plan:
-        config, start = self.config, self.config.train.init_from
-        source = earlier if earlier and start is not None and earlier == Path(start).expanduser() else None
-        pretrained = source and self._pretrained(source)
-        old = Codec.kept(earlier, data := DataSettings.of(config))
+        config, data, start = self.config, DataSettings.of(self.config), self.config.train.init_from
+        teacher = Teacher(config.train.teacher, earlier) if config.train.get("teacher") else None
+        source = earlier if earlier and start is not None and earlier == start_folder(start) else None
+        pretrained, old = source and self._pretrained(source), Codec.kept(earlier, data)
+        if teacher and not old:
+            pieces = teacher.tokenizer.inventory()
+            old = Codec(teacher.tokenizer, Vocabulary.build(pieces, [1] * len(pieces)))
         splits = load_documents(data, old, keep_vocabulary=source is None)
         codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes
         for some in documents.values():
             some.warn_of_unseen(labels)
-        model = make_model(config, len(codec.vocabulary), len(labels.names))
-        task = ClassifierTask(ClassifierSettings.of(config), model, labels, documents)
-        stages = self._language_stage(splits)
-        stages += self._classifier_stages(task, learnt=bool(stages) or start is not None)
-        notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Stages: {', '.join(s.name for s in stages)}.")
+        sizes, settings, first = (len(codec.vocabulary), len(labels.names)), classifier_settings(config), None
+        task: ClassifierTask
+        if teacher:
+            task = student = StudentTask(
+                settings, make_student(config, *sizes), splits, teacher, StudentSettings.of(config)
+            )
+            stages = [dataclasses.replace(self.stage(task, fixed=["embedding"]), epochs=config.student.epochs)]
+            first = student.first_params
+            notes += [
+                f"Teacher: {config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}.",
+                student.note,
+            ]
+        else:
+            task = ClassifierTask(settings, make_model(config, *sizes), labels, documents)
+            stages = self._language_stage(splits)
+            stages += self._classifier_stages(task, learnt=bool(stages) or start is not None)
+        notes.append(f"Vocabulary: {sizes[0]:,} tokens. Stages: {', '.join(stage.name for stage in stages)}.")
+        if old is not None and pretrained:
+            rows = transfer.matching_rows(old.vocabulary, codec.vocabulary)
+            notes.append(f"The pretrained model knows {(rows >= 0).sum():,} of them; the others start at its mean row.")
+            first = functools.partial(self._started, stages[0].task, transfer.with_new_vocabulary(pretrained, rows))
+        ngrams = _add_ngrams(task) if config.model.get("ngrams") else None
 
         def save(folder: Path) -> None:
-            codec.save(folder)
             write_json(folder / LABELS_FILE, dataclasses.asdict(labels))
+            for part in filter(None, (codec, ngrams, teacher)):
+                part.save(folder)
 
         fingerprint = splits.text.fingerprint() + documents["train"].fingerprint() + documents["valid"].fingerprint()
-        plan = Plan(stages, fingerprint, save, notes, embeddings={"embedding": codec.vocabulary.tokens})
-        if old is None or not pretrained:
-            return plan
-        rows = transfer.matching_rows(old.vocabulary, codec.vocabulary)
-        notes.append(f"The pretrained model knows {(rows >= 0).sum():,} of them; the others start at its mean row.")
-        moved = transfer.with_new_vocabulary(pretrained, rows)
-        return dataclasses.replace(plan, initial_params=lambda: self._started(stages[0].task, moved))
+        return Plan(stages, fingerprint, save, notes, first, {"embedding": codec.vocabulary.tokens})
 
     def _pretrained(self, source: Path) -> Tree:
         weights, _ = Checkpoints(source).best()
@@ -126,3 +156,24 @@ class ClassifierSystem(System):
         if "head_0" not in weights:
             raise FileError(folder, "has not got past its language model; run its training command again to go on")
         return TrainedClassifier(self.config, folder, weights, validation)
+
+
+def _check_student(config: ConfigDict) -> None:
+    keys = "train.init_from", "train.init_vectors", "data.vocabulary", "data.backwards", "model.projection"
+    if clash := next((key for key in keys if config[key]), None):
+        raise UsageError(f"train.teacher decides the tokens and their vectors, and reads both ways; leave out {clash}")
+    if config.student.size % 2 or config.model.hidden_size % 2:
+        raise UsageError("a student has half its units each way; make student.size and model.hidden_size even")
+
+
+def _add_ngrams(task: ClassifierTask) -> Ngrams:
+    """Give the task each split's scores, and return the n-gram model to keep.
+
+    A share that was held out of the training file decides the calibration, and is then learnt from as well.
+    """
+    task.use_ngrams(ngrams := task.fit_ngrams("train"), "valid")
+    if task.documents["valid"].corpus.part.tokens is task.documents["train"].corpus.part.tokens:
+        ngrams = task.fit_ngrams("train", "valid")
+    if "test" in task.documents:
+        task.use_ngrams(ngrams, "test")
+    return ngrams

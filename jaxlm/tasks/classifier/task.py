@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,17 @@ from jaxlm.errors import UsageError, suggestion
 from jaxlm.models import Encoder
 from jaxlm.models.classifier import STATISTICS, Classifier
 from jaxlm.models.encoder import TABLES
+from jaxlm.models.student import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
-from jaxlm.tasks.classifier import figures, mistakes
+from jaxlm.tasks.classifier import calibration, figures, mistakes
+from jaxlm.tasks.classifier.calibration import Calibration
+from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.common.bucketed import BucketedTask
 from jaxlm.text.batching.documents import DocumentBuckets, cut
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.labels import Labels
+from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.devices import AXIS
 from jaxlm.training.task import Batch, Metrics, Tree
 
@@ -45,6 +49,11 @@ class ClassifierSettings(BatchSettings):
         return None if self.bidirectional else self.positions
 
 
+def classifier_settings(config: ConfigDict) -> ClassifierSettings:
+    """A student always reads both ways."""
+    return ClassifierSettings.of(config, bidirectional=bool(config.model.bidirectional or config.train.get("teacher")))
+
+
 def with_dropouts(model: ConfigDict, multiple: float) -> dict[str, Any]:
     """The `model.*` keys, with the encoder's dropouts multiplied."""
     return {**model} | {key: model[key] * multiple for key in DROPOUTS}
@@ -58,10 +67,32 @@ def make_model(config: ConfigDict, vocab_size: int, classes: int, axis_name: str
     return Classifier(encoder, (*hidden, classes), dropouts, settings["batch_norm"], config.train.bptt, axis_name)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def predict(model: Classifier, multiple: bool, params: Tree, batch: Batch) -> Float[Array, "batch classes"]:
-    logits, _ = model.bind({"params": params})(batch)
-    return jax.nn.sigmoid(logits) if multiple else jax.nn.softmax(logits)
+def make_student(config: ConfigDict, vocab_size: int, classes: int) -> Student:
+    rates = with_dropouts(config.model, config.student.drop_mult)
+    shape = {"vocab_size": vocab_size, "embedding_size": config.student.size, "bidirectional": True}
+    encoder = filled(Encoder, rates | shape | {"output_dropout": 0.0})
+    return Student(encoder, classes, rates["output_dropout"])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def logits_of(model: Classifier | Student, params: Tree, batch: Batch) -> Float[Array, "batch classes"]:
+    return model.bind({"params": params})(batch)[0]
+
+
+class Decision(NamedTuple):
+    """What is fitted on the validation texts, to turn scores into labels."""
+
+    calibration: Calibration
+    thresholds: np.ndarray | None  # For several labels.
+
+
+def truth_of(documents: Documents, labels: Labels) -> np.ndarray:
+    """(texts, classes), with a column after the others for any class that training never saw."""
+    names, classes = documents.classes(labels)
+    truth = np.zeros((len(classes), len(names)), bool)
+    for row, some in enumerate(classes):
+        truth[row, some] = True
+    return truth
 
 
 def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.ndarray:
@@ -98,23 +129,31 @@ class ClassifierTask(BucketedTask):
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "model.positions")
 
     def __init__(
-        self,
-        settings: ClassifierSettings,
-        model: Classifier,
-        labels: Labels,
-        documents: Mapping[str, Documents],
-        thresholds: np.ndarray | None = None,
+        self, settings: ClassifierSettings, model: Any, labels: Labels, documents: Mapping[str, Documents]
     ) -> None:
-        """Without `thresholds`, those for several labels are tuned on the validation split whenever they are needed."""
         self.settings, self.model, self.labels, self.documents = settings, model, labels, documents
-        self.thresholds = thresholds
+        self.decision: Decision | None = None  # Unless it is set, it is fitted whenever it is needed.
+        self.ngram_scores: dict[str, np.ndarray] = {}  # For each split, if there is that path.
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
-        self.weights = class_weights(self.settings.class_weights, labels, self.rows).astype(np.float32)
+        self.weights = class_weights(settings.class_weights, labels, self.rows).astype(np.float32)
         self.tables = {}
-        if "train" in documents and self.settings.rare_dropout:
+        if "train" in documents and settings.rare_dropout:
             rates = word_dropout_rates(settings, documents["train"].corpus.counts)
             self.tables["dropout"] = rates.astype(np.float32)
+
+    def targets(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """A split's true classes, of those that training saw, and how much each of its texts counts in a fit."""
+        truth = truth_of(self.documents[split], self.labels)[:, : len(self.weights)]
+        usual = self.weights @ self.labels.counts / sum(self.labels.counts)
+        return truth, np.ones(len(truth)) if self.labels.multiple else truth @ self.weights.astype(float) / usual
+
+    def fit_ngrams(self, *splits: str) -> Ngrams:
+        lines = [line for split in splits for line in spelt_lines(self.documents[split].corpus)]
+        return Ngrams.fit(lines, *map(np.concatenate, zip(*map(self.targets, splits), strict=True)))
+
+    def use_ngrams(self, ngrams: Ngrams, split: str) -> None:
+        self.ngram_scores[split] = ngrams.scores(list(spelt_lines(self.documents[split].corpus)))
 
     def init(self, key: Array) -> Tree:
         """The last bias starts at each class's share of the training rows."""
@@ -180,28 +219,38 @@ class ClassifierTask(BucketedTask):
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
         return {"loss": sums["loss"] / max(counts["loss"], 1), "texts": round(counts["loss"])}
 
-    def _outcomes(self, weights: Tree, batches: Any, between: Callable[[], None]) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's probabilities and its true classes, with a column for any class that training never saw."""
-        buckets, weights = batches.buckets, jax.device_put(weights)
-        shape = len(buckets.classes), len(buckets.names)
-        probabilities, truth = np.zeros(shape, np.float32), np.zeros(shape, bool)
+    def _logits(self, weights: Tree, batches: Any, between: Callable[[], None]) -> np.ndarray:
+        logits = np.zeros((len(batches.buckets.classes), batches.buckets.known), np.float32)
         for index, (rows, _) in enumerate(batches.shapes):
             between()
             batch = batches.read(index, range(rows))
-            found, real = np.asarray(predict(self.model, self.labels.multiple, weights, batch)), batch["lengths"] > 0
-            probabilities[batch["lines"][real], : buckets.known] = found[real]
-        for line, classes in enumerate(buckets.classes):
-            truth[line, classes] = True
-        return probabilities, truth
+            real = batch["lengths"] > 0
+            logits[batch["lines"][real]] = np.asarray(logits_of(self.model, weights, batch))[real]
+        return logits
+
+    def _decision(self, valid_logits: np.ndarray) -> Decision:
+        scores, (truth, row_weights) = self.ngram_scores.get("valid", 0.0), self.targets("valid")
+        fitted = calibration.calibrate(valid_logits, scores, truth, row_weights, self.labels.multiple)
+        if not self.labels.multiple:
+            return Decision(fitted, None)
+        return Decision(fitted, figures.tune_thresholds(fitted.probabilities(valid_logits, scores, True), truth))
 
     def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
-        outcomes, buckets, thresholds = self._outcomes(weights, batches, between), batches.buckets, self.thresholds
-        if self.labels.multiple and thresholds is None:
-            same = buckets.documents is self.documents["valid"]
-            tuning = outcomes if same else self._outcomes(weights, self.eval_batches("valid"), between)
-            thresholds = figures.tune_thresholds(*(array[:, : buckets.known] for array in tuning))
-        probabilities, truth = outcomes
-        chosen = np.zeros_like(truth)
-        chosen[:, : buckets.known] = figures.decide(probabilities[:, : buckets.known], thresholds)
+        """The figures of the whole classifier: the network, the n-grams and the calibration."""
+        weights, buckets, multiple = jax.device_put(weights), batches.buckets, self.labels.multiple
+        split = next(name for name, some in self.documents.items() if some is buckets.documents)
+        logits, truth = np.nan_to_num(self._logits(weights, batches, between)), truth_of(buckets.documents, self.labels)
+        fitted, thresholds = self.decision or self._decision(
+            logits if split == "valid" else self._logits(weights, self.eval_batches("valid"), between)
+        )
+        known = fitted.probabilities(logits, self.ngram_scores.get(split, 0.0), multiple)
+        unseen = [(0, 0), (0, truth.shape[1] - buckets.known)]
+        probabilities, chosen = np.pad(known, unseen), np.pad(figures.decide(known, thresholds), unseen)
         report = mistakes.gather(buckets.names, buckets.documents.rows, truth, chosen, probabilities)
-        return {"texts": len(truth), **figures.figures(buckets.names, truth, chosen, thresholds), "_report": report}
+        return {
+            "texts": len(truth),
+            **figures.figures(buckets.names, truth, chosen, thresholds),
+            "calibration_error": calibration.calibration_error(probabilities, truth),
+            "calibration": fitted._asdict(),
+            "_report": report | {"coverage": calibration.coverage(probabilities, truth)},
+        }

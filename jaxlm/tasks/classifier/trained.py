@@ -14,9 +14,18 @@ from ml_collections import ConfigDict
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, check_positive, log
 from jaxlm.tasks.classifier import figures, mistakes
+from jaxlm.tasks.classifier.calibration import Calibration
 from jaxlm.tasks.classifier.inputs import given_records
+from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.tables import label_table
-from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, make_model, predict
+from jaxlm.tasks.classifier.task import (
+    ClassifierTask,
+    Decision,
+    classifier_settings,
+    logits_of,
+    make_model,
+    make_student,
+)
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.held_out import NO_TEST_SPLIT, UnknownWatch
 from jaxlm.text.batching.documents import cut, in_reading_order
@@ -45,6 +54,7 @@ class Prediction:
     probabilities: dict[str, float]  # Every class's.
     place: str = ""  # Where the text came from.
     _delimiter: str = dataclasses.field(default=",", repr=False)
+    _withheld: float | None = dataclasses.field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -53,11 +63,12 @@ class Prediction:
 
     @property
     def probability(self) -> float | None:
-        """That of the first label."""
-        return self.probabilities[self.labels[0]] if self.labels else None
+        """That of the first label, or of the one that `min_probability` withheld."""
+        return self.probabilities[self.labels[0]] if self.labels else self._withheld
 
     def cells(self) -> tuple[str, str]:
-        return self.label, self._delimiter.join(f"{self.probabilities[label]:.6f}" for label in self.labels)
+        shown = [self.probabilities[label] for label in self.labels] or [self._withheld]
+        return self.label, self._delimiter.join(f"{value:.6f}" for value in shown if value is not None)
 
 
 class TrainedClassifier:
@@ -67,9 +78,12 @@ class TrainedClassifier:
         self.config, self.params, self._validated = config, jax.device_put(weights), validation
         self._codec, self._labels = Codec.load(folder, config.data.tokenizer), load_labels(folder)
         self.labels = tuple(self._labels.names)
-        self.module = make_model(self.config, len(self._codec.vocabulary), len(self.labels))
+        make = make_student if config.train.get("teacher") else make_model
+        self.module = make(config, len(self._codec.vocabulary), len(self.labels))
+        self._ngrams = Ngrams.load(folder) if config.model.get("ngrams") else None
         tuned = [self._validated.get("classes", {}).get(name, {}).get("threshold", 0.5) for name in self.labels]
-        self._thresholds = np.array(tuned) if self._labels.multiple else None
+        thresholds = np.array(tuned) if self._labels.multiple else None
+        self._decision = Decision(Calibration(**validation.get("calibration", {})), thresholds)
 
     def classify(self, texts: Any, **options: Any) -> Any:
         """The `Prediction` of one text, or a list for many. The options are those of `iter_predictions`."""
@@ -77,10 +91,18 @@ class TrainedClassifier:
         return found[0] if isinstance(texts, str) else found
 
     def iter_predictions(
-        self, texts: Any, *, batch_size: int | None = None, format: str | None = None, text_column: str | None = None
+        self,
+        texts: Any,
+        *,
+        batch_size: int | None = None,
+        format: str | None = None,
+        text_column: str | None = None,
+        min_probability: float = 0.0,
     ) -> Iterator[Prediction]:
         """One for each item of a list or row of a data frame. A `Path` is lines, a table, or a folder of texts."""
-        return self._predictions(*given_records(texts, self._reading(format, text_column, ())), batch_size)
+        return self._predictions(
+            *given_records(texts, self._reading(format, text_column, ())), batch_size, min_probability
+        )
 
     def classify_table(
         self,
@@ -90,47 +112,57 @@ class TrainedClassifier:
         batch_size: int | None = None,
         format: str | None = None,
         text_column: str | None = None,
+        min_probability: float = 0.0,
     ) -> None:
         """Write a table again, to `out` or standard output, with columns for the label and its probability."""
         source = Source(Path(file), self._reading(format, text_column, ()))
-        label_table(source, out, lambda records: self._predictions(records, source.name, False, batch_size))
+        label_table(
+            source, out, lambda records: self._predictions(records, source.name, False, batch_size, min_probability)
+        )
 
     def _reading(self, format: str | None, text_column: str | None, label_columns: Iterable[str]) -> DataSettings:
         data = DataSettings.of(self.config, format=format or "auto")
         return with_columns(data, [text_column] if text_column else self._labels.text_columns, [*label_columns])
 
     def _predictions(
-        self, records: Iterator[Record], name: str, live: bool, batch_size: int | None
+        self, records: Iterator[Record], name: str, live: bool, batch_size: int | None, least: float
     ) -> Iterator[Prediction]:
         check_positive("the batch size", batch_size)
+        if not 0 <= least <= 1:
+            raise UsageError(f"the least probability is {least}, but must be from 0 to 1")
         codec, watch, data = self._codec, UnknownWatch(self._codec, name), self.config.data
         while group := list(itertools.islice(records, 1 if live else GROUP_LINES)):
-            lines = {}
+            lines, spelt = {}, []
             for index, record in enumerate(group):
                 if any(field.strip() if isinstance(field, str) else field for field in record.fields):
                     line = joined(record, data.mark_fields)
                     tokens = codec.tokenizer(line) if isinstance(line, str) else list(map(normalise, line))
                     ids = watch.ids(tokens, record.place)
+                    spelt.append(tokens)
                     lines[index] = in_reading_order(np.append(ids, codec.vocabulary.end), data.backwards)
             watch.end_group()
-            found = dict(zip(lines, self._probabilities(list(lines.values()), batch_size or 64), strict=True))
-            yield from (self._prediction(found.get(index), record.place) for index, record in enumerate(group))
+            found = dict(zip(lines, self._probabilities(list(lines.values()), spelt, batch_size or 64), strict=True))
+            yield from (self._prediction(found.get(index), record.place, least) for index, record in enumerate(group))
 
-    def _probabilities(self, lines: list[np.ndarray], batch_size: int) -> np.ndarray:
+    def _probabilities(self, lines: list[np.ndarray], spelt: list[list[str]], batch_size: int) -> np.ndarray:
         lengths, found = np.array([len(line) for line in lines]), np.zeros((len(lines), len(self.labels)))
         for chosen, (rows, width) in by_length(lengths, batch_size):
-            pooled = min(width, ClassifierSettings.of(self.config).pooled_positions or width)
+            pooled = min(width, classifier_settings(self.config).pooled_positions or width)
             batch = cut([lines[index] for index in chosen], rows, pooled, width - pooled)
-            found[chosen] = np.asarray(predict(self.module, self._labels.multiple, self.params, batch))[: len(chosen)]
-        return found
+            found[chosen] = np.asarray(logits_of(self.module, self.params, batch))[: len(chosen)]
+        scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
+        return self._decision.calibration.probabilities(found, scores, self._labels.multiple)
 
-    def _prediction(self, probabilities: np.ndarray | None, place: Place) -> Prediction:
+    def _prediction(self, probabilities: np.ndarray | None, place: Place, least: float) -> Prediction:
         if probabilities is None:
             return Prediction((), {}, str(place))
-        chosen = figures.decide(probabilities[None], self._thresholds)[0]
-        labels = tuple(self.labels[index] for index in np.argsort(-probabilities, kind="stable") if chosen[index])
-        every = dict(zip(self.labels, probabilities.tolist(), strict=True))
-        return Prediction(labels, every, str(place), self._labels.delimiter or ",")
+        chosen = np.flatnonzero(figures.decide(probabilities[None], self._decision.thresholds)[0]).tolist()
+        every = probabilities.tolist()
+        labels = tuple(self.labels[i] for i in sorted(chosen, key=lambda i: -every[i]) if every[i] >= least)
+        withheld = max((every[index] for index in chosen), default=None)
+        return Prediction(
+            labels, dict(zip(self.labels, every, strict=True)), str(place), self._labels.delimiter or ",", withheld
+        )
 
     def eval(
         self,
@@ -143,23 +175,28 @@ class TrainedClassifier:
         """Loss, accuracy, F1 and a table by class, beside the majority class's; by default of the test split."""
         check_positive("the batch size", batch_size)
         columns = [label_column] if label_column else self._labels.label_columns or [ANY_LABEL]
-        documents = self._find_documents(texts, self._reading(format or self.config.data.format, text_column, columns))
-        UnknownWatch.check(self._codec, documents.corpus)
-        documents.warn_of_unseen(self._labels)
-        settings = ClassifierSettings.of(self.config)
-        task = ClassifierTask(settings, self.module, self._labels, {"test": documents}, self._thresholds)
+        found = self._find_documents(texts, self._reading(format or self.config.data.format, text_column, columns))
+        UnknownWatch.check(self._codec, found["test"].corpus)
+        found["test"].warn_of_unseen(self._labels)
+        settings = classifier_settings(self.config)
+        task = ClassifierTask(settings, self.module, self._labels, found)
+        task.decision = self._decision
+        if self._ngrams:  # The stored n-gram model may have learnt the validation texts.
+            task.use_ngrams(task.fit_ngrams("train") if "train" in found else self._ngrams, "test")
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 
-    def _find_documents(self, texts: tuple[Any, ...], data: DataSettings) -> Documents:
+    def _find_documents(self, texts: tuple[Any, ...], data: DataSettings) -> dict[str, Documents]:
+        """The texts to judge, as "test". If they are the run's validation texts, its training texts come too."""
         if texts:
-            return held_out_documents(Source.joined(texts, data), self._codec, self._labels)
+            return {"test": held_out_documents(Source.joined(texts, data), self._codec, self._labels)}
         if test := find_sources(data, ("test",), builtin_labelled).get("test"):
             try:
-                return held_out_documents(test, self._codec, self._labels)
+                return {"test": held_out_documents(test, self._codec, self._labels)}
             except NoLabels:
                 pass
         log.warning(NO_TEST_SPLIT)
-        return load_documents(DataSettings.of(self.config), self._codec, keep_vocabulary=True).documents["valid"]
+        own = load_documents(DataSettings.of(self.config), self._codec, keep_vocabulary=True).documents
+        return {"train": own["train"], "test": own["valid"]}
 
     def export(self, out: str | Path, format: str | None = None) -> list[Path]:
         """Write the embedding as word2vec or word2vec-binary. Returns the file."""

@@ -108,4 +108,5 @@ class Sentences:
         batch = self.order[index]
         lines = self._lines[self.buckets.edges[batch] : self.buckets.edges[batch + 1]][rows.start : rows.stop]
         arrays, spare = self.buckets.read(lines, self.shapes[index, 1]), [(0, len(rows) - len(lines))]
-        return {name: np.pad(x.astype(np.int32), spare + [(0, 0)] * (x.ndim - 1)) for name, x in arrays.items()}
+        arrays = {name: x.astype(np.float32 if x.dtype.kind == "f" else np.int32) for name, x in arrays.items()}
+        return {name: np.pad(x, spare + [(0, 0)] * (x.ndim - 1)) for name, x in arrays.items()}

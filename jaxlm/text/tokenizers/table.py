@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from jaxlm.errors import UsageError, suggestion
+from jaxlm.text.tokenizers.hugging_face import HuggingFace
 from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ids, Tokenizer
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from jaxlm.text.tokenizers.ulmfit import Fastai, Ulmfit
@@ -22,7 +23,8 @@ class Auto(Tokenizer):
         return Characters() if sum(single) >= 0.9 * len(single) else Tokenizer()
 
 
-TOKENIZERS = {k.name: k for k in (Tokenizer, Characters, BasicEnglish, Ulmfit, Fastai, Ids, SentencePiece, Auto)}
+_KINDS = Tokenizer, Characters, BasicEnglish, Ulmfit, Fastai, Ids, SentencePiece, HuggingFace, Auto
+TOKENIZERS = {kind.name: kind for kind in _KINDS}
 
 
 def find_tokenizer(setting: Any, key: str = "data.tokenizer") -> type[Tokenizer]:
@@ -32,7 +34,10 @@ def find_tokenizer(setting: Any, key: str = "data.tokenizer") -> type[Tokenizer]
     for kind in TOKENIZERS.values():
         if setting == kind.name or (kind.file_ending and str(setting).endswith(kind.file_ending)):
             return kind
-    raise UsageError(f"{key} is {setting}, which is unknown; {suggestion(str(setting), [*TOKENIZERS, 'X.model'])}")
+    if "/" in str(setting):  # A model on the Hub, or its folder.
+        return HuggingFace
+    known = [*TOKENIZERS, "FILE.model", "FILE.json", "OWNER/MODEL"]
+    raise UsageError(f"{key} is {setting}, which is unknown; {suggestion(str(setting), known)}")
 
 
 def make_tokenizer(data: Any, train: Any) -> Tokenizer:

@@ -1,0 +1,57 @@
+"""Fetching what is named and not given as a file: a model on the Hugging Face Hub, or an archive."""
+
+import hashlib
+import http.client
+import importlib.util
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from jaxlm.errors import UsageError
+
+
+def need_hub_extra(key: str, *modules: str) -> None:
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise UsageError(f'{key} needs {missing[0]}; in the jaxlm checkout, run: pip install ".[hub]"')
+
+
+def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
+    """A local folder, or a snapshot of these files of `OWNER/MODEL[@REVISION]`, which is named by its revision."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    need_hub_extra(key, "huggingface_hub")
+    from huggingface_hub import errors, snapshot_download
+
+    model, _, revision = name.partition("@")
+    try:
+        return Path(snapshot_download(model, revision=revision or None, allow_patterns=list(files)))
+    except (errors.HfHubHTTPError, errors.HFValidationError):
+        raise UsageError(
+            f"{key} is {name}, which is neither a folder nor a model that the Hugging Face Hub will give; "
+            "check its spelling, and for a private model set HF_TOKEN"
+        ) from None
+    except Exception as error:  # Each version of the library has its own kinds for a failed connection.
+        raise UsageError(
+            f"{name} could not be downloaded ({type(error).__name__}); connect to the network, "
+            f"or set {key} to a folder that has its files"
+        ) from None
+
+
+def download(url: str, path: Path, size: int, head_md5: str) -> None:
+    """Check the file as fastai does: by its size, and the MD5 of its first megabyte."""
+    try:
+        with urllib.request.urlopen(url, timeout=30) as response, path.open("wb") as file:
+            bar = tqdm.wrapattr(file, "write", size, desc=f"Downloading {path.name}", leave=False, disable=None)
+            with bar as counted:
+                while file.tell() <= size and (chunk := response.read(2**20)):
+                    counted.write(chunk)
+    except (OSError, http.client.HTTPException) as error:
+        raise UsageError(
+            f"{url} could not be downloaded ({getattr(error, 'reason', error)}); connect to the network, "
+            "or fetch it elsewhere, unpack it, and use jaxlm import"
+        ) from None
+    with path.open("rb") as saved:
+        if (path.stat().st_size, hashlib.md5(saved.read(2**20), usedforsecurity=False).hexdigest()) != (size, head_md5):
+            raise UsageError(f"{url} is not the published file, or came cut short; run the command again")

@@ -1,0 +1,145 @@
+"""Training a student on its teacher's sentence vectors and soft labels, as well as on the labels."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxlm.config.settings import Settings
+from jaxlm.models.student import Student
+from jaxlm.ops.dropout import Noise
+from jaxlm.tasks.classifier.augmenting import augmented
+from jaxlm.tasks.classifier.calibration import calibrate
+from jaxlm.tasks.classifier.ngrams import fit_linear
+from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
+from jaxlm.tasks.classifier.teacher import Teacher, unit
+from jaxlm.text.batching.documents import cut
+from jaxlm.text.batching.sentences import Buckets
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.datasets.document_splits import DocumentSplits
+from jaxlm.training.runner import fresh_params
+from jaxlm.training.task import Batch, Tree
+
+_TOKEN_SCALE = 0.7  # The root-mean-square of the embedding's entries.
+
+
+class StudentSettings(Settings):
+    sections = ("student",)
+    seed: int
+    size: int
+    augmented_texts: int
+    label_repeats: int
+    vector_weight: float
+
+
+def _lines(corpus: Corpus) -> list[np.ndarray]:
+    """Each line's ids, without its end."""
+    return [corpus.take(np.arange(a + 1, b)) for a, b in itertools.pairwise(corpus.ends)]
+
+
+class Lessons(Buckets):
+    """Texts with their teacher's vectors and their targets. `order` lists them for an epoch, some several times."""
+
+    def __init__(
+        self, texts: list[np.ndarray], arrays: Mapping[str, np.ndarray], order: np.ndarray, *batching: Any
+    ) -> None:
+        super().__init__(np.array([len(text) for text in texts])[order], *batching)
+        self.texts, self.arrays, self.order = texts, arrays, order
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        chosen = self.order[lines]
+        batch = cut([self.texts[index] for index in chosen], len(chosen), length, 0)
+        return batch | {name: array[chosen] for name, array in self.arrays.items()}
+
+
+class StudentTask(ClassifierTask):
+    """Making one runs the teacher. Validation is an ordinary classifier's."""
+
+    train_shapes = 0.2, 5
+
+    def __init__(
+        self,
+        settings: ClassifierSettings,
+        model: Student,
+        splits: DocumentSplits,
+        teacher: Teacher,
+        how: StudentSettings,
+    ) -> None:
+        super().__init__(settings, model, splits.labels, splits.documents)
+        self.how, vocabulary, numbers = how, splits.codec.vocabulary, teacher.tokenizer.numbers
+        theirs = np.array([numbers.get(token, 0) for token in vocabulary.tokens])
+        tokens = teacher.vectors(list(theirs[:, None]))
+        tokens -= tokens.mean(axis=0)
+        tokens[[vocabulary.end, *vocabulary.reserved]] = 0
+        labelled, valid = (_lines(self.documents[split].corpus) for split in ("train", "valid"))
+        seen = {text.tobytes() for text in labelled}
+        unlabelled = [text for text in _lines(splits.text) if len(text) and text.tobytes() not in seen]
+        made_up = augmented([*filter(len, labelled), *unlabelled], how.augmented_texts, unit(tokens), how.seed)
+        held_out = {text.tobytes() for split in self.splits for text in _lines(self.documents[split].corpus)}
+        made_up = [text for text in made_up if text.astype(np.int32).tobytes() not in held_out]
+        texts = [*labelled, *unlabelled, *made_up]
+        vectors = teacher.vectors([theirs[text] for text in (*texts, *valid)])
+        vectors -= vectors[: len(texts)].mean(axis=0)
+        basis = _main_directions(vectors[: len(texts)], how.size)
+        vectors, self.table = unit(vectors @ basis), tokens @ basis
+        self.table *= _TOKEN_SCALE / np.sqrt(np.mean(self.table**2))
+
+        # The soft labels are those of a linear classifier on the teacher's vectors, which the head also starts as.
+        (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
+        weight, bias = fit_linear(vectors[: len(labelled)], truth, row_weights)
+        scores = vectors @ weight + bias
+        fitted = calibrate(np.zeros(1), scores[len(texts) :], *self.targets("valid"), multiple)
+        self.head = {"weight": weight.T * fitted.ngram_weight, "bias": bias * fitted.ngram_weight + fitted.offset}
+        soft = fitted.probabilities(np.zeros(1), scores[: len(texts)], multiple).astype(np.float32)
+        smoothing = 0 if multiple else settings.label_smoothing
+        soft[: len(labelled)] = ((1 - smoothing) * truth + smoothing / truth.shape[1]) * row_weights[:, None]
+        self.texts = [np.append(text, vocabulary.end) for text in texts]
+        self.arrays = {"targets": soft, "vectors": vectors[: len(texts)]}
+        self.order = np.r_[np.tile(np.arange(len(labelled)), how.label_repeats), len(labelled) : len(texts)]
+        self.note = f"The student learns from {len(labelled):,} labelled, {len(unlabelled):,} unlabelled and "
+        self.note += f"{len(made_up):,} augmented texts."
+
+    def init(self, key: Array) -> Tree:
+        params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])
+        return params | {"head_0": self.head, "head_1": jax.tree.map(jnp.zeros_like, params["head_1"])}
+
+    def first_params(self) -> Tree:
+        """The token vectors join here, and not in `init`, where they would be compiled into it."""
+        return fresh_params(self, self.settings.seed) | {"embedding": self.table}
+
+    def train_rows(self) -> int:
+        return self.settings.batch_size
+
+    def buckets(self, split: str, rows: int, padding: float, most: int) -> Any:
+        if split != "train":
+            return super().buckets(split, rows, padding, most)
+        return Lessons(self.texts, self.arrays, self.order, rows, self.settings.max_length, padding, most)
+
+    def counts(self, batch: Batch) -> dict[str, Array]:
+        if "vectors" not in batch:
+            return super().counts(batch)
+        return dict.fromkeys(("loss", "descended"), jnp.count_nonzero(batch["lengths"]))
+
+    def loss(
+        self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
+    ) -> tuple[dict[str, Any], Tree]:
+        if key is None:
+            return super().loss(params, carry, batch, key, rows)
+        logits, vectors = self.model.bind({"params": params})(batch, Noise(key, rows))
+        real, targets = batch["lengths"] > 0, batch["targets"]
+        if self.labels.multiple:
+            loss = jnp.sum(real[:, None] * jax.nn.softplus(logits) - targets * logits)
+        else:
+            loss = -jnp.sum(targets * jax.nn.log_softmax(logits))
+        distance = jnp.sum(real * (1 - jnp.sum(vectors * batch["vectors"], axis=1)))
+        return {"loss": loss, "descended": loss + self.how.vector_weight * distance, "tracked": {}}, carry
+
+
+def _main_directions(vectors: np.ndarray, count: int) -> np.ndarray:
+    """(dim, count): the principal axes, and then zeros if the teacher is narrower than the student."""
+    axes = np.linalg.eigh(vectors.T.astype(np.float64) @ vectors)[1][:, ::-1][:, :count]
+    return np.pad(axes, [(0, 0), (0, count - axes.shape[1])]).astype(np.float32)
