@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxlm.errors import FileError
 
-TOKEN_CACHE = "tokens-v1"  # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
+TOKEN_CACHE = "tokens-v2"  # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
 
 
 def cache_folder(name: str) -> Path:

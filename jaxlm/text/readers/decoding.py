@@ -2,6 +2,8 @@
 
 import codecs
 import functools
+import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Generator, Iterator
@@ -9,97 +11,70 @@ from pathlib import Path
 from typing import TypeVar
 
 from jaxlm.errors import FileError, Place, UsageError, log
+from jaxlm.text.readers.encodings import find_encoding, utf8_start
 from jaxlm.text.readers.streams import File, find_files
 
 MAX_TOKEN = 1_000_000  # Characters with no white space among them.
 MAX_FIELD = 20_000_000  # Characters in a table's field, and in any line that must be held whole.
 _CHUNK = 2**19  # Under MAX_TOKEN, so that an over-long token always reaches the end of a chunk.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_SURELY_UTF8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|[\xe2-\xf0][\x80-\xbf]{2}")
+_NOT_ASCII = bytes(range(128, 256))
+_BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15")
 _CONTROLS = re.compile("[\x00-\x07\x0e-\x19]")
 T = TypeVar("T")
 
 
 @functools.cache
-def _warn_once(message: str) -> None:
+def warn_once(message: str) -> None:
+    """A file is read several times, and each reading would say the same."""
     log.warning(message)
 
 
-def _first_encoding(head: bytes) -> str:
-    for mark, name in _MARKS.items():
-        if head.startswith(mark):
-            return name
-    even, odd = head[0:4096:2].count(0), head[1:4096:2].count(0)
-    if max(even, odd) > len(head[:4096]) / 20 and min(even, odd) <= max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
-
-
-def _looks_binary(head: bytes, encoding: str) -> bool:
-    text = head[:4096].decode(encoding, "replace")
+def _check_is_text(file: File, head: bytes, encoding: str) -> None:
+    try:
+        text = head[:4096].decode(encoding, "replace")
+    except LookupError:
+        raise UsageError(f"data.encoding is {encoding}, which Python does not know; try utf-8 or cp1252") from None
     unmarked = encoding.startswith("utf-16-") and not any(map(str.isspace, text)) and len(text) > 1000
-    controls = len(_CONTROLS.findall(text)) > len(text) / 50 + 2
-    return unmarked or controls or head.startswith((b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-
-
-def _looks_western(data: bytes) -> bool:
-    """Windows-1252 text has its accents one at a time. Cyrillic, Greek and Asian encodings come in runs."""
-    runs = [len(run) for run in re.findall(rb"[\x80-\x9f\xa1-\xff]+", data)]
-    return not _SURELY_UTF8.search(data) and sum(run for run in runs if run > 3) <= sum(runs) / 4
+    if unmarked or len(_CONTROLS.findall(text)) > len(text) / 50 + 2 or head.startswith(_BINARY_STARTS):
+        raise FileError(file, "is a binary file, not text; save it as plain text, CSV, .xlsx or .parquet")
 
 
 def _decoded(file: File, encoding: str) -> Iterator[str]:
     """Raises UnicodeError after yielding all the text before the fault."""
     with file.open() as stream:
-        read = stream.readline if stream.isatty() else stream.read
-        data = read(_CHUNK)
-        name = _first_encoding(data) if encoding == "auto" else encoding
-        try:
-            decoder = codecs.getincrementaldecoder(name)()
-        except LookupError:
-            raise UsageError(f"data.encoding is {name}, which Python does not know; try utf-8 or cp1252") from None
-        if _looks_binary(data, name):
-            raise FileError(file, "is a binary file, not text; save it as plain text, CSV or .xlsx")
-        undecided = encoding == "auto" and name == "utf-8"
-        while True:
-            if encoding == "auto" and name == "cp1252" and (mixed := _SURELY_UTF8.search(data)):
-                yield data[: mixed.start()].decode(name, "replace")
-                raise UnicodeError("a mixture of Windows-1252 and UTF-8")
-            try:
-                text = decoder.decode(data, final=not data)
-            except UnicodeDecodeError as error:
-                if not (undecided and _looks_western(error.object)):
-                    yield error.object[: error.start].decode(name, "replace")
-                    raise UnicodeError(f"not valid {name.upper()}") from None
-                _warn_once(f"Warning: {file} is not UTF-8, so it is read as Windows-1252; data.encoding names another.")
-                name, undecided, data = "cp1252", False, error.object
-                decoder = codecs.getincrementaldecoder(name)()
+        chunks = iter(functools.partial(stream.readline if stream.isatty() else stream.read, _CHUNK), b"")
+        name, decoder = encoding, None
+        for number, data in enumerate(itertools.chain(chunks, [b""])):
+            if name == "auto" and (not data.isascii() or (number == 0 and b"\0" in data)):  # ASCII decides nothing.
+                name = find_encoding((data + stream.peek(4)[:4]).rstrip(_NOT_ASCII) if len(data) == _CHUNK else data)
+                if name == "cp1252":
+                    warn_once(
+                        f"Warning: {file} is not UTF-8, so it is read as Windows-1252; data.encoding names another."
+                    )
+            if number == 0:
+                _check_is_text(file, data, "ascii" if name == "auto" else name)
+            if name == "auto":
+                yield data.decode()
                 continue
-            undecided = undecided and text.isascii()
-            yield text
-            if not data:
-                return
-            data = read(_CHUNK)
+            if encoding == "auto" and name == "cp1252" and (mixed := utf8_start(data)) is not None:
+                yield data[:mixed].decode(name, "replace")
+                raise UnicodeError("a mixture of Windows-1252 and UTF-8")
+            decoder = decoder or codecs.getincrementaldecoder(name)()
+            try:
+                yield decoder.decode(data, final=not data)
+            except UnicodeDecodeError as error:
+                yield error.object[: error.start].decode(name, "replace")
+                raise UnicodeError(f"not valid {name.upper()}") from None
 
 
 def _unix_lines(chunks: Iterator[str]) -> Iterator[str]:
-    """CRLF becomes LF. A lone CR ends a line only if the file has no LF where its first line ends."""
-    held, old_mac = "", None
-    for chunk in chunks:
-        text, held = held + chunk, ""
-        if old_mac is None and ("\n" in text or "\r" in text[:-1]):
-            old_mac = "\n" not in text
-        if "\r" in text:
-            if text.endswith("\r"):
-                text, held = text[:-1], "\r"
-            text = text.replace("\r\n", "\n").replace("\r", "\n" if old_mac else " ")
-        yield text
-    yield "\n" * len(held)
+    """CRLF and CR CR LF become LF. A lone CR ends a line only if the file has no LF where its first line ends."""
+    ends = io.IncrementalNewlineDecoder(None, translate=False)  # It keeps a CR back until it knows what follows.
+    lone_cr = ""
+    for text in map(ends.decode, chunks):
+        lone_cr = lone_cr or (" " if "\n" in text else "\n" * ("\r" in text))
+        yield text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", lone_cr) if "\r" in text else text
+    yield ends.decode("", final=True).replace("\r", "\n")
 
 
 def text_chunks(file: File, encoding: str = "auto") -> Generator[str, None, None]:

@@ -11,6 +11,7 @@ from jaxlm.text.readers.decoding import MAX_FIELD
 from jaxlm.text.readers.records import field_too_long
 
 Row = tuple[int, list[str]]  # With the line that it starts on.
+_SPACED_END = re.compile(r'(?<!")("(?:"")*+) ++$')  # Spaces after the quote that closes a row are no fault.
 _INSIDE = r'[^"]*+(?:""[^"]*+)*+'
 _QUOTED, _OPENING, _MIDDLE, _CLOSING = (re.compile(f) for f in (f'"{_INSIDE}"', f'"{_INSIDE}', _INSIDE, f'{_INSIDE}"'))
 
@@ -24,7 +25,6 @@ def _usual_width(rows: Iterable[list[str]]) -> tuple[int, float]:
 
 def sniff_delimiter(sample: list[str], preferred: str) -> str | None:
     """The one that most often gives the same number of cells, or None for a table of one column."""
-    csv.field_size_limit(MAX_FIELD)
     scores = {}
     for delimiter in dict.fromkeys(preferred + ",\t;|"):
         try:
@@ -56,11 +56,10 @@ def _split(lines: Iterable[str], delimiter: str, strict: bool, name: str = "") -
     if delimiter == "\t":
         yield from _tab_rows(lines, None)
         return
-    csv.field_size_limit(MAX_FIELD)
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, strict=strict, skipinitialspace=True)
-    start = 1
+    ended = ((_SPACED_END.sub(r"\1", line) if line.endswith(" ") else line) + "\n" for line in lines)
+    reader, start = csv.reader(ended, delimiter=delimiter, strict=strict, skipinitialspace=True), 1
     try:
-        for cells in reader:
+        while (cells := _next_row(reader)) is not None:
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
@@ -68,6 +67,15 @@ def _split(lines: Iterable[str], delimiter: str, strict: bool, name: str = "") -
             raise field_too_long(Place(name, start)) from None
         problem = 'a quoted field is not closed; close it, and write any quote inside it as ""'
         raise FileError(Place(name, start), problem) from None
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The csv module's limit on a field holds for the whole process, so it is ours only while a row is read."""
+    limit = csv.field_size_limit(MAX_FIELD)
+    try:
+        return next(reader, None)
+    finally:
+        csv.field_size_limit(limit)
 
 
 def _unquote(cell: str, stray_quotes: bool) -> str:
