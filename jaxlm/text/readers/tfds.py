@@ -1,6 +1,5 @@
 """`tfds:NAME:SPLIT`, through tensorflow-datasets and without TensorFlow."""
 
-import logging
 import re
 import socket
 import urllib.parse
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.errors import Place, UsageError
+from jaxlm.text.readers.records import cell_text
+from jaxlm.text.readers.tfds_stand_in import preparing
 
 _CONNECT_SECONDS = 3
 
@@ -22,12 +23,8 @@ class Dataset:
         if not parts:
             raise UsageError(f"{spec} must be written tfds:NAME:SPLIT, such as tfds:imdb_reviews:train")
         self.spec, self.split = spec, parts[2]
-        level = logging.getLogger("absl").level
-        logging.getLogger("absl").setLevel(logging.ERROR)
-        try:
+        with preparing():
             self.builder = self._prepared(parts[1])
-        finally:
-            logging.getLogger("absl").setLevel(level)
         self.folder = Path(self.builder.data_dir)
         try:
             self.examples = self.builder.as_data_source(self.split)
@@ -38,12 +35,12 @@ class Dataset:
     def _prepared(self, name: str) -> Any:
         import tensorflow_datasets as tfds
 
-        # TFDS would ask Google's storage for metadata first, which retries for minutes when there is no network.
-        tfds.core.utils.gcs_utils._is_gcs_disabled = True
         try:
             builder = tfds.builder(name)
         except (tfds.core.registered.DatasetNotFoundError, ValueError, AssertionError):
             raise UsageError(f"{self.spec}: TFDS has no data set {name}; see its catalogue for the name") from None
+        except ImportError as error:
+            raise UsageError(f"{self.spec} could not be prepared: {error}") from error
         if builder.is_prepared():
             if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
                 raise UsageError(
@@ -71,8 +68,12 @@ class Dataset:
             ) from None
 
     def items(self) -> Iterator[tuple[Place, Any]]:
-        """Each example with its place. A class comes as its name."""
+        """Each example with its place. A class comes as its name, and a split that is one whole text as its lines."""
         features = self.builder.info.features
+        if len(self.examples) == 1 and list(features.keys()) == ["text"]:
+            lines = cell_text(self.examples[0]["text"]).removesuffix("\n").split("\n")
+            yield from ((Place(self.spec, number), line) for number, line in enumerate(lines, 1))
+            return
         for number, example in enumerate(self.examples, 1):
             for key, value in example.items():
                 if getattr(features[key], "names", None):
