@@ -41,6 +41,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         words = [f" {word}" if re.match(r"-(?!-|h$)", word) else word for word in words]
     if command.get_default("overrides") is None:
         return command.parse_intermixed_args(words[1:])  # So that an option may stand between RUN and FILE.
+    words = train.expand_flags(words)
     if {"-h", "--help"} & set(words):
         command.epilog = f"{command.epilog}\n\n{train.config_help(words)}"
     arguments, overrides = command.parse_known_args(words[1:])

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import shlex
 import shutil
 import signal
@@ -15,7 +16,7 @@ import jaxlm
 from jaxlm.cli.common import add_command, option, positive
 from jaxlm.config.checks import check_config
 from jaxlm.config.describing import describe
-from jaxlm.config.loading import key_type, override, shipped_configs
+from jaxlm.config.loading import flatten, key_type, override, shipped_configs
 from jaxlm.errors import Interrupted, UsageError
 from jaxlm.files import output_path
 
@@ -40,8 +41,24 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
         f"{', '.join(shipped_configs())} or a config file; set any of its keys with --config.KEY=VALUE",
         required=True,
     )
+    option(parser, "--flagfile FILE", "read flags from this file, one on each line, as if they stood here")
     parser.set_defaults(overrides=[])
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
+
+
+def expand_flags(words: list[str]) -> list[str]:
+    """As Abseil reads them: each `--flagfile` gives way to its lines, and one dash does for two."""
+    if any(word.startswith(("--flagfile", "-flagfile")) for word in words):
+        from absl import flags
+
+        try:
+            words = flags.FlagValues().read_flags_from_files(words)
+        except (flags.Error, UnicodeError) as error:
+            reason = str(error).rpartition("flagfile: ")[2]
+            raise UsageError(f"a flag file cannot be read ({reason}); give a UTF-8 file as --flagfile=FILE") from None
+        bare = (word.removeprefix("\ufeff") for word in words if not re.match(r"\ufeff(#|//|$)", word))
+        words = list(bare)  # Notepad starts a file with a byte-order mark.
+    return [f"-{word}" if re.match(r"-((no)?config|workdir)\b", word) else word for word in words]
 
 
 def config_help(words: list[str]) -> str:
@@ -53,8 +70,12 @@ def config_help(words: list[str]) -> str:
 
 
 def _read_config(arguments: argparse.Namespace) -> ConfigDict:
-    """Overrides have ml_collections' forms: `--config.KEY=VALUE`, `--config.KEY VALUE`, `--[no]config.FLAG`."""
+    """Overrides have ml_collections' forms: `--config.KEY=VALUE`, `--config.KEY VALUE`, `--[no]config.FLAG`.
+
+    Repeating a tuple's flag adds to it.
+    """
     config, words = jaxlm.get_config(arguments.config), list(arguments.overrides)
+    tuples: dict[str, tuple[Any, ...]] = {}
     while words:
         flag, equals, value = words.pop(0).partition("=")
         prefix, _, key = flag.partition(".")
@@ -63,11 +84,14 @@ def _read_config(arguments: argparse.Namespace) -> ConfigDict:
         if not equals:
             if words and not words[0].startswith("--") and prefix == "--config":
                 value = words.pop(0)
-            elif key_type(config, key) is bool:
+            elif key_type(config, key) is bool or isinstance(flatten(config).get(key), bool):
                 value = str(prefix == "--config")
             else:
                 raise UsageError(f"{flag} needs a value; write --config.{key}=VALUE")
         override(config, key, value)
+        if key_type(config, key) is tuple and (added := flatten(config).get(key)) is not None:
+            tuples[key] = tuples.get(key, ()) + added
+            override(config, key, tuples[key])
     check_config(config)
     return config
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
+from jaxlm.config.values import as_value, wanted
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
-_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -85,14 +85,24 @@ def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def key_type(config: ConfigDict, key: str) -> type:
+def key_type(config: ConfigDict, key: str) -> Any:
+    """A key may also name a section, or a part of a value, as in `model.sizes[0]`."""
     keys = flatten(config)
-    if key not in keys:
-        namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
-        hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, keys)
-        raise UsageError(f"there is no config key {key}; {hint}")
-    section, name = _place(config, key)
-    return section.get_type(name)
+    if key in keys or any(known.startswith(f"{key}.") for known in keys):
+        section, name = _place(config, key)
+        return section.get_type(name)
+    if whole := next((known for known in keys if key.startswith((f"{known}[", f"{known}."))), None):
+        from ml_collections.config_flags import config_path
+
+        try:
+            if not isinstance(keys[whole], str | tuple):
+                return config_path.get_type(key, config)
+        except (LookupError, TypeError, ValueError):
+            pass
+        raise UsageError(f"{key} cannot be set, since {whole} is {keys[whole]!r}; set the whole of {whole}")
+    namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
+    hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, keys)
+    raise UsageError(f"there is no config key {key}; {hint}")
 
 
 def _place(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
@@ -101,20 +111,24 @@ def _place(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
 
 
 def override(config: ConfigDict, key: str, value: Any) -> None:
-    """Set one key. Text is read as the key's own type, and `None` unsets it."""
+    """Set one key, or those of a section that a dictionary names. Text is read as the key's type; `None` unsets it."""
     kind = key_type(config, key)
-    section, name = _place(config, key)
     try:
-        if isinstance(value, Path) or (kind is str and type(value) is int):
-            value = str(value)
-        elif isinstance(value, str) and value == "None":
-            value = None
-        elif isinstance(value, str) and kind in (bool, int, float):
-            value = _BOOLEANS[value.lower()] if kind is bool else kind(value)
-        section[name] = value
-    except (KeyError, TypeError, ValueError):
-        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, f"a {kind.__name__}")
-        raise UsageError(f"{key} must be {wanted}, not {value!r}") from None
+        parsed = as_value(key, kind, value)
+        if kind is ConfigDict:
+            for name, entry in parsed.items():
+                override(config, f"{key}.{name}", entry)
+        elif key in flatten(config):
+            section, name = _place(config, key)
+            section[name] = parsed
+        else:
+            from ml_collections.config_flags import config_path
+
+            config_path.set_value(key, config, parsed)
+    except UsageError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise UsageError(f"{key} must be {wanted(kind)}, not {value!r}") from None
 
 
 class FrozenConfig(ConfigDict):
