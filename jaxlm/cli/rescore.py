@@ -27,7 +27,7 @@ def add_commands(commands: Any) -> None:
         parser.add_argument(f"--{name.replace('_', '-')}-costs", metavar="FILE", help="Kaldi's `utt-1 cost` lines")
     for name, (spelling, meaning) in _WEIGHTS.items():
         parser.add_argument(spelling, dest=name, type=float, metavar="X", help=meaning)
-    option(parser, "--references FILE", "`id words` lines; error rates go to standard error")
+    option(parser, "--references FILE", "`id words` lines or a table; error rates go to standard error")
     flag(parser, "--tune", "choose the weights with the fewest word errors")
     flag(parser, "--all", "print every hypothesis: id, rank, total, model, first pass, words")
     flag(parser, "--json", "print JSON Lines")

@@ -9,6 +9,7 @@ from typing import Any
 from jaxlm.cli.common import (
     add_command,
     add_input,
+    add_reading,
     flag,
     given_options,
     load_run,
@@ -23,7 +24,8 @@ from jaxlm.errors import UsageError
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "score", _score, "runs/mine sentences.txt --words")
-    add_input(parser, "lines of text")
+    add_input(parser, "lines of text, or a table")
+    add_reading(parser)
     form = parser.add_mutually_exclusive_group()
     flag(form, "--tokens", "add two columns: the tokens, and their surprisal in bits")
     flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
@@ -40,7 +42,7 @@ def _score(arguments: argparse.Namespace) -> None:
     if limit is not None and not limit > 1:
         raise UsageError(f"--max-perplexity is {limit}, but no line is under that; give a number over 1")
     model = load_run(arguments, "score")
-    options = picked(arguments, "context targets batch_size")
+    options = picked(arguments, "context targets batch_size format text_column")
     scores = model.iter_scores(Path(arguments.file), **given_options(model.iter_scores, **options))
     kept = number = 0
     for number, line in enumerate(scores, 1):

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import jaxlm
-from jaxlm.cli.common import add_command, add_input, flag, load_run, option, picked, positive, print_json
+from jaxlm.cli.common import add_command, add_input, add_reading, flag, load_run, option, picked, positive, print_json
 from jaxlm.formats.nbest import moses_line
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "translate", _translate, "runs/mine test.de --beam=5")
-    add_input(parser, "lines of text")
+    add_input(parser, "lines of text, or a table")
+    add_reading(parser)
     option(parser, "--beam", "1 is greedy decoding (default: the run's decode.beam)", positive)
     option(parser, "--nbest N", "print up to N translations a line, as Moses does", positive)
     option(parser, "--length-penalty X", "rank by score / length^X (default: the run's)", float)
@@ -31,6 +32,7 @@ def add_commands(commands: Any) -> None:
 def _translate(arguments: argparse.Namespace) -> None:
     """Print each line's translation."""
     options = picked(arguments, "beam nbest length_penalty replace_unknown lm_weight attention batch_size")
+    options |= picked(arguments, "format text_column")
     if "lm_weight" in options and arguments.lm is None:
         raise jaxlm.UsageError("--lm-weight needs a language model; add --lm=RUN")
     model = load_run(arguments, "translate")

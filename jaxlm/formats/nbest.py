@@ -1,7 +1,6 @@
 """N-best lists as Kaldi, ESPnet and Moses write them, or as JSON Lines."""
 
 import dataclasses
-import itertools
 import json
 import math
 import re
@@ -44,7 +43,7 @@ def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str 
         rows = list(_numbered(path, read))
         if kind == "auto":
             first = [line.lstrip() for _, line in rows[:5]]
-            is_json = any(line.startswith(("{", "[{")) for line in first)
+            is_json = any(line.startswith(("{", "[{")) or line.rstrip() == "[" for line in first)
             is_moses = any("|||" in line for line in first)
             kind = "jsonl" if is_json else "moses" if is_moses else "kaldi"
         hypotheses = _kaldi(rows, read, costs) if kind == "kaldi" else _moses(rows) if kind == "moses" else _json(rows)
@@ -132,7 +131,14 @@ def _json(rows: list[tuple[Place, str]]) -> Iterator[Hypothesis]:
             except (ValueError, RecursionError):
                 raise FileError(place, "not JSON; write one whole object on each line") from None
 
-    return from_objects(parsed())
+    if not rows or not rows[0][1].lstrip().startswith("["):
+        return from_objects(parsed())
+    try:
+        items = json.loads("\n".join(line for _, line in rows))
+    except (ValueError, RecursionError) as error:
+        place = rows[getattr(error, "lineno", 1) - 1][0]
+        raise FileError(place, "not JSON; write one whole object on each line, or one array of objects") from None
+    return from_objects((Place(rows[0][0].file, number, "item"), item) for number, item in enumerate(items, 1))
 
 
 def from_objects(objects: Iterable[tuple[Place, Any]]) -> Iterator[Hypothesis]:
@@ -151,12 +157,3 @@ def from_objects(objects: Iterable[tuple[Place, Any]]) -> Iterator[Hypothesis]:
             scores = {"score": _number(place, entry["score"])} if scored else {}
             reference = None if value.get("reference") is None else str(value["reference"])
             yield Hypothesis(str(value["id"]), " ".join(entry["text"].split()), scores, reference=reference)
-
-
-def read_references(path: str | Path, read: Read, utterances: Iterable[str]) -> dict[str, str]:
-    """`id words` on each line; or, where the ids are 0, 1, 2, ... as in Moses, plain lines in that order."""
-    wanted, lines = set(utterances), list(read(path))
-    firsts = set(itertools.chain.from_iterable(line.split()[:1] for line in lines))
-    if all(map(str.isdecimal, wanted)) and not all(map(str.isdecimal, firsts)):
-        return {str(number): line for number, line in enumerate(lines)}
-    return {key: text for key, (_, text) in _keyed(_numbered(path, lambda _: lines)).items()}

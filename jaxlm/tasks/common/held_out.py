@@ -1,6 +1,5 @@
 """Text that a trained run is given: finding it, and noticing when it is unlike the validation text."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,14 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxlm.config.checks import TEXT_FORMATS
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import IMPORTED
-from jaxlm.errors import FileError, Place, UsageError, log
+from jaxlm.errors import FileError, Place, UsageError, log, suggestion
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.datasets.splits import find_sources, load_splits
-from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.readers.decoding import warn_once
+from jaxlm.text.readers.inputs import Input, input_settings
+from jaxlm.text.readers.records import field_text
 from jaxlm.text.readers.sources import Source
+from jaxlm.text.readers.workbooks import ONE_SHEET
 
 NO_TEST_SPLIT = "This run has no test split, so these figures are for its validation split."
 
@@ -44,13 +47,21 @@ def own_split(data: DataSettings, codec: Codec, split: str) -> Corpus:
         raise UsageError(f"this needs the run's own {split} text, but {error}") from None
 
 
-def given_lines(lines: Any, encoding: str) -> tuple[Iterable[Any], str, bool]:
-    """From a line, lines or a `Path`: the lines, a name for messages, and whether they are being typed."""
+def open_input(path: Path, data: DataSettings, format: str | None, text_column: str | None) -> Input:
+    """`data` is the run's settings, and the others are the verb's options."""
+    if format not in (None, *TEXT_FORMATS):
+        raise UsageError(f"there is no format {format}; {suggestion(str(format), TEXT_FORMATS)}")
+    return Input(path, input_settings(data, format, text_column), text_column is not None)
+
+
+def given_lines(
+    lines: Any, data: DataSettings, format: str | None = None, text_column: str | None = None
+) -> tuple[Iterable[Any], str, bool]:
+    """From a line, lines or a `Path`: the lines or a table's texts, a name for messages, and whether they are typed."""
     if not isinstance(lines, Path):
         return [lines] if isinstance(lines, str) else lines, "the input", False
-    if str(lines) == "-":
-        return read_lines(lines), "standard input", os.isatty(0)
-    return read_lines(lines, encoding), str(lines), False
+    given = open_input(lines, data, format, text_column)
+    return (" ".join(map(field_text, record.fields)) for record in given.records()), given.name, given.is_typed
 
 
 class UnknownWatch:
@@ -62,6 +73,9 @@ class UnknownWatch:
 
     @classmethod
     def check(cls, codec: Codec, corpus: Corpus) -> None:
+        for remark in corpus.part.tokens.remarks:  # The reader does not speak if the tokens come from the cache.
+            if remark.startswith(ONE_SHEET):
+                warn_once(f"Warning: {remark}.")
         cls(codec, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 
     def ids(self, tokens: list[str], place: Place) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm.errors import UsageError, suggestion
+from jaxlm.errors import UsageError, log, suggestion
 from jaxlm.formats.nbest import Hypothesis
 from jaxlm.tasks.common.scores import LineScore
 from jaxlm.text.tokenizers.rules import normalise
@@ -56,6 +56,9 @@ def rescore(
         raise UsageError(
             f"the references lack {missing[0]} ({len(missing):,} in all); add a line `{missing[0]} its words`"
         )
+    if extra := [utterance for utterance in references or () if utterance not in groups]:
+        shown = ", ".join(repr(str(utterance)[:40]) for utterance in extra[:5]) + ", …" * (len(extra) > 5)
+        log.warning(f"Warning: references that match no utterance are left out: {shown} ({len(extra):,} in all).")
     if not groups:
         return Rescored({}, {}, None)
 

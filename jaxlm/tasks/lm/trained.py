@@ -11,11 +11,12 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place, UsageError, check_positive
-from jaxlm.formats.nbest import from_objects, read_nbest, read_references
+from jaxlm.formats.nbest import from_objects, read_nbest
 from jaxlm.tasks.common.held_out import find_text, given_lines
 from jaxlm.tasks.common.scores import LineScore
 from jaxlm.tasks.lm import evaluation, exporting, generation, rescoring
 from jaxlm.tasks.lm.network import Network
+from jaxlm.tasks.lm.references import read_references
 from jaxlm.tasks.lm.scoring import score_lines
 from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, make_model
 from jaxlm.text.corpus.codec import Codec
@@ -63,22 +64,30 @@ class TrainedLanguageModel:
         return evaluation.evaluate(task, self._network, self._codec, data, batch_size, cache, dynamic)
 
     @overload
-    def score(self, lines: str, *, context: bool = ..., batch_size: int | None = ...) -> LineScore: ...  # type: ignore[overload-overlap]
+    def score(  # type: ignore[overload-overlap]
+        self, lines: str, *, context: bool = ..., batch_size: int | None = ..., **reading: str | None
+    ) -> LineScore: ...
     @overload
     def score(
-        self, lines: Iterable[str] | Path, *, context: bool = ..., batch_size: int | None = ...
+        self, lines: Iterable[str] | Path, *, context: bool = ..., batch_size: int | None = ..., **reading: str | None
     ) -> list[LineScore]: ...
-    def score(self, lines: Any, *, context: bool = False, batch_size: int | None = None) -> Any:
+    def score(self, lines: Any, *, context: bool = False, batch_size: int | None = None, **reading: str | None) -> Any:
         """The score of one line, or a list for many or for a `Path`. Each starts afresh, unless `context` is set."""
-        scores = list(self.iter_scores(lines, context=context, batch_size=batch_size))
+        scores = list(self.iter_scores(lines, context=context, batch_size=batch_size, **reading))
         return scores[0] if isinstance(lines, str) else scores
 
     def iter_scores(
-        self, lines: Iterable[str] | Path, *, context: bool = False, batch_size: int | None = None
+        self,
+        lines: Iterable[str] | Path,
+        *,
+        context: bool = False,
+        batch_size: int | None = None,
+        format: str | None = None,
+        text_column: str | None = None,
     ) -> Iterator[LineScore]:
-        """The same, in bounded memory."""
+        """The same, in bounded memory. `format` and `text_column` say how to read a `Path`."""
         check_positive("the batch size", batch_size)
-        lines, name, live = given_lines(lines, self.config.data.encoding)
+        lines, name, live = given_lines(lines, DataSettings.of(self.config), format, text_column)
         return score_lines(self._network, self._codec, lines, context, batch_size, name, live)
 
     def rescore(
@@ -103,7 +112,7 @@ class TrainedLanguageModel:
         else:
             hypotheses = list(from_objects((Place("the list", n, "item"), item) for n, item in enumerate(nbest, 1)))
         if isinstance(references, str | Path):
-            references = read_references(references, read_lines, (h.utterance for h in hypotheses))
+            references = read_references(references, {h.utterance for h in hypotheses})
         elif references is None:
             references = {h.utterance: h.reference for h in hypotheses if h.reference is not None} or None
         return rescoring.rescore(hypotheses, self.iter_scores, weights or {}, references, tune)

@@ -3,21 +3,19 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxlm.errors import FileError, Place
+from jaxlm.errors import Place
 from jaxlm.models.translator import Translator
 from jaxlm.ops.softmax import target_log_probs
 from jaxlm.tasks.common.held_out import UnknownWatch
 from jaxlm.tasks.common.scores import LineScore
 from jaxlm.tasks.seq2seq.search import Searcher
 from jaxlm.text.batching.padding import GROUP_LINES, by_length, padded
-from jaxlm.text.datasets.pairs import check_aligned
 from jaxlm.training.task import Tree
 
 
@@ -30,27 +28,6 @@ class PairScore(LineScore):
     @property
     def line(self) -> str:
         return f"{self.source}\t{self.text}"
-
-
-def as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:
-    """Each is (source, target), or the two with a tab between. A blank line is two empty sides."""
-    for number, line in enumerate(lines, 1):
-        sides = line if not isinstance(line, str) else line.removesuffix("\n").split("\t") if line.strip() else ("", "")
-        if not isinstance(sides, list | tuple) or [type(side) for side in sides] != [str, str]:
-            raise FileError(
-                Place(name, number),
-                "expected a source and a target with one tab between; for two files, give the second with --targets",
-            )
-        yield sides[0], sides[1]
-
-
-def zipped(sources: Iterable[str], targets: Iterable[str], names: list[str]) -> Iterator[tuple[str, str]]:
-    sides = iter(sources), iter(targets)
-    for count, pair in enumerate(itertools.zip_longest(*sides)):
-        if None in pair:
-            left, right = (count + (x is not None) + sum(1 for _ in side) for x, side in zip(pair, sides, strict=True))
-            check_aligned(names[0], left, names[1], right)
-        yield pair
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -16,10 +16,11 @@ from jaxlm.files import output_path
 from jaxlm.report import heat_maps
 from jaxlm.report.html import table
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
-from jaxlm.tasks.common.held_out import NO_TEST_SPLIT, UnknownWatch, given_lines
+from jaxlm.tasks.common.held_out import NO_TEST_SPLIT, UnknownWatch
 from jaxlm.tasks.lm.system import load_language_model
 from jaxlm.tasks.seq2seq.fusion import Fusion
-from jaxlm.tasks.seq2seq.scoring import PairScore, as_pairs, score_pairs, zipped
+from jaxlm.tasks.seq2seq.inputs import given_pairs, given_sources
+from jaxlm.tasks.seq2seq.scoring import PairScore, score_pairs
 from jaxlm.tasks.seq2seq.search import Decoding, Translation
 from jaxlm.tasks.seq2seq.task import PairSettings, Seq2SeqTask, make_searcher
 from jaxlm.text.batching.padding import GROUP_LINES
@@ -60,10 +61,13 @@ class TrainedTranslator:
         lm_weight: float = 0.1,
         attention: str | Path | None = None,
         batch_size: int | None = None,
+        format: str | None = None,
+        text_column: str | None = None,
     ) -> Iterator[list[Translation]]:
         """For each line, up to `nbest` translations, best first. Unset options are as the run's `decode.*` keys.
 
         `lm` is a language model's run folder, or what `jaxlm.load` gave for it. `attention` is a picture to write.
+        `format` and `text_column` say how to read a `Path`.
         """
         keys = PairSettings.of(self.config).unless_given(length_penalty=length_penalty, replace_unknown=replace_unknown)
         if beam is not None and nbest > beam > 0:
@@ -72,7 +76,7 @@ class TrainedTranslator:
         how = Decoding(beam, keys.length_penalty, keys.replace_unknown, nbest, batch_size, self._fusion(lm), lm_weight)
         if attention is not None and self.config.model.attention == "none":
             raise UsageError("this model has no attention to draw; train one with model.attention=additive or dot")
-        found = self._translations(*given_lines(lines, self.config.data.encoding), how)
+        found = self._translations(*given_sources(lines, DataSettings.of(self.config), format, text_column), how)
         return found if attention is None else _drawing(found, output_path(attention, (".png", ".svg", ".pdf")))
 
     def _translations(self, lines: Iterable[str], name: str, live: bool, how: Decoding) -> Iterator[list[Translation]]:
@@ -98,19 +102,24 @@ class TrainedTranslator:
             self._fused = lm, Fusion(load_language_model(lm) if isinstance(lm, str | Path) else lm, target, advice)
         return None if lm is None else self._fused[1]
 
-    def score(self, pairs: Any, targets: Any = None, *, batch_size: int | None = None) -> Any:
+    def score(self, pairs: Any, targets: Any = None, *, batch_size: int | None = None, **reading: str | None) -> Any:
         """The score of one source and its target, or a list for many, given as pairs or as sources and targets."""
-        scores = list(self.iter_scores(pairs, targets, batch_size=batch_size))
+        scores = list(self.iter_scores(pairs, targets, batch_size=batch_size, **reading))
         return scores[0] if isinstance(pairs, str) else scores
 
-    def iter_scores(self, pairs: Any, targets: Any = None, *, batch_size: int | None = None) -> Iterator[PairScore]:
-        """The same, in bounded memory. A pair is a tuple, or a line with a tab between its sides."""
+    def iter_scores(
+        self,
+        pairs: Any,
+        targets: Any = None,
+        *,
+        batch_size: int | None = None,
+        format: str | None = None,
+        text_column: str | None = None,
+    ) -> Iterator[PairScore]:
+        """The same, in bounded memory. A pair is a tuple, a table's row, or a line with a tab between its sides."""
         check_positive("the batch size", batch_size)
-        lines, name, live = given_lines(pairs, self.config.data.encoding)
-        if targets is not None:
-            others, other_name, _ = given_lines(targets, self.config.data.encoding)
-            lines = zipped(lines, others, [name, other_name])
-        return score_pairs(self._searcher, self.params, as_pairs(lines, name), batch_size, name, live)
+        found, name, live = given_pairs(pairs, targets, DataSettings.of(self.config), format, text_column)
+        return score_pairs(self._searcher, self.params, found, batch_size, name, live)
 
     def eval(
         self,

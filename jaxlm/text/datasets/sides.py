@@ -45,8 +45,12 @@ def two_files(source: Any, target: Any, data: DataSettings) -> Sides:
     return Source(source, plain, "the sources"), Source(target, plain, "the targets")
 
 
+def pair_columns(data: DataSettings) -> str:
+    return data.text_column or (f"{data.source},{data.target}" if data.source else ANY_PAIR)
+
+
 def two_columns(given: Any, data: DataSettings, name: str) -> Sides:
-    columns = data.text_column or (f"{data.source},{data.target}" if data.source else ANY_PAIR)
+    columns = pair_columns(data)
     if isinstance(given, list | tuple | Iterator):
         given = list(given)
         if given and all(isinstance(row, list | tuple) and len(row) == 2 for row in given):

@@ -1,4 +1,4 @@
-"""Which row of a table is its header, and which columns hold the text and the labels."""
+"""Which columns of a table hold the text and the labels."""
 
 import re
 from collections import Counter
@@ -11,11 +11,14 @@ from jaxlm.text.readers.records import cell_text, is_sequence
 
 TEXT_NAMES = ("text", "texts", "sentence", "tokens", "input_ids", "transcript", "transcription", "content", "body")
 LABEL_NAMES = ("label", "labels", "class", "category", "sentiment")
-_OTHER_NAMES = ("id", "review", "comment", "document", "message", "title", "question", "source", "target", "tweet")
-_NUMBER = re.compile(r"[-+]?[\d.,]+")
-_DEEPEST_HEADER = 20
+NUMBER = re.compile(r"[-+]?[\d.,]+")
+ANY_SOURCE = ",,"  # As the text column: the one called source, or else the first of two, or else any text.
 ANY_PAIR = ","  # As the text column: the two called source and target, or else the only two.
 ANY_LABEL = ","  # As the label column: one with a usual name, or else the only one whose values repeat.
+
+
+class NoColumn(FileError):
+    """A table lacks the text column that was named."""
 
 
 class NoLabels(FileError):
@@ -31,42 +34,9 @@ def _items(setting: str | None) -> list[str]:
     return [item.strip() for item in (setting or "").split(",") if item.strip()]
 
 
-def find_header(rows: Sequence[Sequence[str]], text_column: str | None, header: bool | None) -> tuple[int, bool]:
-    """The index of the table's first row, below any title, and whether that row is a header."""
-    named = {fold(item) for item in _items(text_column) if not item.isdecimal()}
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual = Counter(filled).most_common(1)[0][0]
-    for index, row in enumerate(rows[:_DEEPEST_HEADER] if header is not False else []):
-        names = {fold(cell) for cell in row}
-        plausible = filled[index] >= min(usual, 2) and (named or _looks_like_header(row, rows[index + 1 :]))
-        if plausible and (named <= names if named else names & {*TEXT_NAMES, *LABEL_NAMES, *_OTHER_NAMES}):
-            return index, True
-    # A title has one cell, and is narrower than the table or else is followed by a header.
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    first = next(index for index, count in enumerate(filled) if count >= min(usual, 2))
-    is_header = bool(named) or _differs_in_kind(rows[first], rows[first + 1 :]) if header is None else header
-    if not is_header:
-        first = next((index for index in range(first) if len(rows[index]) >= width and not rows[index][0]), first)
-    return first, is_header
-
-
-def _looks_like_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """Its cells are short, and do not come again in their columns as labels would."""
-    short = all(len(cell) <= 60 and len(cell.split()) <= 6 for cell in row)
-    again = any(cell and cell == other for line in below if line != row for cell, other in zip(row, line, strict=False))
-    return short and not again
-
-
-def _differs_in_kind(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-    """A word above a column of numbers, or above a column of a few repeated values."""
-    if not below or not _looks_like_header(row, below):
-        return False
-    for index, cell in enumerate(row):
-        values = [line[index].strip() for line in below if len(line) > index and line[index].strip()]
-        patterned = all(map(_NUMBER.fullmatch, values)) or 5 * len(set(values)) <= len(values)
-        if values and patterned and cell.strip() and not _NUMBER.fullmatch(cell.strip()):
-            return True
-    return False
+def column_names(setting: str | None) -> set[str]:
+    """The columns that a setting gives by name rather than by number."""
+    return {fold(item) for item in _items(setting) if not item.isdecimal()}
 
 
 def choose_columns(
@@ -84,12 +54,15 @@ def choose_columns(
             return int(item)
         if fold(item) in folded:
             return folded.index(fold(item))
-        fault = NoLabels if key == "label_column" else FileError
+        fault = NoLabels if key == "label_column" else NoColumn
         raise fault(place, f"there is no column {item}; set data.{key} to one of {found}")
 
     def chosen(key: str, setting: str | None, usual: Sequence[str]) -> list[int]:
         return [resolve(key, item) for item in _items(setting) or [name for name in usual if name in folded][:1]]
 
+    if text == ANY_SOURCE:
+        is_pair = width == 2 and not {"id", "", *TEXT_NAMES} & set(folded) and all(_size(row[0]) for row in rows[:5])
+        text = "source" if "source" in folded and "text" not in folded else "0" if is_pair else None
     if text == ANY_PAIR:
         if width != 2 and not {"source", "target"} <= set(folded):
             raise FileError(
@@ -127,6 +100,6 @@ def _size(cell: Any) -> int:
     if is_sequence(cell):
         return len(cell)
     text = cell_text(cell)
-    if _NUMBER.fullmatch(text):
+    if NUMBER.fullmatch(text):
         return 0
     return len(text.split()) + len(re.findall("[\u0e00-\u0eff\u3040-\u9fff]", text))

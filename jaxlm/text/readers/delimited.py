@@ -28,7 +28,7 @@ def sniff_delimiter(sample: list[str], preferred: str) -> str | None:
     scores = {}
     for delimiter in dict.fromkeys(preferred + ",\t;|"):
         try:
-            rows = [cells for _, cells in _split(sample, delimiter, strict=False)]
+            rows = [cells for _, cells in split_rows(sample, delimiter, strict=False)]
         except UsageError:
             continue
         width, share = _usual_width(rows)
@@ -45,14 +45,14 @@ def delimited_rows(name: str, sample: list[str], rest: Iterator[str], preferred:
         delimiter = sniff_delimiter(sample, preferred) or preferred
     lines = itertools.chain(sample, rest)
     if delimiter != "\t":
-        return delimiter, _split(lines, delimiter, strict=True, name=name)
+        return delimiter, split_rows(lines, delimiter, strict=True, name=name)
     rows = [cells for _, cells in _tab_rows(sample, None)]
     stray = any('"' in cell and not _QUOTED.fullmatch(cell) for cells in rows[:-1] for cell in cells)
     quoted = _tab_rows(lines, _usual_width(rows)[0])
     return delimiter, ((number, [_unquote(cell, stray) for cell in cells]) for number, cells in quoted)
 
 
-def _split(lines: Iterable[str], delimiter: str, strict: bool, name: str = "") -> Iterator[Row]:
+def split_rows(lines: Iterable[str], delimiter: str, strict: bool, name: str = "") -> Iterator[Row]:
     if delimiter == "\t":
         yield from _tab_rows(lines, None)
         return

@@ -1,22 +1,24 @@
-"""Lines with something in front of the text: labels, or a Kaldi utterance id."""
+"""Lines with something beside the text: labels, or a Kaldi utterance id."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from jaxlm.errors import FileError, Place
+from jaxlm.text.readers.decoding import take_sample
 from jaxlm.text.readers.records import ReadingNotes, Record, make_record
 
-_FASTTEXT = "__label__"
+_FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
 _FEWEST_TO_GUESS = 10
 _LONGEST_TITLE = 1000
 _TITLE = re.compile(rf"\n ?= [^\n]{{1,{_LONGEST_TITLE}}} = ?(?=\n)")
 
 
 def sniff_line_format(name: str, sample: list[str]) -> str:
-    """ "labelled", "kaldi" or "text", from a file's name and first lines. Every one of them must fit."""
+    """ "labelled", "kaldi" or "text", from a file's name and first lines."""
     rows = [line.split(None, 1) for line in sample if line.strip()]
     firsts = [row[0] for row in rows]
-    if firsts and all(first.startswith(_FASTTEXT) for first in firsts):
+    if _is_fasttext(sample):
         return "labelled"
     if firsts and name == "text" and all(re.search(r"[\d_-]", first) for first in firsts):
         return "kaldi"
@@ -29,23 +31,26 @@ def sniff_line_format(name: str, sample: list[str]) -> str:
     return "text"
 
 
+def _is_fasttext(sample: list[str]) -> bool:
+    marked = ["__label__" in line and bool(_FASTTEXT.search(line)) for line in sample if line.strip()]
+    return 2 * sum(marked) > len(marked)
+
+
 def labelled_records(name: str, lines: Iterable[str], notes: ReadingNotes) -> Iterator[Record]:
-    """`0 text`, `LOC:city text`, or fastText's `__label__a __label__b text`."""
-    notes.remark("the first word of each line is a label (data.format=text keeps it)")
-    fasttext = None
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
+    """`0 text`, `LOC:city text`, or fastText's lines, which have `__label__x` anywhere in them."""
+    sample = take_sample(lines := iter(lines), len)
+    fasttext = _is_fasttext(sample) or bool(_FASTTEXT.match("".join(sample[:1])))
+    where = "each __label__ word" if fasttext else "the first word of each line"
+    notes.remark(f"{where} is a label (data.format=text keeps it)")
+    for number, line in enumerate(itertools.chain(sample, lines), 1):
+        if not line.strip() and not notes.keeps_blanks:
             notes.skipped["empty rows"] += 1
             continue
-        marked = re.match(rf"(?:\s*{_FASTTEXT}\S+)+", line)
-        fasttext = bool(marked) if fasttext is None else fasttext
         if fasttext:
-            labels = [word.removeprefix(_FASTTEXT) for word in marked[0].split()] if marked else []
-            texts = [line[marked.end() if marked else 0 :].lstrip()]
+            labels, text = _FASTTEXT.findall(line), _FASTTEXT.sub("", line).strip()
         else:
-            label, *texts = line.split(None, 1)
-            labels = [label]
-        if record := make_record(Place(name, number), texts, labels, notes):
+            labels, text = (words := line.split(None, 1))[:1], "".join(words[1:])
+        if record := make_record(Place(name, number), [text], labels, notes):
             yield record
 
 
@@ -56,6 +61,7 @@ def kaldi_records(name: str, lines: Iterable[str], notes: ReadingNotes) -> Itera
     for number, line in enumerate(lines, 1):
         if not line.strip():
             notes.skipped["empty rows"] += 1
+            yield from [Record(Place(name, number), ("",))] * notes.keeps_blanks
             continue
         utterance, *text = line.split(None, 1)
         if utterance in seen:

@@ -26,6 +26,7 @@ class ReadingNotes:
 
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
+    keeps_blanks: bool = False  # A row with no text gives a record too, for a verb that answers every row.
     # Of the last table: the columns that were used, as the settings would name them, and its layout.
     text_columns: list[str] = dataclasses.field(default_factory=list)
     label_columns: list[str] = dataclasses.field(default_factory=list)
@@ -63,10 +64,10 @@ def is_sequence(value: Any) -> bool:
 
 def make_field(value: Any, place: Place) -> str | list[str]:
     """A cell as one line of text, or as ready tokens, within the limits that hold for files."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], dict)):
         raise FileError(place, "the text is a nested object; flatten it, or set data.text_column to another key")
     field = [cell_text(item) for item in value] if is_sequence(value) else cell_text(value).replace("\n", " ")
-    text = field if isinstance(field, str) else " ".join(field)
+    text = field_text(field)
     if len(text) > MAX_FIELD:
         raise field_too_long(place)
     if len(text) > MAX_TOKEN and max(map(len, text.split()), default=0) > MAX_TOKEN:
@@ -76,6 +77,10 @@ def make_field(value: Any, place: Place) -> str | list[str]:
     return field
 
 
+def field_text(field: str | list[str]) -> str:
+    return field if isinstance(field, str) else " ".join(field)
+
+
 def field_too_long(place: Place) -> UsageError:
     return FileError(place, f"a field of over {MAX_FIELD:,} characters, the limit; close its quote, or break it up")
 
@@ -83,7 +88,7 @@ def field_too_long(place: Place) -> UsageError:
 def make_record(place: Place, texts: Sequence[Any], labels: Sequence[Any], notes: ReadingNotes) -> Record | None:
     """None for a row with no text, which is counted."""
     fields = tuple(make_field(text, place) for text in texts)
-    if not any(field.strip() if isinstance(field, str) else field for field in fields):
+    if not notes.keeps_blanks and not any(field.strip() if isinstance(field, str) else field for field in fields):
         notes.skipped["rows with no text"] += 1
         return None
     names = (cell_text(item).strip() for label in labels for item in (label if is_sequence(label) else [label]))

@@ -11,16 +11,17 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import IN_MEMORY
 from jaxlm.errors import FileError, Place, UsageError
 from jaxlm.text.readers.decoding import lines, take_sample, text_chunks
-from jaxlm.text.readers.delimited import Row, delimited_rows, sniff_delimiter
-from jaxlm.text.readers.line_formats import kaldi_records, labelled_records, sniff_line_format, without_titles
+from jaxlm.text.readers.delimited import Row, delimited_rows
+from jaxlm.text.readers.json_files import json_values
+from jaxlm.text.readers.kinds import GRIDS, kind_of
+from jaxlm.text.readers.line_formats import kaldi_records, labelled_records, without_titles
+from jaxlm.text.readers.parquet import parquet_rows
 from jaxlm.text.readers.records import ReadingNotes, Record, make_record
 from jaxlm.text.readers.streams import File, find_files, list_files
-from jaxlm.text.readers.tables import json_lines, object_records, table_records, workbook_rows
+from jaxlm.text.readers.tables import object_records, table_records
 from jaxlm.text.readers.tfds import Dataset
+from jaxlm.text.readers.workbooks import workbook_rows
 
-_ENDINGS = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
-_ENDINGS |= {"xlsx": "xlsx", "xlsm": "xlsx"}
-TABLES = ("csv", "tsv", "xlsx")
 _SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "drop_titles")
 
 
@@ -37,6 +38,9 @@ class Source:
             raise UsageError(f"{name} was given from Python, so the run folder does not have it; give the text again")
         if isinstance(given, str) and given.startswith("tfds:"):
             self.name, self.dataset = given, Dataset(given)
+            return
+        if isinstance(given, File):
+            self.name, self.files = str(given), [given]
             return
         paths = [given] if isinstance(given, str | os.PathLike) else given
         if isinstance(paths, list) and paths and (paths is not given or all(isinstance(p, Path) for p in paths)):
@@ -67,12 +71,14 @@ class Source:
         for file in list_files(self.dataset.folder) if self.dataset is not None else self.files:
             with file.open(decompress=False) as stream:
                 content = hashlib.file_digest(stream, "sha256").hexdigest()
-            digest.update(f"{file.name == 'text'} {file.name.rpartition('.')[2]} {content}".encode())
+            digest.update(
+                f"{file.name == 'text'} {bool(file.folder)} {file.name.rpartition('.')[2]} {content}".encode()
+            )
         return digest.hexdigest()
 
-    def records(self) -> Iterator[Record]:
+    def records(self, keep_blanks: bool = False) -> Iterator[Record]:
         """Rows or lines, with any labels. In a folder for each class, each plain file is one record."""
-        self.notes = ReadingNotes()
+        self.notes = ReadingNotes(keeps_blanks=keep_blanks)
         if not self.files:
             yield from object_records(self._items(), self.data, self.notes)
         for file in self.files:
@@ -102,32 +108,25 @@ class Source:
         return ((Place(self.name, number, "row"), row) for number, row in enumerate(rows, 1))
 
     def format_of(self, file: File) -> str:
-        if self.data.format != "auto":
-            return self.data.format
-        if kind := _ENDINGS.get(file.name.rpartition(".")[2]):
-            return kind
-        chunks = text_chunks(file, self.data.encoding)
-        sample = take_sample(iter(next(chunks, "").split("\n")[:-1]), len)
-        chunks.close()
-        if self.data.text_column is not None and sample and sample[0].startswith("{"):
-            return "jsonl"
-        if self.data.text_column is not None and sniff_delimiter(sample, "\t"):
-            return "tsv"
-        return sniff_line_format(file.name, sample)
+        return kind_of(file, self.data)
 
     def table(self, file: File, kind: str) -> tuple[str, Iterator[Row]]:
-        """The delimiter and every row of one of the `TABLES`."""
+        """The delimiter and every row of one of the `GRIDS`."""
         if kind == "xlsx":
             return ",", workbook_rows(file, self.notes)
         rows = lines(file, self.data.encoding)
         return delimited_rows(str(file), take_sample(rows, len), rows, "," if kind == "csv" else "\t")
 
+    def objects_in(self, file: File, kind: str) -> Iterator[tuple[Place, Any]]:
+        """Each value of a JSON file, or row of a Parquet file."""
+        return parquet_rows(file) if kind == "parquet" else json_values(file, self.data.encoding, self.notes)
+
     def _file_records(self, file: File, kind: str) -> Iterator[Record]:
         name, notes, rows = str(file), self.notes, lines(file, self.data.encoding)
-        if kind in TABLES:
+        if kind in GRIDS:
             return table_records(name, self.table(file, kind)[1], self.data, notes)
-        if kind == "jsonl":  # Numbers keep their spelling.
-            return object_records(json_lines(name, rows, notes, parse_int=str, parse_float=str), self.data, notes)
+        if kind in ("jsonl", "parquet"):
+            return object_records(self.objects_in(file, kind), self.data, notes)
         if kind != "text":
             return (kaldi_records if kind == "kaldi" else labelled_records)(name, rows, notes)
         if file.folder:

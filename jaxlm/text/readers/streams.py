@@ -43,6 +43,14 @@ class File:
         copy.flush()
         return dataclasses.replace(self, copy=copy)
 
+    def beginning(self) -> "File":
+        """The whole lines that standard input has ready, as a file. They stay there to be read."""
+        copy = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        ready = sys.stdin.buffer.peek()  # type: ignore[union-attr]
+        copy.write(ready[: ready.rfind(b"\n") + 1])
+        copy.flush()
+        return dataclasses.replace(self, copy=copy)
+
     @property
     def name(self) -> str:
         """The name in lower case, without any ending for compression."""

@@ -1,38 +1,42 @@
-"""Records from tables: delimited text, workbooks, JSON Lines, and rows that are already in memory."""
+"""Records from rows of cells, and from objects: JSON, Parquet, and rows that are already in memory."""
 
-import io
+import functools
 import itertools
-import json
-import warnings
-import zipfile
-from collections import Counter
+import math
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.text.readers.columns import choose_columns, find_header, fold
+from jaxlm.text.readers.columns import choose_columns, fold
 from jaxlm.text.readers.decoding import take_sample
 from jaxlm.text.readers.delimited import Row
-from jaxlm.text.readers.records import ReadingNotes, Record, cell_text, make_record
-from jaxlm.text.readers.streams import File
-
-MAX_WORKBOOK_STRINGS = 10**9  # Bytes. A workbook's strings are all held in memory.
+from jaxlm.text.readers.headers import find_header
+from jaxlm.text.readers.records import ReadingNotes, Record, make_record
 
 
 def table_records(name: str, rows: Iterable[Row], data: DataSettings, notes: ReadingNotes) -> Iterator[Record]:
+    empty: deque[int] = deque()  # The empty rows that are still owed a record.
+
     def filled() -> Iterator[Row]:
         for row in rows:
             if any(cell.strip() for cell in row[1]):
                 yield row
             else:
                 notes.skipped["empty rows"] += 1
+                empty.extend(row[:1] if notes.keeps_blanks else ())
+
+    def blanks(before: float) -> Iterator[Record]:
+        while empty and empty[0] < before:
+            if (number := empty.popleft()) > sample[first][0] or not (first or has_header):
+                yield Record(Place(name, number), ("",) * len(texts))
 
     remaining = filled()
     sample = take_sample(remaining, lambda row: sum(map(len, row[1])))
     if not sample:
         return
-    first, has_header = find_header([cells for _, cells in sample], data.text_column, data.header)
+    first, has_header = find_header(sample, data)
     if first:
         notes.skipped["title rows"] += first
     header = sample[first][1] if has_header else None
@@ -46,6 +50,8 @@ def table_records(name: str, rows: Iterable[Row], data: DataSettings, notes: Rea
     width = len(header) if header else Counter(len(cells) for _, cells in body).most_common(1)[0][0]
     notes.width = width
     for number, cells in itertools.chain(body, remaining):
+        if empty:
+            yield from blanks(number)
         place = Place(name, number)
         if cells == header:
             notes.skipped["repeated headers"] += 1
@@ -58,49 +64,7 @@ def table_records(name: str, rows: Iterable[Row], data: DataSettings, notes: Rea
             )
         if record := make_record(place, [cells[i] for i in texts], [(cells[i:] or [""])[0] for i in labels], notes):
             yield record
-
-
-def workbook_rows(file: File, notes: ReadingNotes) -> Iterator[Row]:
-    """The visible sheet with the most text. A formula gives the value that was last saved."""
-    import openpyxl
-    from openpyxl.utils.escape import unescape
-
-    with file.open() as stream:
-        content = io.BytesIO(stream.read())
-    try:
-        parts = zipfile.ZipFile(content).infolist()
-        if any("sharedStrings" in part.filename and part.file_size > MAX_WORKBOOK_STRINGS for part in parts):
-            raise FileError(file, "holds over 1 GB of text, the limit for a workbook; save it as CSV")
-        with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions, never values.
-            sheets = openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some writers state them wrongly.
-        sheets = [s for s in sheets if s.sheet_state == "visible" and any(map(any, s.iter_rows(values_only=True)))]
-        if len(sheets) > 1:
-            sheets.sort(key=lambda sheet: -sum(len(cell_text(value)) for row in sheet.values for value in row))
-            notes.remark(f"only {sheets[0].title!r}, the fullest of {len(sheets)} sheets")
-        notes.sheet = sheets[0].title if sheets else ""
-        rows = (
-            [unescape(cell_text(v)) for v in row] for sheet in sheets[:1] for row in sheet.iter_rows(values_only=True)
-        )
-        sample = take_sample(rows, len)
-        width = max(map(len, sample), default=0)
-        for number, cells in enumerate(itertools.chain(sample, rows), 1):
-            yield number, (cells + [""] * width)[:width]
-    except (zipfile.BadZipFile, KeyError, SyntaxError, OSError, TypeError) as error:
-        raise FileError(file, f"is not a workbook that can be read ({error}); save it again as .xlsx or CSV") from None
-
-
-def json_lines(name: str, lines: Iterable[str], notes: ReadingNotes, **options: Any) -> Iterator[tuple[Place, Any]]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            notes.skipped["empty rows"] += 1
-            continue
-        try:
-            yield Place(name, number), json.loads(line, strict=False, **options)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "nested too deeply")
-            raise FileError(Place(name, number), f"not JSON ({reason}); write one whole object on each line") from None
+    yield from blanks(math.inf)
 
 
 def object_records(items: Iterator[tuple[Place, Any]], data: DataSettings, notes: ReadingNotes) -> Iterator[Record]:
@@ -108,9 +72,12 @@ def object_records(items: Iterator[tuple[Place, Any]], data: DataSettings, notes
     sample = take_sample(items, lambda item: len(str(item[1])))
     objects = [(place, value) for place, value in sample if isinstance(value, Mapping)]
     texts = labels = []
+    fold_key = functools.lru_cache(1024)(fold)  # Every row has the same few keys.
     if objects:
         names = list({fold(key): str(key) for _, value in objects for key in value}.values())
-        rows = [[{fold(k): v for k, v in value.items()}.get(fold(name)) for name in names] for _, value in objects]
+        rows = [
+            [{fold_key(k): v for k, v in value.items()}.get(fold_key(name)) for name in names] for _, value in objects
+        ]
         chosen = choose_columns(objects[0][0], names, rows, data.text_column, data.label_column)
         notes.used_columns(names, *chosen)
         texts, labels = ([fold(names[index]) for index in indices] for indices in chosen)
@@ -119,7 +86,7 @@ def object_records(items: Iterator[tuple[Place, Any]], data: DataSettings, notes
         if isinstance(value, Mapping) != bool(objects):
             raise FileError(place, "objects and bare values are mixed; give every row the same form")
         if objects:
-            row = {fold(key): cell for key, cell in value.items()}
+            row = {fold_key(key): cell for key, cell in value.items()}
             record = make_record(place, [row.get(key) for key in texts], [row.get(key) for key in labels], notes)
         elif isinstance(value, list) and value and isinstance(value[0], Mapping):
             raise FileError(place, "a list of objects; write one object on each line")

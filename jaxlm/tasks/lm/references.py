@@ -1,0 +1,107 @@
+"""The right transcript of each utterance: `id words` lines, a table, or plain lines in order."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Set
+from pathlib import Path
+from typing import Any
+
+from jaxlm.config import base_config
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import FileError, Place, log
+from jaxlm.text.readers.columns import TEXT_NAMES, fold
+from jaxlm.text.readers.decoding import lines
+from jaxlm.text.readers.delimited import Row, delimited_rows
+from jaxlm.text.readers.kinds import kind_by_name, kind_of
+from jaxlm.text.readers.records import ReadingNotes, Record, cell_text, field_text, is_sequence
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.readers.streams import File
+from jaxlm.text.readers.tables import table_records
+
+_ID_NAMES = ("id", "utt_id", "uttid", "utterance_id", "utt", "utterance", "key")
+_REFERENCE_NAMES = ("reference", "references", "ref", *TEXT_NAMES, "words", "target")
+_FIRST_CELL = re.compile(r'\s*"?([^\s",;|]*)"?([\t,;|]?)')
+_DEEPEST_HEADER = 20
+
+
+def read_references(path: str | Path, utterances: Set[str]) -> dict[str, str]:
+    """The ids that are wanted show how the file is laid out, and which column of a table has them."""
+    source = Source(Path(path), DataSettings.of(base_config()))
+    found: dict[str, Record] = {}
+    for file in source.files:
+        for record in _records(source, file, utterances):
+            if (key := record.labels[0]) in found:
+                raise FileError(record.place, f"{key} is already at {found[key].place}; give each id only one line")
+            found[key] = record
+    return {key: field_text(record.fields[0]).strip() for key, record in found.items()}
+
+
+def _records(source: Source, file: File, utterances: Set[str]) -> Iterator[Record]:
+    name, kind = str(file), kind_of(file, source.data)
+    if kind in ("jsonl", "parquet"):
+        return _from_table(name, _as_rows(source.objects_in(file, kind)), source.data, utterances)
+    if kind == "xlsx":
+        return _from_table(name, list(source.table(file, kind)[1]), source.data, utterances)
+    every = list(lines(file))
+    words = [line.split(None, 1) for line in every]
+    spaced = [first for first, *_ in filter(None, words) if first in utterances]
+    marks = [cell[2] for cell in map(_FIRST_CELL.match, every) if cell and cell[2] and cell[1] in utterances]
+    enough = min(len(utterances), sum(map(bool, words))) / 2
+    if len(marks) > enough or (kind in ("csv", "tsv") and len(spaced) <= enough):
+        delimiter = max(",\t;|", key=marks.count) if marks else "," if kind_by_name(file) == "csv" else "\t"
+        rows = list(delimited_rows(name, every[:500], iter(every[500:]), delimiter)[1])
+        if marks or sum(len(cells) > 1 for _, cells in rows) > len(rows) / 2:
+            return _from_table(name, rows, source.data, utterances)
+    if _are_numbers(utterances) and len(spaced) <= enough and not _are_numbers(w[0] for w in words if w):
+        return _in_order(name, list(enumerate(every, 1)), utterances)
+    rows = [(number, some) for number, some in enumerate(words, 1) if some]
+    has_header = bool(rows) and rows[0][1][0] not in utterances and fold(rows[0][1][0]) in _ID_NAMES
+    return (Record(Place(name, number), ("".join(text),), (key,)) for number, (key, *text) in rows[has_header:])
+
+
+def _are_numbers(ids: Iterable[str]) -> bool:
+    return all(map(str.isdecimal, ids))
+
+
+def _as_rows(objects: Iterable[tuple[Place, Any]]) -> list[Row]:
+    """Their keys are the header, as row 0."""
+    values = [(place.row or 0, value if isinstance(value, Mapping) else {"text": value}) for place, value in objects]
+    names = list({str(key): None for _, value in values for key in value})
+    cells = [(number, [value.get(key) for key in names]) for number, value in values]
+    joined = [(n, [" ".join(map(cell_text, c)) if is_sequence(c) else cell_text(c) for c in row]) for n, row in cells]
+    return [(0, names), *joined]
+
+
+def _from_table(name: str, rows: list[Row], data: DataSettings, utterances: Set[str]) -> Iterator[Record]:
+    width = max((len(cells) for _, cells in rows), default=0)
+    rows = [(n, [*cells, ""] if len(cells) == 1 < width and cells[0] in utterances else cells) for n, cells in rows]
+    hits = [len({cells[i].strip() for _, cells in rows if len(cells) > i} & utterances) for i in range(width)]
+    headers = ([fold(cell) for cell in cells] for _, cells in rows[:_DEEPEST_HEADER] if not utterances & {*cells})
+    header = max(headers, key=lambda row: len({*row} & {*_ID_NAMES, *_REFERENCE_NAMES}), default=[])
+    text = next((column for column in _REFERENCE_NAMES if column in header), None)
+    named_id = next((header.index(column) for column in _ID_NAMES if column in header), None)
+    id_column = named_id if named_id is not None and hits[named_id] else hits.index(max(hits)) if any(hits) else None
+    if id_column is None and named_id is None and _are_numbers(utterances):
+        records = table_records(name, rows, data.replace(text_column=text), ReadingNotes(keeps_blanks=True))
+        return _in_order(name, [(r.place.row or 0, field_text(r.fields[0])) for r in records], utterances)
+    id_column = (named_id or 0) if id_column is None else id_column
+    if not text and width == 2:
+        text = str(1 - id_column)
+    starts_with_id = next((cells[id_column:] or [""] for _, cells in rows if any(cells)), [""])[0].strip() in utterances
+    data = data.replace(text_column=text, label_column=str(id_column), header=False if starts_with_id else None)
+    records = table_records(name, rows, data, ReadingNotes(keeps_blanks=True))
+    return (record for record in records if any(record.labels))
+
+
+def _in_order(name: str, rows: list[tuple[int, str]], utterances: Set[str]) -> Iterator[Record]:
+    """Moses numbers its lists from 0, and its references have no ids."""
+    count = max(map(int, utterances), default=-1) + 1
+    while len(rows) > count and not rows[-1][1].strip():
+        rows.pop()
+    if len(rows) > count and fold(rows[0][1].strip('"')) in _REFERENCE_NAMES:
+        rows.pop(0)
+    if len(rows) > count:
+        log.warning(
+            f"Warning: {name} has {len(rows):,} lines and no ids, for {count:,} utterances. Line {rows[0][0]} is taken "
+            "for utterance 0, and so on; remove any title or empty line, or start each line with its id."
+        )
+    return (Record(Place(name, number), (text,), (str(index),)) for index, (number, text) in enumerate(rows))

@@ -1,0 +1,88 @@
+"""The sources that `translate` is given, and the pairs that `score` is."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import FileError, Place
+from jaxlm.tasks.common.held_out import given_lines, open_input
+from jaxlm.text.datasets.pairs import check_aligned
+from jaxlm.text.datasets.sides import pair_columns
+from jaxlm.text.readers.columns import ANY_PAIR, ANY_SOURCE, NoColumn
+from jaxlm.text.readers.inputs import Input
+from jaxlm.text.readers.kinds import TABLES, has_header
+from jaxlm.text.readers.records import Record, field_text
+
+
+def given_sources(
+    lines: Any, data: DataSettings, format: str | None, text_column: str | None
+) -> tuple[Iterable[Any], str, bool]:
+    """The lines, a name for messages, and whether they are being typed."""
+    data = data.replace(text_column=pair_columns(data).split(",")[0] or ANY_SOURCE)
+    if not isinstance(lines, Path):
+        return given_lines(lines, data)
+    given = _opened(lines, data, format, text_column)
+    records = _records(given, None if text_column else ANY_SOURCE)
+    return (" ".join(map(field_text, record.fields)) for record in records), given.name, given.is_typed
+
+
+def given_pairs(
+    pairs: Any, targets: Any, data: DataSettings, format: str | None, text_column: str | None
+) -> tuple[Iterator[tuple[str, str]], str, bool]:
+    """Likewise, from sources and `targets`, or from pairs."""
+    if targets is not None:  # As in training, nothing is guessed that could put two files out of step.
+        lines, name, live = given_lines(pairs, data, format or "text", text_column)
+        others, other_name, _ = given_lines(targets, data, format or "text", text_column)
+        return _as_pairs(_zipped(lines, others, [name, other_name]), name), name, live
+    if not isinstance(pairs, Path):
+        lines, name, live = given_lines(pairs, data)
+        return _as_pairs(lines, name), name, live
+    given = _opened(pairs, data.replace(text_column=pair_columns(data)), format, text_column)
+    for file, kind in given.kinds.items():
+        if kind == "tsv" and not (format or text_column or has_header(file, given.data)):
+            given.kinds[file] = "text"  # Lines with a tab between their sides.
+    rows = (list(map(field_text, record.fields)) for record in _records(given, None if text_column else ANY_PAIR))
+    return _as_pairs((row if row[1:] else row[0] for row in rows), given.name), given.name, given.is_typed
+
+
+def _opened(path: Path, data: DataSettings, format: str | None, text_column: str | None) -> Input:
+    """As in training, a number at the start of a line is a part of it, and never a label."""
+    given = open_input(path, data, format, text_column)
+    if format in (None, "auto"):
+        kept = (*TABLES, "kaldi") if data.format == "kaldi" else TABLES
+        given.kinds = {file: kind if kind in kept else "text" for file, kind in given.kinds.items()}
+    return given
+
+
+def _records(given: Input, other_columns: str | None) -> Iterator[Record]:
+    """The run's `data.source` may have been a file's suffix, so a table need not have a column of that name."""
+    try:
+        yield from given.records()
+    except NoColumn:
+        if other_columns is None or len(given.kinds) > 1:
+            raise
+        given.data = given.data.replace(text_column=other_columns)
+        yield from given.records()
+
+
+def _as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:
+    """Each is (source, target), or the two with a tab between. A blank line is two empty sides."""
+    for number, line in enumerate(lines, 1):
+        sides = line if not isinstance(line, str) else line.removesuffix("\n").split("\t") if line.strip() else ("", "")
+        if not isinstance(sides, list | tuple) or [type(side) for side in sides] != [str, str]:
+            raise FileError(
+                Place(name, number),
+                "expected a source and a target with one tab between; for two files, give the second with --targets",
+            )
+        yield sides[0], sides[1]
+
+
+def _zipped(sources: Iterable[str], targets: Iterable[str], names: list[str]) -> Iterator[tuple[str, str]]:
+    sides = iter(sources), iter(targets)
+    for count, pair in enumerate(itertools.zip_longest(*sides)):
+        if None in pair:
+            left, right = (count + (x is not None) + sum(1 for _ in side) for x, side in zip(pair, sides, strict=True))
+            check_aligned(names[0], left, names[1], right)
+        yield pair

@@ -1,0 +1,63 @@
+"""References give the same transcripts however they were saved."""
+
+import json
+
+import openpyxl
+import pandas
+import pytest
+
+from jaxlm import UsageError
+from jaxlm.tasks.lm.references import read_references
+
+TEXTS = ["the cat sees it", "2 dogs like it", "", "it"]
+NUMBERS, NAMES = ["0", "1", "2", "3"], ["u-a", "u-b", "u-c", "u-d"]
+SAVED = {
+    "text": ("", "{id} {text}"),
+    "spaced-header.txt": ("id text\n", "{id} {text}"),
+    "spaced.csv": ("", "{id} {text}"),
+    "a.tsv": ("", "{id}\t{text}"),
+    "header.tsv": ("id\ttext\n", "{id}\t{text}"),
+    "header.txt": ("Datei\tWortlaut\n", "{id}\t{text}"),
+    "comma.csv": ("", "{id},{text}"),
+    "comma.txt": ("", "{id}, {text}"),
+    "quoted.csv": ('Dev set\n\n"utt_id";"reference"\n', '"{id}";"{text}"'),
+    "id-last.csv": ("transcript,speaker,file\n", "{text},1,{id}"),
+}
+
+
+@pytest.mark.parametrize("ids", [NUMBERS, NAMES])
+@pytest.mark.parametrize("name", SAVED)
+def test_lines_and_tables(name, ids, tmp_path):
+    top, form = SAVED[name]
+    wanted = dict(zip(ids, TEXTS, strict=True))
+    (tmp_path / name).write_text(top + "".join(form.format(id=i, text=wanted[i]) + "\n" for i in ids[::-1]))
+    found = read_references(tmp_path / name, set(ids))
+    assert {key: text for key, text in found.items() if key != "Datei"} == wanted
+
+
+def test_files_from_pandas_and_excel(tmp_path):
+    frame = pandas.DataFrame({"id": [3, 2, 1, 0], "text": TEXTS[::-1]})
+    frame.to_csv(tmp_path / "a.csv")  # With its index, which also runs from 0 to 3.
+    frame.to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "a.json").write_text(json.dumps(frame.to_dict("records")))
+    book = openpyxl.Workbook()
+    for row in enumerate(TEXTS):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    for name in ("a.csv", "a.parquet", "a.json", "a.xlsx"):
+        assert read_references(tmp_path / name, set(NUMBERS)) == dict(zip(NUMBERS, TEXTS, strict=True))
+
+
+@pytest.mark.parametrize(("name", "top"), [("ref", ""), ("ref", "reference\n"), ("ref.csv", "text\n"), ("ref.tsv", "")])
+def test_plain_lines_go_with_numbered_lists(name, top, tmp_path):
+    (tmp_path / name).write_text(top + "\n".join(TEXTS) + "\n\n")
+    assert read_references(tmp_path / name, set(NUMBERS)) == dict(zip(NUMBERS, TEXTS, strict=True))
+
+
+def test_too_many_plain_lines_and_a_repeated_id_are_named(tmp_path, caplog):
+    (tmp_path / "ref").write_text("My test set\n" + "\n".join(TEXTS))
+    read_references(tmp_path / "ref", set(NUMBERS))
+    assert "has 5 lines and no ids, for 4 utterances" in caplog.text
+    (tmp_path / "ref").write_text("0,a\n1,b\n0,c\n")
+    with pytest.raises(UsageError, match=r"line 3: 0 is already at .*line 1"):
+        read_references(tmp_path / "ref", {"0", "1"})

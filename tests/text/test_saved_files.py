@@ -1,0 +1,169 @@
+"""Labelled texts as spreadsheets, pandas and other tools save them."""
+
+import csv
+import io
+import json
+import tracemalloc
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from jaxlm import UsageError
+from jaxlm.text.readers import decoding
+from jaxlm.text.readers.columns import ANY_LABEL
+from jaxlm.text.readers.sources import Source
+from tests.helpers import data_config, records, texts
+
+ROWS = [(f"my café order {number} came late, sadly", ("billing", "delivery")[number % 2]) for number in range(12)]
+OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
+HEADER = ("text", "label")
+
+
+def table(*top, rows=ROWS, **options):
+    csv.writer(content := io.StringIO(), **options).writerows([*top, *rows])
+    return content.getvalue()
+
+
+def parquet(objects):
+    pq.write_table(pa.Table.from_pylist(objects), content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def run(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return run
+
+
+SAVED = {
+    "two-cell-title.csv": table(("Source", "Zendesk"), HEADER),
+    "title-with-a-usual-name.csv": table(("Category", "Tickets"), ("Title", "March"), HEADER),
+    "title-above-other-names.csv": table(("Source", "Zendesk"), (), ("Anliegen", "Abteilung")),
+    "title-above-a-rarer-name.csv": table(("Source", "Zendesk"), ("review", "team")),
+    "narrow-title.csv": table(
+        ("Stand", "Mai"), ("Anliegen", "Abteilung", "Nr"), rows=[(*r, r[0][14:16]) for r in ROWS]
+    ),
+    "cr-cr-lf.csv": table(HEADER, lineterminator="\r\r\n", quoting=csv.QUOTE_ALL),
+    "spaces-after-quotes.csv": table(HEADER, lineterminator="  \n", quoting=csv.QUOTE_ALL),
+    "excel-tabs.txt": table(HEADER, delimiter="\t").encode("cp1252"),
+    "excel-unicode.txt": table(("Anliegen", "Abteilung"), delimiter="\t").encode("utf-16"),
+    "tabs-without-a-header.txt": table(delimiter="\t"),
+    "commas.txt": table(HEADER),
+    "label-last.txt": "".join(f"{text} __label__{label}\n" for text, label in ROWS),
+    "label-inside.txt": "".join(f"{text[:3]}__label__{label} {text[3:]}\n" for text, label in ROWS),
+    "array.json": json.dumps(OBJECTS, indent=1),
+    "one-line-array.json": json.dumps(OBJECTS),
+    "no-ending": "\n".join(map(json.dumps, OBJECTS)),
+    "table.parquet": parquet(OBJECTS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_each_gives_the_clean_files_rows(name, write):
+    found = records(write(name, SAVED[name]), label_column=ANY_LABEL)
+    assert [(*record.fields, *record.labels) for record in found] == ROWS
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["mind, body, soul", "one, two, three", "red, green, blue"],
+        ["a line\twith a tab", "and then\tanother"],
+        ["[laughter] so it goes", "{noise} again"],
+        ["fastText writes __label__x first", "a second line", "and a third"],
+    ],
+)
+def test_prose_is_not_taken_for_a_table(lines, write):
+    assert texts(write("a.txt", "\n".join(lines))) == lines
+
+
+def test_a_short_first_row_with_a_rare_label_is_not_taken_for_the_header(write):
+    assert texts(write("a.csv", table(("review", "team"), (), ("fine", "other"), (), *ROWS[:1])))[0] == "fine"
+    assert texts(write("a.csv", table(HEADER, ("message", "other"))))[0] == "message"
+
+
+@pytest.mark.parametrize("chunk", [5, 64])
+def test_an_array_is_read_wherever_its_chunks_end(chunk, write, monkeypatch):
+    monkeypatch.setattr(decoding, "_CHUNK", chunk)
+    path = write("a.json", json.dumps([{"text": '], "x', "label": 1.50}, {"text": "b", "label": 1234567}], indent=1))
+    assert [(*r.fields, *r.labels) for r in records(path)] == [('], "x', "1.5"), ("b", "1234567")]
+
+
+def test_lists_in_json_and_nested_columns_in_parquet(write):
+    assert texts(write("a.json", '["a b", "c"]')) == texts(write("b.json", '[\n"a b",\n"c"\n]')) == ["a b", "c"]
+    assert [record.fields[0] for record in records(write("a.jsonl", '["a b", "c"]\n["d"]'))] == [["a b", "c"], ["d"]]
+    path = write("a.parquet", parquet([{"translation": {"de": "Hund", "en": "dog"}, "labels": [1, 2]}]))
+    assert records(path, text_column="translation.en")[0][1:] == (("dog",), ("1", "2"))
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.parquet"])
+def test_memory_does_not_grow_with_an_array_or_a_parquet_file(name, write, monkeypatch):
+    def peak(count):
+        objects = [{"text": f"{number} " * 50} for number in range(count)]
+        source = Source(write(name, json.dumps(objects) if name == "a.json" else parquet(objects)), data_config())
+        tracemalloc.start()
+        try:
+            assert sum(1 for _ in source.records()) == count
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(decoding, "_CHUNK", 2**14)
+    assert peak(600) > peak(6000) / 2
+
+
+BAD = {
+    "cut.json": ('[\n{"text": "a"},\n{"text": "b"}\n', "line 3: not JSON"),
+    "no-comma.json": ('[\n{"text": "a"}\n{"text": "b"}]', "line 2: not JSON"),
+    "two.json": ('[{"text": "a"}]\n[{"text": "b"}]', "more after the array"),
+    "wrapped.json": (json.dumps({"data": OBJECTS}), "line 1: the text is a nested object"),
+    "cut.parquet": (parquet(OBJECTS)[:-9], "is not a Parquet file"),
+    "parquet.txt": (parquet(OBJECTS), "binary"),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_bad_files_are_refused_with_the_cause(name, write):
+    with pytest.raises(UsageError, match=f"{name}.*{BAD[name][1]}"):
+        records(write(name, BAD[name][0]))
+
+
+def test_the_sheets_that_are_left_out_are_named(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    for title, rows in {"March": ROWS[:2], "April": ROWS, "Old": ROWS}.items():
+        sheet = book.create_sheet(title)
+        for row in (HEADER, *rows):
+            sheet.append(row)
+    book["Old"].sheet_state = "hidden"
+    book.save(tmp_path / "a.xlsx")
+    assert len(records(tmp_path / "a.xlsx")) == len(ROWS)
+    assert "only the sheet 'April'" in caplog.text and "not 'March', 'Old'" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["Il a dit «\xa0café\xa0».", "«créé…»", "hyvää päivää", "5 €", "it’s “ok”", "½ ± °"])
+def test_short_western_texts_in_every_encoding(text, encoding, write):
+    assert texts(write("a.txt", f"{text}\n".encode(encoding))) == [text]
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "café"), ("utf-8", "€😊"), ("utf-16", "😊😊")])
+def test_the_first_accent_may_come_late_or_be_cut_in_two(encoding, word, write, monkeypatch):
+    monkeypatch.setattr(decoding, "_CHUNK", 16)
+    for length in range(36):
+        lines = ["a" * length, f"{word} too"]
+        assert list(decoding.read_lines(write("a.txt", "\n".join(lines).encode(encoding)))) == lines
+
+
+def test_a_long_field_is_read_and_the_csv_modules_limit_is_left_alone(write):
+    before, long = csv.field_size_limit(1000), "word " * 999
+    try:
+        for record in Source(write("a.csv", table(HEADER, rows=[(long, "a")])), data_config()).records():
+            assert (record.fields, csv.field_size_limit()) == ((long,), 1000)
+        assert csv.field_size_limit() == 1000
+    finally:
+        csv.field_size_limit(before)
