@@ -87,6 +87,14 @@ def parsed(rows: Sequence[Row], labels: Labels) -> list[Row]:
     return [row._replace(labels=labels.parse(row.labels or (), row.place)) for row in rows]
 
 
+def distinct_cells(rows: Sequence[Row]) -> dict[Cells, Place]:
+    """Each combination of label cells, with the place where it first comes."""
+    found: dict[Cells, Place] = {}
+    for row in rows:
+        found.setdefault(row.labels or (), row.place)
+    return found
+
+
 def is_labelled(rows: Sequence[Row]) -> np.ndarray:
     return np.array([row.labels is not None for row in rows], bool)
 
