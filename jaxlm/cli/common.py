@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import jaxlm
+from jaxlm.config.checks import TEXT_FORMATS
 
 VERBS = ("eval", "score", "rescore", "generate", "classify", "translate", "similar", "export")
 
@@ -34,6 +35,11 @@ def option(parser: Any, form: str, meaning: str, type: Any = None, **more: Any) 
 
 def add_input(parser: Any, meaning: str, name: str = "file") -> None:
     parser.add_argument(name, nargs="?", default="-", metavar=name.upper(), help=f"{meaning} (default: standard input)")
+
+
+def add_reading(parser: Any) -> None:
+    option(parser, "--format", "how to read the file (default: worked out, as in training)", choices=TEXT_FORMATS)
+    option(parser, "--text-column", "for tables (default: as in training)")
 
 
 def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:

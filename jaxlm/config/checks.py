@@ -13,7 +13,7 @@ from jaxlm.config.keys import base_config
 from jaxlm.config.loading import flatten
 from jaxlm.errors import UsageError, suggestion
 
-TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "labelled", "kaldi")
+TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "parquet", "labelled", "kaldi")
 
 _MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps")
 

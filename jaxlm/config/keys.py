@@ -16,7 +16,7 @@ def base_config() -> ConfigDict:
     data.valid = placeholder(object)  # For validation, given as data.train is. Unset: a share of that is held out.
     data.test = placeholder(object)  # For the final test, given as data.train is.
     data.holdout = 0.05  # The share that is held out when there is no validation text.
-    data.format = "auto"  # auto, text, csv, tsv, jsonl, xlsx, labelled (label first) or kaldi (utterance id first).
+    data.format = "auto"  # auto, text, csv, tsv, jsonl, xlsx, parquet, labelled (label first) or kaldi (id first).
     data.encoding = "auto"  # auto (UTF-8, UTF-16 or Windows-1252), or any name that Python knows.
     data.text_column = placeholder(str)  # For tables: the text's columns, as names or numbers from 0, with commas.
     data.label_column = placeholder(str)  # For tables: the labels' columns, given as data.text_column is.
