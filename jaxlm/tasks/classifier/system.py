@@ -14,7 +14,7 @@ from jaxlm.files import write_json
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.tasks.classifier import transfer
 from jaxlm.tasks.classifier.task import DROPOUTS, ClassifierSettings, ClassifierTask, make_model, with_dropouts
-from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier
+from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier, load_labels
 from jaxlm.tasks.common.system import System
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
@@ -46,7 +46,7 @@ class ClassifierSystem(System):
         source = earlier if earlier and start is not None and earlier == Path(start).expanduser() else None
         pretrained = source and self._pretrained(source)
         old = Codec.kept(earlier, data := DataSettings.of(config))
-        splits = load_documents(data, old, keep_vocabulary=source is None)
+        splits = load_documents(data, old, source is None, load_labels(earlier) if earlier and not source else None)
         codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes
         for some in documents.values():
             some.warn_of_unseen(labels)

@@ -18,7 +18,7 @@ from jaxlm.tasks.classifier.inputs import given_records
 from jaxlm.tasks.classifier.tables import label_table
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, make_model, predict
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
-from jaxlm.tasks.common.held_out import NO_TEST_SPLIT, UnknownWatch
+from jaxlm.tasks.common.held_out import NO_TEST_SPLIT, UnknownWatch, open_input
 from jaxlm.text.batching.documents import cut, in_reading_order
 from jaxlm.text.batching.padding import GROUP_LINES, by_length
 from jaxlm.text.corpus.codec import Codec
@@ -28,6 +28,7 @@ from jaxlm.text.datasets.documents import Documents, joined, with_columns
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.splits import find_sources
 from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
+from jaxlm.text.readers.inputs import Input
 from jaxlm.text.readers.records import Record
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.tokenizers.rules import normalise
@@ -80,11 +81,12 @@ class TrainedClassifier:
         self, texts: Any, *, batch_size: int | None = None, format: str | None = None, text_column: str | None = None
     ) -> Iterator[Prediction]:
         """One for each item of a list or row of a data frame. A `Path` is lines, a table, or a folder of texts."""
+        texts = self._open(texts, format, text_column) if isinstance(texts, Path) else texts
         return self._predictions(*given_records(texts, self._reading(format, text_column, ())), batch_size)
 
     def classify_table(
         self,
-        file: str | Path,
+        file: str | Path | Input,
         out: str | Path | None = None,
         *,
         batch_size: int | None = None,
@@ -92,8 +94,12 @@ class TrainedClassifier:
         text_column: str | None = None,
     ) -> None:
         """Write a table again, to `out` or standard output, with columns for the label and its probability."""
-        source = Source(Path(file), self._reading(format, text_column, ()))
-        label_table(source, out, lambda records: self._predictions(records, source.name, False, batch_size))
+        given = file if isinstance(file, Input) else self._open(Path(file), format, text_column, is_table=True)
+        label_table(given, out, lambda records: self._predictions(records, given.name, False, batch_size))
+
+    def _open(self, file: Path, format: str | None, text_column: str | None, is_table: bool = False) -> Input:
+        data = with_columns(DataSettings.of(self.config), self._labels.text_columns, ())
+        return open_input(file, data, format, text_column or (data.text_column if is_table else None))
 
     def _reading(self, format: str | None, text_column: str | None, label_columns: Iterable[str]) -> DataSettings:
         data = DataSettings.of(self.config, format=format or "auto")
@@ -159,7 +165,7 @@ class TrainedClassifier:
             except NoLabels:
                 pass
         log.warning(NO_TEST_SPLIT)
-        return load_documents(DataSettings.of(self.config), self._codec, keep_vocabulary=True).documents["valid"]
+        return load_documents(DataSettings.of(self.config), self._codec, True, self._labels).documents["valid"]
 
     def export(self, out: str | Path, format: str | None = None) -> list[Path]:
         """Write the embedding as word2vec or word2vec-binary. Returns the file."""

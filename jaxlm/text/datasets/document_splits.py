@@ -15,6 +15,7 @@ from jaxlm.text.datasets.documents import (
     Documents,
     Row,
     Texts,
+    distinct_cells,
     hold_out,
     is_labelled,
     parsed,
@@ -25,6 +26,7 @@ from jaxlm.text.datasets.documents import (
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.splits import describe_splits, find_sources, make_vocabulary
 from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
+from jaxlm.text.readers.kinds import TABLES, kind_of
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.tokenizers.table import make_tokenizer
 
@@ -37,12 +39,17 @@ class DocumentSplits(NamedTuple):
     notes: list[str]
 
 
-def load_documents(data: DataSettings, earlier: Codec | None, keep_vocabulary: bool) -> DocumentSplits:
-    """`earlier` gives the tokenizer. Its words need only occur once to enter a new vocabulary."""
+def load_documents(
+    data: DataSettings, earlier: Codec | None, keep_vocabulary: bool, stored: Labels | None = None
+) -> DocumentSplits:
+    """`earlier` gives the tokenizer. Its words need only occur once to enter a new vocabulary.
+
+    `stored` is the run's own reading of its labels, if it has been started.
+    """
     sources = find_sources(with_columns(data, (), [data.label_column or ANY_LABEL]), builtin=builtin_labelled)
     texts = {split: Texts(source) for split, source in sources.items()}
     cells, layout = read_cells(sources["train"]), sources["train"].notes
-    labels = Labels.guess([row.labels or () for row in cells], layout.text_columns, layout.label_columns, data)
+    labels = stored or Labels.guess(distinct_cells(cells), layout.text_columns, layout.label_columns, data)
     rows = {"train": parsed(cells, labels)}
     for split in list(sources)[1:]:
         sources[split].data = with_columns(data, labels.text_columns, labels.label_columns or [ANY_LABEL])
@@ -96,7 +103,9 @@ def load_documents(data: DataSettings, earlier: Codec | None, keep_vocabulary: b
 def _unlabelled(data: DataSettings, labels: Labels) -> Source:
     """A table of it has the training table's text columns; plain lines stay plain."""
     source = Source(data.unlabelled, with_columns(data, labels.text_columns, ()), "data.unlabelled")
-    if data.format == "labelled" or all(file.name.endswith(".txt") for file in source.files):
+    kinds = (kind_of(file, source.data.replace(format="auto"), may_be_lines=True) for file in source.files)
+    plain = all(file.name.endswith(".txt") for file in source.files) and not any(kind in TABLES for kind in kinds)
+    if data.format == "labelled" or plain:
         source.data = source.data.replace(format="text")
     return source
 
