@@ -26,7 +26,7 @@ from jaxlm.tasks.classifier.task import (
     with_dropouts,
 )
 from jaxlm.tasks.classifier.teacher import Teacher
-from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier
+from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier, load_labels
 from jaxlm.tasks.common.system import System
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
@@ -64,7 +64,7 @@ class ClassifierSystem(System):
         if teacher and not old:
             pieces = teacher.tokenizer.inventory()
             old = Codec(teacher.tokenizer, Vocabulary.build(pieces, [1] * len(pieces)))
-        splits = load_documents(data, old, keep_vocabulary=source is None)
+        splits = load_documents(data, old, source is None, load_labels(earlier) if earlier and not source else None)
         codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes
         for some in documents.values():
             some.warn_of_unseen(labels)
