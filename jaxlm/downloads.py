@@ -27,12 +27,14 @@ def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
     model, _, revision = name.partition("@")
     try:
         return Path(snapshot_download(model, revision=revision or None, allow_patterns=list(files)))
-    except (errors.HfHubHTTPError, errors.HFValidationError):
-        raise UsageError(
-            f"{key} is {name}, which is neither a folder nor a model that the Hugging Face Hub will give; "
-            "check its spelling, and for a private model set HF_TOKEN"
-        ) from None
     except Exception as error:  # Each version of the library has its own kinds for a failed connection.
+        causes = error, error.__cause__  # A mirror's refusal comes wrapped as a file that the cache lacks.
+        answers = [cause.response for cause in causes if isinstance(cause, errors.HfHubHTTPError)]
+        if isinstance(error, errors.HFValidationError) or any(some.status_code in (401, 403, 404) for some in answers):
+            raise UsageError(
+                f"{key} is {name}, which is neither a folder nor a model that the Hugging Face Hub will give; "
+                "check its spelling, and for a private model set HF_TOKEN"
+            ) from None
         raise UsageError(
             f"{name} could not be downloaded ({type(error).__name__}); connect to the network, "
             f"or set {key} to a folder that has its files"

@@ -16,7 +16,7 @@ from jaxlm.config import base_config
 from jaxlm.config.storing import from_stored
 from jaxlm.runs import setup
 from jaxlm.store.run_folder import FORMAT_VERSION, RunFolder
-from tests.helpers import TASKS, as_source, assert_close, tiny, write_corpus
+from tests.helpers import TASKS, as_source, assert_close, tiny, tiny_flags, write_corpus
 
 FIXTURES = Path(__file__).with_name("fixtures")
 LINE = "the café sees the big dog now"
@@ -42,6 +42,14 @@ def test_a_stored_run_answers_as_it_did_and_resumes_to_the_same_end(task, versio
     result = jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")
     assert "Resuming" in Path("run/train.log").read_text()
     assert_close(result["test"]["loss"], wanted["test_loss"], 1e-3)
+
+
+def test_a_classifier_from_before_ngrams_resumes_by_its_own_command(tmp_path, cli):
+    shutil.unpack_archive(FIXTURES / "format-1/classifier.zip", tmp_path)
+    before = answers("run")
+    code, _, log = cli("train", *tiny_flags("classifier", Path("data")), "--workdir=run")
+    assert code == 0, log
+    assert not jaxlm.load("run").config.model.ngrams and answers("run") == before
 
 
 def test_a_key_that_a_stored_run_lacks_counts_as_its_plainest_value(tmp_path, refused):

@@ -27,8 +27,8 @@ class HuggingFace(Tokenizer):
             self.content = path.read_bytes()
             self.compiled = tokenizers.Tokenizer.from_str(self.content.decode()).compile()
             model = json.loads(self.content)["model"]
-        except Exception:  # The library raises plain exceptions.
-            raise FileError(path, "is missing, or is not a Hugging Face tokenizer; give its tokenizer.json") from None
+        except Exception as error:  # The library raises plain exceptions.
+            raise FileError(path, f"cannot be read ({error}); give a Hugging Face model's tokenizer.json") from None
         self.spellings = {
             number: UNKNOWN if token == model.get("unk_token") or number == model.get("unk_id") else normalise(token)
             for token, number in self.compiled.get_vocab().items()

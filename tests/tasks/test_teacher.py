@@ -1,0 +1,112 @@
+import json
+import shutil
+import signal
+import sys
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+import jaxlm
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.classifier.augmenting import augmented
+from jaxlm.tasks.classifier.distilling import fit_head
+from jaxlm.tasks.classifier.teacher import Teacher, unit
+from tests.helpers import assert_close, assert_same_run, lines_written, tiny_flags
+from tests.processes import Process
+from tests.reference import bert
+from tests.teachers import CONFIG, write_teacher
+
+pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture
+def keys(shared_folder):
+    with FileLock(shared_folder / "teacher.lock"):
+        if not (shared_folder / "teacher").exists():
+            write_teacher(shared_folder / "teacher")
+    sizes = {"student__size": 8, "student__augmented_texts": 20, "student__epochs": 4, "student__label_repeats": 1}
+    return sizes | {"train__teacher": str(shared_folder / "teacher"), "train__max_length": 8, "model__ngrams": False}
+
+
+@pytest.mark.parametrize(("kind", "first_position", "first_token"), [("bert", 0, False), ("roberta", 1, True)])
+def test_the_teachers_vectors_are_those_of_the_reference(kind, first_position, first_token, tmp_path):
+    weights = write_teacher(tmp_path, model_type=kind)
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_cls_token": first_token}))
+    lines = [np.arange(4, 4 + length) for length in (3, 0, 30, 3, 1)]
+    framed = ([2, *line[: 10 - first_position], 3] for line in lines)
+    features = [bert.features(weights, CONFIG, ids, first_position) for ids in framed]
+    wanted = unit(np.array([some[0] if first_token else some.mean(axis=0) for some in features]))
+    found = Teacher(str(tmp_path), None).vectors(lines)
+    assert_close(found, wanted, 0.015)  # Its products are in int8.
+    again = Teacher(str(tmp_path), None)
+    np.testing.assert_array_equal(again.vectors(lines), found)
+    assert "_session" not in vars(again)
+
+
+def test_a_student_learns_and_loads_without_its_teacher(keys, trained, monkeypatch):
+    run = trained("classifier", **keys)
+    result = RunFolder(run).read_result()
+    assert result["test"]["accuracy"] > 0.9
+    assert len(json.loads((run / "teacher.json").read_bytes())["weights_sha256"]) == 64
+    monkeypatch.setattr(Teacher, "__init__", None)
+    for module in ("huggingface_hub", "onnxruntime"):
+        monkeypatch.setitem(sys.modules, module, None)
+    model = jaxlm.load(run)
+    assert_close(model.eval(), result["test"])
+    found = model.classify(["The CAT sees it", "a dog likes the big fox now"])
+    assert [one.label for one in found] == ["Sees", "Likes"]
+    assert_close(model.classify("the cat sees it").probabilities, found[0].probabilities)
+
+
+def test_a_killed_student_ends_as_an_unbroken_one_even_if_the_cache_is_lost(keys, trained, corpus, shared_folder, cli):
+    whole, command = trained("classifier", **keys), ["train", *tiny_flags("classifier", corpus, **keys)]
+    broken = shared_folder / "killed-student"
+    process = Process(*command, f"--workdir={broken}", "--config.train.checkpoint_minutes=0.0003")
+    process.wait_for(lambda: lines_written(broken) >= 3 and any(broken.glob("checkpoints/*/manifest.json")))
+    process.kill()
+    process.finish(-signal.SIGKILL)
+    for entry in shared_folder.glob("cache/teacher-v1/*.npz"):
+        entry.write_bytes(b"damaged")
+    code, _, log = cli(*command, f"--workdir={broken}")
+    assert code == 0 and "Resuming" in log
+    assert_same_run(whole, broken)
+
+
+def test_a_teacher_that_cannot_serve_is_refused_by_cause(keys, trained, corpus, tmp_path, refused, monkeypatch):
+    def message(**more):
+        return refused("train", *tiny_flags("classifier", corpus, **keys | {"train__teacher": "t"} | more))
+
+    write_teacher(tmp_path / "t", model_type="gpt2")
+    assert "t is a gpt2; give one of bert" in message()
+    assert "leave out data.backwards" in message(data__backwards=True)
+    write_teacher(tmp_path / "t")
+    (tmp_path / "t/model.safetensors").write_bytes(b"cut short")
+    assert "model.safetensors is damaged" in message()
+    with pytest.raises(jaxlm.UsageError, match="has changed since this run began"):
+        Teacher("t", trained("classifier", **keys))
+    (tmp_path / "t/model.safetensors").unlink()
+    assert "has no model.safetensors" in message()
+    shutil.rmtree(tmp_path / "t")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert 'pip install ".[hub]"' in message()
+
+
+@pytest.mark.parametrize(("classes", "multiple"), [(2, False), (4, False), (2, True)])
+def test_the_head_is_logistic_regression_and_leaves_out_a_class_with_no_text(classes, multiple):
+    from scipy.special import expit, softmax
+    from sklearn.linear_model import LogisticRegression
+
+    vectors, labels = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % classes
+    weights, biases = fit_head(vectors, np.eye(classes + 1, dtype=bool)[labels], np.ones(40), multiple)
+    found = expit(vectors @ weights + biases) if multiple else softmax(vectors @ weights + biases, axis=1)
+    wanted = LogisticRegression(C=30).fit(vectors, labels).predict_proba(vectors)
+    assert_close(found, np.pad(wanted, [(0, 0), (0, 1)]), 1e-3)
+
+
+def test_augmented_texts_are_new_never_empty_and_follow_the_seed():
+    texts, units = [np.array([1]), np.arange(2, 9), np.arange(200) % 40], unit(np.eye(50) + 0.1)
+    made, again, other = ([text.tolist() for text in augmented(texts, 200, units, seed)] for seed in (0, 0, 1))
+    assert made == again != other and all(0 < len(text) <= 128 for text in made)
+    assert len(set(map(tuple, made))) > 120
