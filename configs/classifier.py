@@ -92,6 +92,7 @@ def get_config(preset: str = "") -> ConfigDict:
     student.epochs = 3  # In place of train.epochs: passes over the labelled, unlabelled and augmented texts.
     student.label_repeats = 3  # Each labelled text comes this many times in a pass.
     student.vector_weight = 8.0  # The weight in the loss of the cosine distance from the teacher's vector.
+    student.best_by = "loss"  # In place of train.best_by: on a few texts, the loss is the steadiest figure.
     student.drop_mult = 0.4  # In place of model.drop_mult.
 
     train = config.train

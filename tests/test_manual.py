@@ -17,6 +17,7 @@ from jaxlm.runs import setup
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
+from tests.teachers import write_teacher
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SIZES = TINY | {"classifier": TINY["classifier"] | PLAIN_CLASSIFIER}
@@ -77,6 +78,9 @@ def shrunk(monkeypatch, one_bucket):
         if config.task == "sentence_lm" and config.data.vocabulary is not None:
             sizes = sizes | PLAIN_LM | {"model.layers": 1}
         config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
+        if config.train.get("teacher"):
+            write_teacher(Path("teacher"))
+            config.train.teacher, config.student.size, config.student.augmented_texts = "teacher", 8, 10
         config.train.max_steps, config.data.max_vocab = 1, 50
         config.train.minutes = config.train.minutes and 0.01
         begin(self, config, folder)
@@ -124,7 +128,7 @@ def test_every_key_and_link_exists(page):
         page.read_text(encoding="utf-8"),
         {k for name in shipped_configs() for k in flatten(jaxlm.get_config(name))},
     )
-    named = set(re.findall(r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|decode)\.\w+)(?=[`=])", text))
+    named = set(re.findall(r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|student|decode)\.\w+)(?=[`=])", text))
     files_and_members = r"train\.(py|txt|de|en|log)|model\.(params|tokens|iter_scores)"
     assert not {key for key in named - keys if not re.fullmatch(files_and_members, key)}
     for target, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):

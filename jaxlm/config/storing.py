@@ -25,7 +25,7 @@ _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled"
 _TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The run folder keeps the file itself.
 # Keys that a task gained after its first release, and what a run from before them has in their place.
 _ADDED: dict[str, dict[str, Any]] = {"classifier": {"model.ngrams": False, "train.teacher": None}}
-_LENGTH = ("train.epochs", "train.max_steps", "train.minutes", "train.finetune_epochs", "train.patience")
+_LENGTH = "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
 _HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_steps train.max_skips"
 
 
@@ -123,7 +123,7 @@ def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> An
 
 def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide what a run computes. The others may change when it resumes."""
-    free = (*_PATHS, *_LENGTH, *_HOUSEKEEPING.split(), "parallel.*")
+    free = (*_PATHS, *_LENGTH.split(), *_HOUSEKEEPING.split(), "parallel.*")
     values = stored_keys(stored)
     fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}

@@ -10,7 +10,7 @@ from filelock import FileLock
 import jaxlm
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.augmenting import augmented
-from jaxlm.tasks.classifier.distilling import fit_head
+from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled
 from jaxlm.tasks.classifier.teacher import Teacher, unit
 from tests.helpers import assert_close, assert_same_run, lines_written, tiny_flags
 from tests.processes import Process
@@ -103,6 +103,16 @@ def test_the_head_is_logistic_regression_and_leaves_out_a_class_with_no_text(cla
     found = expit(vectors @ weights + biases) if multiple else softmax(vectors @ weights + biases, axis=1)
     wanted = LogisticRegression(C=30).fit(vectors, labels).predict_proba(vectors)
     assert_close(found, np.pad(wanted, [(0, 0), (0, 1)]), 1e-3)
+
+
+def test_unlabelled_texts_move_the_boundary_into_the_gap_between_two_clusters():
+    def at(degrees):
+        return np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))]
+
+    labelled, truth = at([-2, -1, 0, 1, 2, 3, 80, 81, 82, 83, 84, 85]), np.repeat(np.eye(2, dtype=bool), 6, axis=0)
+    unlabelled, weights = at(np.r_[np.linspace(0, 43, 40), np.linspace(80, 120, 40)]), np.ones(12)
+    heads = fit_head(labelled, truth, weights, False), fit_head_with_unlabelled(labelled, truth, weights, unlabelled)
+    assert [(at([50]) @ weight + bias).argmax() for weight, bias in heads] == [1, 0]
 
 
 def test_augmented_texts_are_new_never_empty_and_follow_the_seed():

@@ -14,6 +14,7 @@ from jaxlm.models.student import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.augmenting import augmented
 from jaxlm.tasks.classifier.calibration import calibrate
+from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
 from jaxlm.tasks.classifier.teacher import Teacher, unit
 from jaxlm.text.batching.documents import cut
@@ -89,7 +90,11 @@ class StudentTask(ClassifierTask):
 
         # The soft labels are those of a linear classifier on the teacher's vectors, which the head also starts as.
         (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
-        weight, bias = fit_head(vectors[: len(labelled)], truth, row_weights, multiple)
+        known, others = vectors[: len(labelled)], vectors[len(labelled) : len(labelled) + len(unlabelled)]
+        if len(others) > len(known) and not multiple:
+            weight, bias = fit_head_with_unlabelled(known, truth, row_weights, others)
+        else:
+            weight, bias = fit_head(known, truth, row_weights, multiple)
         scores = vectors @ weight + bias
         fitted = calibrate(np.zeros(1), scores[len(texts) :], *self.targets("valid"), multiple)
         self.head = {"weight": weight.T * fitted.ngram_weight, "bias": bias * fitted.ngram_weight + fitted.offset}
@@ -136,22 +141,6 @@ class StudentTask(ClassifierTask):
             loss = -jnp.sum(targets * jax.nn.log_softmax(logits))
         distance = jnp.sum(real * (1 - jnp.sum(vectors * batch["vectors"], axis=1)))
         return {"loss": loss, "descended": loss + self.how.vector_weight * distance, "tracked": {}}, carry
-
-
-def fit_head(
-    vectors: np.ndarray, truth: np.ndarray, row_weights: np.ndarray, multiple: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Logistic regression: (dim, classes) weights, and the biases. A class that every text has, or none, is settled."""
-    from sklearn.linear_model import LogisticRegression
-
-    weights, biases = np.zeros((vectors.shape[1], truth.shape[1]), np.float32), np.where(truth[0], 10.0, -10.0)
-    varied = np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0))
-    problems = [([index], truth[:, index]) for index in varied] if multiple else [(list(varied), truth.argmax(axis=1))]
-    for classes, targets in problems if len(varied) else ():
-        fitted = LogisticRegression(C=30, max_iter=1000).fit(vectors, targets, row_weights)
-        signs = np.array([-0.5, 0.5]) if len(classes) == 2 else 1  # For two classes it fits only their difference.
-        weights[:, classes], biases[classes] = fitted.coef_.T * signs, fitted.intercept_ * signs
-    return weights, biases.astype(np.float32)
 
 
 def _main_directions(vectors: np.ndarray, count: int) -> np.ndarray:

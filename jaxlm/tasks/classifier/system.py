@@ -52,6 +52,7 @@ class ClassifierSystem(System):
             raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
         if config.train.get("teacher"):
             _check_student(config)
+            self._ranking("student.best_by")
         for section in ("model", "lm", "student"):
             if section in config and config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
                 raise UsageError(f"{section}.drop_mult takes a dropout to 1 or more; lower it")
@@ -74,7 +75,10 @@ class ClassifierSystem(System):
             task = student = StudentTask(
                 settings, make_student(config, *sizes), splits, teacher, StudentSettings.of(config)
             )
-            stages = [dataclasses.replace(self.stage(task, fixed=["embedding"]), epochs=config.student.epochs)]
+            stage = self.stage(task, fixed=["embedding"])
+            stages = [
+                dataclasses.replace(stage, epochs=config.student.epochs, best_by=self._ranking("student.best_by"))
+            ]
             first = student.first_params
             notes += [
                 f"Teacher: {config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}.",

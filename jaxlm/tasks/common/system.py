@@ -25,13 +25,17 @@ class System:
         """Refuse here any settings that cannot work. No data has been read yet."""
         self.config = config
         find_tokenizer(config.data.tokenizer)
-        if (figure := config.train.best_by) not in self.figures:
-            raise UsageError(f"train.best_by is {figure}, which this task lacks; {suggestion(figure, self.figures)}")
+        self._ranking("train.best_by")
+
+    def _ranking(self, key: str) -> tuple[str, int]:
+        """The validation figure that this key names, with its direction."""
+        if (figure := self.config[key]) not in self.figures:
+            raise UsageError(f"{key} is {figure}, which this task lacks; {suggestion(figure, self.figures)}")
+        return figure, self.figures[figure]
 
     def stage(self, task: Task, **more: Any) -> Stage:
         """The usual single stage, as the config sets it out."""
-        train = self.config.train
-        best_by = train.best_by, self.figures[train.best_by]
+        train, best_by = self.config.train, self._ranking("train.best_by")
         return Stage("train", task, self.config.optim, train.epochs, train.max_steps, best_by, **more)
 
     def prepare(self, earlier: Path | None) -> Plan:

@@ -1,0 +1,47 @@
+"""The linear classifier on a teacher's vectors, whose probabilities a student learns. Vectors have unit length."""
+
+import warnings
+
+import numpy as np
+from scipy import special
+
+_NEIGHBOURS, _ROUNDS, _OWN_SHARE = 10, 4, 0.2
+_MOST_SPREAD = 20_000  # Unlabelled texts. Finding their neighbours takes time by the square of this.
+
+
+def fit_head(
+    vectors: np.ndarray, truth: np.ndarray, row_weights: np.ndarray, multiple: bool, strength: float = 30
+) -> tuple[np.ndarray, np.ndarray]:
+    """Logistic regression: (dim, classes) weights, and the biases. A class that every text has, or none, is settled."""
+    from sklearn.linear_model import LogisticRegression
+
+    weights, biases = np.zeros((vectors.shape[1], truth.shape[1]), np.float32), np.where(truth[0], 10.0, -10.0)
+    varied = np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0))
+    problems = [([index], truth[:, index]) for index in varied] if multiple else [(list(varied), truth.argmax(axis=1))]
+    for classes, targets in problems if len(varied) else ():
+        with warnings.catch_warnings(action="ignore"):  # One that stops short of converging is still a good one.
+            fitted = LogisticRegression(C=strength).fit(vectors, targets, row_weights)
+        signs = np.array([-0.5, 0.5]) if len(classes) == 2 else 1  # For two classes it fits only their difference.
+        weights[:, classes], biases[classes] = fitted.coef_.T * signs, fitted.intercept_ * signs
+    return weights, biases.astype(np.float32)
+
+
+def fit_head_with_unlabelled(
+    labelled: np.ndarray, truth: np.ndarray, row_weights: np.ndarray, unlabelled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For one label a text. Labels spread among near texts (Zhou et al., 2004), and the head is fitted to them all."""
+    weights, biases = fit_head(labelled, truth, row_weights, False)
+    unlabelled = unlabelled[:: len(unlabelled) // (_MOST_SPREAD + 1) + 1]
+    every, most = np.r_[labelled, unlabelled], min(_NEIGHBOURS, len(labelled) - 1)
+    blocks = np.array_split(unlabelled, len(unlabelled) // 200 + 1)
+    nearest = np.concatenate([np.argpartition(-some @ every.T, most, axis=1)[:, : most + 1].copy() for some in blocks])
+    spread = first = special.softmax(unlabelled @ weights + biases, axis=1)
+    for _ in range(_ROUNDS):
+        known = np.r_[truth, spread]
+        spread = _OWN_SHARE * first + (1 - _OWN_SHARE) * sum(known[column] for column in nearest.T) / (most + 1)
+    spread *= row_weights @ truth / spread.sum(axis=0)  # Keeps a class from swallowing its neighbours.
+    guessed, confidence = (
+        np.eye(truth.shape[1], dtype=bool)[spread.argmax(axis=1)],
+        spread.max(axis=1) / spread.sum(axis=1),
+    )
+    return fit_head(every, np.r_[truth, guessed], np.r_[row_weights, confidence], False, strength=10)
