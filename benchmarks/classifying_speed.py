@@ -1,6 +1,6 @@
 """Accuracy against speed on Banking77's test texts: TF-IDF, the teacher in int8, and jaxlm's models.
 
-python -m benchmarks.classifying_speed DATA MODEL..., where each MODEL is a run on its ten-shot set, or an export of one.
+python -m benchmarks.classifying_speed DATA MODEL..., where a MODEL is a run on its ten-shot set, or its export.
 """
 
 import argparse
