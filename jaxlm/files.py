@@ -1,9 +1,11 @@
 """Writing files so that a crash leaves the old content or the new, never a mixture."""
 
+import ctypes
 import glob
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 from jaxlm.errors import FileError
 
 TOKEN_CACHE = "tokens-v2"  # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
+_CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
 
 
 def cache_folder(name: str) -> Path:
@@ -61,3 +64,18 @@ def sync_and_hash(path: Path) -> str:
     with path.open("r+b") as file:
         os.fsync(file.fileno())
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def replace_folder(new: Path, place: Path) -> None:
+    """Move `new` to `place`. What was there is left in `new`'s parent folder. On Linux, the two change in one step."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if swap and swap(_CURRENT_FOLDER, bytes(new), _CURRENT_FOLDER, bytes(place), _EXCHANGE) == 0:
+        return
+    earlier = new.with_name(f"{new.name}.earlier")
+    try:
+        if place.exists():
+            place.rename(earlier)
+        new.rename(place)
+    finally:
+        if earlier.exists() and not place.exists():
+            earlier.rename(place)

@@ -15,6 +15,7 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions r
 else:
     os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_tiled_emitter"
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 gc.set_threshold(50_000, 20, 100)  # Tracing makes many objects that live on.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)

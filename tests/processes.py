@@ -11,9 +11,8 @@ import time
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["jaxlm.cli", "jaxlm.runs.training", "jaxlm.tasks.classifier.system", "tensorboardX", "pyarrow.compute"]
-)
+_PRELOADED = ["jaxlm.cli", "jaxlm.runs.training", "jaxlm.tasks.classifier.system", "jaxlm.store.orbax_files"]
+_CONTEXT.set_forkserver_preload([*_PRELOADED, "tensorboardX", "pyarrow.compute"])
 
 
 def _run(words, environment, streams, file_size):

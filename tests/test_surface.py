@@ -37,6 +37,8 @@ def members(name, value):
     """Each argument has a line, with its place unless it is keyword-only."""
     yield name
     if inspect.isclass(value):
+        for verbs in (base for base in value.__bases__ if base.__module__.endswith(".verbs")):
+            yield from members(name, verbs)
         fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
         assigned = re.findall(r"\bself\.([a-z]\w*)(?=[\w., ]* = )", inspect.getsource(value))
         yield from (f"{name}.{field}" for field in fields + assigned if not field.startswith("_"))

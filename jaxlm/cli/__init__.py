@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")  # Or a library would, with a level and a name before each warning.
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         with contextlib.ExitStack() as arguments.until_done:
             arguments.run_command(arguments)

@@ -10,6 +10,7 @@ import jaxlm
 from jaxlm.config.checks import TEXT_FORMATS
 
 VERBS = ("eval", "score", "rescore", "generate", "classify", "translate", "similar", "export")
+_PORTABLE_VERBS = ("score", "rescore", "classify", "translate")
 
 
 def add_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], example: str) -> Any:
@@ -18,7 +19,9 @@ def add_command(commands: Any, name: str, run: Callable[[argparse.Namespace], No
     parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)
     parser.set_defaults(run_command=run)
     if name in VERBS:
-        parser.add_argument("run", metavar="RUN", help="a run folder")
+        parser.add_argument(
+            "run", metavar="RUN", help="a run folder" + ", or a portable export" * (name in _PORTABLE_VERBS)
+        )
         flag(parser, "--trust-code", "run the Python code that the folder names, if any")
     return parser
 
@@ -48,12 +51,19 @@ def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
 
 
 def load_run(arguments: argparse.Namespace, verb: str) -> Any:
-    from jaxlm.runs.compilation import compilation_cache
+    from jaxlm.formats.portable import is_portable
 
-    arguments.until_done.enter_context(compilation_cache())
+    if not (portable := is_portable(arguments.run)):
+        from jaxlm.runs.compilation import compilation_cache
+
+        arguments.until_done.enter_context(compilation_cache())
     model = jaxlm.load(arguments.run, trust_code=arguments.trust_code)
     if not hasattr(model, verb):
         verbs = [name for name in VERBS if hasattr(model, name)]
+        if portable:
+            raise jaxlm.UsageError(
+                f"{arguments.run} is an export, which cannot {verb}; its verbs are {', '.join(verbs)}"
+            )
         raise jaxlm.UsageError(f"{arguments.run} cannot {verb}; its verbs are {', '.join([*verbs, 'report'])}")
     return model
 

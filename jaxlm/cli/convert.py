@@ -4,14 +4,17 @@ import argparse
 from typing import Any
 
 import jaxlm
-from jaxlm.cli.common import add_command, flag, load_run, option
+from jaxlm.cli.common import add_command, flag, given_options, load_run, option
 from jaxlm.files import output_path, write_atomically
 
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "export", _export, "runs/mine step.onnx --format=onnx")
-    option(parser, "out OUT", "the file to write; a whole model's vocabulary goes beside it")
-    option(parser, "--format", "safetensors, stablehlo, onnx, word2vec or word2vec-binary (default: as OUT ends)")
+    option(parser, "out OUT", "the file to write, with a whole model's vocabulary beside it; or a portable folder")
+    option(
+        parser, "--format", "portable, safetensors, stablehlo, onnx, word2vec or word2vec-binary (default: as OUT ends)"
+    )
+    flag(parser, "--int8", "make a portable model smaller and quicker, at a small cost that is printed")
 
     parser = add_command(commands, "import", _import, "lstm_fwd.pth runs/wt103 --vocabulary=itos_wt103.pkl")
     option(parser, "file FILE", "word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm")
@@ -32,7 +35,8 @@ def add_commands(commands: Any) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     """Write a model for other tools, and print the names of the files."""
-    for path in load_run(arguments, "export").export(arguments.out, arguments.format):
+    export = load_run(arguments, "export").export
+    for path in export(arguments.out, arguments.format, **given_options(export, int8=arguments.int8)):
         print(path)
 
 

@@ -1,5 +1,6 @@
 """A config as JSON. Functions and classes are stored by name, and are imported again only when the caller allows it."""
 
+import copy
 import functools
 import importlib
 import os
@@ -67,10 +68,28 @@ def _source_file(value: Any) -> str | None:
     return getattr(sys.modules.get(module), "__file__", None) if loose else None
 
 
+def own_code(config: ConfigDict) -> dict[str, Any]:
+    """The keys that name code of the user's own, without which the run cannot be loaded."""
+    return {key: value for key, value in flatten(config).items() if key in _NEEDED_TO_LOAD and callable(value)}
+
+
+def names_code(stored: dict[str, Any]) -> bool:
+    """Whether loading this config would need code to be trusted."""
+    return any(str(flatten(stored).get(key)).startswith(CODE) for key in _NEEDED_TO_LOAD)
+
+
+def without_paths(stored: dict[str, Any]) -> dict[str, Any]:
+    """For a model that leaves this machine."""
+    stored = copy.deepcopy(stored)
+    for section, name in (key.split(".") for key in _PATHS):
+        stored[section][name] = None
+    return stored
+
+
 def copy_code(config: ConfigDict, folder: Path) -> None:
     """Keep the files that define the user's own task or model, so that the run folder stands alone."""
-    for key, value in flatten(config).items():
-        if key in _NEEDED_TO_LOAD and callable(value) and (source := _source_file(value)):
+    for key, value in own_code(config).items():
+        if source := _source_file(value):
             write_atomically(folder / f"{key}.py", Path(source).read_bytes())
 
 

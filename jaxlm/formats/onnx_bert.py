@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from jaxlm.formats.onnx_layers import RUNTIME, rounded
 from jaxlm.formats.onnx_step import Graph
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert")
-_RUNTIME = "com.microsoft"  # The domain of onnxruntime's own operators.
-_LARGEST = 63  # With larger weights, products saturate on processors that have no VNNI.
 
 
 def first_position(config: Mapping[str, Any]) -> int:
@@ -23,10 +22,8 @@ def bert_graph(weights: Mapping[str, np.ndarray], config: Mapping[str, Any]) -> 
     g, heads, size = Graph(), config["num_attention_heads"], config["hidden_size"]
 
     def linear(x: str, name: str) -> str:
-        weight = weights[f"{name}.weight"].T
-        scales = np.abs(weight).max(axis=0).clip(min=1e-12) / _LARGEST
-        rounded = np.ascontiguousarray(np.round(weight / scales), np.int8)
-        return g("DynamicQuantizeMatMul", x, rounded, scales, "", weights[f"{name}.bias"], domain=_RUNTIME)
+        values, scales = rounded(weights[f"{name}.weight"])
+        return g("DynamicQuantizeMatMul", x, values.T, scales, "", weights[f"{name}.bias"], domain=RUNTIME)
 
     def normalised(x: str, added: str, name: str) -> str:
         scale, shift = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]
@@ -44,9 +41,9 @@ def bert_graph(weights: Mapping[str, np.ndarray], config: Mapping[str, Any]) -> 
         shares = g("Softmax", g("Mul", scores, np.array((size / heads) ** -0.5, np.float32)), axis=-1)
         attended = g("Reshape", g("Transpose", g("MatMul", shares, value), perm=[0, 2, 1, 3]), np.array([0, 0, -1]))
         x = normalised(x, linear(attended, f"{layer}.attention.output.dense"), f"{layer}.attention.output")
-        widened = g("Gelu", linear(x, f"{layer}.intermediate.dense"), domain=_RUNTIME)
+        widened = g("Gelu", linear(x, f"{layer}.intermediate.dense"), domain=RUNTIME)
         x = normalised(x, linear(widened, f"{layer}.output.dense"), f"{layer}.output")
     g("Identity", x, name="features")
     inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, None) for name in ("ids", "positions")]
     outputs = [helper.make_tensor_value_info("features", TensorProto.FLOAT, None)]
-    return g.model("encoder", inputs, outputs, {"": 17, _RUNTIME: 1}, 8).SerializeToString()
+    return g.model("encoder", inputs, outputs, {"": 17, RUNTIME: 1}, 8).SerializeToString()

@@ -24,6 +24,12 @@ class Graph:
         self.nodes.append(helper.make_node(operator, list(map(self._name, inputs)), [name], **attributes))
         return name
 
+    def several(self, count: int, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> list[str]:
+        """An operator with `count` outputs."""
+        names = [f"{operator.lower()}_{len(self.nodes)}_{index}" for index in range(count)]
+        self.nodes.append(helper.make_node(operator, list(map(self._name, inputs)), names, **attributes))
+        return names
+
     def _name(self, value: str | np.ndarray) -> str:
         if isinstance(value, str):
             return value
@@ -39,23 +45,29 @@ class Graph:
         return self("Gemm", x, weight, *([] if bias is None else [bias]), transB=1)
 
     def columns(self, x: str, start: int, stop: int) -> str:
-        return self("Slice", x, *(np.array([value], np.int64) for value in (start, stop, 1)))
+        return self("Slice", x, *(np.array([value], np.int64) for value in (start, stop, -1)))
 
     def gates(self, x: str, count: int, units: int) -> list[str]:
         return [self.columns(x, gate * units, (gate + 1) * units) for gate in range(count)]
+
+    def lstm_cell(self, summed: str, c: str, units: int) -> list[str]:
+        """The new h and c, from the sums that feed the gates."""
+        i, f, z, o = self.gates(summed, 4, units)
+        c = self("Add", self("Mul", self("Sigmoid", f), c), self("Mul", self("Sigmoid", i), self("Tanh", z)))
+        return [self("Mul", self("Sigmoid", o), self("Tanh", c)), c]
 
     def towards(self, old: str, new: str, share: str) -> str:
         """old + share × (new - old)."""
         return self("Add", old, self("Mul", share, self("Sub", new, old)))
 
 
-def _projected(g: Graph, projector: Mapping[str, np.ndarray], x: str) -> str:
+def projected(g: Graph, projector: Mapping[str, np.ndarray], x: str) -> str:
     y = g.linear(x, projector["weight"])
-    square = g("Add", g("ReduceMean", g("Mul", y, y), axes=[1]), np.array(RMS_FLOOR, np.float32))
+    square = g("Add", g("ReduceMean", g("Mul", y, y), axes=[-1]), np.array(RMS_FLOOR, np.float32))
     return g("Mul", g("Div", y, g("Sqrt", square)), projector["scale"])
 
 
-def _log_probs(g: Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
+def log_probs(g: Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
     weight = params.get("softmax_weight", params["embedding"])
     logits = g.linear(x, weight, params.get("softmax_bias"))
     if not cutoffs:
@@ -86,8 +98,8 @@ def to_onnx(
             inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))
             outputs.append(helper.make_tensor_value_info(f"next_{name}", TensorProto.FLOAT, ["batch", width]))
     if "projector" in params:
-        x = _projected(g, params["projector"], x)
-    g("Identity", _log_probs(g, params, x, cutoffs), name="log_probs")
+        x = projected(g, params["projector"], x)
+    g("Identity", log_probs(g, params, x, cutoffs), name="log_probs")
     model = g.model("step", inputs, outputs, {"": _OPSET}, _IR_VERSION)
     helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()

@@ -1,17 +1,23 @@
-"""Compiling a kernel, which takes a moment when it is first wanted."""
+"""Compiling a kernel, which takes a moment the first time that this machine wants it."""
 
+import contextlib
 import ctypes
 import functools
+import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import jax
 
 from jaxlm.errors import log
+from jaxlm.files import cache_folder
 
+_SOURCES, _BUILDING = Path(__file__).with_name("csrc"), threading.Lock()
 _FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
 _HANDLERS = {
     "matmul": ("matmul",),
@@ -31,24 +37,60 @@ def target(handler: str, **macros: int) -> str:
     return "_".join(["jaxlm", handler, *map(str, macros.values())])
 
 
-@functools.cache
 def build(kernel: str, quiet: bool = False, **macros: int) -> bool:
-    """Register a kernel's handlers, or else say why not. Nothing is kept, so they suit this processor and this JAX."""
+    """Register a kernel's handlers, or else say why not."""
+    with _BUILDING:
+        return _build(kernel, quiet, **macros)
+
+
+@functools.cache
+def _build(kernel: str, quiet: bool, **macros: int) -> bool:
     defines = [f"-D{name}={value}" for name, value in macros.items()]
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        file, out = Path(__file__).with_name("csrc") / f"{kernel}_kernel.c", os.path.join(folder, "kernel.so")
-        command = [*compiler(), *_FLAGS, *defines, "-I", jax.ffi.include_dir(), str(file), "-o", out, "-lm"]
-        for tuning in (["-march=native"], []):
-            try:
-                subprocess.run([*command, *tuning], check=True, capture_output=True, text=True, errors="replace")
-                library = ctypes.CDLL(out)
-            except (OSError, subprocess.CalledProcessError) as error:
-                said = (getattr(error, "stderr", "") or str(error)).splitlines()
-                continue
-            for name in _HANDLERS[kernel]:
-                jax.ffi.register_ffi_target(target(name, **macros), jax.ffi.pycapsule(library[name]), platform="cpu")
-            return True
+    command = [*compiler(), *_FLAGS, *defines, "-I", jax.ffi.include_dir(), str(_SOURCES / f"{kernel}_kernel.c")]
+    for tuning in (["-march=native"], []):
+        try:
+            library = _library(kernel, [*command, *tuning])
+        except (OSError, subprocess.CalledProcessError) as error:
+            said = (getattr(error, "stderr", "") or str(error)).splitlines()
+            continue
+        for name in _HANDLERS[kernel]:
+            jax.ffi.register_ffi_target(target(name, **macros), jax.ffi.pycapsule(library[name]), platform="cpu")
+        return True
     if not quiet:
         reason = next((line for line in said if "error" in line.lower()), said[0])
         log.warning(f"Warning: the {kernel} kernel did not build, so JAX stands in: {reason}")
     return False
+
+
+def _run(command: list[str]) -> str:
+    return subprocess.run(command, check=True, capture_output=True, text=True, errors="replace").stdout
+
+
+def _library(kernel: str, command: list[str]) -> ctypes.CDLL:
+    """From the user's cache, or else compiled and put there.
+
+    An entry is named after the preprocessor's output. That has all the source, and macros for the compiler's version
+    and for each feature of this processor. The name ends with the entry's own checksum.
+    """
+    folder, key = cache_folder("kernels"), _digest((shlex.join(command) + _run([*command, "-E", "-dD"])).encode())
+    with contextlib.suppress(OSError):
+        for entry in folder.glob(f"{kernel}-{key}-*.so") if _is_private(folder) else ():
+            if entry.stem.endswith(_digest(entry.read_bytes())):
+                return ctypes.CDLL(str(entry.absolute()))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        _run([*command, "-o", str(built := Path(scratch, "kernel.so")), "-lm"])
+        with contextlib.suppress(OSError):  # Without a cache, each process compiles its own.
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder) as drafts:
+                Path(shutil.copy(built, drafts)).replace(folder / f"{kernel}-{key}-{_digest(built.read_bytes())}.so")
+        return ctypes.CDLL(str(built))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _is_private(folder: Path) -> bool:
+    """What is there gets run, so nobody else may be able to write to it."""
+    about = folder.stat()
+    return hasattr(os, "getuid") and about.st_uid == os.getuid() and not about.st_mode & 0o022

@@ -70,9 +70,8 @@ class LSTM(Cell):
 
     def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
         from_x = graph.linear(x, weights["input_weight"], weights["bias"])
-        i, f, z, o = graph.gates(graph("Add", from_x, graph.linear(state[0], weights["hidden_weight"])), 4, self.units)
-        kept, added = graph("Mul", graph("Sigmoid", f), state[1]), graph("Mul", graph("Sigmoid", i), graph("Tanh", z))
-        h = graph("Mul", graph("Sigmoid", o), graph("Tanh", c := graph("Add", kept, added)))
+        summed = graph("Add", from_x, graph.linear(state[0], weights["hidden_weight"]))
+        h, c = graph.lstm_cell(summed, state[1], self.units)
         return h, [h, c]
 
 

@@ -119,6 +119,12 @@ class Projection(nn.Module):
         return y * jax.lax.rsqrt(jnp.mean(y**2, axis=-1, keepdims=True) + RMS_FLOOR) * scale
 
 
+def state_widths_of(encoder: Encoder) -> list[tuple[int, ...]]:
+    """Those of each forward layer."""
+    inputs = encoder.embedding_size, *[encoder.hidden_size] * encoder.layers
+    return [cell.state_widths(size) for cell, size in zip(cells_of(encoder), inputs, strict=False)]
+
+
 def cells_of(encoder: Encoder) -> list[Cell]:
     """Its forward layers, without their weights."""
     return [encoder._make_layer(depth, parent=None) for depth in range(encoder.layers)]

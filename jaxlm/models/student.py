@@ -11,7 +11,7 @@ from jaxlm.models.encoder import Encoder
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import concat_pool
 
-_CORRECTION = 0.1  # Keeps the first sentence vectors near the mean of the token vectors, which is a good start.
+CORRECTION = 0.1  # Keeps the first sentence vectors near the mean of the token vectors, which is a good start.
 
 
 class Student(nn.Module):
@@ -38,6 +38,6 @@ class Student(nn.Module):
         shares = nn.softmax(jnp.where(inside, self.gate(features), -1e30), axis=1)
         mean = jnp.sum(shares * jnp.asarray(self.encoder.embedding)[ids], axis=1) / features.shape[2] ** 0.5
         pooled = concat_pool(features, lengths, bidirectional=True)
-        vector = mean + _CORRECTION * self.correction(pooled, real, draws[1])[0]
+        vector = mean + CORRECTION * self.correction(pooled, real, draws[1])[0]
         vector /= jnp.sqrt(jnp.sum(vector**2, axis=1, keepdims=True) + 1e-12)
         return self.head[0](vector, real, None)[0] + self.head[1](pooled, real, draws[2])[0], vector

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-_EPSILON = 1e-5
+VARIANCE_FLOOR = 1e-5
 FEWEST_ROWS = 4  # A smaller batch says too little about the mean and variance.
 
 
@@ -33,7 +33,7 @@ class Moments(NamedTuple):
 
 
 def standardise(x: Float[Array, "batch dim"], mean: Array, variance: Array) -> Float[Array, "batch dim"]:
-    return (x - mean) * jax.lax.rsqrt(variance + _EPSILON)
+    return (x - mean) * jax.lax.rsqrt(variance + VARIANCE_FLOOR)
 
 
 def batch_norm(

@@ -5,16 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.errors import UsageError
+from jaxlm.formats.portable import is_portable
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.common.system import open_run
-from jaxlm.tasks.table import BUILT_IN, system_type
+from jaxlm.tasks.common.portable import open_portable
+from jaxlm.tasks.table import BUILT_IN, PORTABLE, system_type
 
 
 def load(run: str | Path, *, trust_code: bool = False) -> Any:
-    """The best checkpoint of a run folder, as an object whose methods are the commands' verbs.
+    """The best checkpoint of a run folder, or a portable export, as an object whose methods are the commands' verbs.
 
     A run of your own model or task names Python code. That is run only with `trust_code=True`.
     """
+    if is_portable(run):
+        return open_portable(Path(run).expanduser(), PORTABLE)
+    from jaxlm.tasks.common.system import open_run
+
     return open_run(run, system_type, trust_code)
 
 

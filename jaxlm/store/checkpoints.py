@@ -1,54 +1,37 @@
 """Checkpoints that are whole or absent.
 
 Orbax writes the arrays in the background. Then a manifest is added, with the run's progress and a checksum of every
-file, and only that makes the folder a checkpoint. Older ones are deleted last.
+file, and only that makes the folder a checkpoint. Older ones are deleted last. Weights that are the best so far are
+written as safetensors too, which load more quickly.
 """
 
+import functools
 import hashlib
 import json
 import logging
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
-from etils import epath
+import safetensors.numpy
 
 from jaxlm.errors import JaxlmError, UsageError, log
 from jaxlm.files import sync_and_hash, write_json
 from jaxlm.store.progress import Progress, State, Tree, Validation
 
 _MANIFEST = "manifest.json"
+_QUICK_WEIGHTS = "weights.safetensors"
 
 
 def _is_not_a_failed_save(record: logging.LogRecord) -> bool:
     """A failed save is reported in one line. Orbax would also log it."""
     return not (record.exc_info and "orbax" in record.pathname)
-
-
-class _SeparateWrites(ocp.type_handlers.NumpyHandler):
-    """Each array gets its own event loop. A failure closes a shared one, and the other writes then print tracebacks."""
-
-    async def serialize(self, values: Sequence[Any], infos: Sequence[Any], args: Any = None) -> list[Any]:
-        futures = []
-        for i in range(len(values)):
-            futures += await super().serialize([values[i]], [infos[i]], args and [args[i]])
-        return futures
-
-
-def _writer(items: Iterable[str]) -> Any:
-    unused = jax.Array, ocp.type_handlers.ArrayHandler()  # Orbax warns if there is none.
-    types = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateWrites()), unused)
-    handlers = ocp.DefaultCheckpointHandlerRegistry()
-    for item in items:
-        handlers.add(item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(type_handler_registry=types))
-    return ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
 
 
 class Damaged(Exception):
@@ -64,6 +47,23 @@ def checkpoint_name(step: int, validated: bool) -> str:
 
 def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _flattened(weights: Tree) -> dict[str, np.ndarray] | None:
+    """By their paths. A task of the user's own may have weights that would not come back from these as they were."""
+    flat = {}
+    for path, leaf in jax.tree.leaves_with_path(weights):
+        flat[jax.tree_util.keystr(path, simple=True, separator="/")] = np.asarray(leaf, order="C")
+    alike = jax.tree.structure(_nested(flat)) == jax.tree.structure(weights)
+    return flat if alike and all(leaf.dtype.kind in "biuf" for leaf in flat.values()) else None
+
+
+def _nested(flat: dict[str, np.ndarray]) -> Tree:
+    weights: dict[str, Any] = {}
+    for path, leaf in flat.items():
+        *groups, name = path.split("/")
+        functools.reduce(lambda at, group: at.setdefault(group, {}), groups, weights)[name] = leaf
+    return weights
 
 
 def _besides_weights(state: State, carry: Tree) -> dict[str, Tree]:
@@ -82,22 +82,25 @@ class Checkpoints:
 
     def save(self, name: str, state: State, carry: Tree, progress: Progress) -> None:
         """Start writing host arrays. Every host calls this."""
+        from jaxlm.store import orbax_files
+
         self.wait()
         logging.getLogger("absl").addFilter(_is_not_a_failed_save)
         stored = progress.to_json()
         rest = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(_besides_weights(state, carry))) if leaf.size}
         items = {"weights": state.weights} | ({"rest": rest} if rest else {})
         items = jax.tree.map(np.asarray, items)
-        arguments = ocp.args.Composite(**{key: ocp.args.PyTreeSave(tree) for key, tree in items.items()})
-        writer = _writer(items)
+        is_best = any(validation.checkpoint == name for validation in progress.ranking()[:1])
 
         def finish() -> None:
             writer.close()
             if jax.process_index() == 0:
+                if is_best and (flat := _flattened(items["weights"])):
+                    (self.folder / name / _QUICK_WEIGHTS).write_bytes(safetensors.numpy.save(flat))
                 self._commit(name, stored)
 
         try:
-            writer.save(self.folder / name, args=arguments)
+            writer = orbax_files.start_writing(self.folder / name, items)
         except Exception as error:
             raise self._not_saved(error) from error
         self._saving = self._background.submit(finish)
@@ -113,7 +116,9 @@ class Checkpoints:
                 raise self._not_saved(error) from error
 
     def _not_saved(self, error: Exception) -> JaxlmError:
-        system = re.search(r"(?:OS error |os_error_code=')(\d+)", str(error))  # As TensorStore's versions word it.
+        system = re.search(
+            r"(?:OS error |Errno |os_error_code=')(\d+)", str(error)
+        )  # As TensorStore's versions word it.
         reason = os.strerror(int(system[1])) if system else str(error).partition("\n")[0][:200]
         return JaxlmError(
             f"a checkpoint could not be written to {self.folder} ({reason}). The earlier ones are whole: "
@@ -178,7 +183,7 @@ class Checkpoints:
         names = self.names()
         _, progress = next(self._whole(names, None), ("", Progress()))
         ranked = {v.checkpoint: v for v in progress.ranking(group) if v.checkpoint in names}
-        for name, _ in self._whole([*ranked, *(name for name in names if name not in ranked)], "weights/"):
+        for name, _ in self._whole([*ranked, *(name for name in names if name not in ranked)], "weights"):
             return self._read(name, "weights"), ranked.get(name)
         raise UsageError(f"{self.folder.parent} has no whole checkpoint; run its training command again to make one")
 
@@ -196,5 +201,8 @@ class Checkpoints:
         return State(rest["params"], rest["optimizer"], weights), rest["carry"]
 
     def _read(self, name: str, item: str) -> Tree:
-        path = epath.Path(self.folder / name / item)
-        return jax.tree.map(np.asarray, ocp.PyTreeCheckpointHandler().restore(path, args=ocp.args.PyTreeRestore()))
+        if item == "weights" and (quick := self.folder / name / _QUICK_WEIGHTS).exists():
+            return _nested(safetensors.numpy.load_file(quick))
+        from jaxlm.store import orbax_files
+
+        return orbax_files.read(self.folder / name / item)

@@ -12,6 +12,12 @@ BUILT_IN = {
     "cbow": "jaxlm.tasks.cbow.system:CbowSystem",
     "seq2seq": "jaxlm.tasks.seq2seq.system:Seq2SeqSystem",
 }
+PORTABLE = {
+    "awd": "jaxlm.tasks.lm.portable:PortableLanguageModel",
+    "sentence_lm": "jaxlm.tasks.lm.portable:PortableLanguageModel",
+    "classifier": "jaxlm.tasks.classifier.portable:PortableClassifier",
+    "seq2seq": "jaxlm.tasks.seq2seq.portable:PortableTranslator",
+}
 
 
 def system_type(task: Any) -> Any:

@@ -1,5 +1,7 @@
 """Which path an op takes, what a run says about it, and that every public op transforms on either path."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -83,3 +85,30 @@ def test_a_failed_compile_says_why_once(kernel, monkeypatch, caplog):
     assert not build.build(kernel, TRIAL=1) and not build.build(kernel, TRIAL=1)
     (message,) = caplog.messages
     assert f"the {kernel} kernel did not build" in message and "no-such-header.h" in message
+
+
+@needs_kernels
+def test_a_kernel_is_compiled_once_for_each_source_and_compiler_and_is_checked(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
+    compiled, run, source = [], build._run, tmp_path / "answer.c"
+    monkeypatch.setattr(build, "_run", lambda command: compiled.extend(["-o"] * ("-o" in command)) or run(command))
+
+    def answer(*flags):
+        compiled.clear()
+        return build._library("answer", [*build.compiler(), "-shared", "-fPIC", *flags, str(source)]).answer(), len(
+            compiled
+        )
+
+    source.write_text('#include "answer.h"\nint answer(void) { return ANSWER; }\n')
+    source.with_suffix(".h").write_text("#define ANSWER 1\n")
+    with ThreadPoolExecutor(4) as pool:
+        assert {found for found, _ in pool.map(lambda _: answer(), range(4))} == {1}
+    assert answer() == (1, 0) and answer("-O2") == (1, 1)
+    source.with_suffix(".h").write_text("#define ANSWER 2\n")
+    before = set((tmp_path / "kernels").iterdir())
+    assert answer() == (2, 1)
+    (entry,) = set((tmp_path / "kernels").iterdir()) - before
+    entry.write_bytes(entry.read_bytes()[:1000])
+    assert answer() == (2, 1) and answer() == (2, 0)
+    (tmp_path / "kernels").chmod(0o777)
+    assert answer() == (2, 1)

@@ -10,8 +10,10 @@ import pytest
 import jaxlm
 from jaxlm.kernels import policy
 from jaxlm.ops import decoder
-from jaxlm.tasks.seq2seq.search import Decoding, Searcher
-from jaxlm.tasks.seq2seq.task import PairSettings, Seq2SeqTask, make_searcher
+from jaxlm.tasks.seq2seq.network import JaxSearcher
+from jaxlm.tasks.seq2seq.search import Decoding
+from jaxlm.tasks.seq2seq.settings import PairSettings
+from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.pairs import Codecs
@@ -84,7 +86,7 @@ def test_the_pytorch_peer_has_the_same_loss_and_finds_the_same_translations():
     sources = [list("wxyzzy"), list("zw"), list("y")]
     ids = [task.searcher.framed(SOURCE.encode(source)) for source in sources]
     theirs = peer.search(ids, [task.searcher.limit(len(source)) for source in sources], TARGET, 3)
-    ours = task.searcher(params, sources, Decoding(3, 1.0, False))
+    ours = task.searcher.using(params)(sources, Decoding(3, 1.0, False))
     assert [best.tokens for best, *_ in ours] == [[TARGET.tokens[i] for i in line] for line in theirs]
 
 
@@ -97,7 +99,7 @@ def reference_log_probs(task, params, source, ids):
 def test_a_beam_of_one_is_greedy_decoding(attention):
     task, params, _ = build(attention=attention, **UNEQUAL)
     sources = [list("wxyzzy"), list("zw"), list("y"), list("xxq")]
-    for source, (found,) in zip(sources, task.searcher(params, sources, Decoding(1, 1.0, False)), strict=True):
+    for source, (found,) in zip(sources, task.searcher.using(params)(sources, Decoding(1, 1.0, False)), strict=True):
         ids = []
         while len(ids) < task.searcher.limit(len(source)):
             scores = reference_log_probs(task, params, source, ids)[-1]
@@ -116,7 +118,7 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
     for ids in itertools.chain(*(itertools.product(TARGET.encode(["a", "b", "?"]), repeat=n) for n in range(4))):
         each = reference_log_probs(task, params, "wzx", ids)[np.arange(len(ids) + 1), [*ids, TARGET.end]]
         totals[" ".join(TARGET.tokens[i] for i in ids)] = each.sum(), each.sum() / len(each) ** penalty
-    (found,) = task.searcher(params, [list("wzx")], Decoding(50, penalty, False, nbest=50))
+    (found,) = task.searcher.using(params)([list("wzx")], Decoding(50, penalty, False, nbest=50))
     assert len(found) == 40  # Fewer than were asked for, since there are no more.
     assert [one.text for one in found] == sorted(totals, key=lambda text: -totals[text][1])
     assert_close({one.text: (one.log_prob, one.score) for one in found}, totals)
@@ -127,10 +129,12 @@ def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_tran
 
     def search():
         task, params, _ = build()
-        return [{one.text: (one.log_prob, one.attention) for one in x} for x in task.searcher(params, sources, how)]
+        return [
+            {one.text: (one.log_prob, one.attention) for one in x} for x in task.searcher.using(params)(sources, how)
+        ]
 
     together = search()
-    monkeypatch.setattr("jaxlm.tasks.seq2seq.search._CPU_STEP", 6)
+    monkeypatch.setattr("jaxlm.tasks.seq2seq.network._CPU_STEP", 6)
     with policy.applied(policy.choose()._replace(least_work=0, fewest_rows=0)):
         assert_close(search(), together, 1e-4)
 
@@ -140,10 +144,10 @@ def test_an_unknown_word_becomes_the_source_word_that_it_attended_to(reverse):
     task, params, _ = build()
     params["softmax_bias"][TARGET.unknown] = 50
     data = SimpleNamespace(reverse_source=reverse, max_length=50)
-    searcher, source = Searcher(task.model, task.searcher.codecs, data, 1), ["w", "Zoë", "y"]
-    ((found,),) = searcher(params, [source], Decoding(1, 1.0, True))
+    searcher, source = JaxSearcher(task.model, task.searcher.codecs, data, 1), ["w", "Zoë", "y"]
+    ((found,),) = searcher.using(params)([source], Decoding(1, 1.0, True))
     assert found.tokens == [source[row[:-1].argmax()] for row in found.attention[:-1]]
     assert_close(found.attention.sum(axis=1), np.ones(len(found.tokens) + 1))
-    ((plain,),) = task.searcher(params, [source[:: -1 if reverse else 1]], Decoding(1, 1.0, False))
+    ((plain,),) = task.searcher.using(params)([source[:: -1 if reverse else 1]], Decoding(1, 1.0, False))
     assert set(plain.tokens) == {"<unk>"}
     assert_close(found.attention[:, :-1], plain.attention[:, :-1][:, :: -1 if reverse else 1])

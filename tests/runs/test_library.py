@@ -5,6 +5,7 @@ import importlib.metadata
 import itertools
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -15,6 +16,8 @@ import pytest
 
 import jaxlm
 from jaxlm.runs.setup import Setup
+from jaxlm.store import orbax_files
+from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.tasks import System
 from tests.helpers import ROOT, TASKS, as_source, records, tiny
 
@@ -100,3 +103,15 @@ def test_every_imported_library_is_declared():
     makers = importlib.metadata.packages_distributions()
     for name in {name.partition(".")[0] for name in names} - {"jaxlm", *sys.stdlib_module_names}:
         assert declared & {maker.lower().replace("_", "-") for maker in makers.get(name, [name])}, name
+
+
+def test_the_best_weights_load_without_orbax_and_are_checked(trained, tmp_path, monkeypatch, caplog):
+    run = shutil.copytree(trained("awd"), tmp_path / "run")
+    best = run / "checkpoints" / Checkpoints(run).best()[1].checkpoint
+    wanted = orbax_files.read(best / "weights")
+    with monkeypatch.context() as patch:
+        patch.delattr(orbax_files, "read")
+        jax.tree.map(np.testing.assert_array_equal, jaxlm.load(run).params, wanted)
+    (best / "weights.safetensors").write_bytes(b"")
+    jaxlm.load(run)
+    assert "weights.safetensors fails its checksum" in caplog.text

@@ -12,7 +12,8 @@ from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.models.cbow import CBOW
 from jaxlm.ops.cbow import context_uses, contexts, negative_sampling
 from jaxlm.ops.softmax import best_classes, cross_entropy
-from jaxlm.tasks.common.losses import perplexity, token_counts
+from jaxlm.tasks.common.losses import token_counts
+from jaxlm.tasks.common.scores import perplexity
 from jaxlm.text.batching.contexts import Paragraphs, Reading, Stretches
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.vocabulary import Vocabulary

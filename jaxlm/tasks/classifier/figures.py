@@ -1,12 +1,21 @@
 """Decisions from probabilities, and how good they are. The arrays are (texts, classes)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm.training.task import Metrics
+from jaxlm.store.progress import Metrics
+from jaxlm.tasks.classifier.calibration import Calibration
 
 _THRESHOLDS = np.arange(1, 20) / 20
+
+
+class Decision(NamedTuple):
+    """What is fitted on the validation texts, to turn scores into labels."""
+
+    calibration: Calibration
+    thresholds: np.ndarray | None  # For several labels.
 
 
 def decide(probabilities: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:

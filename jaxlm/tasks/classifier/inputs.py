@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
+from jaxlm.tasks.common.held_out import CaughtUp
 from jaxlm.text.readers.decoding import lines
 from jaxlm.text.readers.inputs import Input
 from jaxlm.text.readers.kinds import TABLES
@@ -14,17 +15,17 @@ from jaxlm.text.readers.records import ReadingNotes, Record, is_sequence, make_f
 from jaxlm.text.readers.sources import Source
 
 
-def given_records(texts: Any, data: DataSettings) -> tuple[Iterator[Record], str, bool]:
-    """The records, a name for messages, and whether they are being typed."""
+def given_records(texts: Any, data: DataSettings) -> tuple[Iterator[Record], str, CaughtUp]:
+    """The records, a name for messages, and when to answer."""
     if isinstance(texts, Input):
-        return _whole_files(texts) if Path(texts.name).is_dir() else texts.records(), texts.name, texts.is_typed
+        return _whole_files(texts) if Path(texts.name).is_dir() else texts.records(), texts.name, texts.caught_up
     if hasattr(texts, "columns") or (isinstance(texts, list) and texts and isinstance(texts[0], Mapping)):
         source = Source(texts, data)
-        return source.records(keep_blanks=True), source.name, False
+        return source.records(keep_blanks=True), source.name, None
     items, name = [texts] if isinstance(texts, str) else texts, "the input"
     if data.format == "labelled":
         items = (" ".join(str(r.fields[0]) for r in labelled_records(name, [line], ReadingNotes())) for line in items)
-    return _numbered(items, name), name, False
+    return _numbered(items, name), name, None
 
 
 def _whole_files(folder: Input) -> Iterator[Record]:

@@ -6,8 +6,8 @@ from html import escape
 import numpy as np
 
 from jaxlm.report.html import svg, table
+from jaxlm.store.progress import Metrics
 from jaxlm.text.datasets.documents import Row
-from jaxlm.training.task import Metrics
 
 _MOST_CLASSES, _MOST_MISTAKES = 30, 15
 

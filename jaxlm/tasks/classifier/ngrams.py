@@ -16,7 +16,7 @@ from jaxlm.errors import FileError
 from jaxlm.files import write_atomically
 from jaxlm.text.batching.padding import GROUP_LINES
 
-FILE = "ngrams.safetensors"
+FILE, _SMALL_FILE = "ngrams.safetensors", "ngrams.npz"
 _CHARACTERS = range(2, 6)  # The lengths of a character n-gram, which stays inside its token.
 _LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _MOST_WEIGHTS = 2**22  # For each kind of n-gram, over all classes. The rarest n-grams make way.
@@ -107,8 +107,18 @@ class Ngrams:
     def save(self, folder: Path) -> None:
         write_atomically(folder / FILE, safetensors.numpy.save(vars(self)))
 
+    def save_small(self, folder: Path) -> None:
+        """With int8 weights, and compressed."""
+        scales = np.abs(self.weights).max(axis=0, initial=1e-12) / 127
+        arrays = vars(self) | {"weights": np.round(self.weights / scales).astype(np.int8), "scales": scales}
+        np.savez_compressed(folder / _SMALL_FILE, **arrays)
+
     @classmethod
     def load(cls, folder: Path) -> "Ngrams":
+        if (folder / _SMALL_FILE).exists():
+            with np.load(folder / _SMALL_FILE, allow_pickle=False) as stored:
+                arrays = dict(stored)
+            return cls(weights=arrays.pop("weights") * arrays.pop("scales"), **arrays)
         try:
             return cls(**safetensors.numpy.load_file(folder / FILE))
         except (OSError, TypeError, safetensors.SafetensorError):

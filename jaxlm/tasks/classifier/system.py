@@ -26,7 +26,8 @@ from jaxlm.tasks.classifier.task import (
     with_dropouts,
 )
 from jaxlm.tasks.classifier.teacher import Teacher
-from jaxlm.tasks.classifier.trained import LABELS_FILE, TrainedClassifier, load_labels
+from jaxlm.tasks.classifier.trained import TrainedClassifier
+from jaxlm.tasks.classifier.verbs import LABELS_FILE, load_labels
 from jaxlm.tasks.common.system import System
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jaxlm.models.student import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
 from jaxlm.tasks.classifier import calibration, figures, mistakes
-from jaxlm.tasks.classifier.calibration import Calibration
+from jaxlm.tasks.classifier.figures import Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.common.bucketed import BucketedTask
 from jaxlm.text.batching.documents import DocumentBuckets, cut
@@ -77,13 +77,6 @@ def make_student(config: ConfigDict, vocab_size: int, classes: int) -> Student:
 @functools.partial(jax.jit, static_argnums=0)
 def logits_of(model: Classifier | Student, params: Tree, batch: Batch) -> Float[Array, "batch classes"]:
     return model.bind({"params": params})(batch)[0]
-
-
-class Decision(NamedTuple):
-    """What is fitted on the validation texts, to turn scores into labels."""
-
-    calibration: Calibration
-    thresholds: np.ndarray | None  # For several labels.
 
 
 def truth_of(documents: Documents, labels: Labels) -> np.ndarray:

@@ -26,10 +26,12 @@ def as_vectors(vocabulary: Vocabulary, embedding: np.ndarray) -> Vectors:
     return Vectors([vocabulary.tokens[i] for i in shown], np.asarray(embedding)[shown])
 
 
-def vector_format(out: str | Path, kind: str | None) -> str:
-    """By default binary if `out` ends in .bin."""
+def vector_format(out: str | Path, kind: str | None, *others: str) -> str:
+    """By default binary if `out` ends in .bin. `others` are the run's other formats."""
+    if kind == "portable":
+        raise UsageError("word vectors have no network to make portable; use --format=word2vec-binary")
     if kind and kind not in FORMATS:
-        raise UsageError(f"this kind of run has no export format {kind!r}; {suggestion(kind, FORMATS)}")
+        raise UsageError(f"this kind of run has no export format {kind!r}; {suggestion(kind, [*FORMATS, *others])}")
     return kind or FORMATS[str(out).endswith(".bin")]
 
 

@@ -1,9 +1,9 @@
 """Text that a trained run is given: finding it, and noticing when it is unlike the validation text."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxlm.config.checks import TEXT_FORMATS
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import IMPORTED
 from jaxlm.errors import FileError, Place, UsageError, log, suggestion
+from jaxlm.text.batching.padding import GROUP_LINES
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.datasets.splits import find_sources, load_splits
@@ -21,6 +22,8 @@ from jaxlm.text.readers.sources import Source
 from jaxlm.text.readers.workbooks import ONE_SHEET
 
 NO_TEST_SPLIT = "This run has no test split, so these figures are for its validation split."
+CaughtUp = Callable[[], bool] | None  # See `Input.caught_up`.
+T = TypeVar("T")
 
 
 def find_text(data: DataSettings, codec: Codec, texts: Sequence[Any], **options: Any) -> Corpus:
@@ -56,12 +59,27 @@ def open_input(path: Path, data: DataSettings, format: str | None, text_column: 
 
 def given_lines(
     lines: Any, data: DataSettings, format: str | None = None, text_column: str | None = None
-) -> tuple[Iterable[Any], str, bool]:
-    """From a line, lines or a `Path`: the lines or a table's texts, a name for messages, and whether they are typed."""
+) -> tuple[Iterable[Any], str, CaughtUp]:
+    """From a line, lines or a `Path`: the lines or a table's texts, a name for messages, and when to answer."""
     if not isinstance(lines, Path):
-        return [lines] if isinstance(lines, str) else lines, "the input", False
+        return [lines] if isinstance(lines, str) else lines, "the input", None
     given = open_input(lines, data, format, text_column)
-    return (" ".join(map(field_text, record.fields)) for record in given.records()), given.name, given.is_typed
+    return (" ".join(map(field_text, record.fields)) for record in given.records()), given.name, given.caught_up
+
+
+def in_groups(
+    items: Iterable[T], caught_up: CaughtUp, most: int = GROUP_LINES, size: Callable[[T], int] = lambda item: 1
+) -> Iterator[list[T]]:
+    """A group ends when it is full, or when whoever writes the items may be waiting for their answers."""
+    group, held = [], 0
+    for item in items:
+        group.append(item)
+        held += size(item)
+        if held >= most or (caught_up and caught_up()):
+            yield group
+            group, held = [], 0
+    if group:
+        yield group
 
 
 class UnknownWatch:

@@ -1,19 +1,14 @@
 """What the tasks that predict tokens share."""
 
-import math
 from collections.abc import Mapping
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxlm.tasks.common.scores import perplexity
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.task import Metrics
-
-
-def perplexity(loss: float) -> float:
-    """Capped, so that a diverged run's is still a number."""
-    return math.exp(min(loss, 700))
 
 
 def loss_figures(sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:

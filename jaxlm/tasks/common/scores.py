@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm.tasks.common.losses import perplexity
 from jaxlm.text.tokenizers.rules import Tokenizer, normalise
+
+
+def perplexity(loss: float) -> float:
+    """Capped, so that a diverged run's is still a number."""
+    return math.exp(min(loss, 700))
 
 
 class WordScore(NamedTuple):

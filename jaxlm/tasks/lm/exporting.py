@@ -1,32 +1,47 @@
 """Writing a language model for other tools."""
 
 import functools
+import itertools
 import json
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 import safetensors.numpy
+from ml_collections import ConfigDict
 
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.files import output_path, write_atomically
 from jaxlm.formats import word2vec
+from jaxlm.formats.onnx_encoders import Stack, language_model_graph
+from jaxlm.formats.onnx_step import to_onnx
+from jaxlm.formats.portable import GRAPH
 from jaxlm.formats.pytorch import state_dict
 from jaxlm.formats.stablehlo import to_stablehlo
 from jaxlm.models import AWDLanguageModel
-from jaxlm.models.encoder import cells_of
+from jaxlm.models.encoder import cells_of, state_widths_of
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors
+from jaxlm.tasks.common.held_out import own_split
+from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
+from jaxlm.tasks.common.scores import perplexity
+from jaxlm.tasks.lm.in_order import total_loss
 from jaxlm.tasks.lm.network import Network
+from jaxlm.tasks.lm.portable import PortableLanguageModel
+from jaxlm.tasks.lm.predictor import Predictor
+from jaxlm.tasks.lm.reading import read_independently
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.tokenizers.subwords import SentencePiece
 
-FORMATS = ("safetensors", "stablehlo", "onnx", *word2vec.FORMATS)
+FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *word2vec.FORMATS)
 
 
 def export(network: Network, codec: Codec, out: str | Path, kind: str | None) -> list[Path]:
     """Returns the files written: the model, and beside it the vocabulary and any SentencePiece model."""
     out = output_path(out)
     kind = kind or out.suffix.removeprefix(".")
-    if kind not in FORMATS:
+    if kind not in FORMATS[1:]:
         raise UsageError(f"there is no export format {kind!r}; set --format, and {suggestion(kind, FORMATS)}")
     vocabulary = codec.vocabulary
     if kind in word2vec.FORMATS:
@@ -57,6 +72,28 @@ def _model_bytes(network: Network, kind: str, metadata: dict[str, str]) -> bytes
     metadata |= {"cell": str(name), "zoneout": str(model.zoneout), "adaptive_cutoffs": json.dumps(model.cutoffs)}
     if kind == "safetensors":
         return safetensors.numpy.save(state_dict(params, cells), {"format": "pt", **metadata})
-    from jaxlm.formats.onnx_step import to_onnx
-
     return to_onnx(params, cells, model.cutoffs, metadata)
+
+
+def to_portable(config: ConfigDict, network: Network, codec: Codec, out: str | Path, int8: bool) -> list[Path]:
+    def write(folder: Path) -> dict[str, Any]:
+        model: Any = network.model
+        stack = Stack(model.cell, model.zoneout, state_widths_of(model))
+        (folder / GRAPH).write_bytes(language_model_graph(jax.device_get(network.params), stack, model.cutoffs, int8))
+        codec.save(folder)
+        return {"start_id": network.start}
+
+    def compare(exported: PortableLanguageModel) -> str:
+        valid = own_split(DataSettings.of(config), codec, "valid")
+        spans = itertools.pairwise(valid.ends[: COMPARED_LINES + 1])
+        lines = [network.framed(valid.take(np.arange(start + 1, end))) for start, end in spans]
+        ours, theirs = (_perplexity(one, lines) for one in (exported._network, network))
+        change = f"{ours:.2f} against the run's {theirs:.2f} ({ours / theirs - 1:+.2%})"
+        return f"On {len(lines):,} validation lines, each read alone, its perplexity is {change}"
+
+    return export_portable(out, config, int8, write, PortableLanguageModel, compare)
+
+
+def _perplexity(network: Predictor, lines: list[np.ndarray]) -> float:
+    total, count = total_loss(read_independently(network, lines, None))
+    return perplexity(total / count)

@@ -1,5 +1,6 @@
-"""A language model with its weights, and the compiled functions that every verb is built on."""
+"""A language model with its weights, and its compiled functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,25 +11,25 @@ from jaxtyping import Array, Float, Int
 from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.models.encoder import TABLES
 from jaxlm.ops.arrays import linear
+from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.training.task import Tree
 
 _TABLE_USES, _LARGEST_TABLE = 3, 2**25  # Tokens for each word, and numbers.
 
 
-class Network:
+class Network(Predictor):
     """The one holder of a loaded language model's weights."""
 
     def __init__(
         self, model: LanguageModel, params: Tree, vocabulary: Vocabulary, stream: bool, backwards: bool
     ) -> None:
-        self.model, self.vocabulary, self.stream, self.backwards = model, vocabulary, stream, backwards
-        self.params = jax.device_put(params)
-        self.start = vocabulary.end if stream else vocabulary.start  # In a stream, a line follows the end of another.
+        super().__init__(vocabulary, stream, backwards)
+        self.model, self.params = model, jax.device_put(params)
         self._table: tuple[Any, ...] = None, None, None  # The embedding and weight that it was made from, and itself.
         self.step = jax.jit(self._step)
         self.window = jax.jit(self._window)
-        self.initial_state = jax.jit(model.initial_state, static_argnums=0)
+        self._initial_state = jax.jit(model.initial_state, static_argnums=0)
 
     def _step(self, params: Tree, state: Any, tokens: Int[Array, " batch"]) -> tuple[Float[Array, "batch vocab"], Any]:
         model = self.model.bind({"params": params})
@@ -56,6 +57,18 @@ class Network:
             self._table = embedding, weight, jax.jit(linear)(embedding, weight)
         return {"projected": self._table[2]}
 
-    def framed(self, ids: np.ndarray) -> np.ndarray:
-        """A line in the order that it is read, between its start and end. All but the last are the inputs."""
-        return np.r_[self.start, ids[::-1] if self.backwards else ids, self.vocabulary.end].astype(np.int32)
+    def initial_state(self, rows: int) -> Any:
+        return self._initial_state(rows)
+
+    def advance(self, state: Any, tokens: np.ndarray) -> tuple[Array, Any]:
+        return self.step(self.params, state, np.int32(tokens))
+
+    def read(
+        self, state: Any, inputs: np.ndarray, targets: np.ndarray, lengths: np.ndarray, workload: int = 0
+    ) -> tuple[Array, Any]:
+        tables = self.tables_for(workload) if workload else None
+        log_probs, _, state = self.window(self.params, state, inputs, targets, lengths, tables)
+        return log_probs, state
+
+    def map_state(self, function: Callable[..., Any], *states: Any) -> Any:
+        return jax.tree.map(function, *states)

@@ -1,12 +1,11 @@
-"""Running a language model over many lines, in a few compiled shapes. A line is as `Network.framed` gives it."""
+"""Running a language model over many lines, in a few compiled shapes. A line is as `Predictor.framed` gives it."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxlm.tasks.lm.network import Network
+from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.text.batching.padding import padded
 
 # (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
@@ -15,14 +14,14 @@ _SHARED_ROWS, _SHARED_LOGITS = 128, 2**23  # The most in a step through shared b
 _LINES_TO_SHARE = 512  # For fewer, compiling that step costs more than it saves.
 
 
-def read_in_sequence(network: Network, lines: Sequence[np.ndarray], state: Any) -> tuple[list[np.ndarray], Any]:
+def read_in_sequence(network: Predictor, lines: Sequence[np.ndarray], state: Any) -> tuple[list[np.ndarray], Any]:
     """One after another, from `state`. Returns each line's log-probabilities, and the last state."""
     rows = [_paired(line) for line in lines]
     (joined,), state = _read_rows(network, [np.concatenate(rows, axis=1)], _SHAPES[-1], state)
     return np.split(joined, np.cumsum([row.shape[1] for row in rows[:-1]], dtype=np.int64)), state
 
 
-def read_independently(network: Network, lines: Sequence[np.ndarray], batch_size: int | None) -> list[np.ndarray]:
+def read_independently(network: Predictor, lines: Sequence[np.ndarray], batch_size: int | None) -> list[np.ndarray]:
     """Each from the initial state. The longest go first, in the widest batch that would be about a quarter full."""
     openings, states, nodes = _read_beginnings(network, lines, batch_size)
     rests = [line[len(opening) :] for line, opening in zip(lines, openings, strict=True)]
@@ -31,26 +30,26 @@ def read_independently(network: Network, lines: Sequence[np.ndarray], batch_size
     shapes = [(min(count, batch_size or count), window) for count, window in _SHAPES]
     if batch_size and batch_size > shapes[0][0]:
         shapes.insert(0, (batch_size, shapes[0][1]))
-    tables = network.tables_for(lengths.sum())
+    workload = int(lengths.sum())
     while order.size:
         shape = next(s for s in shapes if 4 * lengths[order[: s[0]]].sum() >= s[0] * lengths[order[0]])
         chosen, order = order[: shape[0]], order[shape[0] :]
-        state = _rows_of(states, np.resize(nodes[chosen], shape[0]))
-        found, _ = _read_rows(network, [_paired(rests[index]) for index in chosen], shape, state, tables)
+        state = network.rows_of(states, np.resize(nodes[chosen], shape[0]))
+        found, _ = _read_rows(network, [_paired(rests[index]) for index in chosen], shape, state, workload)
         for index, log_probs in zip(chosen, found, strict=True):
             results[index] = np.append(results[index], log_probs)
     return results
 
 
 def _read_beginnings(
-    network: Network, lines: Sequence[np.ndarray], batch_size: int | None
+    network: Predictor, lines: Sequence[np.ndarray], batch_size: int | None
 ) -> tuple[list[list[float]], Any, np.ndarray]:
     """Read each distinct beginning once, for as long as that halves the work, as it long does in n-best lists.
 
     Returns each line's log-probabilities so far, the states that were reached, and each line's row of those.
     """
     openings: list[list[float]] = [[] for _ in lines]
-    states, nodes = jax.device_get(network.initial_state(1)), np.zeros(len(lines), np.int64)
+    states, nodes = network.map_state(np.asarray, network.initial_state(1)), np.zeros(len(lines), np.int64)
     most_rows = max(min(_SHARED_ROWS, batch_size or _SHARED_ROWS, _SHARED_LOGITS // len(network.vocabulary)), 1)
     live, depth = np.arange(len(lines)), 0
     while not depth or len(live) >= _LINES_TO_SHARE:
@@ -61,13 +60,14 @@ def _read_beginnings(
         rows, reached, taken, found = most_rows if depth else 1, [], taken.ravel(), np.zeros(len(live))
         for start in range(0, len(steps), rows):
             parents, inputs = np.resize(steps[start : start + rows], (rows, 2)).T
-            log_probs, state = jax.device_get(network.step(network.params, _rows_of(states, parents), np.int32(inputs)))
+            log_probs, state = network.advance(network.rows_of(states, parents), inputs)
             here = taken // rows == start // rows
-            found[here] = log_probs[taken[here] - start, targets[here]]
-            reached.append(state)
+            found[here] = np.asarray(log_probs)[taken[here] - start, targets[here]]
+            reached.append(network.map_state(np.asarray, state))
         for index, log_prob in zip(live, found, strict=True):
             openings[index].append(log_prob)
-        states, nodes[live], depth = jax.tree.map(lambda *parts: np.concatenate(parts), *reached), taken, depth + 1
+        states = network.map_state(lambda *parts: np.concatenate(parts), *reached)
+        nodes[live], depth = taken, depth + 1
         live = live[[len(lines[index]) > depth + 1 for index in live.tolist()]]
     return openings, states, nodes
 
@@ -76,12 +76,8 @@ def _paired(line: np.ndarray) -> np.ndarray:
     return np.stack([line[:-1], line[1:]])
 
 
-def _rows_of(state: Any, rows: np.ndarray) -> Any:
-    return jax.tree.map(lambda x: x[rows], state)
-
-
 def _read_rows(
-    network: Network, rows: Sequence[np.ndarray], shape: tuple[int, int], state: Any, tables: Any = None
+    network: Predictor, rows: Sequence[np.ndarray], shape: tuple[int, int], state: Any, workload: int = 0
 ) -> tuple[list[np.ndarray], Any]:
     """Each row is (inputs, targets) stacked. Returns the targets' log-probabilities, and the new state."""
     count, window = shape
@@ -91,7 +87,7 @@ def _read_rows(
     for start in range(0, width, window):
         inputs, targets = all_inputs[:, start : start + window], all_targets[:, start : start + window]
         left = np.clip(lengths - start, 0, window)
-        part, _, state = network.window(network.params, state, inputs, targets, left, tables)
+        part, state = network.read(state, inputs, targets, left, workload)
         parts.append(part)
     log_probs = np.concatenate(parts, axis=1, dtype=np.float64)
     return [log_probs[index, : row.shape[1]] for index, row in enumerate(rows)], state

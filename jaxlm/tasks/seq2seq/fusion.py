@@ -2,14 +2,10 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
 
 from jaxlm.errors import UsageError
 from jaxlm.text.corpus.codec import Codec
-from jaxlm.training.task import Tree
 
 
 class Fusion:
@@ -38,13 +34,3 @@ class Fusion:
         self.ids[ours.end] = theirs.end
         self.inputs = self.ids.copy()
         self.inputs[ours.start] = self.network.start  # An end is never read, so the two may share an id.
-
-    def initial_state(self, shape: tuple[int, ...]) -> Any:
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, *x.shape[1:])), self.network.initial_state(1))
-
-    def step(
-        self, params: Tree, state: Any, tokens: Int[Array, "batch beam"]
-    ) -> tuple[Float[Array, "batch beam vocab"], Any]:
-        flat = jax.tree.map(lambda x: x.reshape(tokens.size, *x.shape[2:]), state)
-        log_probs, flat = self.network.step(params, flat, jnp.asarray(self.inputs)[tokens.ravel()])
-        return jax.tree.map(lambda x: x.reshape(*tokens.shape, *x.shape[1:]), (log_probs[:, self.ids], flat))

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.tasks.common.held_out import given_lines, open_input
+from jaxlm.tasks.common.held_out import CaughtUp, given_lines, open_input
 from jaxlm.text.datasets.pairs import check_aligned
 from jaxlm.text.datasets.sides import pair_columns
 from jaxlm.text.readers.columns import ANY_PAIR, ANY_SOURCE, NoColumn
@@ -18,33 +18,33 @@ from jaxlm.text.readers.records import Record, field_text
 
 def given_sources(
     lines: Any, data: DataSettings, format: str | None, text_column: str | None
-) -> tuple[Iterable[Any], str, bool]:
-    """The lines, a name for messages, and whether they are being typed."""
+) -> tuple[Iterable[Any], str, CaughtUp]:
+    """The lines, a name for messages, and when to answer."""
     data = data.replace(text_column=pair_columns(data).split(",")[0] or ANY_SOURCE)
     if not isinstance(lines, Path):
         return given_lines(lines, data)
     given = _opened(lines, data, format, text_column)
     records = _records(given, None if text_column else ANY_SOURCE)
-    return (" ".join(map(field_text, record.fields)) for record in records), given.name, given.is_typed
+    return (" ".join(map(field_text, record.fields)) for record in records), given.name, given.caught_up
 
 
 def given_pairs(
     pairs: Any, targets: Any, data: DataSettings, format: str | None, text_column: str | None
-) -> tuple[Iterator[tuple[str, str]], str, bool]:
+) -> tuple[Iterator[tuple[str, str]], str, CaughtUp]:
     """Likewise, from sources and `targets`, or from pairs."""
     if targets is not None:  # As in training, nothing is guessed that could put two files out of step.
-        lines, name, live = given_lines(pairs, data, format or "text", text_column)
+        lines, name, caught_up = given_lines(pairs, data, format or "text", text_column)
         others, other_name, _ = given_lines(targets, data, format or "text", text_column)
-        return _as_pairs(_zipped(lines, others, [name, other_name]), name), name, live
+        return _as_pairs(_zipped(lines, others, [name, other_name]), name), name, caught_up
     if not isinstance(pairs, Path):
-        lines, name, live = given_lines(pairs, data)
-        return _as_pairs(lines, name), name, live
+        lines, name, caught_up = given_lines(pairs, data)
+        return _as_pairs(lines, name), name, caught_up
     given = _opened(pairs, data.replace(text_column=pair_columns(data)), format, text_column)
     for file, kind in given.kinds.items():
         if kind == "tsv" and not (format or text_column or has_header(file, given.data)):
             given.kinds[file] = "text"  # Lines with a tab between their sides.
     rows = (list(map(field_text, record.fields)) for record in _records(given, None if text_column else ANY_PAIR))
-    return _as_pairs((row if row[1:] else row[0] for row in rows), given.name), given.name, given.is_typed
+    return _as_pairs((row if row[1:] else row[0] for row in rows), given.name), given.name, given.caught_up
 
 
 def _opened(path: Path, data: DataSettings, format: str | None, text_column: str | None) -> Input:

@@ -1,28 +1,19 @@
-"""From source tokens to ranked translations."""
+"""From source tokens to ranked translations. Nothing here imports JAX."""
 
+import abc
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, check_positive
-from jaxlm.models.translator import Translator
-from jaxlm.ops.arrays import linear
-from jaxlm.ops.beam_search import Beams, Next, Trace, beam_search, best_then, likeliest
 from jaxlm.tasks.seq2seq.fusion import Fusion
 from jaxlm.text.batching.padding import by_length, padded
 from jaxlm.text.datasets.pairs import Codecs
 from jaxlm.text.tokenizers.rules import SPACE, Characters
-from jaxlm.training.task import Tree
-
-_HYPOTHESES = 1280  # In a batch, unless its size is given.
-_CPU_STEP = 250  # Of those, a CPU advances this many at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,14 +46,42 @@ class Translation:
     attention: np.ndarray | None  # (tokens + 1, source tokens + 1), where the last row and column are the ends.
 
 
-class Searcher:
-    """A translator with its compiled beam search."""
+class Found(NamedTuple):
+    """The hypotheses that a beam search ends with. After its end, one takes the end token again, free."""
 
-    def __init__(self, model: Translator, codecs: Codecs, data: DataSettings, length_ratio: float) -> None:
+    scores: np.ndarray  # (lines, beam), with minus infinity where there is no hypothesis.
+    tokens: np.ndarray  # (lines, beam, step), as is the next.
+    log_probs: np.ndarray
+    attention: np.ndarray  # (lines, beam, step, source). Without attention, the last axis is empty.
+
+    @classmethod
+    def following(cls, scores: np.ndarray, parents: np.ndarray, *taken: np.ndarray) -> "Found":
+        """From what each place of the beam took at each step, and the place that it had before: (step, lines, beam)."""
+        steps, lines, beam = parents.shape
+        rows, places = np.arange(lines)[:, None], [np.tile(np.arange(beam), (lines, 1))]
+        for step in range(steps - 1, 0, -1):
+            places.append(parents[step][rows, places[-1]])
+        index = np.arange(steps), rows[..., None], np.stack(places[::-1], axis=-1)
+        return cls(scores, *(x[index] for x in taken))
+
+
+class Searcher(abc.ABC):
+    """A translator. JAX and onnxruntime each supply the two functions of padded arrays, in which a row may be empty."""
+
+    hypotheses = 1280  # In a batch, unless its size is given.
+
+    def __init__(self, codecs: Codecs, data: DataSettings, length_ratio: float) -> None:
         """`length_ratio` is the target tokens of the training pairs over their source tokens."""
-        self.model, self.codecs, self.length_ratio = model, codecs, length_ratio
+        self.codecs, self.length_ratio = codecs, length_ratio
         self.reverse, self.longest = data.reverse_source, data.max_length
-        self._search = jax.jit(self._search_batch, static_argnames=("beam", "fusion"))
+
+    @abc.abstractmethod
+    def beam_search(self, source: np.ndarray, lengths: np.ndarray, limits: np.ndarray, how: Decoding) -> Found:
+        """After `limits` tokens, a hypothesis must end."""
+
+    @abc.abstractmethod
+    def log_probs(self, source: np.ndarray, lengths: np.ndarray, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Each target's, after the decoder has read the inputs up to it."""
 
     def limit(self, source_tokens: int) -> int:
         """The most tokens that a translation may have."""
@@ -73,64 +92,23 @@ class Searcher:
         return np.append(ids[::-1] if self.reverse else ids, self.codecs.source.vocabulary.end)
 
     def __call__(
-        self, params: Tree, sources: Sequence[list[str]], how: Decoding, between: Callable[[], None] = lambda: None
+        self, sources: Sequence[list[str]], how: Decoding, between: Callable[[], None] = lambda: None
     ) -> list[list[Translation]]:
         """Each source's translations, best first. An over-long one is translated in parts, and has only one."""
         cut = [self._parts(tokens) for tokens in sources]
         parts = [part for some in cut for part in some]
         ids = [self.framed(self.codecs.source.ids(part, Place("the source"))) for part in parts]
         found: dict[int, list[Translation]] = {}
-        weights = jax.device_put(params), how.fusion and how.fusion.network.params, how.lm_weight
-        rows = how.batch_size or max(min(_HYPOTHESES // how.beam, 256 if len(ids) > 64 else 32), 1)
+        rows = how.batch_size or max(min(self.hypotheses // how.beam, 256 if len(ids) > 64 else 32), 1)
         for chosen, shape in by_length(np.array([len(line) for line in ids]), rows):
             between()
             source, lengths = padded([ids[index] for index in chosen], shape)
             limits = np.array([self.limit(length - 1) if length else -1 for length in lengths], np.int32)
-            searched = self._search(*weights, source, lengths, limits, beam=how.beam, fusion=how.fusion)
-            beams, trace = jax.device_get(searched)
-            followed = _followed(trace, int(beams.steps.max()))
+            scores, *paths = self.beam_search(source, lengths, limits, how)
             for row, index in enumerate(chosen.tolist()):
-                found[index] = self._ranked(parts[index], beams.scores[row], [x[row] for x in followed], how)
+                found[index] = self._ranked(parts[index], scores[row], [x[row] for x in paths], how)
         in_order = (found[index] for index in range(len(parts)))
         return [self._joined(list(itertools.islice(in_order, len(some)))) for some in cut]
-
-    def _search_batch(
-        self,
-        params: Tree,
-        lm_params: Tree,
-        lm_weight: Array,
-        source: Array,
-        lengths: Array,
-        limits: Array,
-        beam: int,
-        fusion: Fusion | None,
-    ) -> tuple[Beams, Trace]:
-        variables, vocabulary = {"params": params}, self.codecs.target.vocabulary
-        memory, first = self.model.bind(variables).encode(source, lengths)
-        allowed = jnp.asarray(~np.isin(np.arange(len(vocabulary)), vocabulary.reserved))
-        asked = allowed, min(beam, len(vocabulary)), vocabulary.end
-
-        def step(lines: Array, state: Any, tokens: Array, origins: Array) -> Next:
-            model, theirs = self.model.bind(variables), ()
-            features, attention, ours = model.step(jax.tree.map(lambda x: x[lines], memory), state[0], tokens, origins)
-            x, weight, bias = features.reshape(tokens.size, -1), model.softmax_weight, model.softmax_bias
-            if fusion is None:
-                choices, log_probs = likeliest(x, weight, bias, origins.ravel() >= 0, *asked)
-                scores = log_probs
-            else:
-                every = jax.nn.log_softmax(linear(x, weight) + bias)
-                fluency, theirs = fusion.step(lm_params, state[1], tokens)
-                choices, scores = best_then(every + lm_weight * fluency.reshape(every.shape), *asked)
-                log_probs = jnp.take_along_axis(every, choices, axis=1)
-            choices, log_probs, scores = (x.reshape(*tokens.shape, -1) for x in (choices, log_probs, scores))
-            attention = jnp.zeros((*tokens.shape, 0)) if attention is None else attention
-            return Next(choices, log_probs, scores, attention, (ours, theirs))
-
-        fused = () if fusion is None else fusion.initial_state((len(source), beam))
-        state = jax.tree.map(lambda x: x.repeat(beam, axis=1), first), fused
-        most_steps = self.limit(source.shape[1] - 1) + 1
-        at_once = max(_CPU_STEP // beam, 1) if jax.default_backend() == "cpu" else len(source)
-        return beam_search(step, state, vocabulary.start, vocabulary.end, limits, most_steps, at_once)
 
     def _ranked(
         self, source: list[str], scores: np.ndarray, paths: list[np.ndarray], how: Decoding
@@ -176,13 +154,3 @@ class Searcher:
         log_prob, score = sum(part.log_prob for part in best), sum(part.score for part in best) / len(best)
         source = [token for part in best for token in part.source_tokens]
         return [Translation(" ".join(tokenizer.decode(tokens).split()), log_prob, score, tokens, source, None)]
-
-
-def _followed(trace: Trace, steps: int) -> list[np.ndarray]:
-    """Each final hypothesis's tokens, log-probabilities and attention, as (batch, beam, step, ...)."""
-    _, batch, beam = trace.tokens.shape
-    rows, places = np.arange(batch)[:, None], [np.tile(np.arange(beam), (batch, 1))]
-    for step in range(steps - 1, 0, -1):
-        places.append(np.asarray(trace.parents[step][rows, places[-1]]))
-    index = np.arange(steps), rows[..., None], np.stack(places[::-1], axis=-1)
-    return [np.asarray(x[index]) for x in (trace.tokens, trace.log_probs, trace.attention)]

@@ -11,7 +11,8 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 from jaxlm.tasks.common.system import System
-from jaxlm.tasks.seq2seq.task import PairSettings, Seq2SeqTask, make_searcher
+from jaxlm.tasks.seq2seq.settings import PairSettings
+from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
 from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
 from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
 from jaxlm.text.datasets.splits import BUILTIN_NOTE, uses_builtin

@@ -8,31 +8,18 @@ import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import BatchSettings, DataSettings, filled
+from jaxlm.config.settings import DataSettings, filled
 from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
 from jaxlm.tasks.common.bucketed import BucketedTask
 from jaxlm.tasks.common.losses import loss_figures, token_counts, unigram_log_probs
-from jaxlm.tasks.seq2seq.search import Decoding, Searcher
+from jaxlm.tasks.seq2seq.network import JaxSearcher
+from jaxlm.tasks.seq2seq.search import Searcher
+from jaxlm.tasks.seq2seq.settings import PairSettings
 from jaxlm.text.batching.sentences import PairBuckets
 from jaxlm.text.datasets.pairs import Codecs, Pairs, spelt_lines
 from jaxlm.training.task import Batch, Metrics, Tree
-
-
-class PairSettings(BatchSettings):
-    sections = ("data", "model", "train", "decode")
-    unigram_bias: bool
-    loss_per: str
-    label_smoothing: float
-    bleu_tokenizer: str
-    beam: int
-    length_penalty: float
-    replace_unknown: bool
-
-    @property
-    def decoding(self) -> Decoding:
-        return Decoding(self.beam, self.length_penalty, self.replace_unknown)
 
 
 def make_model(model: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:
@@ -41,9 +28,9 @@ def make_model(model: ConfigDict, source_vocab_size: int, vocab_size: int) -> Tr
     return filled(Translator, {**model, **units, "source_vocab_size": source_vocab_size, "vocab_size": vocab_size})
 
 
-def make_searcher(config: ConfigDict, codecs: Codecs, length_ratio: float) -> Searcher:
+def make_searcher(config: ConfigDict, codecs: Codecs, length_ratio: float) -> JaxSearcher:
     model = make_model(config.model, *(len(codec.vocabulary) for codec in codecs))
-    return Searcher(model, codecs, DataSettings.of(config), length_ratio)
+    return JaxSearcher(model, codecs, DataSettings.of(config), length_ratio)
 
 
 class Seq2SeqTask(BucketedTask):
@@ -52,7 +39,7 @@ class Seq2SeqTask(BucketedTask):
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "data.max_length")
 
-    def __init__(self, settings: PairSettings, searcher: Searcher, pairs: Mapping[str, Pairs]) -> None:
+    def __init__(self, settings: PairSettings, searcher: JaxSearcher, pairs: Mapping[str, Pairs]) -> None:
         self.settings, self.searcher, self.model, self.pairs = settings, searcher, searcher.model, pairs
         self.splits: Sequence[str] = [split for split in pairs if split != "train"]
 
@@ -90,13 +77,23 @@ class Seq2SeqTask(BucketedTask):
         return loss_figures(sums, counts)
 
     def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
-        """Translations against the references, which are first tokenized and joined again as translations are."""
-        from sacrebleu.metrics import BLEU, CHRF
+        sources, targets = (list(spelt_lines(corpus)) for corpus in batches.buckets.pairs)
+        return translation_figures(self.searcher.using(weights), self.settings, sources, targets, between)
 
-        pairs, join = batches.buckets.pairs, self.searcher.codecs.target.tokenizer.decode
-        found = self.searcher(weights, list(spelt_lines(pairs.source)), self.settings.decoding, between)
-        ours, references = [best.text for best, *_ in found], list(map(join, spelt_lines(pairs.target)))
-        measures = {"bleu": BLEU(tokenize=self.settings.bleu_tokenizer, force=True), "chrf": CHRF()}
-        figures: Metrics = {name: float(m.corpus_score(ours, [references]).score) for name, m in measures.items()}
-        figures |= {"exact_match": float(np.mean(list(map(str.__eq__, ours, references)))), "pairs": len(ours)}
-        return figures | {f"{name}_signature": str(measure.get_signature()) for name, measure in measures.items()}
+
+def translation_figures(
+    searcher: Searcher,
+    settings: PairSettings,
+    sources: Sequence[list[str]],
+    targets: Sequence[list[str]],
+    between: Callable[[], None] = lambda: None,
+) -> Metrics:
+    """Translations against the references, whose tokens are joined as those of translations are."""
+    from sacrebleu.metrics import BLEU, CHRF
+
+    ours = [best.text for best, *_ in searcher(sources, settings.decoding, between)]
+    references = list(map(searcher.codecs.target.tokenizer.decode, targets))
+    measures = {"bleu": BLEU(tokenize=settings.bleu_tokenizer, force=True), "chrf": CHRF()}
+    figures: Metrics = {name: float(m.corpus_score(ours, [references]).score) for name, m in measures.items()}
+    figures |= {"exact_match": float(np.mean(list(map(str.__eq__, ours, references)))), "pairs": len(ours)}
+    return figures | {f"{name}_signature": str(measure.get_signature()) for name, measure in measures.items()}

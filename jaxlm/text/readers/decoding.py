@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from jaxlm.errors import FileError, Place, UsageError, log
 from jaxlm.text.readers.encodings import find_encoding, utf8_start
-from jaxlm.text.readers.streams import File, find_files
+from jaxlm.text.readers.streams import File, arriving, find_files
 
 MAX_TOKEN = 1_000_000  # Characters with no white space among them.
 MAX_FIELD = 20_000_000  # Characters in a table's field, and in any line that must be held whole.
@@ -43,6 +43,8 @@ def _decoded(file: File, encoding: str) -> Iterator[str]:
     """Raises UnicodeError after yielding all the text before the fault."""
     with file.open() as stream:
         chunks = iter(functools.partial(stream.readline if stream.isatty() else stream.read, _CHUNK), b"")
+        if isinstance(stream, io.BufferedReader) and not (stream.seekable() or stream.isatty()):
+            chunks = arriving(stream, _CHUNK)
         name, decoder = encoding, None
         for number, data in enumerate(itertools.chain(chunks, [b""])):
             if name == "auto" and (not data.isascii() or (number == 0 and b"\0" in data)):  # ASCII decides nothing.
@@ -110,6 +112,12 @@ def token_too_long(place: Place) -> UsageError:
 
 def lines(file: File, encoding: str = "auto") -> Iterator[str]:
     """Each line, without its end. Only LF, CRLF and CR end a line."""
+    for block in line_blocks(file, encoding):
+        yield from block
+
+
+def line_blocks(file: File, encoding: str = "auto") -> Iterator[list[str]]:
+    """The same, in the lists that were read together."""
     count, held = 0, ""
     for chunk in text_chunks(file, encoding):
         *whole, held = (held + chunk).split("\n")
@@ -118,7 +126,7 @@ def lines(file: File, encoding: str = "auto") -> Iterator[str]:
                 Place(str(file), count + 1), f"over {MAX_FIELD:,} characters, the limit for a row or field; break it up"
             )
         count += len(whole)
-        yield from whole
+        yield whole
 
 
 def read_lines(name: str | Path, encoding: str = "auto") -> Iterator[str]:

@@ -1,12 +1,14 @@
 """The file that a verb is given, as one record for each line or row."""
 
+import itertools
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place, UsageError
-from jaxlm.text.readers.decoding import lines, warn_once
+from jaxlm.text.readers.decoding import line_blocks, warn_once
 from jaxlm.text.readers.kinds import TABLES, kind_of
 from jaxlm.text.readers.line_formats import kaldi_records, labelled_records
 from jaxlm.text.readers.records import ReadingNotes, Record
@@ -27,6 +29,8 @@ class Input:
         """Unless `column_is_given` for this very input, `data.text_column` does not make it a table."""
         piped = str(path) == "-"
         self.name, self.is_typed = "standard input" if piped else str(path), piped and os.isatty(0)
+        self._is_live = self.is_typed or (piped and not sys.stdin.seekable())
+        self._unanswered = 0  # Lines that have been read, and have not yet been given as records.
         self.data = data.replace(encoding="auto") if piped else data
         self.kinds = dict(self._with_kind(file, not column_is_given) for file in find_files(path))
 
@@ -50,23 +54,39 @@ class Input:
         """One of the files, read as training would."""
         return Source(file, self.data.replace(format=self.kinds[file]))
 
+    def caught_up(self) -> bool:
+        """Whether the writer may be waiting for an answer to the records so far, before it sends another."""
+        return self._is_live and not self._unanswered and not self.is_table
+
     def records(self) -> Iterator[Record]:
         """Blank lines, and a table's rows with no text, are records too."""
         for file, kind in self.kinds.items():
-            name, notes = str(file), ReadingNotes(keeps_blanks=True)
             if kind in TABLES:
                 yield from self.source(file).records(keep_blanks=True)
-            elif kind == "text":
-                yield from (
-                    Record(Place(name, n), (line,)) for n, line in enumerate(lines(file, self.data.encoding), 1)
-                )
-            elif self.is_typed:  # Each is answered before the next is read.
-                yield from (record for line in lines(file) for record in _READERS[kind](name, [line], notes))
-            else:
-                if self.data.format == "auto":
-                    left_out = "utterance ids" if kind == "kaldi" else "labels"
-                    warn_once(f"The lines of {name} have {left_out}, which are left out; --format=text keeps them.")
-                yield from _READERS[kind](name, lines(file, self.data.encoding), notes)
+                continue
+            for record in self._line_records(file, kind):
+                self._unanswered -= 1
+                yield record
+
+    def _line_records(self, file: File, kind: str) -> Iterator[Record]:
+        name, notes, blocks = str(file), ReadingNotes(keeps_blanks=True), filter(None, self._blocks(file))
+        first = next(blocks, [])
+        lines = itertools.chain(first, itertools.chain.from_iterable(blocks))
+        if kind == "text":
+            return (Record(Place(name, number), (line,)) for number, line in enumerate(lines, 1))
+        if self.is_typed:  # Each stands alone, so an id may be typed again.
+            return (record for line in lines for record in _READERS[kind](name, [line], notes))
+        if self.data.format == "auto":
+            left_out = "utterance ids" if kind == "kaldi" else "labels"
+            warn_once(f"The lines of {name} have {left_out}, which are left out; --format=text keeps them.")
+        if kind == "kaldi":
+            return kaldi_records(name, lines, notes)
+        return labelled_records(name, lines, notes, len(first) if self._is_live else None)
+
+    def _blocks(self, file: File) -> Iterator[list[str]]:
+        for block in line_blocks(file, self.data.encoding):
+            self._unanswered += len(block)
+            yield block
 
 
-_READERS = {"labelled": labelled_records, "kaldi": kaldi_records}
+_READERS: dict[str, Callable[..., Iterator[Record]]] = {"labelled": labelled_records, "kaldi": kaldi_records}

@@ -36,9 +36,14 @@ def _is_fasttext(sample: list[str]) -> bool:
     return 2 * sum(marked) > len(marked)
 
 
-def labelled_records(name: str, lines: Iterable[str], notes: ReadingNotes) -> Iterator[Record]:
-    """`0 text`, `LOC:city text`, or fastText's lines, which have `__label__x` anywhere in them."""
-    sample = take_sample(lines := iter(lines), len)
+def labelled_records(
+    name: str, lines: Iterable[str], notes: ReadingNotes, ready: int | None = None
+) -> Iterator[Record]:
+    """`0 text`, `LOC:city text`, or fastText's lines, which have `__label__x` anywhere in them.
+
+    At most the first `ready` lines are read to tell which.
+    """
+    sample = take_sample(itertools.islice(lines := iter(lines), ready), len)
     fasttext = _is_fasttext(sample) or bool(_FASTTEXT.match("".join(sample[:1])))
     where = "each __label__ word" if fasttext else "the first word of each line"
     notes.remark(f"{where} is a label (data.format=text keeps it)")

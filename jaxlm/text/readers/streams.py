@@ -8,6 +8,7 @@ import gzip
 import lzma
 import os
 import re
+import select
 import shutil
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from jaxlm.errors import FileError
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open, b"\xfd7zXZ": lzma.open}
+_BULK = 4096  # Bytes.
 _NOT_DATA = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|(README|LICEN[CS]E)(\.\w+)?")
 
 
@@ -79,6 +81,27 @@ class File:
                     self, f"cannot be read ({error.strerror}); check the path and its permissions"
                 ) from None
             raise FileError(self, f"is damaged or cut short ({error}); copy or compress it again") from None
+
+
+def arriving(pipe: Any, size: int) -> Iterator[bytes]:
+    """A pipe's bytes, up to `size` at a time. Whole lines are given as soon as the writer pauses."""
+    held = b""
+    while more := pipe.read1(size - len(held)):
+        held += more
+        # The byte 10 may be only a part of a character in UTF-16, which has NUL bytes.
+        whole = len(held) if b"\0" in held else held.rfind(b"\n") + 1
+        if len(held) == size or (whole and not _has_more(pipe, len(held) >= _BULK)):
+            yield held[: whole or size]
+            held = held[whole or size :]
+    yield from filter(None, [held])
+
+
+def _has_more(pipe: Any, patient: bool) -> bool:
+    """A writer that has sent much is given a moment to go on, which keeps the batches full."""
+    try:
+        return bool(select.select([pipe], [], [], 0.02 * patient)[0])
+    except (OSError, ValueError):  # Windows cannot ask a pipe.
+        return False
 
 
 def is_archive(path: Path) -> bool:

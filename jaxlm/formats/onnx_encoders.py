@@ -1,0 +1,117 @@
+"""The models that are built on the AWD encoder, as ONNX graphs from padded `ids` and their `lengths`."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from jaxlm.formats.onnx_layers import Layers, Weights, integers
+from jaxlm.formats.onnx_step import log_probs, projected
+from jaxlm.ops.pooling import VARIANCE_FLOOR
+
+_LOWEST = np.array(-1e30, np.float32)
+
+
+class Stack(NamedTuple):
+    """What an encoder's weights do not say."""
+
+    cell: str
+    zoneout: float
+    state_widths: Sequence[Sequence[int]]  # For each layer.
+
+
+def _inputs(g: Layers) -> tuple[str, str]:
+    """The ids with time first, and the lengths."""
+    ids, lengths = (
+        g.input("ids", ["batch", "time"], TensorProto.INT64),
+        g.input("lengths", ["batch"], TensorProto.INT64),
+    )
+    return g("Transpose", ids), lengths
+
+
+def _encoded(
+    g: Layers, params: Weights, stack: Stack, x: str, lengths: str, state: Sequence[Sequence[str]] = ()
+) -> tuple[str, list[str]]:
+    """The features of embedded tokens, and the new state. By default the state starts at zero."""
+
+    def layer(weights: Weights, x: str, first: Sequence[str]) -> tuple[str, list[str]]:
+        if stack.cell == "qrnn":
+            return g.qrnn(weights, x, lengths, first, stack.zoneout)
+        return {"lstm": g.lstm, "gru": g.gru}[stack.cell](weights, x, lengths, first)
+
+    carried = []
+    for depth, widths in enumerate(stack.state_widths):
+        below, first = x, state[depth] if state else [g.zeros(lengths, width) for width in widths]
+        x, last = layer(params[f"layer_{depth}"], below, first)
+        carried += last
+        if weights := params.get(f"reverse_layer_{depth}"):
+            x = g("Concat", x, g.reversed(layer(weights, g.reversed(below, lengths), first)[0], lengths), axis=2)
+    return projected(g, params["projector"], x) if "projector" in params else x, carried
+
+
+def language_model_graph(params: Weights, stack: Stack, cutoffs: Sequence[int], int8: bool) -> bytes:
+    """`log_probs` and `target_log_probs` have an entry for each real position, row after row."""
+    g, numbers, (vocab, width) = Layers(int8), itertools.count(), params["embedding"].shape
+    (ids, lengths), targets = _inputs(g), g.input("targets", ["batch", "time"], TensorProto.INT64)
+    state = [[g.input(f"state_{next(numbers)}", ["batch", size]) for size in sizes] for sizes in stack.state_widths]
+    x, carried = _encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths, state)
+    real = g("Reshape", g("Transpose", g("Less", g.times(ids), lengths)), integers(-1))
+    places = g.without_axis(g("NonZero", real), 0)
+    features = g("Gather", g("Reshape", g("Transpose", x, perm=[1, 0, 2]), integers(-1, width)), places)
+    every, wanted = log_probs(g, params, features, cutoffs), g("Gather", g("Reshape", targets, integers(-1)), places)
+    g.output("log_probs", every, ["tokens", vocab])
+    g.output(
+        "target_log_probs", g.without_axis(g("GatherElements", every, g.with_axis(wanted, 1), axis=1), 1), ["tokens"]
+    )
+    for number, (value, size) in enumerate(zip(carried, itertools.chain(*stack.state_widths), strict=True)):
+        g.output(f"next_state_{number}", value, ["batch", size])
+    return g.finished("language_model")
+
+
+def _pooled(g: Layers, params: Weights, x: str, lengths: str, counted: str) -> str:
+    """As `concat_pool`, over the positions that are `counted`, which is (time, batch, 1)."""
+    last, width = g.at(x, g("Sub", lengths, integers(1))), params["embedding"].shape[1]
+    if "reverse_layer_0" in params:
+        first = g("Gather", x, np.array(0, np.int64))
+        last = g("Concat", g.columns(last, 0, width // 2), g.columns(first, width // 2, width), axis=1)
+    largest, shares = g("ReduceMax", g("Where", counted, x, _LOWEST), axes=[0], keepdims=0), g.floats(counted)
+    return g("Concat", last, largest, g("Div", g.sum(g("Mul", x, shares), 0), g.sum(shares, 0)), axis=1)
+
+
+def _block(g: Layers, weights: Weights, x: str) -> str:
+    if "running_mean" in weights:
+        factor = weights["scale"] / np.sqrt(weights["running_variance"] + VARIANCE_FLOOR)
+        x = g("Add", g("Mul", g("Sub", x, weights["running_mean"]), factor), weights["shift"])
+    return g.linear(x, weights["weight"], weights["bias"])
+
+
+def classifier_graph(params: Weights, stack: Stack, positions: int | None, int8: bool) -> bytes:
+    """Only each text's last `positions` are pooled."""
+    g = Layers(int8)
+    ids, lengths = _inputs(g)
+    x, _ = _encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths)
+    counted = g("Less", times := g.times(ids), lengths)
+    if positions is not None:
+        counted = g("And", counted, g("GreaterOrEqual", times, g("Sub", lengths, integers(positions))))
+    x = _pooled(g, params, x, lengths, g.with_axis(counted, 2))
+    for depth in range(sum(name.startswith("head_") for name in params)):
+        x = _block(g, params[f"head_{depth}"], g("Relu", x) if depth else x)
+    g.output("logits", x, ["batch", "classes"])
+    return g.finished("classifier")
+
+
+def student_graph(params: Weights, stack: Stack, correction: float, int8: bool) -> bytes:
+    """`correction` is the share of the encoder's correction in a sentence's vector."""
+    g, width = Layers(int8), params["embedding"].shape[1]
+    ids, lengths = _inputs(g)
+    x, _ = _encoded(g, params, stack, tokens := g.embedded(params["embedding"], ids), lengths)
+    real = g.with_axis(g("Less", g.times(ids), lengths), 2)
+    shares = g("Softmax", g("Where", real, g("MatMul", x, params["gate"]["kernel"]), _LOWEST), axis=0)
+    mean = g("Mul", g.sum(g("Mul", shares, tokens), 0), np.array(width**-0.5, np.float32))
+    pooled = _pooled(g, params, x, lengths, real)
+    vector = g("Add", mean, g("Mul", _block(g, params["correction"], pooled), np.array(correction, np.float32)))
+    by_vector = _block(g, params["head_0"], g("LpNormalization", vector, axis=1, p=2))
+    g.output("logits", g("Add", by_vector, _block(g, params["head_1"], pooled)), ["batch", "classes"])
+    return g.finished("student")

@@ -1,0 +1,60 @@
+"""Writing any task's portable export, and opening one. Nothing here imports JAX."""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxlm.config.storing import from_stored, names_code, own_code, to_stored, without_paths
+from jaxlm.errors import FileError, UsageError, log
+from jaxlm.files import write_json
+from jaxlm.formats.portable import SETTINGS, draft_of, files_of, read_settings, runtime, write_manifest
+
+COMPARED_LINES = 5000  # The most validation lines on which an export is compared with its run.
+
+
+def open_portable(folder: Path, kinds: Mapping[str, str]) -> Any:
+    """`kinds` names each task's class. No code is ever taken from the folder."""
+    settings = read_settings(folder)
+    if names_code(settings["config"]):
+        raise FileError(folder / SETTINGS, "names Python code, which no export does; export it again")
+    if (task := settings["config"]["task"]) not in kinds:
+        raise FileError(folder, f"holds a model of the task {task}, from a newer jaxlm; upgrade to use it")
+    return pkgutil.resolve_name(kinds[task])(from_stored(settings["config"], folder, False), folder, settings)
+
+
+def wants_portable(format: str | None, int8: bool) -> bool:
+    if int8 and format != "portable":
+        raise UsageError("--int8 is only for a portable export; add --format=portable")
+    return format == "portable"
+
+
+def export_portable(
+    out: str | Path,
+    config: ConfigDict,
+    int8: bool,
+    write: Callable[[Path], dict[str, Any]],
+    kind: Callable[[ConfigDict, Path, dict[str, Any]], Any],
+    compare: Callable[[Any], str],
+) -> list[Path]:
+    """Returns the files. `write` fills a folder and gives its settings, which `kind` opens, for `compare` to judge."""
+    for key, code in own_code(config).items():
+        raise UsageError(
+            f"{key} is {code.__name__}, which is Python code of your own, and a portable model holds no code; "
+            "use the run folder itself"
+        )
+    runtime()
+    with draft_of(folder := Path(out).expanduser()) as draft:
+        write_json(draft / SETTINGS, {"int8": int8, **write(draft), "config": without_paths(to_stored(config))})
+        write_manifest(draft)
+        exported = kind(config, draft, read_settings(draft))
+        try:
+            verdict = compare(exported)
+        except UsageError as error:
+            verdict = f"It was not compared with the run, whose validation text cannot be read: {error}"
+    files = files_of(folder)
+    megabytes = sum(file.stat().st_size for file in files) / 1e6
+    log.warning(f"{folder} takes {megabytes:,.2f} MB in {'int8' if int8 else 'float32'}. {verdict}.")
+    return files

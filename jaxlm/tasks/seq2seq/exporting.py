@@ -1,0 +1,38 @@
+"""Writing a translator as a portable folder."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.formats.onnx_translator import Layout, decoder_graph, encoder_graph
+from jaxlm.formats.portable import DECODER, ENCODER
+from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
+from jaxlm.tasks.seq2seq.network import JaxSearcher
+from jaxlm.tasks.seq2seq.portable import PortableTranslator
+from jaxlm.tasks.seq2seq.settings import PairSettings
+from jaxlm.tasks.seq2seq.task import translation_figures
+from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
+
+
+def to_portable(config: ConfigDict, run: Path, searcher: JaxSearcher, out: str | Path, int8: bool) -> list[Path]:
+    def write(folder: Path) -> dict[str, Any]:
+        model, params = searcher.model, jax.device_get(searcher.params)
+        origins = [model._origin(depth) for depth in range(len(model.decoder_units))]
+        for name, graph in {ENCODER: encoder_graph, DECODER: decoder_graph}.items():
+            (folder / name).write_bytes(graph(params, Layout(model.attention, model.embedding_scale, origins), int8))
+        searcher.codecs.save(folder)
+        return {"length_ratio": searcher.length_ratio}
+
+    def compare(exported: PortableTranslator) -> str:
+        valid, settings = load_pairs(DataSettings.of(config), run)[1]["valid"], PairSettings.of(config)
+        sources, targets = (list(itertools.islice(spelt_lines(side), COMPARED_LINES)) for side in valid)
+        both = exported._searcher, searcher
+        ours, theirs = (translation_figures(one, settings, sources, targets)["bleu"] for one in both)
+        change = f"{ours:.2f} against the run's {theirs:.2f} ({ours - theirs:+.2f})"
+        return f"On {len(sources):,} validation pairs, its BLEU is {change}"
+
+    return export_portable(out, config, int8, write, PortableTranslator, compare)
