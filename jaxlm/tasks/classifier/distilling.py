@@ -1,7 +1,7 @@
 """Training a student on its teacher's sentence vectors and soft labels, as well as on the labels."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
 from jaxlm.tasks.classifier.teacher import Teacher, unit
 from jaxlm.text.batching.documents import cut
 from jaxlm.text.batching.sentences import Buckets
+from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.datasets.document_splits import DocumentSplits
 from jaxlm.training.runner import fresh_params
@@ -39,6 +40,12 @@ class StudentSettings(Settings):
 def _lines(corpus: Corpus) -> list[np.ndarray]:
     """Each line's ids, without its end."""
     return [corpus.take(np.arange(a + 1, b)) for a, b in itertools.pairwise(corpus.ends)]
+
+
+def _names_as_texts(names: Sequence[str], codec: Codec) -> dict[int, np.ndarray]:
+    """By class. A name such as `card_arrival` is one more example of its class, but a number says nothing."""
+    texts = {index: name.replace("_", " ") for index, name in enumerate(names) if any(map(str.isalpha, name))}
+    return {index: codec.vocabulary.encode(codec.tokenizer(text)) for index, text in texts.items()}
 
 
 class Lessons(Buckets):
@@ -76,7 +83,12 @@ class StudentTask(ClassifierTask):
         tokens -= tokens.mean(axis=0)
         tokens[[vocabulary.end, *vocabulary.reserved]] = 0
         labelled, valid = (_lines(self.documents[split].corpus) for split in ("train", "valid"))
+        (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
         seen = {text.tobytes() for text in labelled}
+        named = {} if multiple else _names_as_texts(self.labels.names, splits.codec)
+        labelled += named.values()
+        truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[list(named)]]
+        row_weights = np.r_[row_weights, np.ones(len(named))]
         unlabelled = [text for text in _lines(splits.text) if len(text) and text.tobytes() not in seen]
         made_up = augmented([*filter(len, labelled), *unlabelled], how.augmented_texts, unit(tokens), how.seed)
         held_out = {text.tobytes() for split in self.splits for text in _lines(self.documents[split].corpus)}
@@ -89,7 +101,6 @@ class StudentTask(ClassifierTask):
         self.table *= _TOKEN_SCALE / np.sqrt(np.mean(self.table**2))
 
         # The soft labels are those of a linear classifier on the teacher's vectors, which the head also starts as.
-        (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
         known, others = vectors[: len(labelled)], vectors[len(labelled) : len(labelled) + len(unlabelled)]
         if len(others) > len(known) and not multiple:
             weight, bias = fit_head_with_unlabelled(known, truth, row_weights, others)
@@ -104,7 +115,7 @@ class StudentTask(ClassifierTask):
         self.texts = [np.append(text, vocabulary.end) for text in texts]
         self.arrays = {"targets": soft, "vectors": vectors[: len(texts)]}
         self.order = np.r_[np.tile(np.arange(len(labelled)), how.label_repeats), len(labelled) : len(texts)]
-        self.note = f"The student learns from {len(labelled):,} labelled, {len(unlabelled):,} unlabelled and "
+        self.note = f"The student learns from {self.rows:,} labelled, {len(unlabelled):,} unlabelled and "
         self.note += f"{len(made_up):,} augmented texts."
 
     def init(self, key: Array) -> Tree:
