@@ -9,8 +9,8 @@ from typing import Any
 import jaxlm
 from jaxlm.config.checks import TEXT_FORMATS
 
-VERBS = ("eval", "score", "rescore", "generate", "classify", "translate", "similar", "export")
-_PORTABLE_VERBS = ("score", "rescore", "classify", "translate")
+VERBS = ("eval", "score", "rescore", "decode", "generate", "classify", "translate", "similar", "export")
+_PORTABLE_VERBS = ("score", "rescore", "decode", "classify", "translate")
 
 
 def add_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], example: str) -> Any:
@@ -43,6 +43,11 @@ def add_input(parser: Any, meaning: str, name: str = "file") -> None:
 def add_reading(parser: Any) -> None:
     option(parser, "--format", "how to read the file (default: worked out, as in training)", choices=TEXT_FORMATS)
     option(parser, "--text-column", "for tables (default: as in training)")
+
+
+def add_ngram(parser: Any) -> None:
+    option(parser, "--ngram FILE", "an ARPA model, perhaps gzipped, whose probabilities are mixed in")
+    option(parser, "--ngram-share X", "its share, from 0 to 1 (default: tuned on the validation split)", float)
 
 
 def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:

@@ -12,7 +12,10 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "export", _export, "runs/mine step.onnx --format=onnx")
     option(parser, "out OUT", "the file to write, with a whole model's vocabulary beside it; or a portable folder")
     option(
-        parser, "--format", "portable, safetensors, stablehlo, onnx, word2vec or word2vec-binary (default: as OUT ends)"
+        parser,
+        "--format",
+        "portable, safetensors, stablehlo, onnx, sherpa-offline, sherpa-streaming, word2vec or word2vec-binary "
+        "(default: as OUT ends)",
     )
     flag(parser, "--int8", "make a portable model smaller and quicker, at a small cost that is printed")
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from jaxlm.cli.common import add_command, flag, given_options, load_run, option, picked, positive, print_json
+from jaxlm.cli.common import add_command, add_ngram, flag, given_options, load_run, option, picked, positive, print_json
 from jaxlm.config.checks import TEXT_FORMATS, parse_options
 
 
@@ -23,6 +23,7 @@ def add_commands(commands: Any) -> None:
     flag(parser, "--dynamic", "learn from the text once it is scored, tuned likewise")
     option(parser, "--cache-settings TEXT", "skip the tuning: weight=0.1,theta=0.7,window=500")
     option(parser, "--dynamic-settings TEXT", "skip the tuning: rate=1e-4,decay=0.02")
+    add_ngram(parser)
     option(parser, "--beam", "for a translator (default: the run's decode.beam)", positive)
     option(parser, "--length-penalty X", "likewise", float)
     flag(parser, "--json", argparse.SUPPRESS)
@@ -31,6 +32,7 @@ def add_commands(commands: Any) -> None:
 def _evaluate(arguments: argparse.Namespace) -> None:
     """Print a run's figures on its test split, or on the given files, as one JSON object."""
     options = picked(arguments, "batch_size format text_column label_column cache dynamic beam length_penalty")
+    options |= picked(arguments, "ngram ngram_share")
     for name in ("cache", "dynamic"):
         if settings := getattr(arguments, f"{name}_settings"):
             options[name] = parse_options(f"--{name}-settings", settings)

@@ -9,6 +9,7 @@ from typing import Any
 from jaxlm.cli.common import (
     add_command,
     add_input,
+    add_ngram,
     add_reading,
     flag,
     given_options,
@@ -31,6 +32,7 @@ def add_commands(commands: Any) -> None:
     flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
     option(form, "--max-perplexity X", "print only the lines under this, as they came", float)
     flag(parser, "--context", "carry the state on from each line to the next")
+    add_ngram(parser)
     option(parser, "--targets FILE", "a translator's targets (default: after a tab on each line)", Path)
     option(parser, "--batch-size", "the most lines at a time", positive)
     flag(parser, "--json", "print JSON Lines")
@@ -42,7 +44,7 @@ def _score(arguments: argparse.Namespace) -> None:
     if limit is not None and not limit > 1:
         raise UsageError(f"--max-perplexity is {limit}, but no line is under that; give a number over 1")
     model = load_run(arguments, "score")
-    options = picked(arguments, "context targets batch_size format text_column")
+    options = picked(arguments, "context targets batch_size format text_column ngram ngram_share")
     scores = model.iter_scores(Path(arguments.file), **given_options(model.iter_scores, **options))
     kept = number = 0
     for number, line in enumerate(scores, 1):

@@ -15,7 +15,7 @@ from jaxlm.errors import UsageError, suggestion
 
 TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "parquet", "labelled", "kaldi")
 
-_MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps")
+_MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps", "data.normalize")
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -70,6 +70,7 @@ _RULES: dict[str, Rule] = {
     "model.objective": _one_of("negative_sampling", "softmax"),
     "model.combine": _one_of("mean", "sum"),
     "train.loss_per": _one_of("token", "row", "batch"),
+    "data.normalize": _one_of("speech"),
     "data.format": _one_of(*TEXT_FORMATS),
     "train.precision": _one_of("float32", "bfloat16"),
     "optim.average": _one_of("off", "always", "ntasgd"),

@@ -83,6 +83,7 @@ def language_model_config() -> ConfigDict:
     """The keys of both kinds of language model."""
     config = base_config()
     config.data.backwards = False  # Read the text from its end to its start.
+    config.data.normalize = placeholder(str)  # speech: one letter case and no punctuation, in training and every verb.
 
     model = config.model
     model.cell = FieldReference("lstm", object)  # lstm, gru, qrnn, or your subclass of jaxlm.models.Cell.

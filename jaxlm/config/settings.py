@@ -60,6 +60,7 @@ class DataSettings(Settings):
     max_vocab: int | None
     min_count: int | None
     vocabulary: str | None
+    normalize: str | None = None  # A language model's.
     unlabelled: Any = None  # This and the next three are the classifier's.
     multiple_labels: bool | None = None
     label_delimiter: str | None = None

@@ -31,7 +31,7 @@ def _inputs(g: Layers) -> tuple[str, str]:
     return g("Transpose", ids), lengths
 
 
-def _encoded(
+def encoded(
     g: Layers, params: Weights, stack: Stack, x: str, lengths: str, state: Sequence[Sequence[str]] = ()
 ) -> tuple[str, list[str]]:
     """The features of embedded tokens, and the new state. By default the state starts at zero."""
@@ -56,7 +56,7 @@ def language_model_graph(params: Weights, stack: Stack, cutoffs: Sequence[int], 
     g, numbers, (vocab, width) = Layers(int8), itertools.count(), params["embedding"].shape
     (ids, lengths), targets = _inputs(g), g.input("targets", ["batch", "time"], TensorProto.INT64)
     state = [[g.input(f"state_{next(numbers)}", ["batch", size]) for size in sizes] for sizes in stack.state_widths]
-    x, carried = _encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths, state)
+    x, carried = encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths, state)
     real = g("Reshape", g("Transpose", g("Less", g.times(ids), lengths)), integers(-1))
     places = g.without_axis(g("NonZero", real), 0)
     features = g("Gather", g("Reshape", g("Transpose", x, perm=[1, 0, 2]), integers(-1, width)), places)
@@ -91,7 +91,7 @@ def classifier_graph(params: Weights, stack: Stack, positions: int | None, int8:
     """Only each text's last `positions` are pooled."""
     g = Layers(int8)
     ids, lengths = _inputs(g)
-    x, _ = _encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths)
+    x, _ = encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths)
     counted = g("Less", times := g.times(ids), lengths)
     if positions is not None:
         counted = g("And", counted, g("GreaterOrEqual", times, g("Sub", lengths, integers(positions))))
@@ -106,7 +106,7 @@ def student_graph(params: Weights, stack: Stack, correction: float, int8: bool) 
     """`correction` is the share of the encoder's correction in a sentence's vector."""
     g, width = Layers(int8), params["embedding"].shape[1]
     ids, lengths = _inputs(g)
-    x, _ = _encoded(g, params, stack, tokens := g.embedded(params["embedding"], ids), lengths)
+    x, _ = encoded(g, params, stack, tokens := g.embedded(params["embedding"], ids), lengths)
     real = g.with_axis(g("Less", g.times(ids), lengths), 2)
     shares = g("Softmax", g("Where", real, g("MatMul", x, params["gate"]["kernel"]), _LOWEST), axis=0)
     mean = g("Mul", g.sum(g("Mul", shares, tokens), 0), np.array(width**-0.5, np.float32))

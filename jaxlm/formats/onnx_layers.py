@@ -47,9 +47,11 @@ class Layers(Graph):
     def output(self, name: str, value: str, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
         self._outputs.append(helper.make_tensor_value_info(self("Identity", value, name=name), kind, shape))
 
-    def finished(self, name: str) -> bytes:
+    def finished(self, name: str, metadata: dict[str, str] | None = None) -> bytes:
         opsets = {"": _OPSET} | ({RUNTIME: 1} if self.int8 else {})
-        return self.model(name, self._inputs, self._outputs, opsets, _IR_VERSION).SerializeToString()
+        model = self.model(name, self._inputs, self._outputs, opsets, _IR_VERSION)
+        helper.set_model_props(model, metadata or {})
+        return model.SerializeToString()
 
     def _stored(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:
         if id(weight) not in self._rounded:

@@ -40,7 +40,9 @@ from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
 class ClassifierSystem(System):
     figures: Mapping[str, int] = {"loss": 1, "accuracy": -1, "macro_f1": -1, "micro_f1": -1}
-    inherited = tuple(key for key in LanguageModelSystem.inherited if key != "model.adaptive_cutoffs")
+    inherited = tuple(
+        key for key in LanguageModelSystem.inherited if key not in ("model.adaptive_cutoffs", "data.normalize")
+    )
     illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:

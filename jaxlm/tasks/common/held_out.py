@@ -122,5 +122,8 @@ class UnknownWatch:
             examples = ", ".join(repr(token[:20]) for token, _ in unknown.most_common(5))
             log.warning(
                 f"Warning: {unknown.total() / tokens:.0%} of the tokens of {self.name} are unknown, against "
-                f"{usual:.0%} in validation ({examples}). Is it cased and split as the training text was?"
+                f"{usual:.0%} in validation ({examples}). {self.advice()}"
             )
+
+    def advice(self) -> str:
+        return "Is it cased and split as the training text was?"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm.text.tokenizers.rules import Tokenizer, normalise
+from jaxlm.text.tokenizers.rules import Tokenizer
 
 
 def perplexity(loss: float) -> float:
@@ -66,7 +66,9 @@ class LineScore:
 
 def _owners(tokenizer: Tokenizer, words: list[str], tokens: list[str]) -> np.ndarray:
     """Each token's word. Where a rule joins several words, its tokens are shared among them."""
-    apart = [tokenizer.split(" " * (i > 0) + normalise(word), continued=i > 0) for i, word in enumerate(words)]
+    apart = [
+        tokenizer.split(" " * (i > 0) + tokenizer._normalised(word), continued=i > 0) for i, word in enumerate(words)
+    ]
     owners = np.repeat(np.arange(len(words)), [len(some) for some in apart])
     flat = [token for some in apart for token in some]
     if flat == tokens:

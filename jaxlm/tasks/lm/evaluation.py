@@ -1,4 +1,4 @@
-"""`eval`: reading a text plainly, with the neural cache, or dynamically."""
+"""`eval`: reading a text plainly, with the neural cache, dynamically, or mixed with an n-gram model."""
 
 import dataclasses
 import math
@@ -7,11 +7,13 @@ from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
-from jaxlm.tasks.common.held_out import UnknownWatch, own_split
+from jaxlm.tasks.common.held_out import own_split
 from jaxlm.tasks.lm import cache as neural_cache
 from jaxlm.tasks.lm.dynamic import DynamicEvaluator, DynamicSettings
 from jaxlm.tasks.lm.in_order import read_fixed, total_loss
 from jaxlm.tasks.lm.network import Network
+from jaxlm.tasks.lm.ngram_mixing import Mixture
+from jaxlm.tasks.lm.spelling_advice import SpellingWatch
 from jaxlm.tasks.lm.task import LanguageModelTask
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
@@ -29,14 +31,15 @@ def evaluate(
     batch_size: int | None,
     cache: Option,
     dynamic: Option,
+    mixture: Mixture | None,
 ) -> Metrics:
-    UnknownWatch.check(codec, corpus := task.corpora["test"])
-    if not cache and not dynamic:
+    SpellingWatch.check(codec, corpus := task.corpora["test"])
+    if not cache and not dynamic and not mixture:
         most_devices = 1 if network.stream and not batch_size else None
         return evaluate_once(task, network.params, task.eval_batches("test", batch_size), most_devices)
 
     if batch_size not in (None, 1):
-        raise UsageError("the cache and dynamic evaluation read the text in its own order; leave out --batch-size")
+        raise UsageError("--cache, --dynamic and --ngram read the text in its own order; leave out --batch-size")
     cache_settings, dynamic_settings = _given(neural_cache.CacheSettings, cache), _given(DynamicSettings, dynamic)
     valid = own_split(data, codec, "valid") if cache is True or dynamic is True else corpus
     used: dict[str, Any] = {}
@@ -49,15 +52,18 @@ def evaluate(
 
     if cache:
         used["cache"] = cache_settings or neural_cache.tune_cache(read(valid, neural_cache.TUNING_TOKENS))
-        total, count = total_loss(neural_cache.with_cache(read(corpus), used["cache"]))
-    else:
-        total, count = total_loss(part.log_probs for part in read(corpus))
+    parts = neural_cache.with_cache(read(corpus), used["cache"]) if cache else (part.log_probs for part in read(corpus))
+    total, count = total_loss(mixture.text(corpus, parts) if mixture else parts)
     if dynamic and not math.isfinite(total):
         raise UsageError(
             f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; give a lower one in --dynamic-settings"
         )
     settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
-    return task.summarise({"loss": total}, {"loss": count}) | settings
+    return (
+        task.summarise({"loss": total}, {"loss": count})
+        | settings
+        | ({"ngram_share": mixture.share} if mixture else {})
+    )
 
 
 def _given(kind: Any, option: Option) -> Any:

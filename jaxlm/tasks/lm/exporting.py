@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.files import output_path, write_atomically
-from jaxlm.formats import word2vec
+from jaxlm.formats import sherpa, word2vec
 from jaxlm.formats.onnx_encoders import Stack, language_model_graph
 from jaxlm.formats.onnx_step import to_onnx
 from jaxlm.formats.portable import GRAPH
@@ -34,7 +34,7 @@ from jaxlm.tasks.lm.reading import read_independently
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.tokenizers.subwords import SentencePiece
 
-FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *word2vec.FORMATS)
+FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *sherpa.FORMATS, *word2vec.FORMATS)
 
 
 def export(network: Network, codec: Codec, out: str | Path, kind: str | None) -> list[Path]:
@@ -51,6 +51,7 @@ def export(network: Network, codec: Codec, out: str | Path, kind: str | None) ->
     facts = {"start_id": network.start, "end_id": vocabulary.end, "unknown_id": vocabulary.unknown}
     facts |= {"backwards": network.backwards}
     about = facts | {"tokenizer": codec.tokenizer.name, "tokens": vocabulary.tokens}
+    about |= {"spoken_case": codec.tokenizer._spoken_case} if codec.tokenizer._spoken_case else {}
     files = {
         out: _model_bytes(network, kind, {key: json.dumps(value) for key, value in facts.items()}),
         out.with_suffix(".vocabulary.json"): json.dumps(about, ensure_ascii=False, indent=1).encode(),
@@ -68,6 +69,10 @@ def _model_bytes(network: Network, kind: str, metadata: dict[str, str]) -> bytes
         return to_stablehlo(functools.partial(network.step, params), state)
     if type(model) is not AWDLanguageModel:
         raise UsageError(f"a model of your own class cannot be written as {kind}; use --format=stablehlo")
+    if kind in sherpa.FORMATS:
+        if network.backwards:
+            raise UsageError("this model reads backwards, which sherpa-onnx cannot; train one without data.backwards")
+        return sherpa.to_sherpa(kind, params, _stack(model), model.cutoffs, network.start, network.vocabulary.end)
     cells, name = cells_of(model), getattr(model.cell, "__name__", model.cell)
     metadata |= {"cell": str(name), "zoneout": str(model.zoneout), "adaptive_cutoffs": json.dumps(model.cutoffs)}
     if kind == "safetensors":
@@ -75,11 +80,17 @@ def _model_bytes(network: Network, kind: str, metadata: dict[str, str]) -> bytes
     return to_onnx(params, cells, model.cutoffs, metadata)
 
 
+def _stack(model: AWDLanguageModel) -> Stack:
+    if callable(model.cell):
+        raise UsageError("a cell of your own cannot be written over whole sequences; use --format=onnx or stablehlo")
+    return Stack(model.cell, model.zoneout, state_widths_of(model))
+
+
 def to_portable(config: ConfigDict, network: Network, codec: Codec, out: str | Path, int8: bool) -> list[Path]:
     def write(folder: Path) -> dict[str, Any]:
         model: Any = network.model
-        stack = Stack(model.cell, model.zoneout, state_widths_of(model))
-        (folder / GRAPH).write_bytes(language_model_graph(jax.device_get(network.params), stack, model.cutoffs, int8))
+        graph = language_model_graph(jax.device_get(network.params), _stack(model), model.cutoffs, int8)
+        (folder / GRAPH).write_bytes(graph)
         codec.save(folder)
         return {"start_id": network.start}
 

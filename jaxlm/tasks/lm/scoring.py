@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxlm.errors import UsageError
-from jaxlm.tasks.common.held_out import CaughtUp, UnknownWatch, in_groups
+from jaxlm.tasks.common.held_out import CaughtUp, in_groups
 from jaxlm.tasks.common.scores import LineScore
 from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.tasks.lm.reading import read_in_sequence, read_independently
+from jaxlm.tasks.lm.spelling_advice import SpellingWatch, warn_of_case
 from jaxlm.text.corpus.codec import Codec
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
@@ -27,10 +28,14 @@ def score_lines(
     """`name` is the input's, for messages."""
     if context and network.backwards:
         raise UsageError("this model reads backwards, so it cannot carry context on from one line to the next")
-    state, vocabulary, watch = network.initial_state(1), codec.vocabulary, UnknownWatch(codec, name)
+    state, vocabulary, watch = network.initial_state(1), codec.vocabulary, SpellingWatch(codec, name)
     encoded = ((line, *watch.line(line, number)) for number, line in enumerate(lines, 1))
-    for group in in_groups(encoded, caught_up, GROUP_TOKENS, lambda line: len(line[1]) + _LINE_TOKENS):
+    for number, group in enumerate(
+        in_groups(encoded, caught_up, GROUP_TOKENS, lambda line: len(line[1]) + _LINE_TOKENS)
+    ):
         watch.end_group()
+        if not number and not watch.warned:
+            warn_of_case(codec, (line for line, _, _ in group[:100]), name)
         framed = [network.framed(ids) for _, _, ids in group]
         if context:
             found, state = read_in_sequence(network, framed, state)

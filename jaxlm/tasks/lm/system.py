@@ -28,7 +28,7 @@ class LanguageModelSystem(System):
     inherited = (
         *("data.tokenizer", "data.backwards", "model.cell", "model.embedding_size", "model.hidden_size"),
         *("model.layers", "model.tie_weights", "model.output_bias", "model.adaptive_cutoffs", "model.zoneout"),
-        "model.projection",
+        *("model.projection", "data.normalize"),
     )
 
     def __init__(self, config: ConfigDict) -> None:

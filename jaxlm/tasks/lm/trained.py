@@ -9,14 +9,15 @@ from jaxtyping import Array, ArrayLike, Float
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import check_positive
-from jaxlm.tasks.common.held_out import find_text
+from jaxlm.errors import check_positive, log
+from jaxlm.tasks.common.held_out import find_text, own_split
 from jaxlm.tasks.common.portable import wants_portable
 from jaxlm.tasks.lm import evaluation, generation
 from jaxlm.tasks.lm.network import Network
 from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, make_model
 from jaxlm.tasks.lm.verbs import LanguageModelVerbs
 from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.task import Metrics, Tree
 
 
@@ -48,16 +49,23 @@ class TrainedLanguageModel(LanguageModelVerbs):
         dynamic: evaluation.Option = False,
         format: str | None = None,
         text_column: str | None = None,
+        ngram: str | Path | None = None,
+        ngram_share: float | None = None,
     ) -> Metrics:
         """The loss, perplexity and tokens of files, a list of lines or a data frame; by default of the test split.
 
         `cache` and `dynamic` are True to tune their settings on the validation split, or are the settings.
+        `ngram` is an ARPA file to mix in. Its share is tuned there too, unless it is given.
         """
         check_positive("the batch size", batch_size)
         data = DataSettings.of(self.config)
         corpus = find_text(data, self._codec, texts, format=format, text_column=text_column)
         task = self._task_type(LanguageSettings.of(self.config), self.module, {"test": corpus})
-        return evaluation.evaluate(task, self._network, self._codec, data, batch_size, cache, dynamic)
+        mixture = self._mixture(ngram, ngram_share)
+        return evaluation.evaluate(task, self._network, self._codec, data, batch_size, cache, dynamic, mixture)
+
+    def _validation_text(self) -> Corpus:
+        return own_split(DataSettings.of(self.config), self._codec, "valid")
 
     def generate(
         self,
@@ -79,12 +87,15 @@ class TrainedLanguageModel(LanguageModelVerbs):
     def export(self, out: str | Path, format: str | None = None, *, int8: bool = False) -> list[Path]:
         """Write safetensors, stablehlo or onnx (by default, as `out` ends) and the vocabulary. Returns the files.
 
+        sherpa-offline and sherpa-streaming are ONNX as sherpa-onnx reads it.
         portable writes a folder that `jaxlm.load` opens. word2vec and word2vec-binary write the embedding alone.
         """
         from jaxlm.tasks.lm import exporting
 
         if wants_portable(format, int8):
             return exporting.to_portable(self.config, self._network, self._codec, out, int8)
+        if str(format).startswith("sherpa") and self.config.data.vocabulary is None:
+            log.warning("Warning: this model's ids are not a recogniser's; train it with data.vocabulary=tokens.txt.")
         return exporting.export(self._network, self._codec, out, format)
 
     def step(self, state: Any, tokens: ArrayLike, params: Tree = None) -> tuple[Float[Array, "batch vocab"], Any]:

@@ -40,7 +40,8 @@ class Tokens:
 
 def cached_tokens(source: Source, tokenizer: Tokenizer) -> Tokens:
     digest = source.digest()
-    key = hashlib.sha256(json.dumps([digest, tokenizer.identity()]).encode()).hexdigest()[:32]
+    settings = [digest, tokenizer.identity(), *filter(None, [tokenizer._spoken_case])]
+    key = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:32]
     entry = cache_folder(TOKEN_CACHE) / key
     if (tokens := _open(entry)) is not None:
         return tokens

@@ -34,13 +34,17 @@ class Codec:
     def save(self, folder: Path) -> None:
         self.tokenizer.save(folder)
         about = {"tokenizer": self.tokenizer.name, "valid_unknown": self.valid_unknown}
+        about |= {"spoken_case": self.tokenizer._spoken_case} if self.tokenizer._spoken_case else {}
         write_json(folder / "vocabulary.json", about | dataclasses.asdict(self.vocabulary))
 
     @classmethod
     def load(cls, folder: Path, setting: Any = None) -> "Codec":
         """`setting` is the run's `data.tokenizer`, which is needed only if that is a class of the user's own."""
-        name, vocabulary, valid_unknown = read_stored(folder)
-        return cls(find_tokenizer(setting if callable(setting) else name).load(folder), vocabulary, valid_unknown)
+        name, vocabulary, valid_unknown, spoken_case = read_stored(folder)
+        tokenizer = find_tokenizer(setting if callable(setting) else name).load(folder)
+        if spoken_case:
+            tokenizer._spoken_case = "upper" if spoken_case == "upper" else "lower"
+        return cls(tokenizer, vocabulary, valid_unknown)
 
     @classmethod
     def kept(cls, earlier: Path | None, data: DataSettings) -> "Codec | None":
@@ -77,12 +81,13 @@ class Codec:
         return Corpus(read_part(source, self.tokenizer), self.vocabulary)
 
 
-def read_stored(folder: Path) -> tuple[str, Vocabulary, float]:
-    """A run folder's tokenizer by name, its vocabulary, and the unknown share of its validation text."""
+def read_stored(folder: Path) -> tuple[str, Vocabulary, float, str | None]:
+    """A run folder's tokenizer by name, its vocabulary, validation's unknown share, and any spoken case."""
     try:
         stored = json.loads((folder / "vocabulary.json").read_bytes())
         name, valid_unknown = stored.pop("tokenizer"), stored.pop("valid_unknown")
-        return name, Vocabulary(**stored), valid_unknown
+        spoken_case = stored.pop("spoken_case", None)
+        return name, Vocabulary(**stored), valid_unknown, spoken_case
     except (OSError, ValueError, TypeError, KeyError):
         raise FileError(folder / "vocabulary.json", "is missing or damaged; copy the whole run folder again") from None
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.config.loading import FILE_MODULE_PREFIX
-from jaxlm.text.tokenizers.rules import Tokenizer, normalise
+from jaxlm.text.tokenizers.rules import Tokenizer
 
 LINE_END = "\0"  # Stands among the tokens for the end of a line. The readers refuse text that holds it.
 BLOCK = 2**22  # Characters.
@@ -57,13 +57,14 @@ def _encode(tokenizer: Tokenizer, block: Block) -> tuple[list[str], np.ndarray]:
     import pyarrow.compute as pc
 
     if not isinstance(block.content, str):
-        tokens = pa.array(map(normalise, block.content), pa.string())
+        ready = map(tokenizer._normalised, block.content)
+        tokens = pa.array(" ".join(ready).split() if tokenizer._spoken_case else ready, pa.string())
     elif type(tokenizer).split is Tokenizer.split:  # Arrow splits as `str.split` does, without Python's lock.
-        text = tokenizer.spaced(normalise(block.content)).replace("\n", f" {LINE_END} ").strip()
+        text = tokenizer.spaced(tokenizer._normalised(block.content)).replace("\n", f" {LINE_END} ").strip()
         tokens = pc.utf8_split_whitespace(pa.array([text] if text else [], pa.string())).values
     else:
         flat: list[str] = []
-        *whole, rest = normalise(block.content).split("\n")
+        *whole, rest = tokenizer._normalised(block.content).split("\n")
         for number, line in enumerate(whole):
             flat += tokenizer.split(line, block.continued and number == 0)
             flat.append(LINE_END)

@@ -1,6 +1,10 @@
 """A recogniser's token list, used exactly: its ids, its special symbols, and no row added."""
 
+import json
 import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
 from jaxlm.errors import FileError, Place
 from jaxlm.text.corpus.vocabulary import Vocabulary
@@ -14,8 +18,32 @@ _NOT_TEXT = re.compile(r"<(pad|blk|blank|eps|epsilon|unused:\d+)>|\[pad\]|#\d+",
 _MOST_GAPS = 1000
 
 
-def read_token_list(path: str, encoding: str = "auto", by_number: bool = False) -> Vocabulary:
-    """Each line is `token`, whose id is its place in the file from 0, or `token id`."""
+def read_labels(path: str | Path) -> list[str]:
+    """A CTC model's labels by column: a token list, a JSON array, or a Hugging Face `vocab.json`."""
+    if not str(path).lower().endswith(".json"):
+        return _listed_tokens(str(path), "auto")[0]
+    try:
+        given = json.loads("\n".join(lines(find_files(path)[0])))
+    except json.JSONDecodeError as error:
+        raise FileError(
+            Place(str(path), error.lineno), f"not JSON ({error.msg}); give the model's vocab.json"
+        ) from None
+    return labels_in_order(given, str(path))
+
+
+def labels_in_order(given: Any, name: str) -> list[str]:
+    """From a list, or a map from each label to its column."""
+    if isinstance(given, Mapping):
+        if not all(isinstance(column, int) for column in given.values()) or {*given.values()} != {*range(len(given))}:
+            raise FileError(name, "must give each label its own number, from 0 with no gap; for MMS, keep one language")
+        given = sorted(given, key=given.__getitem__)
+    if not isinstance(given, Iterable) or not all(isinstance(label, str) for label in given):
+        raise FileError(name, "is not a list of labels; give the model's vocab.json or tokens.txt")
+    return list(given)
+
+
+def _listed_tokens(path: str, encoding: str) -> tuple[list[str], bool]:
+    """Each line is `token`, whose id is its place in the file from 0, or `token id`. Also says if it was the latter."""
     rows = [re.split(r"[ \t]+", line.strip(" \t")) for line in lines(find_files(path)[0], encoding)]
     while rows and rows[-1] == [""]:
         rows.pop()
@@ -36,11 +64,15 @@ def read_token_list(path: str, encoding: str = "auto", by_number: bool = False) 
         by_id[number], first_line[token] = token, line
     if max(by_id, default=0) >= len(by_id) + _MOST_GAPS:
         raise FileError(path, f"has {len(by_id):,} tokens but ids up to {max(by_id):,}; the second column must be ids")
-    tokens = [by_id.get(number, f"<unused:{number}>") for number in range(max(by_id, default=-1) + 1)]
+    return [by_id.get(number, f"<unused:{number}>") for number in range(max(by_id, default=-1) + 1)], numbered
+
+
+def read_token_list(path: str, encoding: str = "auto", by_number: bool = False) -> Vocabulary:
+    tokens, numbered = _listed_tokens(path, encoding)
 
     def find(names: tuple[str, ...]) -> int | None:
         spellings = (spelling for name in names for spelling in (name, name.upper()))
-        return next((tokens.index(spelling) for spelling in spellings if spelling in first_line), None)
+        return next((tokens.index(spelling) for spelling in spellings if spelling in tokens), None)
 
     start, end = find(_STARTS), find(_ENDS)
     if end is None:

@@ -1,6 +1,7 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
 from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from jaxlm.config.settings import DataSettings
@@ -12,6 +13,7 @@ from jaxlm.text.datasets.builtin import builtin_corpus
 from jaxlm.text.readers.discovery import find_splits
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.tokenizers.rules import UNKNOWN, Ids, Tokenizer
+from jaxlm.text.tokenizers.speech import as_spoken, usual_case
 from jaxlm.text.tokenizers.table import make_tokenizer
 
 SPLITS = ("train", "valid", "test")
@@ -49,13 +51,28 @@ def load_splits(
     sources = find_sources(data, tuple(split for split in SPLITS if split in ("valid", *wanted)))
     if "valid" not in sources and "train" not in sources:
         sources |= find_sources(data, ("train",))
-    tokenizer = codec.tokenizer if codec else make_tokenizer(data, sources["train"])
+    tokenizer = codec.tokenizer if codec else _new_tokenizer(data, sources["train"])
     parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
     if "valid" not in parts:
         parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, data.seed)
     vocabulary = codec.vocabulary if codec else make_vocabulary(data, tokenizer, parts["train"])
     corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
     return Codec(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
+
+
+def _new_tokenizer(data: DataSettings, train: Source) -> Tokenizer:
+    """Spoken text takes the letter case of any tokens that are given."""
+    if not data.normalize:
+        return make_tokenizer(data, train)
+    case = usual_case(given_vocabulary(data.vocabulary, data.encoding).tokens if data.vocabulary else ())
+    spoken = SimpleNamespace(
+        name=train.name,
+        digest=lambda: case + train.digest(),
+        pieces=lambda: (as_spoken(p if isinstance(p, str) else " ".join(p) + "\n", case) for p in train.pieces()),
+    )
+    tokenizer = make_tokenizer(data, spoken)
+    tokenizer._spoken_case = case if data.vocabulary else usual_case(tokenizer.inventory() or ())
+    return tokenizer
 
 
 def describe_splits(data: DataSettings, corpora: Mapping[str, Corpus]) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.tokenizers.speech import as_spoken
 
 SPACE = "<space>"
 UNKNOWN = "<unk>"
@@ -24,6 +25,7 @@ class Tokenizer:
 
     name = "whitespace"
     file_ending = ""  # `data.tokenizer` may name a file that ends so.
+    _spoken_case: str | None = None  # With `data.normalize=speech`: lower or upper.
 
     @classmethod
     def make(cls, data: Any, train: Any) -> "Tokenizer":
@@ -36,7 +38,10 @@ class Tokenizer:
         return cls()
 
     def __call__(self, line: str) -> list[str]:
-        return self.split(normalise(line))
+        return self.split(self._normalised(line))
+
+    def _normalised(self, text: str) -> str:
+        return as_spoken(normalise(text), self._spoken_case) if self._spoken_case else normalise(text)
 
     def split(self, text: str, continued: bool = False) -> list[str]:
         """`text` is normalised. If `continued`, it is the rest of a very long line, and starts at white space."""

@@ -1,0 +1,68 @@
+"""Make the synthetic speech that `benchmarks.ctc_decoding` decodes. It needs flite, PyTorch and transformers.
+
+python -m benchmarks.spoken_captions DATA OUT: Multi30k's English captions, spoken by flite under white noise, and heard
+by wav2vec2. OUT gets the text to train on, the recogniser's vocab.json, and log-probabilities with their references.
+"""
+
+import argparse
+import html
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy.io import wavfile
+
+from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.tokenizers.speech import as_spoken
+
+RECOGNISER, VOICES, DECIBELS = "facebook/wav2vec2-base-960h", ("slt", "rms", "awb"), 8
+UTTERANCES = {"dev": ("val.en", 100), "test": ("test2016.en", 500)}
+
+
+def captions(file: Path) -> list[str]:
+    """As they were written, before the corpus split off their clitics."""
+    return [re.sub(r" '(?=\w)", "'", html.unescape(line)) for line in read_lines(file)]
+
+
+def noisy_speech(text: str, number: int) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        voice, file = VOICES[number % len(VOICES)], Path(folder, "speech.wav")
+        subprocess.run(["flite", "-voice", voice, "-t", text, "-o", file], check=True)
+        clean = wavfile.read(file)[1].astype(np.float32)
+    noisy = clean + np.random.default_rng(number).normal(0, clean.std() / 10 ** (DECIBELS / 20), len(clean))
+    return np.float32((noisy - noisy.mean()) / noisy.std())
+
+
+def main() -> None:
+    import torch
+    from huggingface_hub import hf_hub_download
+    from transformers import Wav2Vec2ForCTC
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    arguments = parser.parse_args()
+    folder, out, held_out = arguments.data / "multi30k", arguments.out, {}
+    out.mkdir(parents=True, exist_ok=True)
+    for split, (file, count) in UTTERANCES.items():
+        spoken = (" ".join(as_spoken(line).split()) for line in captions(folder / file))
+        held_out[split] = [line for line in spoken if not re.search(r"\d", line)][:count]
+    heard = {line for lines in held_out.values() for line in lines}
+    kept = (line for line in captions(folder / "train.en.gz") if " ".join(as_spoken(line).split()) not in heard)
+    (out / "train.txt").write_text("\n".join(kept) + "\n", encoding="utf-8")
+    shutil.copyfile(hf_hub_download(RECOGNISER, "vocab.json"), out / "vocab.json")
+    model = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
+    for split, lines in held_out.items():
+        with torch.inference_mode():
+            logits = (model(torch.tensor(noisy_speech(line, n))[None]).logits[0] for n, line in enumerate(lines))
+            arrays = {f"{split}-{n}": some.log_softmax(-1).numpy() for n, some in enumerate(logits)}
+        np.savez(out / f"{split}.npz", allow_pickle=False, **arrays)
+        references = (f"{name} {line.upper()}\n" for name, line in zip(arrays, lines, strict=True))
+        (out / f"{split}.text").write_text("".join(references), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
