@@ -4,6 +4,7 @@ import math
 import random
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -105,8 +106,12 @@ def test_eval_and_score_mix_linearly_and_rescore_takes_either_sign(task, trained
         if context == (task == "awd"):
             found = json.loads(cli("eval", run, "lines.txt", "--ngram=lm.arpa.gz", "--ngram-share=0.3")[1])
             assert_close(found["loss"], -np.concatenate(wanted).mean())
+    model.params = jax.tree.map(lambda weight: weight / 100, model.params)  # About as poor as the n-grams are.
     share, valid = model.eval(ngram="lm.arpa.gz")["ngram_share"], sentences(30, 1)
-    totals = {s: sum(x.log_prob for x in model.score(valid, ngram="lm.arpa.gz", ngram_share=s)) for s in (0, share, 1)}
+    totals = {
+        s: sum(x.log_prob for x in model.score(valid, ngram="lm.arpa.gz", ngram_share=s))
+        for s in (share - 0.02, share, share + 0.02)
+    }
     assert max(totals, key=totals.get) == share
     lists = [{"id": "u", "text": text, "score": 0} for text in lines]
     for found in model.rescore(lists, ngram="lm.arpa.gz", weights={"lm": 1, "ngram": -0.25}).ranked["u"]:

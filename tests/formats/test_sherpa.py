@@ -9,14 +9,17 @@ from onnx import TensorProto
 import jaxlm
 from jaxlm.formats.onnx_layers import Layers, integers
 from tests.helpers import assert_close
+from tests.tasks.test_portable import at_random
 
 onnxruntime = pytest.importorskip("onnxruntime")
 LINES = ["the cat sees the big dog now", "", "a gnu"]
 
 
-@pytest.mark.parametrize("keys", [{}, {"model__cell": "qrnn"}, {"model__cell": "gru"}], ids=str)
+@pytest.mark.parametrize(
+    "keys", [{}, {"model__cell": "qrnn"}, {"model__cell": "gru", "model__adaptive_cutoffs": "5,9"}], ids=str
+)
 def test_both_layouts_give_the_runs_scores(keys, trained, tmp_path):
-    model = jaxlm.load(trained("awd", **keys))
+    model = at_random(trained("awd"), **keys)
     files = (model.export(tmp_path / f"{kind}.onnx", f"sherpa-{kind}")[0] for kind in ("offline", "streaming"))
     offline, streaming = map(onnxruntime.InferenceSession, files)
     lines, wanted = [model.encode(line) for line in LINES], model.score(LINES)

@@ -17,7 +17,7 @@ from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.tokenizers.rules import Tokenizer
 
 _TUNING_TOKENS, _GROUP_LINES = 100_000, 4096
-_SHARES = np.arange(1, 100) / 100
+_SHARES = np.arange(101) / 100
 
 
 def _counts_tokens(arpa: Arpa, codec: Codec) -> bool:
