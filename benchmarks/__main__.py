@@ -32,7 +32,12 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
         ),
         "classification": ([], [data]),
     }
-    return {name: [*first, [f"benchmarks.{name}", *map(str, words)]] for name, (first, words) in steps.items()}
+    found = {name: [*first, [f"benchmarks.{name}", *map(str, words)]] for name, (first, words) in steps.items()}
+    stream, text = runs / "awd", data / "ptb/ptb.train.txt.gz"
+    jobs: list[list[object]] = [["cost", stream], ["score", stream, text], ["memory", stream, text, "--lines=20000"]]
+    jobs += [["start", stream, "the market fell"], ["cost", runs / "seq2seq"], ["translate", runs / "seq2seq"]]
+    models = [train("awd", f"data.dir={data / 'ptb'}", "train.epochs=1"), *steps["translation"][0]]
+    return found | {"portable": [*models, *(["benchmarks.portable", *map(str, words)] for words in jobs)]}
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ STEPS, ROUNDS, BEAM = 20, 5, 5
 TORCH_LINES = 64  # In a batch of the search.
 
 
-def _open(run: str) -> tuple[Any, Any]:
+def open_run(run: str) -> tuple[Any, Any]:
     from jaxlm.runs.setup import Setup
 
     model = jaxlm.load(run)
@@ -32,7 +32,7 @@ def ours(run: str) -> Callable[[str], Any]:
     from jaxlm.training.devices import Devices
     from jaxlm.training.runner import Runner
 
-    model, stage = _open(run)
+    model, stage = open_run(run)
     runner, batches = Runner(stage, Setup(model.config).settings, Devices()), stage.task.train_batches(0)
     runner.start(runner.new_state(model.params))
     lines = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source)))
@@ -51,7 +51,7 @@ def pytorch(run: str) -> Callable[[str], Any]:
 
     from benchmarks.torch_translator import TorchTranslator
 
-    model, stage = _open(run)
+    model, stage = open_run(run)
     config, searcher, batches = model.config, stage.task.searcher, stage.task.train_batches(0)
     learner, fixed = (TorchTranslator(model.params, config.model.to_dict()).train(mode) for mode in (True, False))
     optimizer = torch.optim.AdamW(learner.parameters(), 1e-4, (0.9, 0.98), weight_decay=0.1, fused=True)

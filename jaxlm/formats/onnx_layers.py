@@ -38,6 +38,7 @@ class Layers(Graph):
         self.int8 = int8
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
+        self._renamed: dict[str, str] = {}
         self._rounded: dict[int, tuple[np.ndarray, ...]] = {}
 
     def input(self, name: str, shape: Shape, kind: int = TensorProto.FLOAT) -> str:
@@ -45,9 +46,13 @@ class Layers(Graph):
         return name
 
     def output(self, name: str, value: str, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
-        self._outputs.append(helper.make_tensor_value_info(self("Identity", value, name=name), kind, shape))
+        """The value itself takes the name if it can, since onnxruntime would copy it through an Identity."""
+        self._renamed[self("Identity", value) if value in self._renamed else value] = name
+        self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
     def finished(self, name: str) -> bytes:
+        for values in (values for node in self.nodes for values in (node.input, node.output)):
+            values[:] = [self._renamed.get(value, value) for value in values]
         opsets = {"": _OPSET} | ({RUNTIME: 1} if self.int8 else {})
         return self.model(name, self._inputs, self._outputs, opsets, _IR_VERSION).SerializeToString()
 
