@@ -1,7 +1,7 @@
 """`decode` beside pyctcdecode with KenLM, at one beam. It needs those two packages.
 
-python -m benchmarks.ctc_decoding SPEECH RUN ARPA, where SPEECH is what `benchmarks.spoken_captions` wrote, and both models
-were trained on its text. Each side's weights are tuned on the development utterances. Times are CPU seconds.
+python -m benchmarks.ctc_decoding SPEECH RUN, where SPEECH is what `benchmarks.spoken_captions` wrote, and RUN was trained
+on its text. Each side's weights are tuned on the development utterances. Times are CPU seconds.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import numpy as np
 
 import jaxlm
 from benchmarks.harness import contender, describe_machine, ratio
+from benchmarks.kenlm_model import four_gram
 from jaxlm.tasks.lm.error_rates import edits, interval
 from jaxlm.text.corpus.token_list import read_labels
 
@@ -73,12 +74,13 @@ def peer(speech: Path, arpa: Path) -> Decode:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "speech", "run", "arpa":
+    for name in "speech", "run":
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("jax", "pyctcdecode"))
-    with contender(ours, given.speech, given.run) as mine, contender(peer, given.speech, given.arpa) as theirs:
+    arpa = four_gram(given.speech / "train.txt", given.speech / "words.arpa")
+    with contender(ours, given.speech, given.run) as mine, contender(peer, given.speech, arpa) as theirs:
         rounds = [(mine()[1], theirs()[1]) for _ in range(ROUNDS)]
     audio = sum(map(len, np.load(given.speech / "test.npz").values())) / FRAMES_A_SECOND
     counts, seconds = [], [[turn[side][0] for turn in rounds] for side in (0, 1)]

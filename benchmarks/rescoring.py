@@ -1,41 +1,70 @@
-"""Rescoring synthetic n-best lists, made by corrupting held-out sentences: python -m benchmarks.rescoring RUN FILE"""
+"""Rescoring a recogniser's lists for LibriSpeech with RUN, a KenLM 4-gram of TEXT, and both. It needs jiwer and kenlm.
 
-import random
-import sys
-from typing import Any
+python -m benchmarks.rescoring LISTS RUN TEXT, where LISTS holds `inference` and `ground_truth`.
+"""
+
+import argparse
+import math
+from pathlib import Path
+
+import numpy as np
 
 import jaxlm
+from benchmarks.kenlm_model import four_gram
+from jaxlm.formats.arpa import Arpa
+from jaxlm.formats.nbest import read_nbest
+from jaxlm.tasks.lm.references import read_references
+from jaxlm.tasks.lm.rescoring import WEIGHTS, ranking
 from jaxlm.text.readers.decoding import read_lines
-
-HYPOTHESES, EDIT_CHANCE, NOISE = 10, 0.1, 2.0
-
-
-def corrupted_lists(lines: list[str], seed: int) -> list[dict[str, Any]]:
-    """Each word may be replaced, dropped or followed by another. The score is minus the edits, plus Gaussian noise."""
-    chance, words = random.Random(seed), [word for line in lines for word in line.split()]
-
-    def hypothesis(line: str) -> dict[str, Any]:
-        text, edits = [], 0
-        for word in line.split():
-            edited, other = chance.random() < EDIT_CHANCE, chance.choice(words)
-            text += chance.choice([[other], [other], [], [word, other]]) if edited else [word]
-            edits += edited
-        return {"text": " ".join(text), "score": chance.gauss(-edits, NOISE)}
-
-    lists = ([hypothesis(line) for _ in range(HYPOTHESES)] for line in lines)
-    return [
-        {"id": number, "reference": line, "hypotheses": sorted(found, key=lambda entry: -entry["score"])}
-        for number, (line, found) in enumerate(zip(lines, lists, strict=True))
-    ]
+from jaxlm.text.tokenizers.speech import as_spoken
 
 
-def main(run: str, file: str) -> None:
-    model, lists = jaxlm.load(run), corrupted_lists(list(read_lines(file))[:1000], seed=0)
-    weights = model.rescore(lists[: len(lists) // 2], tune=True).weights
-    print(f"Tuned on the first half: {weights}")
-    for name, rates in model.rescore(lists[len(lists) // 2 :], weights=weights).errors.items():
-        print(f"{name.upper()} on the second: " + ", ".join(f"{when} {rate:.2%}" for when, rate in rates.items()))
+def main() -> None:
+    import jiwer
+    import kenlm
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "lists", "run", "text":
+        parser.add_argument(name, type=Path)
+    given = parser.parse_args()
+    model, file = jaxlm.load(given.run), four_gram(given.text, given.lists / "words.arpa")
+    arpa, peer, tuned = Arpa(str(file), read_lines(file)), kenlm.Model(str(file)), dict[str, dict[str, float]]()
+    for split in "dev_other", "test_other":
+        flat = sorted(
+            read_nbest(given.lists / "inference" / split, read_lines, "auto", {}), key=lambda h: (h.utterance, h.rank)
+        )
+        texts: dict[str, list[str]] = {}
+        for hypothesis in flat:
+            texts.setdefault(hypothesis.utterance, []).append(hypothesis.text)
+        references = read_references(given.lists / "ground_truth" / split / "text", texts.keys())
+        outside = jiwer.wer([references[utterance] for utterance in texts], [some[0] for some in texts.values()])
+        spoken = [as_spoken(hypothesis.text) for hypothesis in flat]
+        ids = [arpa.ids(text.split()) for text in spoken]
+        ngram = np.add.reduceat(arpa.log_probs(ids), np.cumsum([0, *(len(some) + 1 for some in ids[:-1])]))
+        gap = np.abs(ngram - [peer.score(text) * math.log(10) for text in spoken]).max()
+        print(f"{split}: jiwer gives {outside:.4%} before. No n-gram score is over {gap:.1e} from KenLM's.")
+        neural, unknown = np.transpose(
+            [(line.log_prob, -line.unknown) for line in model.iter_scores(h.text for h in flat)]
+        )
+        shared = {
+            "score": np.array([h.scores["score"] for h in flat]),
+            "length": np.array([len(h.text.split()) for h in flat]),
+        }
+        systems = {
+            "KenLM": {"lm": ngram, "unknown": -np.array([np.sum(some == arpa.unknown) for some in ids])},
+            "jaxlm": {"lm": neural, "unknown": unknown},
+            "both": {"lm": neural, "unknown": unknown, "ngram": ngram},
+        }
+        for name, features in systems.items():
+            weights = tuned.get(name) or {key: WEIGHTS[key] for key in shared | features}
+            result = ranking(texts, shared | features, weights, references, tune=name not in tuned)
+            assert result.errors and result.intervals
+            tuned[name], (low, high) = result.weights, result.intervals["wer"]
+            rates = ", ".join(f"{rate:.4%} {when}" for when, rate in result.errors["wer"].items())
+            print(
+                f"  {name}: {rates}; change {100 * low:+.2f} to {100 * high:+.2f} points; {result.weights}", flush=True
+            )
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,9 +1,9 @@
 import json
+import random
 
 import pytest
 
 import jaxlm
-from benchmarks.rescoring import corrupted_lists
 from tests.helpers import assert_close, sentences
 
 LIST = [
@@ -61,6 +61,25 @@ def test_every_layout_gives_the_documented_totals_and_error_rates(layout, model,
         assert_close(tuple(found[1:]), (total, line.log_prob, score))
     assert_close(result.errors["wer"], {"before": 3 / 6, "after": 1 / 6, "oracle": 1 / 6})
     assert_close(result.errors["cer"]["after"], 3 / 20)
+
+
+def corrupted_lists(lines, seed):
+    """Each word may be replaced, dropped or followed by another. The score is minus the edits, plus Gaussian noise."""
+    chance, words = random.Random(seed), [word for line in lines for word in line.split()]
+
+    def hypothesis(line):
+        text, edits = [], 0
+        for word in line.split():
+            edited, other = chance.random() < 0.1, chance.choice(words)
+            text += chance.choice([[other], [other], [], [word, other]]) if edited else [word]
+            edits += edited
+        return {"text": " ".join(text), "score": chance.gauss(-edits, 2)}
+
+    lists = ([hypothesis(line) for _ in range(10)] for line in lines)
+    return [
+        {"id": number, "reference": line, "hypotheses": sorted(found, key=lambda entry: -entry["score"])}
+        for number, (line, found) in enumerate(zip(lines, lists, strict=True))
+    ]
 
 
 def test_weights_tuned_on_one_half_lower_the_errors_on_the_other(model):
