@@ -1,7 +1,7 @@
 """`decode` beside pyctcdecode with KenLM, at one beam. It needs those two packages.
 
-python -m benchmarks.ctc_decoding SPEECH RUN, where SPEECH is what `benchmarks.spoken_captions` wrote, and RUN was trained
-on its text. Each side's weights are tuned on the development utterances. Times are CPU seconds.
+python -m benchmarks.ctc_decoding SPEECH RUN, where SPEECH is what `benchmarks.spoken_captions` wrote, and RUN was
+trained on its text. Each side's weights are tuned on the development utterances. Times are CPU seconds.
 """
 
 import argparse

@@ -33,7 +33,7 @@ def noisy_speech(text: str, number: int) -> np.ndarray:
         subprocess.run(["flite", "-voice", voice, "-t", text, "-o", file], check=True)
         clean = wavfile.read(file)[1].astype(np.float32)
     noisy = clean + np.random.default_rng(number).normal(0, clean.std() / 10 ** (DECIBELS / 20), len(clean))
-    return np.float32((noisy - noisy.mean()) / noisy.std())
+    return ((noisy - noisy.mean()) / noisy.std()).astype(np.float32)
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ def augmented(texts: Sequence[np.ndarray], count: int, units: np.ndarray, seed: 
     nearest = _neighbours(units, corpus)
 
     def drawn() -> np.ndarray:
-        text = texts[random.integers(len(texts))]
+        text = texts[int(random.integers(len(texts)))]
         return text[(start := random.integers(max(len(text) - _LONGEST, 0) + 1)) : start + _LONGEST]
 
     def varied() -> np.ndarray:

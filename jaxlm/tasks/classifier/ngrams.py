@@ -93,7 +93,8 @@ class Ngrams:
             kept = np.sort(np.argsort(-texts, kind="stable")[: _MOST_WEIGHTS // truth.shape[1]])
             tables += [keys[kept], np.log((1 + len(lines)) / (1 + texts[kept])).astype(np.float32) + 1]
             blocks.append(_tf_idf((keys, tally), *tables[-2:]))
-        return cls(*tables, *fit_linear(sparse.hstack(blocks, "csr"), truth, row_weights))
+        tables += fit_linear(sparse.hstack(blocks, "csr"), truth, row_weights)
+        return cls(*tables)
 
     def scores(self, lines: Sequence[Sequence[str]]) -> np.ndarray:
         """(texts, classes), from each text's tokens."""

@@ -100,8 +100,9 @@ class ClassifierSystem(System):
 
         def save(folder: Path) -> None:
             write_json(folder / LABELS_FILE, dataclasses.asdict(labels))
-            for part in filter(None, (codec, ngrams, teacher)):
-                part.save(folder)
+            for part in (codec, ngrams, teacher):
+                if part:
+                    part.save(folder)
 
         fingerprint = splits.text.fingerprint() + documents["train"].fingerprint() + documents["valid"].fingerprint()
         return Plan(stages, fingerprint, save, notes, first, {"embedding": codec.vocabulary.tokens})

@@ -22,17 +22,18 @@ class Transcript(NamedTuple):
     acoustic: float  # The log of the summed probability of the alignments that the search kept.
     lm: float
     unknown: int
+    spelling: float  # The part of `lm` that is for the letters of unknown tokens.
 
 
 class _Prefix:
     """Some labels: whole words, which have been scored, and perhaps the beginning of another."""
 
-    __slots__ = ("begun", "children", "context", "count", "label", "lm", "score", "unknown", "words")
+    __slots__ = ("begun", "children", "context", "count", "label", "lm", "score", "spelling", "unknown", "words")
 
     def __init__(self, label: int, context: Context) -> None:
         self.label, self.context, self.children = label, context, dict[int, _Prefix]()
         self.words: tuple[Any, ...] = ()  # The words before the last, in the same form, and the last.
-        self.begun, self.count, self.lm, self.unknown = "", 0, 0.0, 0
+        self.begun, self.count, self.lm, self.unknown, self.spelling = "", 0, 0.0, 0, 0.0
         self.score = 0.0  # All that is added to the acoustic score.
 
     def text(self) -> str:
@@ -54,9 +55,9 @@ class Search:
     def all_of(self, utterances: Iterable[np.ndarray], end_id: int) -> Iterator[list[Transcript]]:
         """Each utterance's transcripts, in order. A search pauses when it needs the model, so many share a batch."""
         searches = enumerate(self._transcripts(log_probs, end_id) for log_probs in utterances)
-        running, finished, following = {}, {}, 0
+        running, finished, following = dict[int, Any](), {}, 0
         while running := running | dict(itertools.islice(searches, _AT_ONCE - len(running))):
-            wanted = []
+            wanted: list[Context] = []
             for index, search in list(running.items()):
                 try:
                     wanted += next(search)
@@ -87,7 +88,7 @@ class Search:
             acoustic, text = scale + math.log(sum(masses)), prefix.text()
             acoustic = float(np.logaddexp(acoustic, found[text].acoustic)) if text in found else acoustic
             lm = prefix.lm + self.reader.follow(prefix.context, [end_id])[0]
-            found[text] = Transcript(text, acoustic, lm, prefix.unknown)
+            found[text] = Transcript(text, acoustic, lm, prefix.unknown, prefix.spelling)
         return list(found.values())
 
     def _advanced(self, beam: Beam, chances: dict[int, float], margin: float) -> Generator[list[Context], None, Beam]:
@@ -124,12 +125,14 @@ class Search:
         reader = self.reader
         for parent, child, text in new:
             child.words, child.count, child.lm, child.unknown = parent.words, parent.count, parent.lm, parent.unknown
+            child.spelling = parent.spelling
             child.begun = text.lstrip() if text[0] == " " else parent.begun + text
             if parent.begun and text[0] == " ":  # The parent's outlook prepared all that this needs.
                 word = reader.spelling(parent.begun, parent.count > 0)
                 log_prob, child.context = reader.follow(parent.context, word.ids)
                 child.words, child.count = (parent.words, parent.begun), parent.count + 1
                 child.lm, child.unknown = parent.lm + log_prob - word.unknown_cost, parent.unknown + word.unknown
+                child.spelling -= word.unknown_cost
         begun = [reader.spelling(child.begun, child.count > 0) for _, child, _ in new]
         yield from reader.prepared([(c.context, w.ids[:-1]) for (_, c, _), w in zip(new, begun, strict=True) if w.ids])
         penalty = self.penalty / self.weight if self.weight else 0.0

@@ -59,8 +59,17 @@ class Decoder:
         return dict(zip(self.greedy, shown, strict=True))
 
     def _ranked(self, lists: Lists, weights: dict[str, float], references: Mapping[str, str] | None) -> Rescored:
-        """The greedy text goes first, as what the change is counted from, and cannot win from there."""
-        lists = {name: [Transcript(self.greedy[name], -np.inf, 0.0, 0), *some] for name, some in lists.items()}
+        """The greedy text goes first, as what the change is counted from, and cannot win from there.
+
+        The cost of spelling moves into the first pass's score, so that `rescore` ranks these lists in the same way.
+        """
+
+        def moved(found: Transcript) -> Transcript:
+            return found._replace(
+                acoustic=found.acoustic + weights["lm"] * found.spelling, lm=found.lm - found.spelling
+            )
+
+        lists = {name: [Transcript(self.greedy[name], -np.inf, 0, 0, 0), *map(moved, lists[name])] for name in lists}
         result = ranking(*_columns(lists), weights, references)
         return dataclasses.replace(result, ranked={name: some[:-1] for name, some in result.ranked.items()})
 

@@ -64,7 +64,9 @@ def _are_numbers(ids: Iterable[str]) -> bool:
 
 def _as_rows(objects: Iterable[tuple[Place, Any]]) -> list[Row]:
     """Their keys are the header, as row 0."""
-    values = [(place.row or 0, value if isinstance(value, Mapping) else {"text": value}) for place, value in objects]
+    values: list[tuple[int, Any]] = [
+        (place.row or 0, value if isinstance(value, Mapping) else {"text": value}) for place, value in objects
+    ]
     names = list({str(key): None for _, value in values for key in value})
     cells = [(number, [value.get(key) for key in names]) for number, value in values]
     joined = [(n, [" ".join(map(cell_text, c)) if is_sequence(c) else cell_text(c) for c in row]) for n, row in cells]

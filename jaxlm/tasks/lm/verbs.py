@@ -38,9 +38,7 @@ class LanguageModelVerbs:
         self._kept_arpa: tuple[Any, Arpa] | None = None
 
     @overload
-    def score(  # type: ignore[overload-overlap]
-        self, lines: str, *, context: bool = ..., batch_size: int | None = ..., **reading: Any
-    ) -> LineScore: ...
+    def score(self, lines: str, *, context: bool = ..., batch_size: int | None = ..., **reading: Any) -> LineScore: ...
     @overload
     def score(
         self, lines: Iterable[str] | Path, *, context: bool = ..., batch_size: int | None = ..., **reading: Any
