@@ -7,6 +7,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
@@ -15,8 +16,10 @@ from jaxlm.cli import main
 from jaxlm.config.loading import copy_config, flatten, shipped_configs
 from jaxlm.runs import setup
 from jaxlm.text.tokenizers.subwords import SentencePiece
+from tests.formats import test_arpa
 from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus
 from tests.processes import Process, two_hosts
+from tests.tasks import test_decoding
 from tests.teachers import write_teacher
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,6 +66,10 @@ def write_files():
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("\n".join(content) + "\n", encoding="utf-8")
+    Path("words.arpa").write_text(test_arpa.TEXT, encoding="utf-8")
+    Path("vocab.json").write_text(json.dumps(test_decoding.LABELS))
+    for split in "dev", "test":
+        np.savez(split, **{f"utt-{number}": test_decoding.heard(lines[number], 0, 0) for number in range(4)})
     Path("bpe.model").write_bytes(SentencePiece.train("lines", ["\n".join(lines) + "\n"], 40).model)
     with zipfile.ZipFile(ROOT / "tests/fixtures/fastai.zip") as archive:
         archive.extractall("wt103")
