@@ -105,6 +105,7 @@ def test_moses_references_are_plain_lines(model, tmp_path):
         (['{"id": 1, "text": "a", "score": 1}', '{"id": 1, "text": "b"}'], {}, "line 2: only some"),
         (["u-1 a"], {"tune": True}, "needs references"),
         (["u-1 a"], {"references": {"v": "a"}}, "lack u"),
+        (["u-1 a"], {"references": {"u": " "}}, "every reference is empty"),
         (["u-1 a"], {"weights": {"lenght": 1}}, "did you mean length"),
     ],
 )

@@ -19,6 +19,10 @@ def check_references(references: Mapping[str, str] | None, utterances: Collectio
         raise UsageError(
             f"the references lack {missing[0]} ({len(missing):,} in all); add a line `{missing[0]} its words`"
         )
+    if references and not any(map(str.strip, references.values())):
+        raise UsageError(
+            "every reference is empty; give each id its words, on the same line or in a column called text"
+        )
     if extra := [utterance for utterance in references or () if utterance not in utterances]:
         shown = ", ".join(repr(str(utterance)[:40]) for utterance in extra[:5]) + ", …" * (len(extra) > 5)
         log.warning(f"Warning: references that match no utterance are left out: {shown} ({len(extra):,} in all).")
