@@ -34,7 +34,7 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
     }
     found = {name: [*first, [f"benchmarks.{name}", *map(str, words)]] for name, (first, words) in steps.items()}
     stream, text = runs / "awd", data / "ptb/ptb.train.txt.gz"
-    jobs: list[list[object]] = [["cost", stream], ["score", stream, text], ["memory", stream, text, "--lines=20000"]]
+    jobs: list[list[object]] = [["cost", stream], ["score", stream, text], ["memory", stream, text]]
     jobs += [["start", stream, "the market fell"], ["cost", runs / "seq2seq"], ["translate", runs / "seq2seq"]]
     models = [train("awd", f"data.dir={data / 'ptb'}", "train.epochs=1"), *steps["translation"][0]]
     return found | {"portable": [*models, *(["benchmarks.portable", *map(str, words)] for words in jobs)]}

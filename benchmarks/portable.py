@@ -85,15 +85,14 @@ def score(model: Any, int8: Path, given: argparse.Namespace) -> None:
         print(f"{name}: a line's score is {np.abs(np.subtract(totals, results['PyTorch'])).mean():.4f} from PyTorch's")
 
 
-def _counter(folder: Path, file: str) -> Callable[[int], int]:
-    model = jaxlm.load(folder)
-    return lambda count: sum(1 for _ in model.iter_scores(_repeated(file, count)))
-
-
 def memory(model: Any, int8: Path, given: argparse.Namespace) -> None:
-    with contender(_counter, int8, given.text) as run:
-        for count in (given.lines, 10 * given.lines):
-            print(f"{run(count)[2]:,.0f} MB after {count:,} lines", flush=True)
+    """Of the command, with its input on a pipe."""
+    script = "from benchmarks.harness import peak_megabytes; from jaxlm.cli import main; import sys; main(); "
+    command = [sys.executable, "-c", f"{script}print(round(peak_megabytes()), file=sys.stderr)", "score", str(int8)]
+    for count in (given.lines, 10 * given.lines):
+        text = "".join(f"{line}\n" for line in _repeated(given.text, count))
+        done = subprocess.run(command, input=text, check=True, capture_output=True, encoding="utf-8")
+        print(f"{done.stderr.split()[-1]} MB after {len(done.stdout.splitlines()):,} lines", flush=True)
 
 
 def _translator(folder: Path, lines: list[str]) -> Callable[[str], list[str]]:
@@ -113,7 +112,7 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
     data = DataSettings.of(model.config)
     if model.config.task == "classifier":
         rows = list(Source(file, data).records())
-        texts, truth = [" ".join(row.fields) for row in rows], [row.labels[0] for row in rows]
+        texts, truth = [" ".join(map(str, row.fields)) for row in rows], [row.labels[0] for row in rows]
 
         def accuracy(form: Any) -> tuple[float, list[Any]]:
             labels = [found.label for found in form.classify(texts)]

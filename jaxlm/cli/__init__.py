@@ -55,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        arguments.own_process = argv is None
         with contextlib.ExitStack() as arguments.until_done:
             arguments.run_command(arguments)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import argparse
+import gc
 import inspect
 import json
 from collections.abc import Callable, Iterable
@@ -51,6 +52,18 @@ def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
 
 
 def load_run(arguments: argparse.Namespace, verb: str) -> Any:
+    """What is imported lives as long as the command, so the garbage collector is kept from searching it."""
+    if not arguments.own_process:
+        return _load_run(arguments, verb)
+    gc.disable()
+    try:
+        return _load_run(arguments, verb)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _load_run(arguments: argparse.Namespace, verb: str) -> Any:
     from jaxlm.formats.portable import is_portable
 
     if not (portable := is_portable(arguments.run)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from jaxlm.formats.onnx_layers import Layers, Weights
+from jaxlm.formats.onnx_layers import Layers, Shape, Weights
 
 
 class Layout(NamedTuple):
@@ -68,7 +68,7 @@ def encoder_graph(params: Weights, layout: Layout, int8: bool) -> bytes:
 def _attended(g: Layers, params: Weights, layout: Layout, h: str, width: int) -> str:
     """The context. This adds the inputs that come from the encoder, and the output `attention`."""
     lines = g.input("lines", ["rows"], TensorProto.INT64)
-    shapes = {"values": [width], "keys": ["key"], "padding": []}
+    shapes: dict[str, Shape] = {"values": [width], "keys": ["key"], "padding": []}
     values, keys, padding = (g("Gather", g.input(k, ["batch", "source", *last]), lines) for k, last in shapes.items())
     if layout.attention == "additive":
         summed = g("Add", keys, g.with_axis(g.linear(h, params["attention_query"]), 1))
@@ -86,7 +86,8 @@ def decoder_graph(params: Weights, layout: Layout, int8: bool) -> bytes:
     """
     g, widths, attends = Layers(int8), _state_widths(params, layout), layout.attention != "none"
     tokens, parents = (g.input(name, ["rows"], TensorProto.INT64) for name in ("tokens", "parents"))
-    state, new = [g.input(f"state_{number}", ["parents", width]) for number, width in enumerate(widths)], []
+    state = [g.input(f"state_{number}", ["parents", width]) for number, width in enumerate(widths)]
+    new: list[str] = []
     for depth in range(len(layout.origins)):
         (h, c), weights = state[2 * depth : 2 * depth + 2], (params[f"decoder_{depth}_{x}"] for x in ("weight", "bias"))
         if depth:

@@ -37,7 +37,7 @@ def target(handler: str, **macros: int) -> str:
     return "_".join(["jaxlm", handler, *map(str, macros.values())])
 
 
-def build(kernel: str, quiet: bool = False, **macros: int) -> bool:
+def build(kernel: str, quiet: bool = False, /, **macros: int) -> bool:
     """Register a kernel's handlers, or else say why not."""
     with _BUILDING:
         return _build(kernel, quiet, **macros)

@@ -54,7 +54,7 @@ def _flattened(weights: Tree) -> dict[str, np.ndarray] | None:
     flat = {}
     for path, leaf in jax.tree.leaves_with_path(weights):
         flat[jax.tree_util.keystr(path, simple=True, separator="/")] = np.asarray(leaf, order="C")
-    alike = jax.tree.structure(_nested(flat)) == jax.tree.structure(weights)
+    alike = len({jax.tree.structure(tree) for tree in (weights, _nested(flat))}) == 1
     return flat if alike and all(leaf.dtype.kind in "biuf" for leaf in flat.values()) else None
 
 

@@ -93,7 +93,7 @@ def exported(trained, shared_folder):
     ],
 )
 def test_a_language_model_scores_and_steps_as_its_run_does(name, keys, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxlm.tasks.lm.reading._SHAPES", ((4, 8), (1, 8)))
+    monkeypatch.setattr("jaxlm.tasks.lm.network.Network.shapes", ((1, 32),))
     monkeypatch.setattr("jaxlm.tasks.lm.portable._MOST_LOGITS", 1)
     monkeypatch.setattr("jaxlm.tasks.lm.portable._FEWEST_TOKENS", 20)
     model = at_random(trained(name), **keys)

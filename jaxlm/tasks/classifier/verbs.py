@@ -52,7 +52,7 @@ class Prediction:
         return self.probabilities[self.labels[0]] if self.labels else self._withheld
 
     def cells(self) -> tuple[str, str]:
-        shown = [self.probabilities[label] for label in self.labels] or [self._withheld]
+        shown: list[Any] = [self.probabilities[label] for label in self.labels] or [self._withheld]
         return self.label, self._delimiter.join(f"{value:.6f}" for value in shown if value is not None)
 
 

@@ -21,6 +21,8 @@ _TABLE_USES, _LARGEST_TABLE = 3, 2**25  # Tokens for each word, and numbers.
 class Network(Predictor):
     """The one holder of a loaded language model's weights."""
 
+    shapes = ((768, 2), (192, 4), (16, 8), (1, 32))
+
     def __init__(
         self, model: LanguageModel, params: Tree, vocabulary: Vocabulary, stream: bool, backwards: bool
     ) -> None:

@@ -14,13 +14,15 @@ from jaxlm.tasks.lm.verbs import LanguageModelVerbs
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.vocabulary import Vocabulary
 
-_MOST_LOGITS = 2**21  # In one run of the graph, so that they stay in the processor's cache.
+_MOST_LOGITS = 2**23  # In one run of the graph, which bounds its memory.
 _FEWEST_TOKENS = 64  # Unless that would leave the products too small to be quick.
 
 State = tuple[np.ndarray, ...]
 
 
 class OnnxPredictor(Predictor):
+    shapes = ((64, 12), (1, 64))
+
     def __init__(self, session: Session, vocabulary: Vocabulary, stream: bool, backwards: bool) -> None:
         super().__init__(vocabulary, stream, backwards)
         self._session = session

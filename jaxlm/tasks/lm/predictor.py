@@ -12,6 +12,9 @@ from jaxlm.text.corpus.vocabulary import Vocabulary
 class Predictor(abc.ABC):
     """A state is some arrays whose first axis is the batch. Any array may be JAX's, which `np.asarray` converts."""
 
+    # (rows, window), down to one row. A batch is read a window at a time, so a few shapes serve lines of any length.
+    shapes: tuple[tuple[int, int], ...]
+
     def __init__(self, vocabulary: Vocabulary, stream: bool, backwards: bool) -> None:
         self.vocabulary, self.stream, self.backwards = vocabulary, stream, backwards
         self.start = vocabulary.end if stream else vocabulary.start  # In a stream, a line follows the end of another.

@@ -8,8 +8,6 @@ import numpy as np
 from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.text.batching.padding import padded
 
-# (rows, window). A batch is read a window at a time, so these few shapes serve lines of any length.
-_SHAPES = ((768, 2), (192, 4), (16, 8), (1, 32))
 _SHARED_ROWS, _SHARED_LOGITS = 128, 2**23  # The most in a step through shared beginnings.
 _LINES_TO_SHARE = 512  # For fewer, compiling that step costs more than it saves.
 
@@ -17,7 +15,7 @@ _LINES_TO_SHARE = 512  # For fewer, compiling that step costs more than it saves
 def read_in_sequence(network: Predictor, lines: Sequence[np.ndarray], state: Any) -> tuple[list[np.ndarray], Any]:
     """One after another, from `state`. Returns each line's log-probabilities, and the last state."""
     rows = [_paired(line) for line in lines]
-    (joined,), state = _read_rows(network, [np.concatenate(rows, axis=1)], _SHAPES[-1], state)
+    (joined,), state = _read_rows(network, [np.concatenate(rows, axis=1)], network.shapes[-1], state)
     return np.split(joined, np.cumsum([row.shape[1] for row in rows[:-1]], dtype=np.int64)), state
 
 
@@ -27,7 +25,7 @@ def read_independently(network: Predictor, lines: Sequence[np.ndarray], batch_si
     rests = [line[len(opening) :] for line, opening in zip(lines, openings, strict=True)]
     results, lengths = [np.array(opening) for opening in openings], np.array([len(rest) - 1 for rest in rests])
     order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
-    shapes = [(min(count, batch_size or count), window) for count, window in _SHAPES]
+    shapes = [(min(count, batch_size or count), window) for count, window in network.shapes]
     if batch_size and batch_size > shapes[0][0]:
         shapes.insert(0, (batch_size, shapes[0][1]))
     workload = int(lengths.sum())
@@ -52,7 +50,7 @@ def _read_beginnings(
     states, nodes = network.map_state(np.asarray, network.initial_state(1)), np.zeros(len(lines), np.int64)
     most_rows = max(min(_SHARED_ROWS, batch_size or _SHARED_ROWS, _SHARED_LOGITS // len(network.vocabulary)), 1)
     live, depth = np.arange(len(lines)), 0
-    while not depth or len(live) >= _LINES_TO_SHARE:
+    while len(live) >= (_LINES_TO_SHARE if depth else 2):
         tokens, targets = np.array([lines[index][depth : depth + 2] for index in live.tolist()]).T
         steps, taken = np.unique(np.column_stack([nodes[live], tokens]), axis=0, return_inverse=True)
         if depth and 2 * len(steps) > len(live):

@@ -45,7 +45,8 @@ class OnnxSearcher(Searcher):
         scores = np.where(np.arange(how.beam) == 0, np.zeros(shape, np.float32), -np.inf)
         tokens, ended = np.full(shape, vocabulary.start), np.isinf(scores)
         origins = np.broadcast_to(rows, shape)  # Each hypothesis's row of the state.
-        fused, trace = how.fusion and how.fusion.network.initial_state(len(rows)), []
+        fused = how.fusion and how.fusion.network.initial_state(len(rows))
+        trace: list[tuple[np.ndarray, ...]] = []
         wanted = ["log_probs", "best_tokens", *(["attention"] if memory else [])]
         while not ended.all():
             live = np.nonzero(~ended)
@@ -62,7 +63,7 @@ class OnnxSearcher(Searcher):
 
             # A hypothesis offers its best tokens. If it has ended, or must, it offers only the last: the end token.
             offered, steps = np.full((*shape, width + 1), vocabulary.end), np.zeros(shape, np.int64)
-            offered[*live, :width], steps[live] = best, np.arange(len(best))
+            offered[~ended, :width], steps[live] = best, np.arange(len(best))
             closing = (ended | (len(trace) >= limits[rows]))[..., None]
             barred = (closing != (np.arange(width + 1) == width)) | np.isin(offered, vocabulary.reserved)
             gains = np.where(barred, -np.inf, np.where(ended[..., None], 0, mixed[steps[..., None], offered]))
