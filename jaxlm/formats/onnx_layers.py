@@ -50,11 +50,13 @@ class Layers(Graph):
         self._renamed[self("Identity", value) if value in self._renamed else value] = name
         self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
-    def finished(self, name: str) -> bytes:
+    def finished(self, name: str, metadata: dict[str, str] | None = None) -> bytes:
         for values in (values for node in self.nodes for values in (node.input, node.output)):
             values[:] = [self._renamed.get(value, value) for value in values]
         opsets = {"": _OPSET} | ({RUNTIME: 1} if self.int8 else {})
-        return self.model(name, self._inputs, self._outputs, opsets, _IR_VERSION).SerializeToString()
+        model = self.model(name, self._inputs, self._outputs, opsets, _IR_VERSION)
+        helper.set_model_props(model, metadata or {})
+        return model.SerializeToString()
 
     def _stored(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:
         if id(weight) not in self._rounded:

@@ -1,7 +1,7 @@
 """Training a student on its teacher's sentence vectors and soft labels, as well as on the labels."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,10 +14,12 @@ from jaxlm.models.student import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.augmenting import augmented
 from jaxlm.tasks.classifier.calibration import calibrate
+from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
 from jaxlm.tasks.classifier.teacher import Teacher, unit
 from jaxlm.text.batching.documents import cut
 from jaxlm.text.batching.sentences import Buckets
+from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.datasets.document_splits import DocumentSplits
 from jaxlm.training.runner import fresh_params
@@ -38,6 +40,12 @@ class StudentSettings(Settings):
 def _lines(corpus: Corpus) -> list[np.ndarray]:
     """Each line's ids, without its end."""
     return [corpus.take(np.arange(a + 1, b)) for a, b in itertools.pairwise(corpus.ends)]
+
+
+def _names_as_texts(names: Sequence[str], codec: Codec) -> dict[int, np.ndarray]:
+    """By class. A name such as `card_arrival` is one more example of its class, but a number says nothing."""
+    texts = {index: name.replace("_", " ") for index, name in enumerate(names) if any(map(str.isalpha, name))}
+    return {index: codec.vocabulary.encode(codec.tokenizer(text)) for index, text in texts.items()}
 
 
 class Lessons(Buckets):
@@ -75,7 +83,12 @@ class StudentTask(ClassifierTask):
         tokens -= tokens.mean(axis=0)
         tokens[[vocabulary.end, *vocabulary.reserved]] = 0
         labelled, valid = (_lines(self.documents[split].corpus) for split in ("train", "valid"))
+        (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
         seen = {text.tobytes() for text in labelled}
+        named = {} if multiple else _names_as_texts(self.labels.names, splits.codec)
+        labelled += named.values()
+        truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[list(named)]]
+        row_weights = np.r_[row_weights, np.ones(len(named))]
         unlabelled = [text for text in _lines(splits.text) if len(text) and text.tobytes() not in seen]
         made_up = augmented([*filter(len, labelled), *unlabelled], how.augmented_texts, unit(tokens), how.seed)
         held_out = {text.tobytes() for split in self.splits for text in _lines(self.documents[split].corpus)}
@@ -88,8 +101,11 @@ class StudentTask(ClassifierTask):
         self.table *= _TOKEN_SCALE / np.sqrt(np.mean(self.table**2))
 
         # The soft labels are those of a linear classifier on the teacher's vectors, which the head also starts as.
-        (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
-        weight, bias = fit_head(vectors[: len(labelled)], truth, row_weights, multiple)
+        known, others = vectors[: len(labelled)], vectors[len(labelled) : len(labelled) + len(unlabelled)]
+        if len(others) > len(known) and not multiple:
+            weight, bias = fit_head_with_unlabelled(known, truth, row_weights, others)
+        else:
+            weight, bias = fit_head(known, truth, row_weights, multiple)
         scores = vectors @ weight + bias
         fitted = calibrate(np.zeros(1), scores[len(texts) :], *self.targets("valid"), multiple)
         self.head = {"weight": weight.T * fitted.ngram_weight, "bias": bias * fitted.ngram_weight + fitted.offset}
@@ -99,7 +115,7 @@ class StudentTask(ClassifierTask):
         self.texts = [np.append(text, vocabulary.end) for text in texts]
         self.arrays = {"targets": soft, "vectors": vectors[: len(texts)]}
         self.order = np.r_[np.tile(np.arange(len(labelled)), how.label_repeats), len(labelled) : len(texts)]
-        self.note = f"The student learns from {len(labelled):,} labelled, {len(unlabelled):,} unlabelled and "
+        self.note = f"The student learns from {self.rows:,} labelled, {len(unlabelled):,} unlabelled and "
         self.note += f"{len(made_up):,} augmented texts."
 
     def init(self, key: Array) -> Tree:
@@ -136,22 +152,6 @@ class StudentTask(ClassifierTask):
             loss = -jnp.sum(targets * jax.nn.log_softmax(logits))
         distance = jnp.sum(real * (1 - jnp.sum(vectors * batch["vectors"], axis=1)))
         return {"loss": loss, "descended": loss + self.how.vector_weight * distance, "tracked": {}}, carry
-
-
-def fit_head(
-    vectors: np.ndarray, truth: np.ndarray, row_weights: np.ndarray, multiple: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Logistic regression: (dim, classes) weights, and the biases. A class that every text has, or none, is settled."""
-    from sklearn.linear_model import LogisticRegression
-
-    weights, biases = np.zeros((vectors.shape[1], truth.shape[1]), np.float32), np.where(truth[0], 10.0, -10.0)
-    varied = np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0))
-    problems = [([index], truth[:, index]) for index in varied] if multiple else [(list(varied), truth.argmax(axis=1))]
-    for classes, targets in problems if len(varied) else ():
-        fitted = LogisticRegression(C=30, max_iter=1000).fit(vectors, targets, row_weights)
-        signs = np.array([-0.5, 0.5]) if len(classes) == 2 else 1  # For two classes it fits only their difference.
-        weights[:, classes], biases[classes] = fitted.coef_.T * signs, fitted.intercept_ * signs
-    return weights, biases.astype(np.float32)
 
 
 def _main_directions(vectors: np.ndarray, count: int) -> np.ndarray:
