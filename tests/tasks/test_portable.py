@@ -1,5 +1,6 @@
 """Portable exports against the runs that they came from. Most models here have random weights, and were not trained."""
 
+import importlib.metadata
 import json
 import os
 import re
@@ -25,8 +26,11 @@ from jaxlm.tasks.seq2seq.task import make_model as make_translator
 from jaxlm.tasks.table import system_type
 from jaxlm.text.batching.documents import cut
 from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.tokenizers.hugging_face import HuggingFace
 from jaxlm.text.tokenizers.rules import Tokenizer
-from tests.helpers import as_source, assert_close, sentences, tiny
+from tests.helpers import ROOT, as_source, assert_close, sentences, tiny
+from tests.teachers import PIECES, write_tokenizer
 
 LINES = ["", "cat", " ".join(sentences(12, 5)), "the Zebra sees it", *sentences(4, 3)]
 SOURCES = [as_source(line) for line in ["", "cat", " ".join(sentences(2, 5)), "the Zebra sees it", *sentences(4, 3)]]
@@ -277,3 +281,23 @@ def test_several_threads_get_the_answers_that_one_does(name, trained, exported):
         verb = getattr(jaxlm.load(folder), VERBS[name])
         with ThreadPoolExecutor(6) as pool:
             assert list(map(repr, pool.map(verb, lines))) == [repr(verb(line)) for line in lines]
+
+
+def test_the_manuals_sample_needs_only_onnxruntime_numpy_and_tokenizers(trained, tmp_path):
+    run = shutil.copytree(trained("classifier"), tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    Codec(
+        HuggingFace(write_tokenizer(run / "tokenizer.json")), Vocabulary.build(PIECES[4:], range(4, len(PIECES)))
+    ).save(run)
+    model, texts = at_random(run, model__ngrams=False), ["The cat sees my parcel", "Zoë, a dog!", *sentences(8, 1)]
+    model.export(tmp_path / "topics", "portable")
+    (packages := tmp_path / "packages").mkdir()
+    for name in ("onnxruntime", "numpy", "tokenizers"):
+        installed = importlib.metadata.distribution(name)
+        for top in {file.parts[0] for file in installed.files} - {".."}:
+            (packages / top).symlink_to(installed.locate_file(top))
+    (sample,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/deploying.md").read_text("utf-8"), re.M | re.S)
+    script = "".join(sample.replace(texts[0], text) for text in texts)
+    command = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path.append('packages')\n{script}"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    wanted = [found.label for found in model.classify(texts)]
+    assert done.stdout.split() == wanted and len(set(wanted)) > 1, done.stderr
