@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import onnx
 import pytest
+from scipy.special import softmax
 
 import jaxlm
 from jaxlm.formats import portable
@@ -296,8 +297,11 @@ def test_the_manuals_sample_needs_only_onnxruntime_numpy_and_tokenizers(trained,
         for top in {file.parts[0] for file in installed.files} - {".."}:
             (packages / top).symlink_to(installed.locate_file(top))
     (sample,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/deploying.md").read_text("utf-8"), re.M | re.S)
-    script = "".join(sample.replace(texts[0], text) for text in texts)
+    script = "".join(sample.replace(texts[0], text) + "print(*logits[0])\n" for text in texts)
     command = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path.append('packages')\n{script}"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    wanted = [found.label for found in model.classify(texts)]
-    assert done.stdout.split() == wanted and len(set(wanted)) > 1, done.stderr
+    printed, wanted = done.stdout.splitlines(), model.classify(texts)
+    assert printed[::2] == [found.label for found in wanted], done.stderr
+    assert_close(
+        softmax(np.loadtxt(printed[1::2]), axis=1), np.array([[*x.probabilities.values()] for x in wanted]), 1e-4
+    )
