@@ -75,7 +75,7 @@ def runtime() -> Any:
     try:
         import onnxruntime
     except ImportError:
-        raise UsageError("a portable model needs onnxruntime; install it with pip install 'jaxlm[onnx]'") from None
+        raise UsageError("a portable model needs onnxruntime; run: pip install onnxruntime") from None
     return onnxruntime
 
 

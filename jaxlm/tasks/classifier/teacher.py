@@ -20,6 +20,7 @@ from jaxlm.downloads import hub_folder, need_hub_extra
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import cache_folder, write_atomically, write_json
 from jaxlm.formats.onnx_bert import MODEL_TYPES, bert_graph, first_position
+from jaxlm.formats.portable import runtime
 from jaxlm.kernels.policy import cores
 from jaxlm.text.tokenizers.hugging_face import HuggingFace
 
@@ -61,9 +62,7 @@ class Teacher:
 
     @functools.cached_property
     def _session(self) -> Any:
-        import onnxruntime
-
-        file = self.folder / "model.safetensors"
+        onnxruntime, file = runtime(), self.folder / "model.safetensors"
         try:
             stored = safetensors.numpy.load_file(file).items()
             weights = {key.removeprefix("bert.").removeprefix("roberta."): x.astype(np.float32) for key, x in stored}
