@@ -17,7 +17,6 @@ from jaxlm.tasks.lm.spelling_advice import SpellingWatch
 from jaxlm.tasks.lm.task import LanguageModelTask
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
-from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics
 
 Option = bool | Mapping[str, float]  # Off, tuned on the validation split, or with these settings.
@@ -35,6 +34,8 @@ def evaluate(
 ) -> Metrics:
     SpellingWatch.check(codec, corpus := task.corpora["test"])
     if not cache and not dynamic and not mixture:
+        from jaxlm.training.runner import evaluate_once  # It brings in Optax, which no other verb needs.
+
         most_devices = 1 if network.stream and not batch_size else None
         return evaluate_once(task, network.params, task.eval_batches("test", batch_size), most_devices)
 
