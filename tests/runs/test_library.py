@@ -49,7 +49,7 @@ def test_loading_and_training_leave_the_process_as_it_was(trained, corpus, tmp_p
 def test_assigning_params_changes_the_verbs(task, trained):
     model, line = jaxlm.load(trained(task)), "the cat sees it"
     answer = {
-        "classifier": lambda: model.classify(line).probability,
+        "classifier": lambda: np.log(min(model.classify(line).probabilities.values())),  # The n-grams are sure of it.
         "cbow": lambda: model.similar("cat")[0].similarity,
         "seq2seq": lambda: model.score(as_source(line), line).log_prob,
     }.get(task, lambda: model.score([line] * 40)[0].log_prob)  # Enough lines for the table of input products.

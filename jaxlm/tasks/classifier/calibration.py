@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 _BINS = 15
 _PRIOR, _PRIOR_SPREAD = np.array([1.0, 0.0, 0.0]), np.array([2.0, 5.0, 5.0])  # Keeps a fit to a few easy texts finite.
@@ -31,6 +31,8 @@ def calibrate(
     logits: np.ndarray, ngram_scores: np.ndarray | float, truth: np.ndarray, row_weights: np.ndarray, multiple: bool
 ) -> Calibration:
     """The one with the least cross-entropy on these texts."""
+    from scipy import optimize  # It is slow to import, and classifying does not need it.
+
     terms = np.broadcast_arrays(logits, ngram_scores, float(multiple))
 
     def named(point: np.ndarray) -> Calibration:
