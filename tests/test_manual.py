@@ -53,7 +53,7 @@ def write_files():
     table = ["text,label", *(f"{line},{line.split()[2]}" for line in lines)]
     ids = [f"utt-{number} {line}" for number, line in enumerate(lines)]
     nbest = [json.dumps({"id": f"utt-{n // 2}", "text": lines[n // 2 + n % 2], "score": n % 2}) for n in range(8)]
-    files = {"data/train/text": ids, "dev/text": ids[:4], "dev.jsonl": nbest, "test.jsonl": nbest}
+    files = {"data/train/text": ids, "dev/text": ids[:4], "dev.jsonl": nbest, "test.jsonl": nbest, "lists.jsonl": nbest}
     files |= dict.fromkeys(("tickets.csv", "new.csv", "checked.csv"), table)
     files |= dict.fromkeys(("corpus.txt", "transcripts.txt", "a.txt", "b.txt"), lines)
     files |= {"sentences.txt": [line.capitalize() for line in lines[:20]], "new.de": map(as_source, lines[:2])}

@@ -47,7 +47,8 @@ class Layers(Graph):
 
     def output(self, name: str, value: str, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
         """The value itself takes the name if it can, since onnxruntime would copy it through an Identity."""
-        self._renamed[self("Identity", value) if value in self._renamed else value] = name
+        is_taken = value in self._renamed or any(given.name == value for given in self._inputs)
+        self._renamed[self("Identity", value) if is_taken else value] = name
         self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
     def finished(self, name: str, metadata: dict[str, str] | None = None) -> bytes:

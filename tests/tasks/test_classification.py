@@ -12,6 +12,7 @@ from jaxlm.runs.setup import Setup
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier import figures
+from jaxlm.tasks.classifier.calibration import Calibration
 from jaxlm.tasks.classifier.tables import inert
 from tests.helpers import PLAIN_CLASSIFIER, assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
 
@@ -33,6 +34,8 @@ def test_it_learns_and_eval_classify_and_the_result_agree(run, corpus):
     assert_close(
         np.mean([p.label == label for p, label in zip(found, wanted, strict=True)]), result["test"]["accuracy"]
     )
+    model._decision = model._decision._replace(calibration=Calibration())  # The loss is the network's own.
+    found = model.classify(lines)
     assert_close(
         -np.mean([np.log(p.probabilities[w]) for p, w in zip(found, wanted, strict=True)]), result["test"]["loss"]
     )
@@ -100,6 +103,7 @@ def test_several_labels_use_the_thresholds_of_validation(tmp_path):
         return [{"text": s, "label": "|".join(s.split()[:3:2])} for s in sentences(count, seed)]
 
     data = {"data__train": rows(150, 0), "data__test": rows(30, 2), "train__class_weights": "balanced"}
+    data["model__ngrams"] = False
     unsure = LEARNT | {"lm__epochs": 0, "train__epochs": 2, "optim__learning_rate": 0.04}  # Or every threshold is 0.5.
     result = jaxlm.train(tiny("classifier", None, **unsure, **data), tmp_path)
     model = jaxlm.load(tmp_path)
@@ -128,8 +132,8 @@ def test_an_unseen_test_label_is_reported_by_row_and_counts_as_a_mistake(run, cl
 
 
 def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_path):
-    assert cli("report", trained("classifier"))[0] == 0
-    page, (_, validation) = (tmp_path / "report.html").read_text(), Checkpoints(trained("classifier")).best()
+    assert cli("report", run := trained("classifier", model__ngrams=False))[0] == 0  # The n-grams make no mistakes.
+    page, (_, validation) = (tmp_path / "report.html").read_text(), Checkpoints(run).best()
     found = validation.metrics["_report"]
     assert_close(np.trace(found["confusion"]) / np.sum(found["confusion"]), validation.metrics["accuracy"])
     assert "Confusion matrix" in page and found["mistakes"][0][0] in page.partition("confident mistakes")[2]

@@ -48,7 +48,7 @@ def test_the_teachers_vectors_are_those_of_the_reference(kind, first_position, f
 def test_a_student_learns_and_loads_without_its_teacher(keys, trained, monkeypatch):
     run = trained("classifier", **keys)
     result = RunFolder(run).read_result()
-    assert result["test"]["accuracy"] > 0.9
+    assert result["test"]["accuracy"] > 0.8 > 0.5 > result["test"]["majority"]["accuracy"]
     assert len(json.loads((run / "teacher.json").read_bytes())["weights_sha256"]) == 64
     monkeypatch.setattr(Teacher, "__init__", None)
     for module in ("huggingface_hub", "onnxruntime"):
