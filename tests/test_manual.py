@@ -136,7 +136,7 @@ def test_every_key_and_link_exists(page):
         {k for name in shipped_configs() for k in flatten(jaxlm.get_config(name))},
     )
     named = set(re.findall(r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|student|decode)\.\w+)(?=[`=])", text))
-    files_and_members = r"train\.(py|txt|de|en|log)|model\.(onnx|params|tokens|iter_scores)"
+    files_and_members = r"train\.(py|txt|de|en|log)|model\.(safetensors|onnx|params|tokens|iter_scores)"
     assert not {key for key in named - keys if not re.fullmatch(files_and_members, key)}
     for target, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)

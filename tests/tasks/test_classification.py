@@ -132,7 +132,8 @@ def test_an_unseen_test_label_is_reported_by_row_and_counts_as_a_mistake(run, cl
 
 
 def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_path):
-    assert cli("report", run := trained("classifier", model__ngrams=False))[0] == 0  # The n-grams make no mistakes.
+    run = trained("classifier", model__ngrams=False)  # The n-grams would make no mistakes.
+    assert cli("report", run)[0] == 0
     page, (_, validation) = (tmp_path / "report.html").read_text(), Checkpoints(run).best()
     found = validation.metrics["_report"]
     assert_close(np.trace(found["confusion"]) / np.sum(found["confusion"]), validation.metrics["accuracy"])
