@@ -18,7 +18,7 @@ from scipy.io import wavfile
 from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.tokenizers.speech import as_spoken
 
-RECOGNISER, VOICES, DECIBELS = "facebook/wav2vec2-base-960h", ("slt", "rms", "awb"), 8
+RECOGNISER, VOICES = "facebook/wav2vec2-base-960h", ("slt", "rms", "awb")
 UTTERANCES = {"dev": ("val.en", 100), "test": ("test2016.en", 500)}
 
 
@@ -27,12 +27,12 @@ def captions(file: Path) -> list[str]:
     return [re.sub(r" '(?=\w)", "'", html.unescape(line)) for line in read_lines(file)]
 
 
-def noisy_speech(text: str, number: int) -> np.ndarray:
+def noisy_speech(text: str, number: int, decibels: float) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         voice, file = VOICES[number % len(VOICES)], Path(folder, "speech.wav")
         subprocess.run(["flite", "-voice", voice, "-t", text, "-o", file], check=True)
         clean = wavfile.read(file)[1].astype(np.float32)
-    noisy = clean + np.random.default_rng(number).normal(0, clean.std() / 10 ** (DECIBELS / 20), len(clean))
+    noisy = clean + np.random.default_rng(number).normal(0, clean.std() / 10 ** (decibels / 20), len(clean))
     return ((noisy - noisy.mean()) / noisy.std()).astype(np.float32)
 
 
@@ -44,6 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--decibels", type=float, default=20, help="signal to noise; at 8, nine words in ten are lost")
     arguments = parser.parse_args()
     folder, out, held_out = arguments.data / "multi30k", arguments.out, {}
     out.mkdir(parents=True, exist_ok=True)
@@ -57,7 +58,8 @@ def main() -> None:
     model = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
     for split, lines in held_out.items():
         with torch.inference_mode():
-            logits = (model(torch.tensor(noisy_speech(line, n))[None]).logits[0] for n, line in enumerate(lines))
+            speech = (noisy_speech(line, n, arguments.decibels) for n, line in enumerate(lines))
+            logits = (model(torch.tensor(samples)[None]).logits[0] for samples in speech)
             arrays = {f"{split}-{n}": some.log_softmax(-1).numpy() for n, some in enumerate(logits)}
         np.savez(out / f"{split}.npz", allow_pickle=False, **arrays)
         references = (f"{name} {line.upper()}\n" for name, line in zip(arrays, lines, strict=True))
