@@ -40,7 +40,7 @@ def main() -> None:
         outside = jiwer.wer([references[utterance] for utterance in texts], [some[0] for some in texts.values()])
         spoken = [as_spoken(hypothesis.text) for hypothesis in flat]
         ids = [arpa.ids(text.split()) for text in spoken]
-        ngram = np.add.reduceat(arpa.log_probs(ids), np.cumsum([0, *(len(some) + 1 for some in ids[:-1])]))
+        ngram = arpa.totals(ids)
         gap = np.abs(ngram - [peer.score(text) * math.log(10) for text in spoken]).max()
         print(f"{split}: jiwer gives {outside:.4%} before. No n-gram score is over {gap:.1e} from KenLM's.")
         neural, unknown = np.transpose(

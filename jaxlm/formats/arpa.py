@@ -111,6 +111,10 @@ class Arpa:
             result[found], backoffs[found] = order.log_probs[places[found]], order.backoffs[places[found]]
         return result[depth > 0] * math.log(10)
 
+    def totals(self, lines: Sequence[np.ndarray]) -> np.ndarray:
+        """The natural log-probability of each whole line."""
+        return np.add.reduceat(self.log_probs(lines), np.cumsum([0, *(len(line) + 1 for line in lines[:-1])]))
+
 
 def _numbers(texts: Any) -> np.ndarray:
     """NaN for any text that is not a number."""

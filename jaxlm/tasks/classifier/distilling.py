@@ -1,6 +1,5 @@
 """Training a student on its teacher's sentence vectors and soft labels, as well as on the labels."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,6 @@ from jaxlm.tasks.classifier.teacher import Teacher, unit
 from jaxlm.text.batching.documents import cut
 from jaxlm.text.batching.sentences import Buckets
 from jaxlm.text.corpus.codec import Codec
-from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.datasets.document_splits import DocumentSplits
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Batch, Tree
@@ -35,11 +33,6 @@ class StudentSettings(Settings):
     augmented_texts: int
     label_repeats: int
     vector_weight: float
-
-
-def _lines(corpus: Corpus) -> list[np.ndarray]:
-    """Each line's ids, without its end."""
-    return [corpus.take(np.arange(a + 1, b)) for a, b in itertools.pairwise(corpus.ends)]
 
 
 def _names_as_texts(names: Sequence[str], codec: Codec) -> dict[int, np.ndarray]:
@@ -82,16 +75,16 @@ class StudentTask(ClassifierTask):
         tokens = teacher.vectors(list(theirs[:, None]))
         tokens -= tokens.mean(axis=0)
         tokens[[vocabulary.end, *vocabulary.reserved]] = 0
-        labelled, valid = (_lines(self.documents[split].corpus) for split in ("train", "valid"))
+        labelled, valid = (list(self.documents[split].corpus.each_line()) for split in ("train", "valid"))
         (truth, row_weights), multiple = self.targets("train"), self.labels.multiple
         seen = {text.tobytes() for text in labelled}
         named = {} if multiple else _names_as_texts(self.labels.names, splits.codec)
         labelled += named.values()
         truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[list(named)]]
         row_weights = np.r_[row_weights, np.ones(len(named))]
-        unlabelled = [text for text in _lines(splits.text) if len(text) and text.tobytes() not in seen]
+        unlabelled = [text for text in splits.text.each_line() if len(text) and text.tobytes() not in seen]
         made_up = augmented([*filter(len, labelled), *unlabelled], how.augmented_texts, unit(tokens), how.seed)
-        held_out = {text.tobytes() for split in self.splits for text in _lines(self.documents[split].corpus)}
+        held_out = {text.tobytes() for split in self.splits for text in self.documents[split].corpus.each_line()}
         made_up = [text for text in made_up if text.astype(np.int32).tobytes() not in held_out]
         texts = [*labelled, *unlabelled, *made_up]
         vectors = teacher.vectors([theirs[text] for text in (*texts, *valid)])

@@ -96,8 +96,7 @@ def to_portable(config: ConfigDict, network: Network, codec: Codec, out: str | P
 
     def compare(exported: PortableLanguageModel) -> str:
         valid = own_split(DataSettings.of(config), codec, "valid")
-        spans = itertools.pairwise(valid.ends[: COMPARED_LINES + 1])
-        lines = [network.framed(valid.take(np.arange(start + 1, end))) for start, end in spans]
+        lines = [network.framed(line) for line in itertools.islice(valid.each_line(), COMPARED_LINES)]
         ours, theirs = (_perplexity(one, lines) for one in (exported._network, network))
         change = f"{ours:.2f} against the run's {theirs:.2f} ({ours / theirs - 1:+.2%})"
         return f"On {len(lines):,} validation lines, each read alone, its perplexity is {change}"

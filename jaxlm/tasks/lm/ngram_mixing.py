@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -28,11 +28,12 @@ def _counts_tokens(arpa: Arpa, codec: Codec) -> bool:
     return sum(word.casefold() in tokens for word in arpa.words) >= 0.9 * len(arpa.words) - 3
 
 
-def line_log_probs(arpa: Arpa, codec: Codec, lines: Sequence[LineScore]) -> np.ndarray:
-    """Each line's total, by its tokens or by its words."""
+def line_scorer(arpa: Arpa, codec: Codec) -> Callable[[Sequence[LineScore]], np.ndarray]:
+    """Gives each line's total, by its tokens or by its words."""
     by_tokens, spoken = _counts_tokens(arpa, codec), codec.tokenizer._normalised
-    ids = [arpa.ids(line.tokens[:-1] if by_tokens else spoken(line.text).split()) for line in lines]
-    return np.add.reduceat(arpa.log_probs(ids), np.cumsum([0, *(len(some) + 1 for some in ids[:-1])]))
+    return lambda lines: arpa.totals(
+        [arpa.ids(line.tokens[:-1] if by_tokens else spoken(line.text).split()) for line in lines]
+    )
 
 
 class Mixture:
@@ -60,7 +61,7 @@ class Mixture:
 
     def tune(self, network: Predictor, valid: Corpus) -> None:
         """Take the share that suits the first validation lines best, each read alone."""
-        lines = list(itertools.islice(_lines_of(valid), int(np.searchsorted(valid.ends, _TUNING_TOKENS))))
+        lines = list(itertools.islice(valid.each_line(), int(np.searchsorted(valid.ends, _TUNING_TOKENS))))
         ours = np.concatenate(read_independently(network, [network.framed(line) for line in lines], None))
         theirs = self._log_probs(lines)
         self.share = float(max(_SHARES, key=lambda share: _mixed(ours, theirs, share).sum()))
@@ -71,16 +72,12 @@ class Mixture:
 
     def text(self, corpus: Corpus, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """`parts` are the network's log-probabilities of the whole corpus, in order."""
-        lines, ahead = _lines_of(corpus), np.zeros(0)
+        lines, ahead = corpus.each_line(), np.zeros(0)
         for ours in parts:
             while len(ahead) < len(ours):
                 ahead = np.append(ahead, self._log_probs(list(itertools.islice(lines, _GROUP_LINES))))
             yield _mixed(ours, ahead[: len(ours)], self.share)
             ahead = ahead[len(ours) :]
-
-
-def _lines_of(corpus: Corpus) -> Iterator[np.ndarray]:
-    return (corpus.take(np.arange(start + 1, end)) for start, end in itertools.pairwise(corpus.ends))
 
 
 def _mixed(ours: np.ndarray, theirs: np.ndarray, share: float) -> np.ndarray:

@@ -19,9 +19,9 @@ class SpellingWatch(UnknownWatch):
 def warn_of_case(codec: Codec, lines: Iterable[str], name: str) -> None:
     """A model of subwords or characters may know every capital, so that no unknown token would tell."""
     text = " ".join(lines).replace("<unk>", "")
-    if len(text) < _FEWEST_CHARACTERS or not (text.isupper() or text.islower()):
+    if codec.tokenizer._spoken_case or len(text) < _FEWEST_CHARACTERS or not (text.isupper() or text.islower()):
         return
     has_capitals = any(token.isupper() for token in codec.tokenizer(text[:2000]))
-    if not codec.tokenizer._spoken_case and has_capitals != (usual_case(codec.vocabulary.tokens) == "upper"):
+    if has_capitals != (usual_case(codec.vocabulary.tokens) == "upper"):
         case = "capitals" if has_capitals else "small letters"
         warn_once(f"Warning: {name} is all in {case}, and the model's training text was not. {_ADVICE}")

@@ -1,6 +1,5 @@
 """The verbs that a language model has both as a run folder and as a portable export. Nothing here imports JAX."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
@@ -17,7 +16,7 @@ from jaxlm.tasks.common.scores import LineScore
 from jaxlm.tasks.lm import rescoring
 from jaxlm.tasks.lm.decoding import Decoder
 from jaxlm.tasks.lm.error_rates import check_references
-from jaxlm.tasks.lm.ngram_mixing import Mixture, line_log_probs
+from jaxlm.tasks.lm.ngram_mixing import Mixture, line_scorer
 from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.tasks.lm.references import read_references
 from jaxlm.tasks.lm.scoring import score_lines
@@ -119,7 +118,7 @@ class LanguageModelVerbs:
             references = read_references(references, {h.utterance for h in hypotheses})
         elif references is None:
             references = {h.utterance: h.reference for h in hypotheses if h.reference is not None} or None
-        beside = None if ngram is None else functools.partial(line_log_probs, self._arpa(ngram), self._codec)
+        beside = None if ngram is None else line_scorer(self._arpa(ngram), self._codec)
         return rescoring.rescore(hypotheses, self.iter_scores, weights or {}, references, tune, beside)
 
     def decode_ctc(

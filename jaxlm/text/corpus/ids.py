@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -81,6 +83,10 @@ class Corpus:
             inside = ends[np.searchsorted(ends, a, "right") : np.searchsorted(ends, b)]
             found.append(np.append(inside, b) - a + start)
         return np.concatenate(found)
+
+    def each_line(self) -> Iterator[np.ndarray]:
+        """Its ids, without its end."""
+        return (self.take(np.arange(start + 1, end)) for start, end in itertools.pairwise(self.ends))
 
     @property
     def lines(self) -> int:
