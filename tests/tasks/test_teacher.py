@@ -8,11 +8,12 @@ import pytest
 from filelock import FileLock
 
 import jaxlm
+from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.augmenting import augmented
-from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled
+from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled, mix_if_ngrams_lead
 from jaxlm.tasks.classifier.teacher import Teacher, unit
-from tests.helpers import assert_close, assert_same_run, lines_written, tiny_flags
+from tests.helpers import assert_close, assert_same_run, lines_written, tiny, tiny_flags
 from tests.processes import Process
 from tests.reference import bert
 from tests.teachers import CONFIG, write_teacher
@@ -113,6 +114,27 @@ def test_unlabelled_texts_move_the_boundary_into_the_gap_between_two_clusters():
     unlabelled, weights = at(np.r_[np.linspace(0, 43, 40), np.linspace(80, 120, 40)]), np.ones(12)
     heads = fit_head(labelled, truth, weights, False), fit_head_with_unlabelled(labelled, truth, weights, unlabelled)
     assert [(at([50]) @ weight + bias).argmax() for weight, bias in heads] == [1, 0]
+
+
+def test_ngrams_that_beat_the_teacher_improve_the_soft_labels(keys, corpus):
+    def share_right(ngrams):
+        config = tiny("classifier", corpus, **keys | {"model__ngrams": ngrams, "student__augmented_texts": 200})
+        plan = Setup(config).plan()
+        task, right = plan.stages[0].task, []
+        for text, soft in zip(task.texts[-150:], task.arrays["targets"][-150:], strict=True):
+            words = {plan.embeddings["embedding"][i] for i in text}
+            if len(named := [i for i, name in enumerate(task.labels.names) if name.lower() in words]) == 1:
+                right.append(soft[named[0]])
+        return np.mean(right)
+
+    assert share_right(True) > share_right(False) + 0.05
+
+
+def test_ngrams_that_trail_the_teacher_are_left_out_of_the_soft_labels():
+    truth = np.eye(2, dtype=bool)[np.arange(200) % 2]
+    strong, weak = (size * truth + np.random.default_rng(size).normal(size=truth.shape) for size in (3, 1))
+    assert mix_if_ngrams_lead(strong, weak, truth, np.ones(200), False) is None
+    assert mix_if_ngrams_lead(weak, strong, truth, np.ones(200), False).ngram_weight > 1
 
 
 def test_augmented_texts_are_new_never_empty_and_follow_the_seed():

@@ -13,7 +13,8 @@ from jaxlm.models.student import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.augmenting import augmented
 from jaxlm.tasks.classifier.calibration import calibrate
-from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled
+from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled, mix_if_ngrams_lead
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
 from jaxlm.tasks.classifier.teacher import Teacher, unit
 from jaxlm.text.batching.documents import cut
@@ -105,11 +106,25 @@ class StudentTask(ClassifierTask):
         soft = fitted.probabilities(np.zeros(1), scores[: len(texts)], multiple).astype(np.float32)
         smoothing = 0 if multiple else settings.label_smoothing
         soft[: len(labelled)] = ((1 - smoothing) * truth + smoothing / truth.shape[1]) * row_weights[:, None]
+        self._first_soft, self._teacher_scores = len(labelled), np.split(scores[len(labelled) :], [-len(valid)])
         self.texts = [np.append(text, vocabulary.end) for text in texts]
         self.arrays = {"targets": soft, "vectors": vectors[: len(texts)]}
         self.order = np.r_[np.tile(np.arange(len(labelled)), how.label_repeats), len(labelled) : len(texts)]
         self.note = f"The student learns from {self.rows:,} labelled, {len(unlabelled):,} unlabelled and "
         self.note += f"{len(made_up):,} augmented texts."
+
+    def use_ngrams(self, ngrams: Ngrams, split: str) -> None:
+        """Where the n-grams validate better than the teacher's head, the soft labels come from the two together."""
+        super().use_ngrams(ngrams, split)
+        if split != "valid":
+            return
+        (scores, valid_scores), multiple = self._teacher_scores, self.labels.multiple
+        if both := mix_if_ngrams_lead(valid_scores, self.ngram_scores[split], *self.targets(split), multiple):
+            tokens = self.documents["train"].corpus.vocabulary.tokens
+            spelt = [[tokens[i] for i in text[:-1]] for text in self.texts[self._first_soft :]]
+            if spelt:
+                self.arrays["targets"][self._first_soft :] = both.probabilities(scores, ngrams.scores(spelt), multiple)
+            self.note += " The n-grams validate better than the teacher, so both give the soft labels."
 
     def init(self, key: Array) -> Tree:
         params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])

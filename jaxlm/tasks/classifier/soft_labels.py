@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 from scipy import special
 
+from jaxlm.tasks.classifier.calibration import Calibration, calibrate, losses
+
 _NEIGHBOURS, _ROUNDS, _OWN_SHARE = 10, 4, 0.2
 _MOST_SPREAD = 20_000  # Unlabelled texts. Finding their neighbours takes time by the square of this.
 
@@ -45,3 +47,17 @@ def fit_head_with_unlabelled(
         spread.max(axis=1) / spread.sum(axis=1),
     )
     return fit_head(every, np.r_[truth, guessed], np.r_[row_weights, confidence], False, strength=10)
+
+
+def mix_if_ngrams_lead(
+    head_scores: np.ndarray, ngram_scores: np.ndarray, truth: np.ndarray, row_weights: np.ndarray, multiple: bool
+) -> Calibration | None:
+    """The best mix of the two on these validation texts, or None if the head alone is as good as the n-grams alone."""
+
+    def loss_alone(scores: np.ndarray) -> float:
+        fitted = calibrate(np.zeros(1), scores, truth, row_weights, multiple)
+        return row_weights @ losses(fitted.probabilities(np.zeros(1), scores, multiple), truth, multiple)
+
+    if loss_alone(head_scores) <= loss_alone(ngram_scores):
+        return None
+    return calibrate(head_scores, ngram_scores, truth, row_weights, multiple)

@@ -83,10 +83,7 @@ class ClassifierSystem(System):
                 dataclasses.replace(stage, epochs=config.student.epochs, best_by=self._ranking("student.best_by"))
             ]
             first = student.first_params
-            notes += [
-                f"Teacher: {config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}.",
-                student.note,
-            ]
+            notes.append(f"Teacher: {config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}.")
         else:
             task = ClassifierTask(settings, make_model(config, *sizes), labels, documents)
             stages = self._language_stage(splits)
@@ -97,6 +94,7 @@ class ClassifierSystem(System):
             notes.append(f"The pretrained model knows {(rows >= 0).sum():,} of them; the others start at its mean row.")
             first = functools.partial(self._started, stages[0].task, transfer.with_new_vocabulary(pretrained, rows))
         ngrams = _add_ngrams(task) if config.model.get("ngrams") else None
+        notes += [student.note] if teacher else []
 
         def save(folder: Path) -> None:
             write_json(folder / LABELS_FILE, dataclasses.asdict(labels))
