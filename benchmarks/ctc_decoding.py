@@ -62,7 +62,11 @@ def peer(speech: Path, arpa: Path) -> Decode:
         return [decoder.decode(array, beam_width=BEAM) for array in arrays]
 
     weights = {"alpha": 0.5, "beta": 1.5, "unk_score_offset": -10.0}
-    grid = {"alpha": (0.5, 0.7, 0.9, 1.2), "unk_score_offset": (-1.0, -3.0, -6.0, -10.0), "beta": (0.0, 1.5, 3.0)}
+    grid = {
+        "alpha": (0.3, 0.5, 0.7, 0.9, 1.2, 1.5),
+        "unk_score_offset": (-3.0, -6.0, -10.0, -15.0, -25.0),
+        "beta": (-3.0, -1.5, 0.0, 1.5, 3.0),
+    }
     errors: dict[str, int] = {}
     for name in itertools.chain(grid, grid):
         for candidate in (candidates := [weights | {name: value} for value in grid[name]]):

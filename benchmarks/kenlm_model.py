@@ -1,17 +1,22 @@
-"""The n-gram peer of the speech benchmarks. It needs KenLM's `lmplz` on the path."""
+"""The n-gram peer of several benchmarks. It needs KenLM's `lmplz` on the path."""
 
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.tokenizers.speech import as_spoken
 
 
-def four_gram(text: Path, arpa: Path) -> Path:
-    """Modified Kneser-Ney with no pruning, on the words that `data.normalize=speech` gives. It is built once."""
+def kneser_ney(lines: Iterable[str], order: int, arpa: Path) -> Path:
+    """Modified Kneser-Ney with no pruning. It is built once."""
     if not arpa.exists():
-        spoken = "".join(f"{as_spoken(line)}\n" for line in read_lines(text)).encode()
-        command = ["lmplz", "--order=4", "--memory=2G", f"--arpa={arpa}.draft"]
-        subprocess.run(command, input=spoken, check=True, capture_output=True)
+        command = ["lmplz", f"--order={order}", "--memory=2G", "--discount_fallback", f"--arpa={arpa}.draft"]
+        subprocess.run(command, input="".join(f"{line}\n" for line in lines).encode(), check=True, capture_output=True)
         Path(f"{arpa}.draft").rename(arpa)
     return arpa
+
+
+def four_gram(text: Path, arpa: Path) -> Path:
+    """On the words that `data.normalize=speech` gives."""
+    return kneser_ney(map(as_spoken, read_lines(text)), 4, arpa)

@@ -22,7 +22,7 @@ _WEIGHTS = {
 }
 _DECODE_WEIGHTS = {
     "lm": "times this model's log-probability (default: 0.7)",
-    "length": "added for each word (default: three times the model's weight)",
+    "length": "added for each word (default: 1.5 times the model's weight)",
     "unknown": _WEIGHTS["unknown"][1],
 }
 _COSTS = ("acoustic", "graph", "old_lm")

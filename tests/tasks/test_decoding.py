@@ -119,7 +119,8 @@ def test_every_form_of_the_same_output_gives_the_same_result(spoken, tmp_path):
     wanted, *others = model.decode_ctc([clean, *forms], LABELS, beam=4).ranked.values()
     assert_close([tuple(found[0]) for found in others], [tuple(wanted[0])] * len(forms), 1e-3)
     square = heard("a dog sees it a", 0, 0.5)
-    assert model.decode_ctc([square, square.T], LABELS).best == dict.fromkeys("01", "A DOG SEES IT A")
+    either_way = model.decode_ctc([square, square.T], LABELS, weights={"lm": 0})
+    assert either_way.best == dict.fromkeys("01", "A DOG SEES IT A")
     assert model.decode_ctc(clean[:0], LABELS).best == {"0": ""}
     np.save(tmp_path / "u.npy", clean)
     assert model.decode_ctc(tmp_path, LABELS, beam=4).best == {"u": wanted[0].text}

@@ -13,7 +13,9 @@ from jaxlm.tasks.lm.word_reader import Context, WordReader
 
 # These prune only once an utterance has more prefixes than the beam holds. Until then the search is exhaustive.
 _LEAST_LABEL = -7.0  # The log-probability under which a frame's label is not tried.
-_MARGIN = 12.0  # How far behind the best a prefix may fall.
+_MARGIN = 9.0  # How far behind the best a prefix may fall.
+_WIDEST = 300.0  # In an exhaustive search, a label with a log-probability under minus this is impossible.
+_LARGEST_STEP = 150.0  # The most that one label changes a prefix's score while searching, so that exp stays finite.
 _AT_ONCE = 48  # Utterances whose contexts the model reads together.
 
 
@@ -25,32 +27,52 @@ class Transcript(NamedTuple):
     spelling: float  # The part of `lm` that is for the letters of unknown tokens.
 
 
-class _Prefix:
-    """Some labels: whole words, which have been scored, and perhaps the beginning of another."""
+class _Words(NamedTuple):
+    """Whole words, which have been scored."""
 
-    __slots__ = ("begun", "children", "context", "count", "label", "lm", "score", "spelling", "unknown", "words")
-
-    def __init__(self, label: int, context: Context) -> None:
-        self.label, self.context, self.children = label, context, dict[int, _Prefix]()
-        self.words: tuple[Any, ...] = ()  # The words before the last, in the same form, and the last.
-        self.begun, self.count, self.lm, self.unknown, self.spelling = "", 0, 0.0, 0, 0.0
-        self.score = 0.0  # All that is added to the acoustic score.
+    context: Context
+    texts: tuple[Any, ...] = ()  # The words before the last, in the same form, and the last.
+    number: int = 0
+    lm: float = 0.0
+    unknown: int = 0
+    spelling: float = 0.0
+    score: float = 0.0  # All that is added to the acoustic score.
 
     def text(self) -> str:
-        words, rest = [], self.words
+        words, rest = [], self.texts
         while rest:
             rest, word = rest
             words.append(word)
         return " ".join(reversed(words))
 
 
-Beam = dict[_Prefix, list[float]]  # The probability of ending in a blank, and in the last label. They share a scale.
+class _Prefix:
+    """Some labels: whole words, and perhaps the beginning of another.
+
+    `blank` and `last` are the probabilities of its alignments that end in a blank, and in its last label. Each is
+    multiplied by exp(score) and by the beam's scale, so that their `total` is what ranks it.
+    """
+
+    __slots__ = ("begun", "blank", "children", "gain", "in_beam", "label", "last", "score", "total", "words")
+
+    def __init__(self, label: int, words: _Words, begun: str, score: float, gain: float) -> None:
+        self.label, self.words, self.begun, self.score = label, words, begun, score
+        self.gain = gain  # exp(score) over its parent's.
+        self.children: dict[int, _Prefix] = {}
+        self.blank = self.last = self.total = 0.0
+        self.in_beam = False
+
+
+_Chances = list[tuple[float, int]]  # Labels after their probabilities, the likeliest first. Label 0 is the blank.
+_Growth = tuple[float, _Prefix, int]  # The probability that a prefix goes on with a label.
+_BY_TOTAL, _BY_FIRST = operator.attrgetter("total"), operator.itemgetter(0)
 
 
 class Search:
     def __init__(self, reader: WordReader, spellings: Sequence[str], weights: Mapping[str, float], width: int) -> None:
         self.reader, self.spellings, self.width = reader, ["", *spellings], width
         self.weight, self.bonus, self.penalty = (weights[name] for name in ("lm", "length", "unknown"))
+        self._lm_penalty = self.penalty / self.weight if self.weight else 0.0
 
     def all_of(self, utterances: Iterable[np.ndarray], end_id: int) -> Iterator[list[Transcript]]:
         """Each utterance's transcripts, in order. A search pauses when it needs the model, so many share a batch."""
@@ -70,72 +92,108 @@ class Search:
                 following += 1
 
     def _transcripts(self, log_probs: np.ndarray, end_id: int) -> Generator[list[Context], None, list[Transcript]]:
-        beam: Beam = {_Prefix(0, self.reader.start()): [1.0, 0.0]}
-        scale, prunes = 0.0, False
-        for frame in log_probs:
+        beam, scale, prunes = [_Prefix(0, _Words(self.reader.start()), "", 0.0, 1.0)], 0.0, False
+        beam[0].blank, beam[0].total, beam[0].in_beam = 1.0, 1.0, True
+        for frame in log_probs.astype(np.float64):
             prunes = prunes or len(beam) * len(frame) > self.width
-            tried = np.flatnonzero(frame >= (min(_LEAST_LABEL, frame.max()) if prunes else -600))
-            chances = dict(zip(tried.tolist(), np.exp(frame[tried], dtype=np.float64).tolist(), strict=True))
-            beam = yield from self._advanced(beam, chances, _MARGIN if prunes else 600)
-            largest = max(map(sum, beam.values()))
-            scale += math.log(largest)
-            beam = {prefix: [blank / largest, last / largest] for prefix, (blank, last) in beam.items()}
-        ended = [_Prefix(0, prefix.context) for prefix in beam]
-        yield from self._grow([(prefix, end, " ") for prefix, end in zip(beam, ended, strict=True)])
-        yield from self.reader.prepared([(prefix.context, ()) for prefix in ended])
+            tried = np.flatnonzero(frame >= (min(_LEAST_LABEL, frame.max()) if prunes else -_WIDEST))
+            scale += math.log(largest := beam[0].total)
+            chances = sorted(zip((np.exp(frame[tried]) / largest).tolist(), tried.tolist(), strict=True), reverse=True)
+            share = math.exp(-_MARGIN) if prunes else 0.0
+            growths = self._carry_on(beam, chances, share * largest * chances[0][0])
+            beam = yield from self._best(beam, growths, share)
+        ended = [self._ended(prefix) for prefix in beam]
+        if unread := [words.context for words in ended if words.context.probabilities is None]:
+            yield unread
         found: dict[str, Transcript] = {}
-        for prefix, masses in zip(ended, beam.values(), strict=True):
-            acoustic, text = scale + math.log(sum(masses)), prefix.text()
+        for prefix, words in zip(beam, ended, strict=True):
+            acoustic, text = scale + math.log(prefix.total) - prefix.score, words.text()
             acoustic = float(np.logaddexp(acoustic, found[text].acoustic)) if text in found else acoustic
-            lm = prefix.lm + self.reader.follow(prefix.context, [end_id])[0]
-            found[text] = Transcript(text, acoustic, lm, prefix.unknown, prefix.spelling)
+            lm = words.lm + self.reader.follow(words.context, [end_id])[0]
+            found[text] = Transcript(text, acoustic, lm, words.unknown, words.spelling)
         return list(found.values())
 
-    def _advanced(self, beam: Beam, chances: dict[int, float], margin: float) -> Generator[list[Context], None, Beam]:
-        """After one more frame, whose labels have these probabilities. Label 0 is the blank."""
-        blank_chance = chances.pop(0, 0.0)
-        if not chances:
-            return {prefix: [(blank + last) * blank_chance, 0.0] for prefix, (blank, last) in beam.items()}
-        after = {
-            p: [(blank + last) * blank_chance, last * chances.get(p.label, 0.0)] for p, (blank, last) in beam.items()
-        }
-        ranks = [math.log(blank + last) + prefix.score for prefix, (blank, last) in beam.items()]
-        floor = max(ranks) + math.log(max(blank_chance, *chances.values())) - margin
-        new = []
-        for (prefix, (blank, last)), rank in zip(beam.items(), ranks, strict=True):
-            least = math.exp(min(floor - rank, 1))
-            for label, chance in chances.items():
-                mass = chance * (blank if label == prefix.label else blank + last)
-                stays = not prefix.begun and self.spellings[label] == " "  # Spaces in a row are one.
-                child = prefix if stays else prefix.children.get(label)
-                if child in after:
-                    after[child][1] += mass
-                elif mass and chance >= least:
-                    if child is None:
-                        child = prefix.children[label] = _Prefix(label, prefix.context)
-                        new.append((prefix, child, self.spellings[label]))
-                    after[child] = [0.0, mass]
-        yield from self._grow(new)
-        ranked = [(math.log(total) + p.score, p) for p, (blank, last) in after.items() if (total := blank + last)]
-        best = heapq.nlargest(self.width, ranked, key=operator.itemgetter(0))
-        return {prefix: after[prefix] for rank, prefix in best if rank >= best[0][0] - margin}
+    def _carry_on(self, beam: list[_Prefix], chances: _Chances, least: float) -> list[_Growth]:
+        """Move the beam's prefixes on by one frame. Returns the ways out of it that have at least that probability."""
+        chance_of, before, growths = {label: chance for chance, label in chances}, [], []
+        blank_chance, written = chance_of.get(0, 0.0), [pair for pair in chances if pair[1]]
+        for prefix in beam:
+            before.append(prefix.blank)
+            prefix.blank = prefix.total * blank_chance
+            prefix.last *= chance_of.get(prefix.label, 0.0) if prefix.label else 0.0
+        for prefix, blank in zip(beam, before, strict=True) if written else ():
+            for chance, label in written:
+                if (mass := chance * prefix.total) < least:
+                    break
+                if label == prefix.label:
+                    mass = chance * blank
+                if not prefix.begun and self.spellings[label] == " ":  # Spaces in a row are one.
+                    prefix.last += mass
+                elif (child := prefix.children.get(label)) and child.in_beam:
+                    child.last += mass * child.gain
+                elif mass > least:
+                    growths.append((mass, prefix, label))
+        for prefix in beam:
+            prefix.total = prefix.blank + prefix.last
+        return growths
 
-    def _grow(self, new: list[tuple[_Prefix, _Prefix, str]]) -> Generator[list[Context], None, None]:
-        """Fill in each child, which is its parent with this text after it."""
-        reader = self.reader
-        for parent, child, text in new:
-            child.words, child.count, child.lm, child.unknown = parent.words, parent.count, parent.lm, parent.unknown
-            child.spelling = parent.spelling
-            child.begun = text.lstrip() if text[0] == " " else parent.begun + text
-            if parent.begun and text[0] == " ":  # The parent's outlook prepared all that this needs.
-                word = reader.spelling(parent.begun, parent.count > 0)
-                log_prob, child.context = reader.follow(parent.context, word.ids)
-                child.words, child.count = (parent.words, parent.begun), parent.count + 1
-                child.lm, child.unknown = parent.lm + log_prob - word.unknown_cost, parent.unknown + word.unknown
-                child.spelling -= word.unknown_cost
-        begun = [reader.spelling(child.begun, child.count > 0) for _, child, _ in new]
-        yield from reader.prepared([(c.context, w.ids[:-1]) for (_, c, _), w in zip(new, begun, strict=True) if w.ids])
-        penalty = self.penalty / self.weight if self.weight else 0.0
-        for (_, child, _), word in zip(new, begun, strict=True):
-            lm, words = child.lm + reader.outlook(child.context, word, penalty), child.count + bool(child.begun)
-            child.score = self.weight * lm + self.bonus * words - self.penalty * child.unknown
+    def _best(
+        self, beam: list[_Prefix], growths: list[_Growth], share: float
+    ) -> Generator[list[Context], None, list[_Prefix]]:
+        """The next beam, best first. Nothing in it has less than `share` of the best's total.
+
+        A language model seldom raises a prefix's rank, so a growth that is already too small is not even scored.
+        """
+        beam.sort(key=_BY_TOTAL, reverse=True)
+        if growths:
+            totals, floor = [0.0] * (self.width - len(beam)) + [p.total for p in reversed(beam)], share * beam[0].total
+            growths.sort(key=_BY_FIRST, reverse=True)
+        while growths:
+            waiting, unread = [], []
+            for growth in growths:
+                mass, parent, label = growth
+                if share and (mass < totals[0] or mass < floor):
+                    break
+                child = parent.children.get(label) or self._child(parent, label)
+                if isinstance(child, Context):
+                    waiting.append(growth)
+                    unread.append(child)
+                elif (total := mass * child.gain) > totals[0] and total >= floor:
+                    child.blank, child.last, child.total, child.in_beam = 0.0, total, total, True
+                    beam.append(child)
+                    heapq.heapreplace(totals, total)
+                    floor = max(floor, share * total)
+            if growths := waiting:
+                yield unread
+            else:
+                beam.sort(key=_BY_TOTAL, reverse=True)
+        while len(beam) > self.width or beam[-1].total <= share * beam[0].total:
+            beam.pop().in_beam = False
+        return beam
+
+    def _child(self, parent: _Prefix, label: int) -> _Prefix | Context:
+        """The parent with one more label, or else a context that the model must read first."""
+        text = self.spellings[label]
+        words, begun = (self._ended(parent), text.lstrip()) if text[0] == " " else (parent.words, parent.begun + text)
+        score = words.score
+        if begun:
+            word = self.reader.spelling(begun, words.number > 0)
+            outlook = self.reader.outlook(words.context, word, self._lm_penalty)
+            if isinstance(outlook, Context):
+                return outlook
+            score += self.weight * outlook + self.bonus
+        step = min(max(score - parent.score, -_LARGEST_STEP), _LARGEST_STEP)
+        child = parent.children[label] = _Prefix(label, words, begun, parent.score + step, math.exp(step))
+        return child
+
+    def _ended(self, prefix: _Prefix) -> _Words:
+        """Its words, with any that it has begun. The model read all that this needs for the prefix's outlook."""
+        words = prefix.words
+        if not prefix.begun:
+            return words
+        word = self.reader.spelling(prefix.begun, words.number > 0)
+        log_prob, context = self.reader.follow(words.context, word.ids)
+        lm, unknown = words.lm + log_prob - word.unknown_cost, words.unknown + word.unknown
+        score = self.weight * lm + self.bonus * (words.number + 1) - self.penalty * unknown
+        texts = words.texts, prefix.begun
+        return _Words(context, texts, words.number + 1, lm, unknown, words.spelling - word.unknown_cost, score)

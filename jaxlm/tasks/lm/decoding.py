@@ -17,7 +17,7 @@ from jaxlm.tasks.lm.spelling_advice import warn_of_case
 from jaxlm.tasks.lm.word_reader import WordReader
 from jaxlm.text.corpus.codec import Codec
 
-_LM_WEIGHT, _BONUS = 0.7, 3.0  # Unless it is given, the bonus for a word is this many times the model's weight.
+_LM_WEIGHT, _BONUS = 0.7, 1.5  # Unless it is given, the bonus for a word is this many times the model's weight.
 _TUNING_ROUNDS = 3
 
 Lists = Mapping[str, list[Transcript]]

@@ -3,7 +3,7 @@
 import bisect
 import functools
 import math
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,23 +65,13 @@ class WordReader:
         tokens = tokenizer.split(" " * continued + tokenizer._normalised(word), continued) if word else []
         ids = vocabulary.encode(tokens).tolist()
         unknown = [token for token, i in zip(tokens, ids, strict=True) if i in (vocabulary.unknown, MISSING)]
-        ranges = map(self._beginning_with, ("".join(tokens), "".join(tokens[-1:])))
-        return Spelling(ids, len(unknown), _LETTER * sum(map(len, unknown)), *ranges)
+        longer = self._beginning_with("".join(tokens))
+        longer_last = self._beginning_with(tokens[-1]) if len(tokens) > 1 else longer
+        return Spelling(ids, len(unknown), _LETTER * sum(map(len, unknown)), longer, longer_last)
 
     def _beginning_with(self, text: str) -> slice:
-        return slice(*(bisect.bisect_left(self._sorted, bound) for bound in (text, text + _LAST_CHARACTER)))
-
-    def prepared(self, paths: Iterable[tuple[Context, Sequence[int]]]) -> Generator[list[Context], None, None]:
-        """Yields what must be `read`, until the model has been along every path to its end."""
-        while paths:
-            waiting = []
-            for context, ids in paths:
-                while context.probabilities is not None and ids:
-                    context, ids = context if ids[0] == MISSING else context.child(ids[0]), ids[1:]
-                if context.probabilities is None:
-                    waiting.append((context, ids))
-            if paths := waiting:
-                yield [context for context, _ in waiting]
+        start = bisect.bisect_left(self._sorted, text)
+        return slice(start, bisect.bisect_left(self._sorted, text + _LAST_CHARACTER, start))
 
     def read(self, contexts: Iterable[Context]) -> None:
         network, waiting = self._network, list(dict.fromkeys(contexts))
@@ -96,26 +86,41 @@ class WordReader:
                 context.state = network.map_state(lambda part, row=row: part[row].copy(), state)
                 context.probabilities, context.parent = probabilities[row].take(self._order), None
 
+    def _log_prob(self, context: Context, token: int) -> float:
+        return math.log(_LEAST if token == MISSING else context.probabilities.item(self._places[token]) + _LEAST)
+
     def follow(self, context: Context, ids: Sequence[int]) -> tuple[float, Context]:
-        """The log-probability of these tokens, and the context after them. All but the last must be prepared."""
+        """The log-probability of these tokens, and the context after them. All but the last must have been read."""
         total = 0.0
         for token in ids:
-            total += math.log(_LEAST if token == MISSING else context.probabilities.item(self._places[token]) + _LEAST)
+            total += self._log_prob(context, token)
             context = context if token == MISSING else context.child(token)
         return total, context
 
-    def outlook(self, context: Context, word: Spelling, penalty: float) -> float:
-        """About the log-probability that the next word begins so, less `penalty` if it would be an unknown one."""
+    def outlook(self, context: Context, word: Spelling, penalty: float) -> float | Context:
+        """About the log-probability that the next word begins so, less `penalty` if it would be an unknown one.
+
+        If the model has yet to `read` a context on the way, the result is that context.
+        """
         if not word.ids:
             return 0.0
-        before, last = self.follow(context, word.ids[:-1]) if word.ids[1:] else (0.0, context)
+        if context.probabilities is None:
+            return context
+        before, last = 0.0, context
+        for token in word.ids[:-1]:
+            log_prob, last = self.follow(last, [token])
+            if last.probabilities is None:
+                return last
+            before += log_prob
         best = before + _log_sum(last, word.longer_last)
-        if word.ids[1:]:
+        if len(word.ids) > 1:
             best = max(best, _log_sum(context, word.longer))
         if word.unknown:
-            best = max(best, before + self.follow(last, word.ids[-1:])[0] - word.unknown_cost - penalty * word.unknown)
+            best = max(best, before + self._log_prob(last, word.ids[-1]) - word.unknown_cost - penalty * word.unknown)
         return best
 
 
 def _log_sum(context: Context, tokens: slice) -> float:
-    return math.log(context.probabilities[tokens].sum() + _LEAST) if tokens.start < tokens.stop else -math.inf
+    if tokens.stop - tokens.start > 1:
+        return math.log(float(np.add.reduce(context.probabilities[tokens])) + _LEAST)
+    return math.log(context.probabilities.item(tokens.start) + _LEAST) if tokens.start < tokens.stop else -math.inf
