@@ -68,6 +68,15 @@ _Growth = tuple[float, _Prefix, int]  # The probability that a prefix goes on wi
 _BY_TOTAL, _BY_FIRST = operator.attrgetter("total"), operator.itemgetter(0)
 
 
+def _likely_labels(log_probs: np.ndarray, least: float) -> list[_Chances]:
+    """Each frame's labels that have at least this log-probability, or else its best."""
+    frames, labels = np.nonzero(log_probs >= np.minimum(least, log_probs.max(axis=1, keepdims=True)))
+    chances = np.exp(log_probs[frames, labels], dtype=np.float64)
+    order = np.lexsort((-chances, frames))
+    pairs = zip(chances[order].tolist(), labels[order].tolist(), strict=True)
+    return [list(itertools.islice(pairs, count)) for count in np.bincount(frames).tolist()]
+
+
 class Search:
     def __init__(self, reader: WordReader, spellings: Sequence[str], weights: Mapping[str, float], width: int) -> None:
         self.reader, self.spellings, self.width = reader, ["", *spellings], width
@@ -92,14 +101,19 @@ class Search:
                 following += 1
 
     def _transcripts(self, log_probs: np.ndarray, end_id: int) -> Generator[list[Context], None, list[Transcript]]:
-        beam, scale, prunes = [_Prefix(0, _Words(self.reader.start()), "", 0.0, 1.0)], 0.0, False
+        beam, scale, pruned = [_Prefix(0, _Words(self.reader.start()), "", 0.0, 1.0)], 0.0, list[_Chances]()
         beam[0].blank, beam[0].total, beam[0].in_beam = 1.0, 1.0, True
-        for frame in log_probs.astype(np.float64):
-            prunes = prunes or len(beam) * len(frame) > self.width
-            tried = np.flatnonzero(frame >= (min(_LEAST_LABEL, frame.max()) if prunes else -_WIDEST))
+        for index, frame in enumerate(log_probs):
+            if not pruned and len(beam) * len(frame) > self.width:
+                pruned = _likely_labels(log_probs, _LEAST_LABEL)
+            chances = pruned[index] if pruned else _likely_labels(frame[None], -_WIDEST)[0]
             scale += math.log(largest := beam[0].total)
-            chances = sorted(zip((np.exp(frame[tried]) / largest).tolist(), tried.tolist(), strict=True), reverse=True)
-            share = math.exp(-_MARGIN) if prunes else 0.0
+            share, chances = math.exp(-_MARGIN) if pruned else 0.0, [(p / largest, label) for p, label in chances]
+            if len(chances) == 1 and not chances[0][1]:  # Only a blank: the commonest frame, and it changes no rank.
+                for prefix in beam:
+                    prefix.total = prefix.blank = prefix.total * chances[0][0]
+                    prefix.last = 0.0
+                continue
             growths = self._carry_on(beam, chances, share * largest * chances[0][0])
             beam = yield from self._best(beam, growths, share)
         ended = [self._ended(prefix) for prefix in beam]
@@ -115,26 +129,29 @@ class Search:
 
     def _carry_on(self, beam: list[_Prefix], chances: _Chances, least: float) -> list[_Growth]:
         """Move the beam's prefixes on by one frame. Returns the ways out of it that have at least that probability."""
-        chance_of, before, growths = {label: chance for chance, label in chances}, [], []
-        blank_chance, written = chance_of.get(0, 0.0), [pair for pair in chances if pair[1]]
+        chance_of, growths, spellings = {label: chance for chance, label in chances}, [], self.spellings
+        blank_chance, written = chance_of.pop(0, 0.0), [pair for pair in chances if pair[1]]
+        before = [(prefix, prefix.blank, prefix.total) for prefix in beam]
         for prefix in beam:
-            before.append(prefix.blank)
             prefix.blank = prefix.total * blank_chance
-            prefix.last *= chance_of.get(prefix.label, 0.0) if prefix.label else 0.0
-        for prefix, blank in zip(beam, before, strict=True) if written else ():
+            prefix.last *= chance_of.get(prefix.label, 0.0)
+            prefix.total = prefix.blank + prefix.last
+        for prefix, blank, total in before:
+            if written[0][0] * total < least:
+                break
             for chance, label in written:
-                if (mass := chance * prefix.total) < least:
+                if (mass := chance * total) < least:
                     break
                 if label == prefix.label:
                     mass = chance * blank
-                if not prefix.begun and self.spellings[label] == " ":  # Spaces in a row are one.
+                if not prefix.begun and spellings[label] == " ":  # Spaces in a row are one.
                     prefix.last += mass
+                    prefix.total += mass
                 elif (child := prefix.children.get(label)) and child.in_beam:
-                    child.last += mass * child.gain
+                    child.last += (mass := mass * child.gain)
+                    child.total += mass
                 elif mass > least:
                     growths.append((mass, prefix, label))
-        for prefix in beam:
-            prefix.total = prefix.blank + prefix.last
         return growths
 
     def _best(

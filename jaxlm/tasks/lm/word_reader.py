@@ -81,10 +81,10 @@ class WordReader:
             filled: list[Any] = some + some[:1] * (rows - len(some))
             state = network.map_state(lambda *parts: np.array(parts), *(context.parent.state for context in filled))
             log_probs, state = network.advance(state, np.array([context.token for context in filled], np.int32))
-            probabilities, state = np.exp(np.asarray(log_probs)), network.map_state(np.asarray, state)
+            log_probs, state = np.asarray(log_probs), network.map_state(np.asarray, state)
             for row, context in enumerate(some):
                 context.state = network.map_state(lambda part, row=row: part[row].copy(), state)
-                context.probabilities, context.parent = probabilities[row].take(self._order), None
+                context.probabilities, context.parent = np.exp(log_probs[row].take(self._order)), None
 
     def _log_prob(self, context: Context, token: int) -> float:
         return math.log(_LEAST if token == MISSING else context.probabilities.item(self._places[token]) + _LEAST)
