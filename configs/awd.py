@@ -8,8 +8,43 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config import language_model_config, with_preset
+from jaxlm.config.sizing import with_sizes
+
+# For a corpus with fewer training tokens than each number, these take the place of the values in get_config.
+SIZES: dict[int, dict[str, float]] = {
+    120_000: {
+        "model.hidden_size": 256,
+        "model.embedding_dropout": 0.14,
+        "model.input_dropout": 0.45,
+        "model.weight_dropout": 0.45,
+        "model.hidden_dropout": 0.36,
+        "model.output_dropout": 0.36,
+        "model.alpha": 8.0,
+        "model.beta": 4.0,
+        "train.epochs": 14,
+        "train.batch_size": 32,
+        "train.bptt": 20,
+        "optim.learning_rate": 0.02,
+        "optim.weight_decay": 0.16,
+    },
+    500_000: {
+        "model.hidden_size": 384,
+        "model.embedding_dropout": 0.11,
+        "model.input_dropout": 0.35,
+        "model.weight_dropout": 0.35,
+        "model.hidden_dropout": 0.28,
+        "model.output_dropout": 0.28,
+        "model.alpha": 4.0,
+        "model.beta": 2.0,
+        "train.epochs": 10,
+        "train.batch_size": 32,
+        "optim.learning_rate": 0.016,
+        "optim.weight_decay": 0.1,
+    },
+}
 
 _PTB = {
+    "train.follow_corpus": False,
     "data.max_vocab": None,
     "data.min_count": 1,
     "model.embedding_size": 400,
@@ -41,6 +76,7 @@ _PTB = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "long": {
+        "train.follow_corpus": False,
         "model.embedding_dropout": 0.1,
         "model.input_dropout": 0.33,
         "model.weight_dropout": 0.35,
@@ -132,6 +168,7 @@ def get_config(preset: str = "") -> ConfigDict:
     model.beta = 0.5  # and outputs that change quickly.
 
     train = config.train
+    train.follow_corpus = True  # With a small corpus, choose the size, dropouts, batch and epochs that you leave unset.
     train.epochs = 8  # Passes over the text.
     train.batch_size = 64  # The text is cut into this many columns.
     train.bptt = 35  # Tokens in a window; no gradient passes from one window to the next.
@@ -146,4 +183,4 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.weight_decay = 0.08  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
-    return with_preset(config, PRESETS, preset)
+    return with_preset(with_sizes(config, SIZES), PRESETS, preset)

@@ -22,7 +22,7 @@ _SMALL = {"model.embedding_size": 8, "model.hidden_size": 12, "train.epochs": 2,
 _SMALL |= {"train.batch_size": 6, "train.valid_batch_size": 3, "optim.learning_rate": 0.05}
 _SMALL |= {"model.alpha": 0.05, "model.beta": 0.02}
 # Every shipped config needs an entry here: the tests of killing and of several devices run for them all.
-TINY = {"awd": _SMALL | {"train.bptt": 10, "optim.warmup": 0.3}, "sentence_lm": _SMALL}
+TINY = {"awd": _SMALL | {"train.bptt": 10, "optim.warmup": 0.3, "train.follow_corpus": False}, "sentence_lm": _SMALL}
 TINY["cbow"] = {"model.embedding_size": 8, "model.window": 2, "data.subsample": 0.05, "train.row_length": 8}
 TINY["cbow"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "train.epoch_steps": 1}
 TINY["cbow"] |= {"train.max_repeats": 8, "model.input_std": 0.3}

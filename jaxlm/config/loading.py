@@ -12,7 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
-from jaxlm.config.values import as_value, wanted
+from jaxlm.config.values import SizedDefault, as_value, wanted
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
@@ -142,9 +142,13 @@ class FrozenConfig(ConfigDict):
 
 def copy_config(config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **changes: Any) -> ConfigDict:
     """A copy, editable unless `kind` is `FrozenConfig`. Lists and data frames are shared, not copied."""
-    copy = kind()
+    copy, fields = kind(), dict(config.items(preserve_field_references=True))
     for key, value in (dict(config.items()) | changes).items():
-        nested = isinstance(value, ConfigDict)
-        entry = copy_config(value, kind) if nested else FieldReference(value, config.get_type(key))
+        if isinstance(value, ConfigDict):
+            entry = copy_config(value, kind)
+        elif isinstance(fields.get(key), SizedDefault) and fields[key].under and key not in changes:
+            entry = SizedDefault(value, fields[key].under)
+        else:
+            entry = FieldReference(value, config.get_type(key))
         ConfigDict.__setitem__(copy, key, entry)
     return copy

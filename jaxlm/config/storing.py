@@ -25,7 +25,10 @@ _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
 _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
 _TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The run folder keeps the file itself.
 # Keys that a task gained after its first release, and what a run from before them has in their place.
-_ADDED: dict[str, dict[str, Any]] = {"classifier": {"model.ngrams": False, "train.teacher": None}}
+_ADDED: dict[str, dict[str, Any]] = {
+    "awd": {"train.follow_corpus": False},
+    "classifier": {"model.ngrams": False, "train.teacher": None},
+}
 _LENGTH = "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
 _HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_steps train.max_skips"
 
@@ -149,7 +152,10 @@ def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def chosen_keys(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fixed keys that are set, and not to their plainest value. A shared key that is added later is not one."""
+    """The fixed keys that are set, and not to their plainest value. A key that is added later is not one.
+
+    They name a run's folder, and an older folder must keep its name.
+    """
     plain, fixed = flatten(_plainest(stored)), fixed_keys(stored)
-    later = ("model.ngrams", "student.") if not fixed.get("train.teacher") else ()  # Older folders keep their names.
+    later = ("train.follow_corpus", *(() if fixed.get("train.teacher") else ("model.ngrams", "student.")))
     return {k: value for k, value in fixed.items() if value not in (None, plain.get(k)) and not k.startswith(later)}

@@ -1,14 +1,15 @@
-"""A flag's text as the value of a key, in the forms that ml_collections' `config_flags` takes."""
+"""The value of a key: from a flag's text, in the forms that ml_collections' `config_flags` takes, or by default."""
 
 import ast
 import enum
 import re
 import typing
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _FILE_KEYS = ("data.train", "data.valid", "data.test", "data.unlabelled")  # A file called 2020 is not a number.
@@ -21,6 +22,25 @@ _WANTED = {
     list: 'a list, such as "[20, 60]"',
     ConfigDict: """a dictionary, such as "{'size': 20}\"""",
 }
+
+
+class SizedDefault(FieldReference):
+    """It reads as an ordinary value, and becomes one when it is set. Until then a small corpus may choose another."""
+
+    def __init__(self, value: float, under: Mapping[int, float]) -> None:
+        super().__init__(value)
+        self.under = under  # From a number of tokens to the value for a corpus that has fewer.
+
+    def set(self, value: Any, type_safe: bool = True) -> None:
+        super().set(value, type_safe)
+        self.under = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For `copy.deepcopy`. The base class would restore only its own attributes."""
+        vars(self).update(state)
+
+    def for_corpus(self, tokens: int) -> Any:
+        return next((value for limit, value in sorted(self.under.items()) if tokens < limit), self.get())
 
 
 def as_value(key: str, kind: Any, value: Any) -> Any:

@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
 from jaxlm.config.loading import FrozenConfig, copy_config, flatten, override
-from jaxlm.config.storing import CODE, PUBLISHED, chosen_keys, lacked_keys, stored_keys, to_stored
+from jaxlm.config.sizing import open_keys
+from jaxlm.config.storing import CODE, PUBLISHED, chosen_keys, fixed_keys, lacked_keys, stored_keys, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
 from jaxlm.runs.compilation import compilation_cache
@@ -52,6 +53,9 @@ class Setup:
             for key, value in lacked_keys(self.resumed.read_config()).items():
                 if key in flatten(config) and value is not None:
                     override(config, key, value)
+            begun = fixed_keys(self.resumed.read_config())
+            for key in open_keys(config).keys() & begun.keys():
+                override(config, key, begun[key])
         self.source = None if config.train.init_from is None else RunFolder(start_folder(config.train.init_from))
         if self.source and not self.resumed and config.train.init_from.startswith(PUBLISHED):
             fetch_published(config.train.init_from, self.source.path)
@@ -65,10 +69,14 @@ class Setup:
         self.inherited = _inherit(config, keys, self.resumed or self.source) if self.source else []
         # A system of the user's own may fill in keys as it reads its data, and they are stored with the others.
         self.system = kind(config if callable(config.task) else copy_config(config, FrozenConfig))
-        self.config = self.system.config
         join_hosts(config.parallel)
         check_optim(config.optim)
         self.kernels = policy.choose(config.parallel.kernel, config.train.precision)
+
+    @property
+    def config(self) -> ConfigDict:
+        """It is final once `plan` has read the data."""
+        return self.system.config
 
     @property
     def settings(self) -> TrainSettings:

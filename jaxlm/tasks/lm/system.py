@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FrozenConfig, copy_config
 from jaxlm.config.settings import DataSettings
+from jaxlm.config.sizing import sized
 from jaxlm.errors import UsageError
 from jaxlm.models import LanguageModel
 from jaxlm.store.run_folder import RunFolder
@@ -48,9 +49,13 @@ class LanguageModelSystem(System):
     def prepare(self, earlier: Path | None) -> Plan:
         data = DataSettings.of(self.config)
         codec, corpora = load_splits(data, Codec.kept(earlier, data))
+        self.config, chosen = sized(self.config, corpora["train"].size)
         model = make_model(self.config.model, len(codec.vocabulary))
         task = self.task_type(LanguageSettings.of(self.config), model, corpora)
         notes = describe_splits(data, corpora)
+        if chosen:
+            values = ", ".join(f"{key}={value}" for key, value in chosen.items())
+            notes.append(f"Chosen for {corpora['train'].size:,} training tokens: {values}. A key that you set wins.")
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")

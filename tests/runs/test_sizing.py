@@ -1,0 +1,58 @@
+import copy
+import shutil
+
+import pytest
+
+import jaxlm
+from jaxlm.config.loading import flatten, import_file, shipped_configs
+from jaxlm.config.sizing import sized
+from jaxlm.runs.setup import Setup, default_workdir
+from jaxlm.store.run_folder import RunFolder
+from tests.helpers import ROOT, tiny_flags
+
+AWD = import_file(shipped_configs()["awd"])
+SMALLEST = AWD.SIZES[min(AWD.SIZES)]
+
+
+@pytest.mark.parametrize("limit", AWD.SIZES)
+def test_each_size_holds_up_to_its_limit(limit):
+    config = jaxlm.get_config("awd")
+    assert flatten(sized(config, limit - 1)[0]) == flatten(config) | AWD.SIZES[limit]
+    assert sized(config, limit)[1] != AWD.SIZES[limit] and sized(config, max(AWD.SIZES))[1] == {}
+
+
+def test_a_key_that_is_set_wins_even_at_its_usual_value():
+    config = copy.deepcopy(jaxlm.get_config("awd", {"train.batch_size": "64"}))
+    config.model.hidden_size = config.model.hidden_size
+    config.model.input_dropout *= 1
+    assert type(jaxlm.get_config("awd").model.hidden_size) is int
+    left = SMALLEST.keys() - sized(config, 100)[1].keys()
+    assert left == {"train.batch_size", "model.hidden_size", "model.input_dropout"}
+
+
+@pytest.mark.parametrize("keys", [{"train.follow_corpus": False}, {"train.init_from": "run"}, *AWD.PRESETS.values()])
+def test_presets_and_fine_tuning_keep_their_values(keys):
+    assert sized(jaxlm.get_config("awd", keys), 100)[1] == {}
+
+
+def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(corpus, cli, monkeypatch):
+    keys = {"train__follow_corpus": True, "train__max_steps": 1}
+    code, _, log = cli("train", *tiny_flags("awd", corpus, **keys), "--workdir=run")
+    chosen, stored = SMALLEST["model.input_dropout"], RunFolder("run").read_config()["model"]
+    assert code == 0 and f"model.input_dropout={chosen}" in log and "model.hidden_size" not in log
+    assert (stored["input_dropout"], stored["hidden_size"]) == (chosen, 12)
+    monkeypatch.setattr("jaxlm.config.values.SizedDefault.for_corpus", lambda self, tokens: 0.125)  # A later release.
+    code, _, log = cli("train", *tiny_flags("awd", corpus, **keys | {"train__max_steps": 2}), "--workdir=run")
+    assert code == 0 and "Resuming" in log and RunFolder("run").read_config()["model"] == stored
+
+
+def test_an_older_run_keeps_its_values_and_its_default_folder(tmp_path, monkeypatch):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-1/awd.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    stored = flatten(RunFolder("run").read_config())
+    usual = flatten(jaxlm.get_config("awd"))
+    keys = {key: value for key, value in stored.items() if value != usual[key] and key != "train.epochs"}
+    (setup := Setup(jaxlm.get_config("awd", keys), RunFolder("run"))).plan()
+    assert {key: flatten(setup.config)[key] for key in stored} == stored | {"train.epochs": usual["train.epochs"]}
+    names = [default_workdir(jaxlm.get_config(name)).name for name in ("awd", "awd:ptb")]
+    assert names == ["awd-builtin-8836cd", "awd-builtin-a30221"]
