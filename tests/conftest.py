@@ -17,7 +17,6 @@ else:
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 gc.set_threshold(50_000, 20, 100)  # Tracing makes many objects that live on.
-os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -66,6 +65,16 @@ def trained(shared_folder, corpus):
 def one_bucket(monkeypatch):
     """Pads all lines to one length, so that a test which is not about batching compiles each step once."""
     monkeypatch.setattr("jaxlm.text.batching.sentences.choose_buckets", lambda lengths, *_: lengths[-1:])
+
+
+@pytest.fixture
+def set_sizes(monkeypatch):
+    """A function that changes some of this platform's batch, chunk and unroll sizes."""
+    import jax
+
+    from jaxlm.kernels.sizes import SIZES, sizes
+
+    return lambda **changes: monkeypatch.setitem(SIZES, jax.default_backend(), sizes()._replace(**changes))
 
 
 @pytest.fixture

@@ -72,7 +72,7 @@ _RULES: dict[str, Rule] = {
     "train.loss_per": _one_of("token", "row", "batch"),
     "data.normalize": _one_of("speech"),
     "data.format": _one_of(*TEXT_FORMATS),
-    "train.precision": _one_of("float32", "bfloat16"),
+    "train.precision": _one_of("float32", "tensorfloat32", "bfloat16"),
     "optim.average": _one_of("off", "always", "ntasgd"),
     "parallel.mode": _one_of("jit", "pmap"),
 }

@@ -39,7 +39,7 @@ def base_config() -> ConfigDict:
     train.batch_size = 32  # Rows in a step, over all devices together.
     train.valid_batch_size = 10  # Rows in a validation batch.
     train.accumulation = 1  # Take each batch in this many parts: less memory, the same result.
-    train.precision = "float32"  # float32, or bfloat16 for the products; the weights stay float32.
+    train.precision = "float32"  # Of training's products: float32, tensorfloat32 (quick on a GPU or TPU) or bfloat16.
     train.patience = placeholder(int)  # Stop after this many epochs without a better validation result.
     train.best_by = "loss"  # The validation figure that picks the best checkpoint, and that patience watches.
     train.init_from = placeholder(str)  # A run folder to start from, with its sizes, tokenizer and vocabulary.

@@ -12,6 +12,7 @@ from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import Encoder
 from jaxlm.ops.arrays import linear
 from jaxlm.ops.dropout import Noise, locked_dropout
+from jaxlm.ops.loops import repeat_at_least
 from jaxlm.ops.pooling import Moments, batch_norm, concat_pool, standardise
 
 STATISTICS = ("running_mean", "running_variance")  # Kept among the parameters, but never trained.
@@ -85,9 +86,9 @@ class Classifier(nn.Module):
         if prefix.shape[1]:
             fixed, left = jax.lax.stop_gradient(variables), batch["prefix_lengths"]
             windows = _windows(prefix, self.window)
-            state = jax.lax.fori_loop(
-                0,
+            state = repeat_at_least(
                 -(-left.max() // self.window),
+                len(windows),
                 lambda index, state: read(fixed, state, windows[index], left - index * self.window)[0],
                 state,
             )

@@ -6,13 +6,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.kernels import fused
 from jaxlm.kernels.policy import use_kernel
+from jaxlm.kernels.precision import asked_precision
 
 RMS_FLOOR = 1e-5  # Added to a mean square before dividing by its root.
 
 
 def product(spec: str, a: Array, b: Array) -> Array:
     """An einsum of `a` and `b` in the precision of `a`, summed in float32 or better."""
-    return jnp.einsum(spec, a, b.astype(a.dtype), preferred_element_type=jnp.promote_types(a.dtype, jnp.float32))
+    wide = jnp.promote_types(a.dtype, jnp.float32)
+    return jnp.einsum(spec, a, b.astype(a.dtype), precision=asked_precision(), preferred_element_type=wide)
 
 
 def linear(x: Float[Array, "... dim"], weight: Float[Array, "out dim"]) -> Float[Array, "... out"]:

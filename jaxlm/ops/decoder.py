@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxlm.ops.arrays import linear, linear_once, weight_gradient
 from jaxlm.ops.attention import Memory, attend
+from jaxlm.ops.loops import scan_time
 from jaxlm.ops.lstm import lstm_cell
 
 Arrays = tuple[Array, ...]
@@ -68,7 +69,7 @@ def _unroll(
         state, _, read = decoder_step(weights, memory, state, *now)
         return state, (state.output, read)
 
-    return jax.lax.scan(step, state, (added, masks))[1]
+    return scan_time(step, state, (added, masks))[1]
 
 
 @jax.custom_vjp

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlm.ops.arrays import linear, product, time_mask
+from jaxlm.ops.loops import scan_time
 
 __all__ = ["gru"]
 
@@ -30,5 +31,5 @@ def gru(
         return h, h
 
     inputs = linear(x, input_weight) + bias
-    last, outputs = jax.lax.scan(step, state.T.astype(inputs.dtype), (inputs.swapaxes(1, 2), time_mask(x, lengths)))
+    last, outputs = scan_time(step, state.T.astype(inputs.dtype), (inputs.swapaxes(1, 2), time_mask(x, lengths)))
     return outputs.swapaxes(1, 2), last.T

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlm.kernels import fused
 from jaxlm.kernels.policy import use_kernel
 from jaxlm.ops.arrays import linear, product, time_mask
+from jaxlm.ops.loops import scan_time
 
 __all__ = ["lstm"]
 
@@ -74,7 +75,7 @@ def _forward(
         new_h = jnp.where(live, o * jnp.tanh(new_c), h)
         return (new_h, new_c), (new_h, c, summed)
 
-    last, (outputs, cells, summed) = jax.lax.scan(step, state, (inputs, real))
+    last, (outputs, cells, summed) = scan_time(step, state, (inputs, real))
     return (outputs, last), (state[0], outputs, cells, summed, weight, real)
 
 
@@ -96,7 +97,7 @@ def _backward(saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]) -> tupl
         d_h = jnp.where(live, product("ug,gb->ub", transposed, d_summed), d_h)
         return (d_h, jnp.where(live, d_cell * f, d_c)), d_summed
 
-    d_first, d_summed = jax.lax.scan(step, d_last, (d_outputs, cells, summed, real), reverse=True)
+    d_first, d_summed = scan_time(step, d_last, (d_outputs, cells, summed, real), reverse=True)
     previous = jnp.concatenate([first[None], outputs[:-1]])
     d_weight = product("tgb,tub->gu", d_summed.astype(weight.dtype), previous)
     return d_summed, d_first, d_weight.astype(weight.dtype), None

@@ -6,18 +6,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.kernels import fused
 from jaxlm.kernels.policy import use_kernel
+from jaxlm.kernels.sizes import sizes
 from jaxlm.ops.arrays import linear, product
+from jaxlm.ops.loops import repeat_at_least
 
 __all__ = ["cross_entropy", "target_log_probs"]
-
-CHUNK_LOGITS = 2**22
-MIN_CHUNK_TOKENS = 256  # Below this, reading the weight again for each chunk costs more than the product.
 
 
 def _chunks(vocab: int, *arrays: Array) -> tuple[Array, ...]:
     """Cut the first axis into equal chunks, padding the last with zeros."""
     tokens = arrays[0].shape[0]
-    count = -(-tokens // max(CHUNK_LOGITS // vocab, MIN_CHUNK_TOKENS))
+    count = -(-tokens // max(sizes().chunk_logits // vocab, sizes().chunk_tokens))
     padding = [(0, -tokens % count)]
     return tuple(jnp.pad(a, padding + [(0, 0)] * (a.ndim - 1)).reshape(count, -1, *a.shape[1:]) for a in arrays)
 
@@ -48,9 +47,10 @@ def target_log_probs(
 
     if use_kernel("softmax", x, weight):
         return fused.target_log_probs(x, weight, bias, targets, jnp.ones(len(x), bool) if wanted is None else wanted)
-    if wanted is None:
-        return jax.lax.map(lambda part: chunk(*part), _chunks(len(weight), x, targets)).reshape(-1)[: len(x)]
-    return jax.lax.map(chunk_if_wanted, _chunks(len(weight), x, targets, wanted)).reshape(-1)[: len(x)]
+    parts = _chunks(len(weight), x, targets)
+    if wanted is None or (len(parts[0]) == 1 and not sizes().open_loops):  # Asking would cost more than one chunk.
+        return jax.lax.map(lambda part: chunk(*part), parts).reshape(-1)[: len(x)]
+    return jax.lax.map(chunk_if_wanted, parts + _chunks(len(weight), wanted)).reshape(-1)[: len(x)]
 
 
 def smoothing_gap(
@@ -85,7 +85,7 @@ def cross_entropy(
     """The sum of the targets' negative log-probabilities, each times its entry in `counted`.
 
     Under `grad`, each chunk's gradient is taken while its logits are at hand, so none is stored or computed twice.
-    Chunks after the last counted token are skipped. The gradient for a counted token's entry is that token's loss.
+    Chunks after the last counted token may be skipped. The gradient for a counted token's entry is that token's loss.
     """
     return -jnp.sum(target_log_probs(x, weight, bias, targets, counted != 0) * counted)
 
@@ -116,7 +116,7 @@ def _forward(x: Array, weight: Array, bias: Array, targets: Array, counted: Arra
     wide = jnp.promote_types(weight.dtype, jnp.float32)
     zeros = tuple(jnp.zeros(like.shape, wide) for like in (parts[1], parts[0], weight, bias))
     needed = jnp.max(jnp.arange(1, len(parts[2]) + 1) * parts[2].any(axis=1))
-    losses, d_x, d_weight, d_bias = jax.lax.fori_loop(0, needed, chunk, zeros)
+    losses, d_x, d_weight, d_bias = repeat_at_least(needed, len(parts[2]), chunk, zeros)
     losses, d_x = losses.reshape(-1)[: len(x)], d_x.reshape(-1, x.shape[1])[: len(x)]
     gradients = d_x.astype(x.dtype), d_weight.astype(weight.dtype), d_bias.astype(bias.dtype)
     return jnp.sum(losses * counted), (*gradients, losses.astype(counted.dtype))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlm.config.settings import Settings
 from jaxlm.kernels.policy import Policy
+from jaxlm.kernels.precision import products_in
 from jaxlm.store.progress import State
 from jaxlm.training import memory
 from jaxlm.training.devices import Devices, pad_rows
@@ -72,7 +73,8 @@ class Evaluator:
                 add_up(counts, done.counts)
         figures = self.task.summarise(sums, counts)
         if isinstance(self.task, Judged):
-            figures |= self.task.judge(self.devices.fetch(weights), batches, between)
+            with products_in("float32"):
+                figures |= self.task.judge(self.devices.fetch(weights), batches, between)
         return figures
 
 

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array
 
 from jaxlm.kernels.policy import Policy, applied
+from jaxlm.kernels.precision import products_in
 from jaxlm.store.progress import State
 from jaxlm.training.devices import AXIS
 from jaxlm.training.optimizers import make_optimizer
@@ -61,10 +62,12 @@ def initial_state(stage: Stage, params: Tree) -> State:
 
 def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
     """The function (state, carry, shard, inputs) -> (state, carry, metrics), unless the stage makes its own."""
+    dtype = "bfloat16" if precision == "bfloat16" else "float32"
     if stage.make_step is not None:
-        return stage.make_step(stage, accumulation, precision)
-    precision = "float32" if kernels.bfloat16 else precision  # The kernels then do the rounding.
+        return products_in(precision)(stage.make_step(stage, accumulation, dtype))
+    dtype = "float32" if kernels.bfloat16 else dtype  # The kernels then do the rounding.
 
+    @products_in(precision)
     def train_step(state: State, carry: Tree, shard: BatchShard, inputs: StepInputs) -> tuple[State, Tree, StepMetrics]:
         counts = jax.lax.psum(stage.task.counts(shard.batch), AXIS)
         fixed = {name: state.params[name] for name in stage.fixed}
@@ -75,9 +78,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
 
         def objective(params: Tree, carry: Tree, shard: BatchShard) -> tuple[Array, Tree]:
             params = _by_path(lambda path, x: x if stage.trainable(path) else jax.lax.stop_gradient(x), params)
-            sums, carry = stage.task.loss(
-                whole(in_precision(params, precision)), carry, shard.batch, inputs.key, shard.rows
-            )
+            params = whole(in_precision(params, dtype))
+            sums, carry = stage.task.loss(params, carry, shard.batch, inputs.key, shard.rows)
             return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, shard: BatchShard) -> tuple[Tree, Tree, Tree]:
@@ -166,6 +168,7 @@ def accumulate(
 
 
 def make_eval_step(task: Task) -> Callable[..., tuple[None, Tree, StepMetrics]]:
+    @products_in("float32")
     def eval_step(weights: Tree, carry: Tree, shard: BatchShard, inputs: None) -> tuple[None, Tree, StepMetrics]:
         sums, carry = task.loss(weights, carry, shard.batch, None, shard.rows)
         return None, carry, StepMetrics(*jax.lax.psum((sums, task.counts(shard.batch)), AXIS))

@@ -46,8 +46,8 @@ def public_ops(batch):
 @needs_kernels
 @pytest.mark.parametrize("batch", [3, 70])  # Each side of the limits on a chunk's tokens, and on which side is packed.
 @pytest.mark.parametrize("name", public_ops(1))
-def test_public_ops_work_under_jit_grad_and_vmap_on_both_paths(name, batch, monkeypatch):
-    monkeypatch.setattr(softmax, "CHUNK_LOGITS", 1)
+def test_public_ops_work_under_jit_grad_and_vmap_on_both_paths(name, batch, set_sizes):
+    set_sizes(chunk_logits=1)
     op, rows = public_ops(batch)[name]
     random = np.random.default_rng(0)
     x, w = (random.normal(0, 0.5, shape).astype(np.float32) for shape in ((2, TIME, batch, DIM), (2, rows, DIM)))

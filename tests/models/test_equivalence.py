@@ -8,7 +8,6 @@ import jaxlm
 from jaxlm.formats.pytorch import state_dict
 from jaxlm.models import Encoder
 from jaxlm.models.encoder import cells_of
-from jaxlm.ops import softmax
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
 from tests.helpers import assert_close, masks_for
@@ -54,9 +53,8 @@ def ours(task, params, state, batch):
     ],
     ids=str,
 )
-def test_outputs_loss_and_every_gradient_match_the_reference(settings, monkeypatch):
-    monkeypatch.setattr(softmax, "CHUNK_LOGITS", 1)
-    monkeypatch.setattr(softmax, "MIN_CHUNK_TOKENS", 3)
+def test_outputs_loss_and_every_gradient_match_the_reference(settings, set_sizes):
+    set_sizes(chunk_logits=1, chunk_tokens=3)
     task, params, state, batch = build([5, 3, 1, 0], **settings)
     loss, total, outputs, carry, gradients = ours(task, params, state, batch)
     model, cutoffs = task.config.model, task.model.cutoffs

@@ -124,7 +124,7 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
     assert_close({one.text: (one.log_prob, one.score) for one in found}, totals)
 
 
-def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_translations(monkeypatch):
+def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_translations(set_sizes):
     sources, how = [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")], Decoding(3, 1.0, False, nbest=3)
 
     def search():
@@ -134,7 +134,7 @@ def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_tran
         ]
 
     together = search()
-    monkeypatch.setattr("jaxlm.tasks.seq2seq.network._CPU_STEP", 6)
+    set_sizes(hypotheses=6)
     with policy.applied(policy.choose()._replace(least_work=0, fewest_rows=0)):
         assert_close(search(), together, 1e-4)
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.ops import softmax
 from jaxlm.runs.setup import Setup
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Evaluator, Runner
@@ -33,9 +32,8 @@ def step(setup, stage, params, rate=0.1):
 
 @pytest.mark.parametrize("combine", ["mean", "sum"])
 @pytest.mark.parametrize("objective", ["negative_sampling", "softmax"])
-def test_loss_gradients_and_the_sparse_step_match_the_reference(objective, combine, corpus, monkeypatch):
-    monkeypatch.setattr(softmax, "CHUNK_LOGITS", 1)
-    monkeypatch.setattr(softmax, "MIN_CHUNK_TOKENS", 7)
+def test_loss_gradients_and_the_sparse_step_match_the_reference(objective, combine, corpus, set_sizes):
+    set_sizes(chunk_logits=1, chunk_tokens=7)
     setup, stage, params = build(corpus, model__objective=objective, model__combine=combine, train__max_repeats=0)
     batch = stage.task.train_batches(0).read(1, range(6))
     targets = [target for _, target, _ in reference.examples(batch, 2, 4)]

@@ -77,7 +77,7 @@ class CbowSystem(System):
         if train.sparse and not task.sparse:
             notes.append("This optimizer moves every row at every step, which is much slower than plain SGD.")
 
-        fits = task.sparse and not task.softmax and train.precision == "float32" and not policy.current().off
+        fits = task.sparse and not task.softmax and train.precision != "bfloat16" and not policy.current().off
         make_step = make_kernel_step if fits and build("cbow", DIM=config.model.embedding_size) else make_row_step
         notes.append(f"The step runs in {'one C kernel' if make_step is make_kernel_step else 'JAX'}.")
 

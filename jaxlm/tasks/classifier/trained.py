@@ -9,6 +9,8 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, check_positive, log
+from jaxlm.kernels.precision import products_in
+from jaxlm.kernels.sizes import sizes
 from jaxlm.tasks.classifier import mistakes
 from jaxlm.tasks.classifier.task import (
     ClassifierTask,
@@ -43,6 +45,10 @@ class TrainedClassifier(ClassifierVerbs):
         make = make_student if config.train.get("teacher") else make_model
         self.module = make(config, len(self._codec.vocabulary), len(self.labels))
 
+    def _probabilities(self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None) -> np.ndarray:
+        return super()._probabilities(spelt, ids, batch_size or sizes().classified_texts)
+
+    @products_in("float32")
     def _logits(self, lines: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
         rows, width = shape
         pooled = min(width, classifier_settings(self.config).pooled_positions or width)

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxlm.errors import UsageError
+from jaxlm.kernels.precision import products_in
 from jaxlm.ops.neural_cache import cache_probs
 from jaxlm.tasks.lm.in_order import Scored
 
@@ -31,7 +32,7 @@ class CacheSettings:
             )
 
 
-_over_thetas = jax.vmap(cache_probs, (None, None, None, None, 0))
+_over_thetas = jax.vmap(products_in("float32")(cache_probs), (None, None, None, None, 0))
 _over_grid = jax.jit(jax.vmap(_over_thetas, (None, None, None, 0, None)), static_argnums=2)
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from tqdm import tqdm
 
 from jaxlm.errors import UsageError
+from jaxlm.kernels.precision import products_in
 from jaxlm.tasks.lm.in_order import Scored, segments, total_loss
 from jaxlm.tasks.lm.network import Network
 from jaxlm.text.batching.windows import even_windows
@@ -66,6 +67,7 @@ class DynamicEvaluator:
         self.mean = float(sum(leaf.sum() for leaf in leaves) / sum(leaf.size for leaf in leaves))
         self.sizes = jax.tree.map_with_path(lambda path, size: size / self.mean + _rule(path)[0], sizes)
 
+    @products_in("float32")
     def _gradients(self, params: Tree, state: Any, inputs: Array, targets: Array, lengths: Array) -> tuple[Any, ...]:
         """The summed loss's gradient, each target's log-probability, the features and the new state."""
 

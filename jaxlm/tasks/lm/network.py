@@ -1,5 +1,6 @@
 """A language model with its weights, and its compiled functions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxlm.kernels.precision import products_in
+from jaxlm.kernels.sizes import sizes
 from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.models.encoder import TABLES
 from jaxlm.ops.arrays import linear
@@ -21,8 +24,6 @@ _TABLE_USES, _LARGEST_TABLE = 3, 2**25  # Tokens for each word, and numbers.
 class Network(Predictor):
     """The one holder of a loaded language model's weights."""
 
-    shapes = ((768, 2), (192, 4), (16, 8), (1, 32))
-
     def __init__(
         self, model: LanguageModel, params: Tree, vocabulary: Vocabulary, stream: bool, backwards: bool
     ) -> None:
@@ -33,11 +34,17 @@ class Network(Predictor):
         self.window = jax.jit(self._window)
         self._initial_state = jax.jit(model.initial_state, static_argnums=0)
 
+    @functools.cached_property
+    def shapes(self) -> tuple[tuple[int, int], ...]:  # type: ignore[override]
+        return sizes().scoring_shapes
+
+    @products_in("float32")
     def _step(self, params: Tree, state: Any, tokens: Int[Array, " batch"]) -> tuple[Float[Array, "batch vocab"], Any]:
         model = self.model.bind({"params": params})
         out = model(tokens[:, None], jnp.ones(tokens.shape, jnp.int32), state, None)
         return model.log_probs(out.features[:, 0]), out.state
 
+    @products_in("float32")
     def _window(
         self, params: Tree, state: Any, inputs: Array, targets: Array, lengths: Array, tables: Any = None
     ) -> tuple[Array, Array, Any]:
@@ -48,6 +55,7 @@ class Network(Predictor):
         log_probs = model._wanted_log_probs(out.features.reshape(targets.size, -1), targets.ravel(), real.ravel())
         return log_probs.reshape(targets.shape), out.features, out.state
 
+    @products_in("float32")
     def tables_for(self, tokens: int) -> dict[str, Array] | None:
         """For `window`. Over many tokens, it is quicker to take the first layer's product once for each word."""
         if type(self.model) is not AWDLanguageModel or self.model.cell != "lstm":

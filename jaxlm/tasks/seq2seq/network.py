@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxlm.config.settings import DataSettings
+from jaxlm.kernels.precision import products_in
+from jaxlm.kernels.sizes import sizes
 from jaxlm.models.translator import Translator
 from jaxlm.ops.arrays import linear
 from jaxlm.ops.beam_search import Beams, Next, Trace, beam_search, best_then, likeliest
@@ -18,8 +20,6 @@ from jaxlm.tasks.seq2seq.fusion import Fusion
 from jaxlm.tasks.seq2seq.search import Decoding, Found, Searcher
 from jaxlm.text.datasets.pairs import Codecs
 from jaxlm.training.task import Tree
-
-_CPU_STEP = 250  # A CPU advances this many hypotheses at a time.
 
 
 class JaxSearcher(Searcher):
@@ -45,6 +45,7 @@ class JaxSearcher(Searcher):
         taken = trace.parents, trace.tokens, trace.log_probs, trace.attention
         return Found.following(beams.scores, *(x[: beams.steps.max()] for x in taken))
 
+    @products_in("float32")
     def _search_batch(
         self,
         params: Tree,
@@ -80,7 +81,7 @@ class JaxSearcher(Searcher):
         fused = () if fusion is None else _fused_state(fusion, (len(source), beam))
         state = jax.tree.map(lambda x: x.repeat(beam, axis=1), first), fused
         most_steps = self.limit(source.shape[1] - 1) + 1
-        at_once = max(_CPU_STEP // beam, 1) if jax.default_backend() == "cpu" else len(source)
+        at_once = max(sizes().hypotheses // beam, 1)
         return beam_search(step, state, vocabulary.start, vocabulary.end, limits, most_steps, at_once)
 
 
@@ -97,6 +98,7 @@ def _fused_step(
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@products_in("float32")
 def _log_probs(model: Translator, params: Tree, source: Array, lengths: Array, inputs: Array, targets: Array) -> Array:
     bound = model.bind({"params": params})
     features = bound(source, lengths, inputs).reshape(targets.size, -1)
