@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import classify, convert, evaluate, generate, rescore, score, similar, train, translate
+from jaxlm.cli import check, classify, convert, evaluate, generate, rescore, score, similar, train, translate
 from jaxlm.errors import Interrupted, JaxlmError, UsageError
 
 
@@ -27,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, evaluate, score, rescore, generate, classify, translate, similar, convert):
+    for module in (train, evaluate, score, rescore, generate, classify, translate, similar, convert, check):
         module.add_commands(commands)
     parser.set_defaults(commands=commands.choices)
     return parser

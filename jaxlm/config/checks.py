@@ -56,7 +56,7 @@ _RULES: dict[str, Rule] = {
     "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
     "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
     "train.accuracy_tokens data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions "
-    "student.size student.epochs student.label_repeats": (
+    "student.size student.epochs student.label_repeats train.profile_from": (
         lambda value: value >= 1,
         "at least 1",
     ),
@@ -94,6 +94,8 @@ def check_config(config: ConfigDict) -> None:
                 raise UsageError(f"{key} is {value}, but must be {wanted}")
     if config.optim.learning_rate * config.optim.weight_decay >= 1:
         raise UsageError("optim.learning_rate × optim.weight_decay is 1 or more, which wipes the weights; lower one")
+    if config.train.profile_from is not None and not config.train.profile_steps:
+        raise UsageError("train.profile_from is set, but train.profile_steps is 0; set it to the steps to trace")
     by_hand = [config.parallel[key] is not None for key in ("coordinator", "processes", "process_id")]
     if any(by_hand) and not (all(by_hand) and config.parallel.process_id < config.parallel.processes):
         raise UsageError("set parallel.coordinator, parallel.processes and a smaller parallel.process_id together")

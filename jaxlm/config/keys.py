@@ -48,6 +48,7 @@ def base_config() -> ConfigDict:
     train.checkpoint_minutes = 10.0  # Save this often, as well as after each epoch.
     train.max_skips = 5  # Stop after this many steps in a row whose loss or gradient is not finite.
     train.profile_steps = 0  # Write a profiler trace of this many steps into the run folder.
+    train.profile_from = placeholder(int)  # The first step to trace. Unset: each stage's second in this process.
 
     config.optim = optim = ConfigDict()
     optim.name = "adamw"  # Any Optax optimizer: sgd, adam, adamw, lion, adafactor, ...
@@ -72,6 +73,8 @@ def base_config() -> ConfigDict:
     config.parallel = parallel = ConfigDict()
     parallel.mode = "jit"  # jit (over a mesh) or pmap. Both use every device.
     parallel.kernel = True  # On one CPU device, train with the C kernels if a compiler is found.
+    parallel.cudnn = False  # On an NVIDIA GPU, train LSTM layers in cuDNN, if it first agrees with the scan.
+    parallel.deterministic = False  # On a GPU, give up some speed so that a run repeats bit for bit.
     parallel.distributed = False  # Join other hosts that JAX can find by itself (TPU pods, Slurm, Open MPI).
     parallel.coordinator = placeholder(str)  # To join hosts by hand: HOST:PORT of process 0.
     parallel.processes = placeholder(int)  # With a coordinator: the number of processes.

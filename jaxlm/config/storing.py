@@ -27,7 +27,7 @@ _TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The ru
 # Keys that a task gained after its first release, and what a run from before them has in their place.
 _ADDED: dict[str, dict[str, Any]] = {"classifier": {"model.ngrams": False, "train.teacher": None}}
 _LENGTH = "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
-_HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_steps train.max_skips"
+_HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips"
 
 
 def to_stored(config: ConfigDict) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The one place that decides whether an op runs in a C kernel."""
+"""The one place that decides whether an op runs in a C kernel, or in cuDNN."""
 
 import functools
 import os
@@ -16,12 +16,15 @@ cores = functools.cache(loky.cpu_count)  # Those that this process may use, with
 class Policy(NamedTuple):
     """A run passes its own to the trainer. Ops are public and take only arrays, so they see it through `applied`."""
 
-    off: str = ""  # Why no kernel is used, if none is.
+    off: str = ""  # Why no C kernel is used, if none is.
     bfloat16: bool = False  # The kernels round their products' operands.
     least_work: int = 10**7  # Multiplications. Under this, building a kernel costs more than it can save.
     fewest_rows: int = 48  # Likewise for packing the weight.
+    cudnn: bool = False  # LSTM layers run in cuDNN. `ops.cudnn_trial` sets this, once it has tried it.
 
     def __str__(self) -> str:
+        if self.cudnn:
+            return "Kernels: cuDNN for the LSTM layers in training. It agrees with the scan on a small input."
         rounded = ", which are taken in bfloat16" * self.bfloat16
         return f"Kernels: plain JAX, as {self.off}." if self.off else f"Kernels: C for large products{rounded}."
 
@@ -48,6 +51,10 @@ def choose(wanted: bool = True, precision: str = "float32") -> Policy:
 def current() -> Policy:
     """The policy that is being applied, or else this machine's default."""
     return applied.value or choose()
+
+
+def use_cudnn(x: Any, weight: Any) -> bool:
+    return applied.value is not None and applied.value.cudnn and x.dtype == weight.dtype == "float32"
 
 
 def use_kernel(kernel: str, x: Any, weight: Any) -> bool:

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlm.kernels import fused
-from jaxlm.kernels.policy import use_kernel
+from jaxlm.kernels import cudnn, fused
+from jaxlm.kernels.policy import use_cudnn, use_kernel
 from jaxlm.ops.arrays import linear, product, time_mask
 from jaxlm.ops.loops import scan_time
 
@@ -30,6 +30,8 @@ def lstm(
     lengths: Int[Array, " batch"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
     """Return every output and the last (h, c). The state does not advance past a row's length."""
+    if use_cudnn(x, hidden_weight):
+        return cudnn.lstm(x, state, input_weight, hidden_weight, bias, time_mask(x, lengths))
     return projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
 
 

@@ -17,13 +17,14 @@ from jaxlm.config.loading import FrozenConfig, copy_config, flatten, override
 from jaxlm.config.storing import CODE, PUBLISHED, chosen_keys, lacked_keys, stored_keys, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
+from jaxlm.ops.cudnn_trial import with_cudnn
 from jaxlm.runs.compilation import compilation_cache
 from jaxlm.runs.published import fetch_published
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder, start_folder
 from jaxlm.tasks.common.embeddings import read_vectors, start_from_vectors
 from jaxlm.tasks.table import system_type
-from jaxlm.training.devices import join_hosts
+from jaxlm.training.hosts import join_hosts, make_repeatable
 from jaxlm.training.optimizers import check_optim
 from jaxlm.training.runner import TrainSettings
 from jaxlm.training.task import Plan, Tree, ranked_alike
@@ -46,6 +47,8 @@ class Setup:
 
     def __init__(self, given: ConfigDict, folder: RunFolder | None = None) -> None:
         check_config(given)
+        if given.parallel.deterministic:
+            make_repeatable()
         config, kind, self.folder = copy_config(given), system_type(given.task), folder
         self.resumed = folder if folder is not None and folder.used else None  # It no longer needs its start.
         if self.resumed:
@@ -69,6 +72,8 @@ class Setup:
         join_hosts(config.parallel)
         check_optim(config.optim)
         self.kernels = policy.choose(config.parallel.kernel, config.train.precision)
+        if config.parallel.cudnn:
+            self.kernels = with_cudnn(self.kernels, config.train.precision)
 
     @property
     def settings(self) -> TrainSettings:
@@ -76,8 +81,8 @@ class Setup:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        """What holds while the run's functions are compiled. Only the training step itself rounds to bfloat16."""
-        with compilation_cache(), policy.applied(self.kernels._replace(bfloat16=False)):
+        """What holds while the run's functions are compiled. Only the training step has bfloat16 or cuDNN."""
+        with compilation_cache(), policy.applied(self.kernels._replace(bfloat16=False, cudnn=False)):
             yield
 
     def plan(self) -> Plan:

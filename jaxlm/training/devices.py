@@ -8,29 +8,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from ml_collections import ConfigDict
 
 from jaxlm.training.task import Tree
 
 AXIS = "rows"
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec(AXIS)
-
-
-def join_hosts(parallel: ConfigDict) -> None:
-    """Must come before anything else touches a device."""
-    if jax.distributed.is_initialized():
-        return
-    if parallel.coordinator is not None:
-        loopback = parallel.coordinator.startswith(("127.", "localhost:"))
-        jax.distributed.initialize(
-            parallel.coordinator,
-            parallel.processes,
-            parallel.process_id,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=parallel.coordinator if loopback else None,
-        )
-    elif parallel.distributed:
-        jax.distributed.initialize()
 
 
 def wait_for_hosts(name: str) -> None:

@@ -59,7 +59,9 @@ class Loop:
         self.pending: deque[tuple[int, int, StepMetrics]] = deque()
         self.skips = 0  # Steps in a row that were not finite.
         self.request = Request.NONE
-        self.profiler = contextlib.ExitStack()
+        first = settings.profile_from or self.progress.step + 2
+        self.profiled = range(first, first + settings.profile_steps)
+        self.profiler, self.profiling = contextlib.ExitStack(), False
 
     def run(self) -> None:
         if self.stage.optim.average == "always":
@@ -81,7 +83,8 @@ class Loop:
         rate, momentum = self.rate(cursor.steps), self.momentum(cursor.steps)
         progress.step += 1
         request = self.requests.current()
-        measured = self.runner.advance(batches, cursor.position, progress.step, rate, momentum, mix, request)
+        with jax.profiler.StepTraceAnnotation("train", step_num=progress.step):
+            measured = self.runner.advance(batches, cursor.position, progress.step, rate, momentum, mix, request)
         self.pending.append((progress.step, int(batches.tokens[cursor.position]), measured))
         cursor.position += 1
         cursor.steps += 1
@@ -169,10 +172,10 @@ class Loop:
         raise Interrupted(message, self.requests.signal or signal.SIGTERM)
 
     def _profile(self) -> None:
-        """Trace `train.profile_steps` steps, from the second that this process takes."""
-        taken = self.bar.steps + len(self.pending)
-        if self.settings.profile_steps and taken in (1, 1 + self.settings.profile_steps):
+        """Start or end the trace, before a step. The steps before it are waited for, so that it holds whole ones."""
+        if (self.progress.step + 1 in self.profiled) != self.profiling:
             self._collect()
             self.profiler.close()
-            if taken == 1:
+            self.profiling = not self.profiling
+            if self.profiling:
                 self.profiler.enter_context(jax.profiler.trace(self.recorder.folder.path / "tensorboard"))

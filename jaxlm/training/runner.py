@@ -98,6 +98,7 @@ class TrainSettings(Settings):
     checkpoint_minutes: float
     max_skips: int
     profile_steps: int
+    profile_from: int | None
     kernels: Policy
 
 
