@@ -94,6 +94,16 @@ def test_early_stopping_keeps_the_best_and_the_latest(overfitting, tmp_path):
     assert_close(jaxlm.load(tmp_path).eval(batch_size=3), result["valid"])
 
 
+def test_the_trace_holds_the_steps_that_were_asked_for(corpus, tmp_path):
+    jaxlm.train(tiny("cbow", corpus, train__max_steps=7, train__profile_from=4, train__profile_steps=2), tmp_path)
+    (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(trace)).planes
+    events = (event for plane in planes for line in plane.lines for event in line.events)
+    assert [dict(event.stats)["step_num"] for event in events if event.name == "train"] == [4, 5]
+    with pytest.raises(jaxlm.UsageError, match="profile_steps is 0"):
+        jaxlm.train(tiny("cbow", corpus, train__profile_from=4), tmp_path)
+
+
 def test_raising_the_epochs_continues_and_explains_the_schedule(corpus, trained, tmp_path, capsys):
     run = shutil.copytree(trained("awd"), tmp_path / "run")
     result = jaxlm.train(tiny("awd", corpus, train__epochs=3, train__profile_steps=2), run)

@@ -1,0 +1,31 @@
+"""`jaxlm check`."""
+
+import argparse
+from typing import Any
+
+from jaxlm.cli.common import add_command
+from jaxlm.errors import JaxlmError
+
+
+def add_commands(commands: Any) -> None:
+    add_command(commands, "check", _check, "> devices.md")
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    """Test the ops and each task's training on this machine's devices, and print a table for a bug report."""
+    from jaxlm.runs.check import table
+    from jaxlm.runs.compilation import compilation_cache
+
+    print(*table.heading(), "", _row("check", "result", "figures"), _row("---", "---", "---"), sep="\n")
+    failed = []
+    with compilation_cache():
+        for name, passed, figures in table.rows():
+            print(_row(name, "ok" if passed else "FAILED", figures))
+            failed += [name] * (not passed)
+    if failed:
+        raise JaxlmError(f"these checks failed: {'; '.join(failed)}. Put the whole table in a bug report")
+
+
+def _row(name: str, result: str, figures: str) -> str:
+    """Markdown, which also lines up in a terminal."""
+    return f"| {name:33} | {result:6} | {figures.replace('|', '/'):48} |"

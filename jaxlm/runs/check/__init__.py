@@ -1,0 +1,1 @@
+"""`jaxlm check`: trying this machine's devices, with no data and no network."""
