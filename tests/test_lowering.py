@@ -62,7 +62,7 @@ def prepared(name, corpus):
 
 def operations(jaxpr, in_loop=False):
     for equation in jaxpr.eqns:
-        yield equation.primitive.name, in_loop
+        yield equation.primitive.name, in_loop, equation
         for inner in jaxprs_in_params(equation.params):
             yield from operations(inner, in_loop or equation.primitive.name in ("scan", "while"))
 
@@ -73,7 +73,7 @@ def precisions(text):
 
 
 def assert_lowers(traced, precision="HIGHEST", devices=1):
-    assert not [name for name, _ in operations(traced.jaxpr) if "callback" in name or "ffi" in name]
+    assert not [name for name, *_ in operations(traced.jaxpr) if "callback" in name or "ffi" in name]
     for platform in ("cuda", "tpu"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert f"mhlo.num_partitions = {devices} " in text
@@ -93,9 +93,13 @@ def test_the_training_and_evaluation_steps(name, count, corpus):
     assert name != "classifier" or shard.batch["prefix"].shape[1] > setup.config.train.bptt
     step = runner.compiled.trace(state, runner.carry, shard, runner._inputs(1, 1, 0.9, 1))
     assert_lowers(step, ASKED[setup.config.train.precision], count)
-    found = set(operations(step.jaxpr))
-    assert not [name for name, _ in found if name == "while"], "only a scan has a length that is known"
-    assert ("psum", False) in found and not [name for name, in_loop in found if in_loop and name in EXCHANGES]
+    found = list(operations(step.jaxpr))
+    assert not [kind for kind, *_ in found if kind == "while"], "only a scan has a length that is known"
+    assert not [kind for kind, in_loop, _ in found if in_loop and kind in EXCHANGES]
+    if count > 1 and name != "cbow":  # That gathers the touched rows instead.
+        summed = [x.aval.shape for kind, _, equation in found if kind == "psum" for x in equation.invars]
+        matrices = [x.shape for x in jax.tree.leaves(state.params) if x.ndim == 2]
+        assert sorted(shape for shape in summed if len(shape) == 2) == sorted(matrices), "each gradient is summed once"
 
     rows = int(valid.shapes[0, 0])
     carry, shard = place_carry(devices, stage.task.initial_carry(rows), rows), place_shard(devices, valid, 0)
