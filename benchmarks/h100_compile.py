@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -101,6 +102,7 @@ def compile_step(case: str, count: int, keys: dict[str, str]) -> tuple[Any, np.n
 
 
 def report(version: str, given: argparse.Namespace) -> None:
+    warnings.filterwarnings("ignore", "Some donated buffers")  # The carried state is not placed on the absent GPUs.
     for case in given.cases:
         for count in given.gpus:
             compiled, (rows, length) = compile_step(case, count, dict(key.split("=", 1) for key in given.set))
