@@ -1,5 +1,7 @@
 """`jaxlm check`."""
 
+from unittest import mock
+
 import jax
 import pytest
 
@@ -51,6 +53,19 @@ def test_a_wrong_value_a_wrong_gradient_and_a_crash_each_fail(only, cli, monkeyp
     code, table, log = cli("check")
     assert code == 1 and log.startswith("Error: these checks failed: LSTM; softmax; dropout.")
     assert results(table)["penalties"] == "ok" and "TypeError" in table
+
+
+def test_a_gpus_steps_are_timed_in_each_precision_and_a_fault_in_cudnn_is_shown(only, cli, monkeypatch):
+    only()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("jaxlm.runs.check.table.cudnn_fault", lambda precision: "cuDNN failed")
+    code, table, _ = cli("check")
+    assert code == 0 and table.count("step of awd:ptb") == 3 and "no run will use it: cuDNN failed" in table
+
+
+def test_devices_that_do_not_open_get_one_line(cli, monkeypatch):
+    monkeypatch.setattr(jax, "devices", mock.Mock(side_effect=RuntimeError("no driver\nwas found")))
+    assert cli("check") == (1, "", "Error: JAX cannot open its devices: no driver was found\n")
 
 
 def test_a_run_that_resumes_wrongly_fails(only, cli, monkeypatch):

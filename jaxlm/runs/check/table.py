@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxlm.errors import JaxlmError
 from jaxlm.kernels import policy
 from jaxlm.ops.cudnn_trial import cudnn_fault, largest_gap
 from jaxlm.runs.check import ops, training
@@ -18,8 +19,12 @@ _RESUMED_WITHIN = 1e-3  # On an accelerator, whose sums may come in any order. A
 
 
 def heading() -> list[str]:
-    versions = [f"{name} {importlib.metadata.version(name)}" for name in ("jaxlm", "jax", "jaxlib", "flax")]
-    runtime = " ".join(jax.devices()[0].client.platform_version.split())
+    try:
+        runtime = " ".join(jax.devices()[0].client.platform_version.split())
+    except RuntimeError as error:
+        raise JaxlmError(f"JAX cannot open its devices: {' '.join(str(error).split())}") from None
+    found = (one for name in ("jaxlm", "jax", "jaxlib", "flax") for one in importlib.metadata.distributions(name=name))
+    versions = dict.fromkeys(f"{package.name} {package.version}" for package in found)
     machine = f"Python {platform.python_version()} on {platform.platform()}"
     return [describe_devices(), str(policy.choose()), f"Versions: {', '.join(versions)}; {machine}; runtime {runtime}"]
 
