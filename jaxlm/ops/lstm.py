@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlm.kernels import fused
-from jaxlm.kernels.policy import use_kernel
+from jaxlm.kernels import cudnn, fused
+from jaxlm.kernels.policy import use_cudnn, use_kernel
 from jaxlm.ops.arrays import linear, product, time_mask
+from jaxlm.ops.loops import scan_time
 
 __all__ = ["lstm"]
 
@@ -29,6 +30,8 @@ def lstm(
     lengths: Int[Array, " batch"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
     """Return every output and the last (h, c). The state does not advance past a row's length."""
+    if use_cudnn(x, hidden_weight):
+        return cudnn.lstm(x, state, input_weight, hidden_weight, bias, time_mask(x, lengths))
     return projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
 
 
@@ -74,7 +77,7 @@ def _forward(
         new_h = jnp.where(live, o * jnp.tanh(new_c), h)
         return (new_h, new_c), (new_h, c, summed)
 
-    last, (outputs, cells, summed) = jax.lax.scan(step, state, (inputs, real))
+    last, (outputs, cells, summed) = scan_time(step, state, (inputs, real))
     return (outputs, last), (state[0], outputs, cells, summed, weight, real)
 
 
@@ -96,7 +99,7 @@ def _backward(saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]) -> tupl
         d_h = jnp.where(live, product("ug,gb->ub", transposed, d_summed), d_h)
         return (d_h, jnp.where(live, d_cell * f, d_c)), d_summed
 
-    d_first, d_summed = jax.lax.scan(step, d_last, (d_outputs, cells, summed, real), reverse=True)
+    d_first, d_summed = scan_time(step, d_last, (d_outputs, cells, summed, real), reverse=True)
     previous = jnp.concatenate([first[None], outputs[:-1]])
     d_weight = product("tgb,tub->gu", d_summed.astype(weight.dtype), previous)
     return d_summed, d_first, d_weight.astype(weight.dtype), None
