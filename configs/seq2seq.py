@@ -9,6 +9,19 @@ from ml_collections.config_dict import placeholder
 from jaxlm.config import base_config, with_preset
 
 PRESETS = {
+    # Spelling to sound, transliteration and inflection, from some thousands of words.
+    "g2p": {
+        "data.source_tokenizer": "letters",
+        "data.min_count": 1,
+        "model.source_embedding_size": 96,
+        "model.embedding_size": 96,
+        "model.encoder_units": "256",
+        "model.decoder_units": "192",
+        "model.attention_size": 96,
+        "train.epochs": 30,
+        "train.batch_size": 32,
+        "train.best_by": "word_error_rate",
+    },
     "reference": {
         "data.min_count": 51,
         "data.reverse_source": True,
@@ -73,7 +86,7 @@ def get_config(preset: str = "") -> ConfigDict:
     train.max_length = 32  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
     train.label_smoothing = 0.1  # This share of each target is spread evenly over the vocabulary.
     train.loss_per = "token"  # Descend the loss per token, per row (a sentence's sum) or per batch.
-    train.best_by = "loss"  # What picks the best checkpoint: loss, perplexity, bleu, chrf or exact_match.
+    train.best_by = "loss"  # Or perplexity, bleu, chrf, exact_match, word_error_rate or symbol_error_rate.
 
     config.decode = decode = ConfigDict()  # For validation and eval, and the defaults of translate.
     decode.beam = 5  # 1 is greedy decoding.

@@ -8,7 +8,9 @@ import pytest
 import sacrebleu
 
 import jaxlm
+from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.seq2seq.figures import error_rates
 from tests.helpers import PLAIN_LM, as_source, assert_close, curve, metrics, sentences, tiny
 
 TARGETS = sentences(30, 2)
@@ -121,6 +123,7 @@ def test_subwords_and_characters_from_a_table_load_without_the_data(tmp_path, on
     keys |= {"data__tokenizer": "characters", "data__source_tokenizer": "sentencepiece", "data__pieces": 40}
     result = jaxlm.train(tiny("seq2seq", None, **keys, **NO_DROPOUT), tmp_path / "run")
     assert_close(jaxlm.load(tmp_path / "run").eval(), result["valid"])
+    assert "word_error_rate" not in result["valid"]
     shutil.rmtree(tmp_path / "data")
     model = jaxlm.load((tmp_path / "run").rename(tmp_path / "moved"))
     assert next(model.search("eht tac"))[0].source_tokens[0].startswith("▁")
@@ -139,3 +142,46 @@ def test_the_reference_preset_learns_at_a_small_size(corpus, tmp_path, refused):
     jaxlm.train(jaxlm.get_config("seq2seq:reference", keys), tmp_path / "run")
     assert curve(tmp_path / "run", "valid") == sorted(curve(tmp_path / "run", "valid"), reverse=True)
     assert "no attention" in refused("translate", "run", "--attention=map.png")
+
+
+def test_error_rates_count_each_source_once_against_its_nearest_reference():
+    rows = [("read", "r i d", "r e d"), ("cat", "k a", "k a t"), ("", "", ""), ("read", "r i d", "r i d")]
+    rows += [("one", "o n e", "w a n"), ("one", "o n e", "w o n e s"), ("a", "a", "a")]
+    sources, outputs, references = ([text.split() for text in side] for side in zip(*rows, strict=True))
+    wanted = {"word_error_rate": 100 * 2 / 4, "symbol_error_rate": 100 * (1 + 2) / (3 + 3 + 5 + 1), "words": 4}
+    assert error_rates(sources, outputs, references) == wanted
+
+
+def test_a_run_that_is_ranked_by_an_error_rate_reports_it_in_place_of_bleu(trained, cli, caplog):
+    run = trained("seq2seq", train__best_by="symbol_error_rate")
+    valid = RunFolder(run).read_result()["valid"]
+    assert valid["symbol_error_rate"] == min(record["symbol_error_rate"] for record in metrics(run, "valid"))
+    assert "bleu" not in valid
+    first, second = sources = sorted(set(SOURCES))[:2]
+    said = jaxlm.load(run).translate(sources)
+    Path("words.tsv").write_text(f"{first}\tit it\n{second}\t{said[1]} gnu\n{first}\t{said[0]}\n", encoding="utf-8")
+    found = json.loads(cli("eval", run, "words.tsv", "--text-column=0,1")[1])
+    assert (found["word_error_rate"], found["words"], found["pairs"]) == (50, 2, 3)
+    assert_close(found["symbol_error_rate"], 100 / (len(" ".join(said).split()) + 1))
+    assert cli("export", run, "small", "--format=portable")[0] == 0 and "its symbol error rate is" in caplog.text
+
+
+def test_the_g2p_preset_spells_out_names_of_several_words_and_keeps_rare_symbols():
+    words = [("hà nội", "h aː n o j"), ("an giang", "ʔ aː n z aː ŋ")]
+    (stage,) = Setup(jaxlm.get_config("seq2seq:g2p", {"data.train": words, "data.valid": words})).plan().stages
+    source, target = (codec.vocabulary.tokens for codec in stage.task.searcher.codecs)
+    assert {"h", "\u0323", "<space>"} <= set(source) and {"aː", "ŋ"} <= set(target)
+    assert stage.best_by == ("word_error_rate", 1)
+
+
+def test_few_pairs_get_few_shapes_unless_their_run_began_with_more(tmp_path):
+    pairs = [("a" * length, "b" * length) for length in range(1, 40)]
+    system = Setup(jaxlm.get_config("seq2seq", {"data.train": pairs, "data.valid": pairs})).system
+
+    def shapes(earlier):
+        return len(set(system.prepare(earlier).stages[0].task.train_batches(0).shapes[:, 1]))
+
+    system.prepare(None).save(tmp_path)
+    assert shapes(None) == shapes(tmp_path) == 2
+    (tmp_path / "pairs.json").write_text('{"length_ratio": 1, "samples": []}')
+    assert shapes(tmp_path) > 5

@@ -7,7 +7,7 @@ from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.token_list import read_token_list
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.splits import load_splits
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Letters
 from jaxlm.text.tokenizers.ulmfit import Ulmfit
 from tests.helpers import corpus_of, data_config, sentences, tokens_of
 
@@ -16,6 +16,7 @@ from tests.helpers import corpus_of, data_config, sentences, tokens_of
     ("tokenizer", "text", "tokens", "decoded"),
     [
         (Characters(), " ne\u0301  <unk>", "n é <space> <unk>", "né <unk>"),
+        (Letters(), "né 한", "n e \u0301 <space> \u1112 \u1161 \u11ab", "né 한"),
         (BasicEnglish(), 'It\'s "Good" (very):<br />yes!', "it ' s good ( very ) yes !", "it's good (very) yes!"),
         (Ulmfit(), "I don't LIKE Rome's 3.5", "xxbos i do n't xxup like xxmaj rome 's 3.5", "i don't LIKE Rome's 3.5"),
         (Ulmfit(), "sooo no no no bad!!!!", "xxbos s xxrep 3 o xxwrep 3 no bad xxrep 4 !", "sooo no no no bad!!!!"),

@@ -11,6 +11,7 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.formats.onnx_translator import Layout, decoder_graph, encoder_graph
 from jaxlm.formats.portable import DECODER, ENCODER
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
+from jaxlm.tasks.seq2seq.figures import ERROR_RATES
 from jaxlm.tasks.seq2seq.network import JaxSearcher
 from jaxlm.tasks.seq2seq.portable import PortableTranslator
 from jaxlm.tasks.seq2seq.settings import PairSettings
@@ -31,8 +32,10 @@ def to_portable(config: ConfigDict, run: Path, searcher: JaxSearcher, out: str |
         valid, settings = load_pairs(DataSettings.of(config), run)[1]["valid"], PairSettings.of(config)
         sources, targets = (list(itertools.islice(spelt_lines(side), COMPARED_LINES)) for side in valid)
         both = exported._searcher, searcher
-        ours, theirs = (translation_figures(one, settings, sources, targets)["bleu"] for one in both)
+        figure = settings.best_by if settings.best_by in ERROR_RATES else "bleu"
+        ours, theirs = (translation_figures(one, settings, sources, targets)[figure] for one in both)
         change = f"{ours:.2f} against the run's {theirs:.2f} ({ours - theirs:+.2f})"
-        return f"On {len(sources):,} validation pairs, its BLEU is {change}"
+        name = "BLEU" if figure == "bleu" else figure.replace("_", " ")
+        return f"On {len(sources):,} validation pairs, its {name} is {change}"
 
     return export_portable(out, config, int8, write, PortableTranslator, compare)

@@ -7,12 +7,14 @@ from jaxlm.tasks.seq2seq.search import Decoding
 class PairSettings(BatchSettings):
     sections = ("data", "model", "train", "decode")
     unigram_bias: bool
+    best_by: str
     loss_per: str
     label_smoothing: float
     bleu_tokenizer: str
     beam: int
     length_penalty: float
     replace_unknown: bool
+    few_shapes: bool = True  # For few pairs. Not a key: a run that began without it must keep its batches.
 
     @property
     def decoding(self) -> Decoding:

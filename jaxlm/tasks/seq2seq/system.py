@@ -11,9 +11,10 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 from jaxlm.tasks.common.system import System
+from jaxlm.tasks.seq2seq.figures import ERROR_RATES
 from jaxlm.tasks.seq2seq.settings import PairSettings
 from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
-from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
+from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator, read_pairs_file
 from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
 from jaxlm.text.datasets.splits import BUILTIN_NOTE, uses_builtin
 from jaxlm.text.tokenizers.table import find_tokenizer
@@ -23,7 +24,10 @@ _SAMPLES = 10
 
 
 class Seq2SeqSystem(System):
-    figures: Mapping[str, int] = {"loss": 1, "perplexity": 1, "bleu": -1, "chrf": -1, "exact_match": -1}
+    figures: Mapping[str, int] = {
+        **dict.fromkeys(("loss", "perplexity", *ERROR_RATES), 1),
+        **dict.fromkeys(("bleu", "chrf", "exact_match"), -1),
+    }
     inherited = (
         *("data.tokenizer", "data.source_tokenizer", "data.reverse_source", "model.source_embedding_size"),
         *("model.embedding_size", "model.encoder_units", "model.decoder_units", "model.bidirectional"),
@@ -49,7 +53,9 @@ class Seq2SeqSystem(System):
     def prepare(self, earlier: Path | None) -> Plan:
         codecs, pairs, notes = load_pairs(data := DataSettings.of(self.config), earlier)
         length_ratio = pairs["train"].target.size / pairs["train"].source.size
-        task = Seq2SeqTask(PairSettings.of(self.config), make_searcher(self.config, codecs, length_ratio), pairs)
+        few_shapes = earlier is None or read_pairs_file(earlier).get("few_shapes", False)
+        settings = PairSettings.of(self.config, few_shapes=few_shapes)
+        task = Seq2SeqTask(settings, make_searcher(self.config, codecs, length_ratio), pairs)
         sizes = (f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})" for side, c in codecs._asdict().items())
         notes = [BUILTIN_NOTE] * uses_builtin(data) + [*notes, f"Vocabularies: {' and '.join(sizes)}."]
 
@@ -57,7 +63,9 @@ class Seq2SeqSystem(System):
             codecs.save(folder)
             valid = zip(*map(spelt_lines, pairs["valid"]), strict=True)
             samples = list(itertools.islice((pair for pair in valid if 0 < len(pair[0]) <= 100), _SAMPLES))
-            write_json(folder / PAIRS_FILE, {"length_ratio": length_ratio, "samples": samples})
+            write_json(
+                folder / PAIRS_FILE, {"length_ratio": length_ratio, "samples": samples, "few_shapes": few_shapes}
+            )
 
         embeddings = {"source_embedding": codecs.source.vocabulary.tokens, "embedding": codecs.target.vocabulary.tokens}
         fingerprint = pairs["train"].fingerprint() + pairs["valid"].fingerprint()

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 from ml_collections import ConfigDict
 
@@ -14,12 +13,16 @@ from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
 from jaxlm.tasks.common.bucketed import BucketedTask
 from jaxlm.tasks.common.losses import loss_figures, token_counts, unigram_log_probs
+from jaxlm.tasks.seq2seq.figures import ERROR_RATES, error_rates, sentence_figures
 from jaxlm.tasks.seq2seq.network import JaxSearcher
 from jaxlm.tasks.seq2seq.search import Searcher
 from jaxlm.tasks.seq2seq.settings import PairSettings
 from jaxlm.text.batching.sentences import PairBuckets
 from jaxlm.text.datasets.pairs import Codecs, Pairs, spelt_lines
+from jaxlm.text.tokenizers.rules import Characters
 from jaxlm.training.task import Batch, Metrics, Tree
+
+_TOKENS_PER_SHAPE = 50_000  # With fewer, one more batch shape takes longer to compile than it saves in padding.
 
 
 def make_model(model: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:
@@ -35,13 +38,15 @@ def make_searcher(config: ConfigDict, codecs: Codecs, length_ratio: float) -> Ja
 
 class Seq2SeqTask(BucketedTask):
     settings: PairSettings
-    train_shapes, eval_shapes = (0.12, 7), (0.4, 4)
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "data.max_length")
 
     def __init__(self, settings: PairSettings, searcher: JaxSearcher, pairs: Mapping[str, Pairs]) -> None:
         self.settings, self.searcher, self.model, self.pairs = settings, searcher, searcher.model, pairs
         self.splits: Sequence[str] = [split for split in pairs if split != "train"]
+        spare = max(both.target.size for both in pairs.values()) // _TOKENS_PER_SHAPE
+        self.train_shapes = 0.12, min(2 + spare, 7) if settings.few_shapes else 7
+        self.eval_shapes = 0.4 if spare else 0.6, 4
 
     def init(self, key: Array) -> Tree:
         ids = jnp.zeros((1, 1), jnp.int32)
@@ -88,12 +93,13 @@ def translation_figures(
     targets: Sequence[list[str]],
     between: Callable[[], None] = lambda: None,
 ) -> Metrics:
-    """Translations against the references, whose tokens are joined as those of translations are."""
-    from sacrebleu.metrics import BLEU, CHRF
-
-    ours = [best.text for best, *_ in searcher(sources, settings.decoding, between)]
-    references = list(map(searcher.codecs.target.tokenizer.decode, targets))
-    measures = {"bleu": BLEU(tokenize=settings.bleu_tokenizer, force=True), "chrf": CHRF()}
-    figures: Metrics = {name: float(m.corpus_score(ours, [references]).score) for name, m in measures.items()}
-    figures |= {"exact_match": float(np.mean(list(map(str.__eq__, ours, references)))), "pairs": len(ours)}
-    return figures | {f"{name}_signature": str(measure.get_signature()) for name, measure in measures.items()}
+    """Sources that are read letter by letter get error rates too, and a run that is ranked by one gets no BLEU."""
+    found = [best for best, *_ in searcher(sources, settings.decoding, between)]
+    source, target = (codec.tokenizer for codec in searcher.codecs)
+    figures: Metrics = {}
+    if settings.best_by in ERROR_RATES or isinstance(source, Characters):
+        figures |= error_rates(sources, [best.tokens for best in found], targets)
+    if settings.best_by not in ERROR_RATES:
+        references = list(map(target.decode, targets))  # Joined as the translations' tokens are.
+        figures |= sentence_figures([best.text for best in found], references, settings.bleu_tokenizer)
+    return figures | {"pairs": len(found)}

@@ -26,13 +26,17 @@ from jaxlm.training.task import Metrics, Tree
 PAIRS_FILE = "pairs.json"
 
 
+def read_pairs_file(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / PAIRS_FILE).read_bytes())
+
+
 class TrainedTranslator(TranslatorVerbs):
     """Every method takes raw text, and tokenizes it as training did. Lines are a list, or the `Path` of a file."""
 
     _searcher: JaxSearcher
 
     def __init__(self, config: ConfigDict, folder: Path, weights: Tree) -> None:
-        codecs, stored = Codecs.load(folder, DataSettings.of(config)), json.loads((folder / PAIRS_FILE).read_bytes())
+        codecs, stored = Codecs.load(folder, DataSettings.of(config)), read_pairs_file(folder)
         super().__init__(config, folder, make_searcher(config, codecs, stored["length_ratio"]).using(weights))
         self._samples = stored["samples"]
 
@@ -54,7 +58,7 @@ class TrainedTranslator(TranslatorVerbs):
         format: str | None = None,
         text_column: str | None = None,
     ) -> Metrics:
-        """Loss, BLEU, chrF and exact matches of sources and references, or of pairs; by default of the test split."""
+        """Validation's figures, for sources and references, or for pairs; by default for the test split."""
         check_positive("the batch size", batch_size)
         settings = PairSettings.of(self.config).unless_given(beam=beam, length_penalty=length_penalty)
         data = DataSettings.of(self.config).unless_given(format=format, text_column=text_column)

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,18 @@ class Characters(Tokenizer):
 
     def decode(self, tokens: Sequence[str]) -> str:
         return "".join(" " if token == SPACE else token for token in tokens)
+
+
+class Letters(Characters):
+    """Characters, with accents parted from their letters and Hangul syllables from theirs, as in Unicode's NFD."""
+
+    name = "letters"
+
+    def split(self, text: str, continued: bool = False) -> list[str]:
+        return super().split(unicodedata.normalize("NFD", text), continued)
+
+    def decode(self, tokens: Sequence[str]) -> str:
+        return normalise(super().decode(tokens))
 
 
 class BasicEnglish(Tokenizer):

@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.text.tokenizers.hugging_face import HuggingFace
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ids, Tokenizer
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ids, Letters, Tokenizer
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from jaxlm.text.tokenizers.ulmfit import Fastai, Ulmfit
 
@@ -23,7 +23,7 @@ class Auto(Tokenizer):
         return Characters() if sum(single) >= 0.9 * len(single) else Tokenizer()
 
 
-_KINDS = Tokenizer, Characters, BasicEnglish, Ulmfit, Fastai, Ids, SentencePiece, HuggingFace, Auto
+_KINDS = Tokenizer, Characters, Letters, BasicEnglish, Ulmfit, Fastai, Ids, SentencePiece, HuggingFace, Auto
 TOKENIZERS = {kind.name: kind for kind in _KINDS}
 
 
