@@ -2,26 +2,20 @@
 
 import hashlib
 import http.client
-import importlib.util
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
-from jaxlm.errors import UsageError
-
-
-def need_hub_extra(key: str, *modules: str) -> None:
-    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise UsageError(f'{key} needs {missing[0]}; in the jaxlm checkout, run: pip install ".[hub]"')
+from jaxlm.errors import UsageError, need_extra
 
 
 def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
     """A local folder, or a snapshot of these files of `OWNER/MODEL[@REVISION]`, which is named by its revision."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
-    need_hub_extra(key, "huggingface_hub")
+    need_extra("hub", key, "huggingface_hub")
     from huggingface_hub import errors, snapshot_download
 
     model, _, revision = name.partition("@")

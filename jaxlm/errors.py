@@ -1,6 +1,7 @@
 """What reaches a user as one line: errors, and the log."""
 
 import difflib
+import importlib.util
 import logging
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -55,6 +56,12 @@ class Interrupted(JaxlmError):
 def check_positive(name: str, value: int | None) -> None:
     if value is not None and value < 1:
         raise UsageError(f"{name} is {value}, but must be at least 1")
+
+
+def need_extra(extra: str, feature: str, *modules: str) -> None:
+    """Refuse a feature whose libraries are not in the base install, and are missing."""
+    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise UsageError(f'{feature} needs {missing[0]}; in the jaxlm checkout, run: pip install ".[{extra}]"')
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

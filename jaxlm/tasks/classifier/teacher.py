@@ -16,8 +16,8 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from jaxlm.downloads import hub_folder, need_hub_extra
-from jaxlm.errors import FileError, UsageError
+from jaxlm.downloads import hub_folder
+from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import cache_folder, write_atomically, write_json
 from jaxlm.formats.onnx_bert import MODEL_TYPES, bert_graph, first_position
 from jaxlm.formats.portable import runtime
@@ -32,7 +32,7 @@ _MOST_TOKENS, _BATCH_TOKENS = 256, 512
 class Teacher:
     def __init__(self, name: str, resumed: Path | None) -> None:
         """A resumed run gets the revision that it began with."""
-        need_hub_extra("train.teacher", "onnxruntime")
+        need_extra("hub", "train.teacher", "onnx", "onnxruntime", "tokenizers")
         began = json.loads((resumed / FILE).read_bytes()) if resumed else {}
         wanted = f"{name.partition('@')[0]}@{began['revision']}" if began.get("revision") else name
         self.folder = hub_folder("train.teacher", wanted, [*_NEEDED, _POOLING])
