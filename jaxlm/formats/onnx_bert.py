@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
 from jaxlm.formats.onnx_layers import RUNTIME, rounded
+from jaxlm.formats.onnx_library import TensorProto, helper
 from jaxlm.formats.onnx_step import Graph
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto
 
 from jaxlm.formats.onnx_layers import Layers, Weights, integers
+from jaxlm.formats.onnx_library import TensorProto
 from jaxlm.formats.onnx_step import log_probs, projected
 from jaxlm.ops.pooling import VARIANCE_FLOOR
 

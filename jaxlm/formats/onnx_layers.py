@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
 
+from jaxlm.formats.onnx_library import TensorProto, helper
 from jaxlm.formats.onnx_step import Graph
 
 RUNTIME = "com.microsoft"  # The domain of onnxruntime's own operators.
@@ -41,15 +41,15 @@ class Layers(Graph):
         self._renamed: dict[str, str] = {}
         self._rounded: dict[int, tuple[np.ndarray, ...]] = {}
 
-    def input(self, name: str, shape: Shape, kind: int = TensorProto.FLOAT) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
+    def input(self, name: str, shape: Shape, kind: int | None = None) -> str:
+        self._inputs.append(helper.make_tensor_value_info(name, kind or TensorProto.FLOAT, shape))
         return name
 
-    def output(self, name: str, value: str, shape: Shape, kind: int = TensorProto.FLOAT) -> None:
+    def output(self, name: str, value: str, shape: Shape, kind: int | None = None) -> None:
         """The value itself takes the name if it can, since onnxruntime would copy it through an Identity."""
         is_taken = value in self._renamed or any(given.name == value for given in self._inputs)
         self._renamed[self("Identity", value) if is_taken else value] = name
-        self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
+        self._outputs.append(helper.make_tensor_value_info(name, kind or TensorProto.FLOAT, shape))
 
     def finished(self, name: str, metadata: dict[str, str] | None = None) -> bytes:
         for values in (values for node in self.nodes for values in (node.input, node.output)):

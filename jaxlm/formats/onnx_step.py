@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
+from jaxlm.formats.onnx_library import TensorProto, helper, numpy_helper
 from jaxlm.ops.arrays import RMS_FLOOR
 
 _OPSET, _IR_VERSION = 13, 7

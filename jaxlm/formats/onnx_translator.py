@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto
 
 from jaxlm.formats.onnx_layers import Layers, Shape, Weights
+from jaxlm.formats.onnx_library import TensorProto
 
 
 class Layout(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.errors import FileError, UsageError
+from jaxlm.errors import FileError, need_extra
 from jaxlm.files import replace_folder, sync_and_hash, write_json
 
 MANIFEST, SETTINGS = "manifest.json", "settings.json"
@@ -72,10 +72,9 @@ def draft_of(folder: Path) -> Iterator[Path]:
 
 def runtime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it would report its use to its makers.
-    try:
-        import onnxruntime
-    except ImportError:
-        raise UsageError("a portable model needs onnxruntime; run: pip install onnxruntime") from None
+    need_extra("onnx", "a portable model", "onnxruntime")
+    import onnxruntime
+
     return onnxruntime
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from onnx import TensorProto
 
 from jaxlm.formats.onnx_encoders import Stack, encoded
 from jaxlm.formats.onnx_layers import Layers, Weights, integers
+from jaxlm.formats.onnx_library import TensorProto
 from jaxlm.formats.onnx_step import log_probs
 
 FORMATS = ("sherpa-offline", "sherpa-streaming")

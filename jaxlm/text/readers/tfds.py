@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxlm.errors import Place, UsageError
+from jaxlm.errors import Place, UsageError, need_extra
 from jaxlm.text.readers.records import cell_text
 from jaxlm.text.readers.tfds_stand_in import preparing
 
@@ -23,6 +23,7 @@ class Dataset:
         if not parts:
             raise UsageError(f"{spec} must be written tfds:NAME:SPLIT, such as tfds:imdb_reviews:train")
         self.spec, self.split = spec, parts[2]
+        need_extra("tfds", spec, "tensorflow_datasets")
         with preparing():
             self.builder = self._prepared(parts[1])
         self.folder = Path(self.builder.data_dir)

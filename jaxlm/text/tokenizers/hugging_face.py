@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.downloads import hub_folder
-from jaxlm.errors import FileError
+from jaxlm.errors import FileError, need_extra
 from jaxlm.files import write_atomically
 from jaxlm.text.readers.decoding import normalise
 from jaxlm.text.tokenizers.rules import UNKNOWN, Tokenizer
@@ -21,6 +21,7 @@ class HuggingFace(Tokenizer):
     name, file_ending = "huggingface", ".json"
 
     def __init__(self, path: Path) -> None:
+        need_extra("hub", "a Hugging Face tokenizer", "tokenizers")
         import tokenizers
 
         try:

@@ -1,0 +1,38 @@
+"""The base install works without the extras, and a feature that needs one says which."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT, tiny_flags
+
+OPTIONAL = ("huggingface_hub", "onnx", "onnxruntime", "tensorflow_datasets", "tokenizers")
+
+
+@pytest.fixture
+def base_install(monkeypatch):
+    for module in OPTIONAL:
+        monkeypatch.setitem(sys.modules, module, None)
+
+
+def test_no_module_needs_an_extra_to_be_imported():
+    for path in (ROOT / "jaxlm").rglob("*.py"):
+        for node in ast.parse(path.read_bytes()).body:
+            names = [node.module] if isinstance(node, ast.ImportFrom) else []
+            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            assert not {name.partition(".")[0] for name in names} & set(OPTIONAL), path
+
+
+def test_data_that_needs_an_extra_names_it(base_install, corpus, refused):
+    assert '".[tfds]"' in refused("train", "--config=awd", "--config.data.train=tfds:trec:train")
+    Path("tokenizer.json").write_text("{}")
+    assert '".[hub]"' in refused("train", *tiny_flags("awd", corpus, data__tokenizer="tokenizer.json"))
+
+
+def test_an_export_that_needs_an_extra_names_it_and_writes_nothing(base_install, trained, cli, refused):
+    for kind in ("onnx", "portable"):
+        assert '".[onnx]"' in refused("export", trained("awd"), "out", f"--format={kind}")
+    assert not list(Path().glob("*out*"))
+    assert cli("export", trained("awd"), "out.safetensors")[0] == 0
