@@ -30,6 +30,7 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
             [train("seq2seq", f"data.dir={data / 'multi30k'}", "data.source=de", "data.target=en")],
             [runs / "seq2seq"],
         ),
+        "pronunciation": ([], [data / "g2p"]),
         "classification": ([], [data]),
     }
     found = {name: [*first, [f"benchmarks.{name}", *map(str, words)]] for name, (first, words) in steps.items()}
