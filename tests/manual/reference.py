@@ -27,13 +27,8 @@ def table(heading, rows):
 
 
 def shown(value):
-    return (
-        "unset"
-        if value is None
-        else "empty"
-        if value == ""
-        else f"`{round(value, 8) if isinstance(value, float) else value}`"
-    )
+    value = round(value, 8) if isinstance(value, float) else value
+    return "unset" if value is None else "empty" if value == "" else f"`{value}`"
 
 
 def form(action):
