@@ -10,6 +10,7 @@ import pandas
 import pytest
 
 from tests.helpers import as_source
+from tests.loading import loaded_once  # noqa: F401
 
 LINES = ["the cat sees it", "a dog likes it", "the bird hears it"]
 FRAME = pandas.DataFrame({"text": LINES, "label": ["Sees", "Likes", "Hears"]})

@@ -12,6 +12,7 @@ from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.seq2seq.figures import error_rates
 from tests.helpers import PLAIN_LM, as_source, assert_close, curve, metrics, sentences, tiny
+from tests.loading import loaded_once  # noqa: F401
 
 TARGETS = sentences(30, 2)
 SOURCES = [as_source(line) for line in TARGETS]
