@@ -1,9 +1,16 @@
-"""Every command and code sample in the README and the manual is run, at a tiny size, in an empty folder."""
+"""Every command and code sample in the README and the manual is run at a tiny size, and its output is checked."""
 
+import contextlib
+import io
 import json
+import logging
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -18,36 +25,26 @@ from jaxlm.runs import setup
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from tests.formats import test_arpa
 from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus
+from tests.loading import loaded_once  # noqa: F401
+from tests.manual.pages import check_output, download, samples
+from tests.manual.reference import PAGE, reference
 from tests.processes import Process, two_hosts
 from tests.tasks import test_decoding
 from tests.teachers import write_teacher
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SIZES = TINY | {"classifier": TINY["classifier"] | PLAIN_CLASSIFIER}
+KEYS = {key for name in shipped_configs() for key in flatten(jaxlm.get_config(name))}
 SIDES = ("data.source", "data.target")
 NOUNS = ("company", "king", "man", "woman", "paris", "queen")  # As many as the other tests have, to share compilations.
 
 
-def samples(page):
-    """Each is Python source, or the words of a command. Lines that install or benchmark are for people and CI."""
-    for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
-        if language == "python":
-            yield code
-            continue
-        split = (shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines())
-        for words in filter(None, split):
-            if words[0] == "jaxlm":
-                yield words[1 : words.index(">") if ">" in words else None]
-            elif "train.py" in words:
-                yield [
-                    "train",
-                    *(word.replace("configs/", f"{ROOT}/configs/") for word in words[words.index("train.py") + 1 :]),
-                ]
-            else:
-                assert "pip" in " ".join(words) or "benchmarks" in words, f"{page.name}: {words} is never run"
+def samples_of(page):
+    return list(samples(page.read_text(encoding="utf-8")))
 
 
 def write_files():
+    """Those in `downloads` stand in for what a tutorial fetches."""
     lines = sentences(150, 0, NOUNS)
     write_corpus(Path("my_corpus"), nouns=NOUNS)
     table = ["text,label", *(f"{line},{line.split()[2]}" for line in lines)]
@@ -63,6 +60,11 @@ def write_files():
     files |= {"tokens.txt": ["<blk>", "<unk>", "<sos/eos>", "▁", *"abcdefghijklmnopqrstuvwxyz"]}
     files |= {"wordsim353.tsv": ["king\tman\t5", "man\twoman\t8", "king\tparis\t1"]}
     files |= {"questions-words.txt": [": family", "man king woman paris"]}
+    for split, rows in {"train": table[1:], "test": ["a gnu sees it,sees"]}.items():
+        files[f"downloads/{split}.csv"] = ["text,category", *rows]
+    for split, name in {"train": "train", "val": "dev", "test": "test"}.items():
+        targets = files[f"pairs/{split}.en"]
+        files[f"downloads/fre_{name}.tsv"] = [f"{as_source(line)}\t{line}" for line in targets]
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("\n".join(content) + "\n", encoding="utf-8")
@@ -76,18 +78,25 @@ def write_files():
 
 
 @pytest.fixture
-def shrunk(monkeypatch, one_bucket):
+def shrunk(monkeypatch, one_bucket, shared_folder):
+    """Built-in tasks get tiny sizes and one step. A task that a page defines is trained as it stands."""
     begin = setup.Setup.__init__
 
     def shrink(self, config, folder=None):
-        config = copy_config(config)
-        sizes = SIZES.get(config.task, {})
+        if callable(config.task):
+            return begin(self, config, folder)
+        config, sizes = copy_config(config), SIZES[config.task]
         if config.task == "sentence_lm" and config.data.vocabulary is not None:
             sizes = sizes | PLAIN_LM | {"model.layers": 1}
         config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
         if config.train.get("teacher"):
             write_teacher(Path("teacher"))
             config.train.teacher, config.student.size, config.student.augmented_texts = "teacher", 8, 10
+        if config.data.dir is None and config.data.train is None:
+            config.data.dir = str(shared_folder / "readme/my_corpus")
+        if config.task == "seq2seq":
+            config.data.source_tokenizer = None  # The stand-in pairs are sentences.
+            config.model.hidden_dropout, config.optim.weight_decay = 0.25, 0.1  # So that presets share compilations.
         config.train.max_steps, config.data.max_vocab = 1, 50
         config.train.minutes = config.train.minutes and 0.01
         begin(self, config, folder)
@@ -95,49 +104,102 @@ def shrunk(monkeypatch, one_bucket):
     monkeypatch.setattr(setup.Setup, "__init__", shrink)
 
 
-def run_sample(sample, names):
-    if isinstance(sample, str) and "def get_config" in sample:
-        Path("capitals.py" if "Capitals" in sample else "bigram.py").write_text(sample, encoding="utf-8")
-    elif isinstance(sample, str):
-        exec(sample, names)
-    elif any("coordinator" in word for word in sample):  # One host on this machine stands for several.
+def run_jaxlm(words, given):
+    """In this process, where the models are shrunk. Gives what it prints."""
+    if any("coordinator" in word for word in words):  # One host on this machine stands for several.
         more = two_hosts() | {"parallel__processes": 1, "train__max_steps": 1} | TINY["awd"]
-        Process(*sample, *(f"--config.{key.replace('__', '.')}={value}" for key, value in more.items())).finish()
-    else:
+        return Process(*words, *(f"--config.{k.replace('__', '.')}={v}" for k, v in more.items())).finish()[0]
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as stdin, pytest.MonkeyPatch.context() as patch:
+        stdin.write(given)
+        stdin.seek(0)
+        patch.setattr(sys, "stdin", stdin)
+        patch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True))
+        if "2>&1" in words:
+            patch.setattr(sys, "stderr", out)
+            patch.setattr(logging.root, "handlers", [logging.StreamHandler(out)])
         try:
-            assert main(sample) == 0, sample
+            assert main([word for word in words if word != "2>&1"]) == 0, words
         except SystemExit as ended:  # As after --help.
             assert not ended.code
+    return out.buffer.getvalue().decode()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(samples(page))], ids=lambda page: page.name)
-def test_every_sample_runs(page, shared_folder, shrunk, tmp_path, monkeypatch):
-    """Each page starts from what the README's samples leave."""
+def run_command(command, downloads):
+    """Gives what it prints. The shell runs all but jaxlm's own part of a pipeline."""
+    if name := download(command):
+        shutil.copy(downloads / name, name)
+        return ""
+    assert "://" not in command, "only curl's downloads have stand-ins"
+    command = re.sub(r"^.*\bpython train\.py\b", "jaxlm train", command).replace("=configs/", f"={ROOT}/configs/")
+    printed = ""
+    for part in command.replace("\\\n", "").split(" | "):
+        if not part.startswith("jaxlm "):
+            path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+            printed = subprocess.check_output(["bash", "-c", part], input=printed, encoding="utf-8", env=path)
+            continue
+        part, _, redirected = shlex.join(shlex.split(part, comments=True)).partition(" '>' ")
+        printed = run_jaxlm(shlex.split(part)[1:], printed)
+        if redirected:
+            Path(redirected).write_text(printed, encoding="utf-8")
+            printed = ""
+    return printed
+
+
+def run_page(page, downloads):
+    names = {}
+    for sample in samples_of(page):
+        if sample.config_file:
+            Path(sample.config_file).write_text(sample.code, encoding="utf-8")
+            continue
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            if sample.language == "python":
+                exec(sample.code, names)
+            for command in sample.commands if sample.language == "sh" else ():
+                print(run_command(command, downloads), end="")
+        if sample.output is not None:
+            check_output(sample, printed.getvalue(), "same" in sample.options)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if samples_of(page)], ids=lambda page: page.name)
+def test_every_sample_runs_and_prints_what_is_shown(page, shared_folder, shrunk, tmp_path, monkeypatch):
+    """A tutorial starts in an empty folder, and any other page from what the README's samples leave."""
+    monkeypatch.setattr("jaxlm.cli.train._program", lambda: "jaxlm")  # As in an activated environment.
     start = shared_folder / "readme"
     with FileLock(f"{start}.lock"):
         if not (start / "done").exists():
             start.mkdir(exist_ok=True)
             monkeypatch.chdir(start)
             write_files()
-            for sample in samples(PAGES[0]):
-                run_sample(sample, {})
+            run_page(PAGES[0], start / "downloads")
             (start / "done").touch()
-    monkeypatch.chdir(shutil.copytree(start, tmp_path / "work"))
-    names = {}
-    for sample in samples(page) if page != PAGES[0] else ():
-        run_sample(sample, names)
     assert {json.loads(path.read_bytes())["task"] for path in start.glob("runs/*/config.json")} == set(TINY)
+    if page != PAGES[0]:
+        monkeypatch.chdir(tmp_path if page.name.startswith("tutorial") else shutil.copytree(start, tmp_path / "work"))
+        run_page(page, start / "downloads")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_is_up_to_date():
+    assert PAGE.read_text(encoding="utf-8") == reference(), "run python -m tests.manual.reference"
+
+
+def test_the_check_of_shown_output_notices_each_kind_of_change():
+    shown = "Took 1,200 steps in 30 s: loss 4.00\n1\tcat\tspam\t0.50\n"
+    (sample,) = samples(f"```sh\njaxlm\n```\n\n```text output varies=3\n{shown}```\n")
+    for old, new in ("30 s", "900 s"), ("4.00", "4.30"), ("spam", "ham"):
+        check_output(sample, shown.replace(old, new), same_job=True)
+    check_output(sample, shown.replace("4.00", "9.00"), same_job=False)
+    changes = ("loss", "cost"), ("\t0.50", ""), ("0.50\n", "0.50\n\n"), ("1\t", "0\t"), ("cat", "dog"), ("4.00", "4.50")
+    for old, new in changes:
+        with pytest.raises(AssertionError, match="the page shows"):
+            check_output(sample, shown.replace(old, new), same_job=old == "4.00")
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_every_key_and_link_exists(page):
-    text, keys = (
-        page.read_text(encoding="utf-8"),
-        {k for name in shipped_configs() for k in flatten(jaxlm.get_config(name))},
-    )
+    text = page.read_text(encoding="utf-8")
     named = set(re.findall(r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|student|decode)\.\w+)(?=[`=])", text))
     files_and_members = r"train\.(py|txt|de|en|log)|model\.(safetensors|onnx|params|tokens|iter_scores)"
-    assert not {key for key in named - keys if not re.fullmatch(files_and_members, key)}
+    assert not {key for key in named - KEYS if not re.fullmatch(files_and_members, key)}
     for target, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)
         assert path.exists(), target
