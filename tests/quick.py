@@ -1,0 +1,22 @@
+"""Marks the tests that `pytest -m quick` runs: those that compile little, or share a few tiny runs."""
+
+import pytest
+
+QUICK = (
+    "tests/cli/test_extras.py",
+    "tests/cli/test_flags.py",
+    "tests/cli/test_inputs.py",
+    "tests/formats/test_word_tests.py",
+    "tests/ops/",
+    "tests/test_manual.py::test_every_key",
+    "tests/test_manual.py::test_the_",
+    "tests/test_surface.py",
+    "tests/text/",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(QUICK):
+            item.add_marker(pytest.mark.quick)
