@@ -44,7 +44,7 @@ def samples_of(page):
 
 
 def write_files():
-    """Those in `downloads` stand in for what a tutorial fetches."""
+    """Those in `downloads` stand in for what a tutorial fetches, and those in `heard` for a recogniser's output."""
     lines = sentences(150, 0, NOUNS)
     write_corpus(Path("my_corpus"), nouns=NOUNS)
     table = ["text,label", *(f"{line},{line.split()[2]}" for line in lines)]
@@ -65,6 +65,9 @@ def write_files():
     for split, name in {"train": "train", "val": "dev", "test": "test"}.items():
         targets = files[f"pairs/{split}.en"]
         files[f"downloads/fre_{name}.tsv"] = [f"{as_source(line)}\t{line}" for line in targets]
+    files |= {"downloads/train.lc.norm.tok.en": lines, "downloads/val.lc.norm.tok.en": lines[:3]}
+    files |= {f"heard/{split}.text": [f"{split}-{n} {lines[n]}" for n in range(3)] for split in ("dev", "test")}
+    files["heard/vocab.json"] = [json.dumps(test_decoding.LABELS)]
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("\n".join(content) + "\n", encoding="utf-8")
@@ -72,6 +75,7 @@ def write_files():
     Path("vocab.json").write_text(json.dumps(test_decoding.LABELS))
     for split in "dev", "test":
         np.savez(split, **{f"utt-{number}": test_decoding.heard(lines[number], 0, 0) for number in range(4)})
+        np.savez(f"heard/{split}", **{f"{split}-{n}": test_decoding.heard(lines[n], 0, 0) for n in range(3)})
     Path("bpe.model").write_bytes(SentencePiece.train("lines", ["\n".join(lines) + "\n"], 40).model)
     with zipfile.ZipFile(ROOT / "tests/fixtures/fastai.zip") as archive:
         archive.extractall("wt103")
@@ -175,6 +179,8 @@ def test_every_sample_runs_and_prints_what_is_shown(page, shared_folder, shrunk,
     assert {json.loads(path.read_bytes())["task"] for path in start.glob("runs/*/config.json")} == set(TINY)
     if page != PAGES[0]:
         monkeypatch.chdir(tmp_path if page.name.startswith("tutorial") else shutil.copytree(start, tmp_path / "work"))
+        if page.name == "tutorial-speech.md":
+            shutil.copytree(start / "heard", tmp_path, dirs_exist_ok=True)
         run_page(page, start / "downloads")
 
 

@@ -54,7 +54,8 @@ def commands():
         needed = [form(action) for action in actions if action.required or not action.option_strings]
         yield f"### {name}"
         yield f"`{' '.join(['jaxlm', name, *needed])}`, such as `{parser.epilog.removeprefix('Example: ')}`"
-        yield table(["argument", "meaning"], ([f"`{form(action)}`", meaning(action)] for action in actions))
+        if actions:
+            yield table(["argument", "meaning"], ([f"`{form(action)}`", meaning(action)] for action in actions))
 
 
 def keys():
