@@ -7,7 +7,7 @@ from dataclasses import dataclass
 TOLERANCE = 0.1
 _BLOCK = re.compile(r"^```(sh|python)\n((?s:.*?))^```\n(?:\n```text output(.*)\n((?s:.*?))^```$)?", re.M)
 _COMMAND = re.compile(r".*<<'EOF'\n(?s:.*?)^EOF$|(?:.*\\\n)*.+", re.M)
-_NUMBER = re.compile(r"(?<![\w.])-?\d+(?:,\d{3}\b)*(?:\.\d+)?(?:e[-+]\d+)?")
+_NUMBER = re.compile(r"(?<![\w.])[-+]?\d+(?:,\d{3}\b)*(?:\.\d+)?(?:e[-+]\d+)?")
 
 
 @dataclass(frozen=True)
