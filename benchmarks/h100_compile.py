@@ -19,10 +19,11 @@ from unittest import mock
 import numpy as np
 
 _TEXT = {"data.train": "text.txt", "data.min_count": 1}
+_FULL_SIZE = _TEXT | {"model.hidden_size": 768, "train.batch_size": 64}  # The default for a large corpus.
 CASES: dict[str, tuple[str, dict[str, Any]]] = {
-    "awd": ("awd", _TEXT),
+    "awd": ("awd", _FULL_SIZE),
     "ptb": ("awd:ptb", _TEXT | {"train.random_lengths": False}),
-    "adaptive": ("awd", _TEXT | {"model.cell": "qrnn", "model.adaptive_cutoffs": "1000,4000"}),
+    "adaptive": ("awd", _FULL_SIZE | {"model.cell": "qrnn", "model.adaptive_cutoffs": "1000,4000"}),
     "sentence_lm": ("sentence_lm", _TEXT),
     "classifier": ("classifier", {"data.train": "table.tsv", "model.ngrams": False, "model.positions": 35}),
     "cbow": ("cbow", _TEXT | {"train.epoch_steps": 1}),

@@ -94,7 +94,7 @@ def test_an_unused_gpu_is_named_with_the_install_command(monkeypatch):
 def test_the_default_stream_model_agrees_on_four_devices_at_a_rate_that_is_stable(tmp_path):
     """At its own rate with one step of warm-up, it magnifies any rounding: see "Rounding" in docs/devices.md."""
     keys = {"train.max_steps": 20, "train.batch_size": 16, "optim.learning_rate": 0.002, "train.log_every": 1}
-    keys |= {"model.embedding_size": 32, "model.hidden_size": 96, "data.max_vocab": 500}
+    keys |= {"model.embedding_size": 32, "model.hidden_size": 96, "data.max_vocab": 500, "train.follow_corpus": False}
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
     four = Process("train", "--config=awd", *flags, f"--workdir={tmp_path}/four", devices=4)
     jaxlm.train(jaxlm.get_config("awd", keys), tmp_path / "one")

@@ -47,7 +47,8 @@ def _checks() -> Iterator[tuple[str, Callable[[], Result]]]:
     for task in training.TASKS:
         yield f"train and resume {task}", functools.partial(_task, task)
     if backend == "cpu":
-        yield "step of awd, in batches of 16", functools.partial(_speed, "awd", {"train.batch_size": 16})
+        keys = {"train.batch_size": 16, "train.follow_corpus": False}
+        yield "step of awd, in batches of 16", functools.partial(_speed, "awd", keys)
         return
     for precision in ("float32", "tensorfloat32", "bfloat16"):
         yield f"step of awd:ptb, {precision}", functools.partial(_speed, "awd:ptb", {"train.precision": precision})

@@ -32,7 +32,7 @@ _PLAIN_LM = _PLAIN | {
 }
 _TRANSLATOR = {"model.encoder_units": "16", "model.decoder_units": "16", "model.source_embedding_size": 16}
 TASKS: dict[str, dict[str, Any]] = {
-    "awd": _ENCODER | {"train.bptt": 10, "model.projection": False},
+    "awd": _ENCODER | {"train.bptt": 10, "train.follow_corpus": False, "model.projection": False},
     "sentence_lm": _ENCODER | _PLAIN_LM,
     "classifier": _ENCODER | {"lm.epochs": 0, "model.ngrams": False, "train.epoch_steps": 1, "model.drop_mult": 0.0},
     "cbow": {"train.row_length": 8, "train.epoch_steps": 1, "data.subsample": 0.0, "model.input_std": 0.3},
