@@ -12,7 +12,7 @@ from jaxlm.config.sizing import with_sizes
 
 # For a corpus with fewer training tokens than each number, these take the place of the values in get_config.
 SIZES: dict[int, dict[str, float]] = {
-    120_000: {
+    75_000: {
         "model.hidden_size": 256,
         "model.embedding_dropout": 0.14,
         "model.input_dropout": 0.45,
