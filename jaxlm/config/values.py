@@ -37,7 +37,7 @@ class SizedDefault(FieldReference):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """For `copy.deepcopy`. The base class would restore only its own attributes."""
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def for_corpus(self, tokens: int) -> Any:
         return next((value for limit, value in sorted(self.under.items()) if tokens < limit), self.get())
