@@ -31,7 +31,7 @@ def test_with_no_data_it_trains_on_the_built_in_corpus_and_says_so(cli):
         ("--config.data.dir=missing", "does not exist"),
         ("--config.data.dir=.", "no training file"),
         ("--config.data.train=empty.txt", "empty.txt is empty"),
-        ("--config.data.train=short.txt", "fewer than one batch of 64 × 35"),
+        ("--config.data.train=short.txt", "fewer than one batch of 32 × 20"),
         ("--config.data.valid=short.txt", "set data.train"),
         ("--config.train.epocs=2", "did you mean train.epochs"),
         ("--config.epochs=2", "did you mean train.epochs"),

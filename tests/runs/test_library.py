@@ -95,7 +95,8 @@ def test_an_error_has_its_file_and_row_as_fields(tmp_path):
 
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = project["dependencies"] + project["optional-dependencies"].get("hub", [])
+    extras = project["optional-dependencies"]
+    wanted = project["dependencies"] + extras["onnx"] + extras["hub"] + extras["tfds"]
     declared = {re.match(r"[\w-]+", line)[0].lower().replace("_", "-") for line in wanted}
     nodes = [node for file in (ROOT / "jaxlm").rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
