@@ -53,10 +53,11 @@ class Setup:
         config, kind, self.folder = copy_config(given), system_type(given.task), folder
         self.resumed = folder if folder is not None and folder.used else None  # It no longer needs its start.
         if self.resumed:
-            for key, value in lacked_keys(self.resumed.read_config()).items():
+            stored = self.resumed.read_config()
+            for key, value in lacked_keys(stored).items():
                 if key in flatten(config) and value is not None:
                     override(config, key, value)
-            begun = fixed_keys(self.resumed.read_config())
+            begun = fixed_keys(stored)
             for key in open_keys(config).keys() & begun.keys():
                 override(config, key, begun[key])
         self.source = None if config.train.init_from is None else RunFolder(start_folder(config.train.init_from))

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import shutil
 import tempfile
 import time
@@ -16,6 +15,7 @@ from jaxlm.config import get_config
 from jaxlm.runs.setup import Setup
 from jaxlm.runs.training import train
 from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Runner
 
@@ -58,7 +58,7 @@ def train_and_resume(task: str) -> tuple[list[float], list[float]]:
     def losses(run: Path) -> list[float]:
         with contextlib.redirect_stderr(io.StringIO()):
             train(config, run)
-        return [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+        return [record["loss"] for record in RunFolder(run).read_metrics()]
 
     with tempfile.TemporaryDirectory() as folder:
         unbroken, checkpoints = losses(Path(folder)), Checkpoints(Path(folder))
