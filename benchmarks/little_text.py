@@ -12,6 +12,7 @@ from pathlib import Path
 import jaxlm
 from benchmarks.harness import describe_machine
 from benchmarks.kenlm_model import kneser_ney
+from configs.awd import FIRST_RELEASE
 from jaxlm.formats.arpa import Arpa
 from jaxlm.text.readers.decoding import read_lines
 
@@ -46,8 +47,9 @@ def main() -> None:
     valid, test = first_lines(given.ptb / "ptb.valid.txt", VALID_TOKENS), list(read_lines(given.ptb / "ptb.test.txt"))
     for tokens in given.tokens:
         train = first_lines(next(given.ptb.glob("ptb.train.txt*")), tokens)
-        for who, follows in ("the default", True), ("train.follow_corpus=False", False):
+        for who, follows in ("the default", True), ("the first release's default", False):
             keys = {"data.train": train, "data.valid": valid, "data.test": test, "train.follow_corpus": follows}
+            keys |= {} if follows else FIRST_RELEASE
             start, run = time.process_time(), given.runs / f"{tokens}-{follows}"
             result = jaxlm.train(jaxlm.get_config("awd", keys), run)
             figures = (f"{result[split]['perplexity']:.1f}" for split in ("valid", "test"))

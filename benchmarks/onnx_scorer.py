@@ -21,6 +21,8 @@ _BATCH = 64
 class Scorer(torch.nn.Module):
     def __init__(self, model: TorchAWD) -> None:
         super().__init__()
+        if hasattr(model, "context"):
+            raise SystemExit("the plain script has no context layer; give a run without model.context")
         self.model = model
 
     def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

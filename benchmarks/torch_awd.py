@@ -25,6 +25,23 @@ class TorchQRNN(nn.Module):
         return o.sigmoid() * torch.stack(cells), (cell, x[-1])
 
 
+class TorchContext(nn.Module):
+    """A context layer. Its weights are to be loaded."""
+
+    def __init__(self, width: int, units: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.zeros(6, units)), nn.Parameter(torch.zeros(6))
+        self.decay, self.scale = nn.Parameter(torch.zeros(3 * width)), nn.Parameter(torch.zeros(3 * width))
+
+    def forward(self, embedded: Any, outputs: Any, state: Any) -> tuple[Any, Any]:
+        read, write = functional.linear(outputs, self.weight, self.bias).sigmoid()[..., None].chunk(2, dim=2)
+        state, kept, steps = 0 if state is None else state, self.decay.sigmoid(), []
+        for added in (write * embedded[:, :, None]).flatten(2):
+            steps.append(state := added + kept * state)
+        sums = functional.rms_norm(torch.stack(steps).unflatten(2, (3, -1)), embedded.shape[2:], eps=1e-5)
+        return (read * sums * self.scale.view(3, -1)).sum(2), state
+
+
 class TorchAWD(nn.Module):
     """Its parameters have the names that `jaxlm export --format=safetensors` writes."""
 
@@ -42,6 +59,8 @@ class TorchAWD(nn.Module):
         )
         if settings["projection"]:
             self.projection, self.norm = nn.Linear(last, width, bias=False), nn.RMSNorm(width, eps=1e-5)
+        if settings["context"]:
+            self.context = TorchContext(width, last)
         self.decoder = nn.Linear(width, vocab_size)
         self.decoder.weight = self.embedding.weight
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
@@ -55,7 +74,7 @@ class TorchAWD(nn.Module):
             keep = 1 - self.settings[name.partition("_")[0] + "_dropout"]
             return x * (masks[name] if masks else (torch.rand(shape, device=x.device) < keep) / keep)[index]
 
-        x = drop(self.embedding(ids), "embedding", (self.embedding.num_embeddings, 1), ids)
+        x = embedded = drop(self.embedding(ids), "embedding", (self.embedding.num_embeddings, 1), ids)
         carried = []
         for depth, rnn in enumerate(self.rnns):
             x = drop(x, f"hidden_{depth}" if depth else "input", x.shape[1:])
@@ -63,7 +82,12 @@ class TorchAWD(nn.Module):
             weight = drop(rnn.get_parameter(name), f"weight_{depth}", rnn.get_parameter(name).shape)
             x, last = torch.func.functional_call(rnn, {name: weight}, (x, state[depth]))
             carried.append(tuple(part.detach() for part in last) if isinstance(last, tuple) else last.detach())
-        y = self.norm(self.projection(drop(x, "hidden_last", x.shape[1:]))) if self.settings["projection"] else x
+        y = top = x
+        if self.settings["projection"]:
+            y = self.norm(self.projection(top := drop(x, "hidden_last", x.shape[1:])))
+        if self.settings["context"]:
+            recalled, sums = self.context(embedded, top, state[-1])
+            y, carried = y + recalled, [*carried, sums.detach()]
         return drop(y, "output", y.shape[1:]), x, carried
 
     def losses(self, ids: Any, targets: Any, state: list[Any], masks: Any = None) -> tuple[Any, Any, list[Any]]:

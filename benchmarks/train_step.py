@@ -20,7 +20,8 @@ SIZES = {  # Cell, embedding, hidden, layers, batch, bptt; and the steps in a ro
     "qrnn-paper": (("qrnn", 400, 1550, 4, 20, 70), 1),
 }
 _KEYS = ("model.cell", "model.embedding_size", "model.hidden_size", "model.layers", "train.batch_size", "train.bptt")
-_PAPERS_SHAPE = {"model.projection": False, "model.unigram_bias": False}
+_PAPERS_SHAPE: dict[str, Any] = {"model.projection": False, "model.unigram_bias": False, "model.lock_masks": True}
+_PAPERS_SHAPE |= {"optim.average": "off"}
 
 
 def _setting(size: str) -> tuple[Any, np.ndarray]:

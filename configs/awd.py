@@ -10,9 +10,25 @@ from ml_collections import ConfigDict
 from jaxlm.config import language_model_config, with_preset
 from jaxlm.config.sizing import with_sizes
 
+# The first release's value of each default that has changed since. A command finds its older run by these.
+FIRST_RELEASE: dict[str, Any] = {
+    "model.embedding_dropout": 0.08,
+    "model.input_dropout": 0.25,
+    "model.weight_dropout": 0.25,
+    "model.hidden_dropout": 0.2,
+    "model.output_dropout": 0.2,
+    "model.lock_masks": True,
+    "train.rotate_columns": False,
+    "train.dropout_warmup": 0.0,
+    "train.embedding_rate": 1.0,
+    "optim.learning_rate": 0.012,
+    "optim.average": "off",
+}
+
 # For a corpus with fewer training tokens than each number, these take the place of the values in get_config.
-SIZES: dict[int, dict[str, float]] = {
+SIZES: dict[int, dict[str, Any]] = {
     75_000: {
+        **FIRST_RELEASE,
         "model.hidden_size": 256,
         "model.embedding_dropout": 0.14,
         "model.input_dropout": 0.45,
@@ -28,6 +44,7 @@ SIZES: dict[int, dict[str, float]] = {
         "optim.weight_decay": 0.16,
     },
     500_000: {
+        **FIRST_RELEASE,
         "model.hidden_size": 384,
         "model.embedding_dropout": 0.11,
         "model.input_dropout": 0.35,
@@ -44,6 +61,7 @@ SIZES: dict[int, dict[str, float]] = {
 }
 
 _PTB = {
+    **FIRST_RELEASE,
     "train.follow_corpus": False,
     "data.max_vocab": None,
     "data.min_count": 1,
@@ -75,7 +93,19 @@ _PTB = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
+    "context": {
+        "train.follow_corpus": False,
+        "model.context": True,
+        "model.embedding_dropout": 0.12,
+        "model.input_dropout": 0.42,
+        "model.weight_dropout": 0.42,
+        "model.hidden_dropout": 0.33,
+        "model.output_dropout": 0.33,
+        "train.epochs": 13,
+        "train.dropout_warmup": 13.0,
+    },
     "long": {
+        **FIRST_RELEASE,
         "train.follow_corpus": False,
         "model.embedding_dropout": 0.1,
         "model.input_dropout": 0.33,
@@ -159,11 +189,12 @@ def get_config(preset: str = "") -> ConfigDict:
     model.layers = 1  # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
     model.projection = True  # A normalised map from the last layer to embedding_size.
     model.unigram_bias = True  # Start as a unigram model, not a uniform one.
-    model.embedding_dropout = 0.08  # Whole words.
-    model.input_dropout = 0.25  # Embedded units.
-    model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
-    model.hidden_dropout = 0.2  # Units between layers, and before the projection.
-    model.output_dropout = 0.2  # The units that the softmax reads.
+    model.embedding_dropout = 0.1  # Whole words.
+    model.input_dropout = 0.33  # Embedded units.
+    model.weight_dropout = 0.33  # Entries of the hidden-to-hidden matrices.
+    model.hidden_dropout = 0.26  # Units between layers, and before the projection.
+    model.output_dropout = 0.26  # The units that the softmax reads.
+    model.lock_masks = False  # If true, a unit stays dropped for a whole window, as in the paper.
     model.alpha = 1.0  # Penalise large outputs,
     model.beta = 0.5  # and outputs that change quickly.
 
@@ -173,14 +204,18 @@ def get_config(preset: str = "") -> ConfigDict:
     train.batch_size = 64  # The text is cut into this many columns.
     train.bptt = 35  # Tokens in a window; no gradient passes from one window to the next.
     train.random_lengths = False  # Draw every window's length, as the paper does, not only each epoch's first.
+    train.rotate_columns = True  # In each epoch, start each column at a random place.
+    train.dropout_warmup = 8.0  # The dropouts rise from zero to their rates over this many epochs.
+    train.embedding_rate = 2.0  # The embedding's learning rate is this many times the others'.
     train.finetune_epochs = 0  # Then restart from the best weights for this many epochs, averaging from the start.
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
-    optim.learning_rate = 0.012  # The peak rate.
+    optim.learning_rate = 0.01  # The peak rate.
     optim.momentum = 0.8  # Adam's first beta,
     optim.beta2 = 0.99  # and its second.
     optim.weight_decay = 0.08  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
+    optim.average = "recent"  # Evaluate and keep an average of the latest weights.
     optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
-    return with_preset(with_sizes(config, SIZES), PRESETS, preset)
+    return with_preset(with_sizes(config, SIZES, FIRST_RELEASE), PRESETS, preset)

@@ -147,14 +147,15 @@ def tokens_of(corpus):
     return [corpus.vocabulary.tokens[i] for i in corpus.take(np.arange(1, corpus.size + 1))]
 
 
-def masks_for(settings, params, noise, time):
+def masks_for(settings, params, noise, time, strength=1.0):
     """The masks that the encoder draws from `noise`, for the reference and for PyTorch."""
     draws, vocab = iter(noise.split(2 + 3 * settings.layers + settings.projection)), len(params["embedding"])
 
     def by_row(width, rate):
-        return np.stack([dropout_mask(key, (width,), rate) for key in next(draws).row_keys()])
+        shape = (width,) if settings.lock_masks else (time, width)
+        return np.stack([dropout_mask(key, shape, strength * rate) for key in next(draws).row_keys()], axis=-2)
 
-    masks = {"embedding": dropout_mask(next(draws).key, (vocab,), settings.embedding_dropout)[:, None]}
+    masks = {"embedding": dropout_mask(next(draws).key, (vocab,), strength * settings.embedding_dropout)[:, None]}
     for depth in range(settings.layers):
         if depth:
             masks[f"hidden_{depth}"] = by_row(settings.hidden_size, settings.hidden_dropout)
@@ -167,7 +168,7 @@ def masks_for(settings, params, noise, time):
                 zoneout.row_keys(), time, len(layer["bias"]) // 3, settings.zoneout
             )
         shape = layer["weight" if settings.cell == "qrnn" else "hidden_weight"].shape
-        masks[f"weight_{depth}"] = dropout_mask(draw.key, shape, settings.weight_dropout)
+        masks[f"weight_{depth}"] = dropout_mask(draw.key, shape, strength * settings.weight_dropout)
     if settings.projection:
         masks["hidden_last"] = by_row(settings.hidden_size, settings.hidden_dropout)
     masks["output"] = by_row(settings.embedding_size, settings.output_dropout)

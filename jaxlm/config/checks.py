@@ -41,14 +41,14 @@ _RULES: dict[str, Rule] = {
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
     "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
-    "*.learning_rate train.rate_ratio train.*minutes model.embedding_range model.embedding_scale": (
+    "*.learning_rate *.embedding_rate train.rate_ratio train.*minutes model.embedding_range model.embedding_scale": (
         lambda value: 0 < value < math.inf,
         "over 0",
     ),
     "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
     "train.finetune_epochs parallel.process_id data.subsample model.noise_power model.input_std model.output_range "
     "train.max_repeats decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
-    "student.augmented_texts student.vector_weight": (
+    "student.augmented_texts student.vector_weight train.dropout_warmup": (
         lambda value: 0 <= value < math.inf,
         "at least 0",
     ),
@@ -73,7 +73,7 @@ _RULES: dict[str, Rule] = {
     "data.normalize": _one_of("speech"),
     "data.format": _one_of(*TEXT_FORMATS),
     "train.precision": _one_of("float32", "tensorfloat32", "bfloat16"),
-    "optim.average": _one_of("off", "always", "ntasgd"),
+    "optim.average": _one_of("off", "always", "recent", "ntasgd"),
     "parallel.mode": _one_of("jit", "pmap"),
 }
 

@@ -67,7 +67,7 @@ def base_config() -> ConfigDict:
     optim.decay_from = 1 / 3  # The share after which the rate falls: to zero (trapezoid) or to a tenth (step).
     optim.schedule_options = ""  # More arguments for an Optax schedule, such as "decay_rate=0.5".
     optim.schedule_function = placeholder(object)  # Your own schedule: from (step, total steps) to a rate.
-    optim.average = "off"  # Evaluate averaged weights: off, always, or ntasgd (once validation stalls).
+    optim.average = "off"  # Evaluate averaged weights: off, always, recent, or ntasgd (once validation stalls).
     optim.average_patience = 5  # ntasgd: start when validation is worse than its best of over this many epochs ago.
 
     config.parallel = parallel = ConfigDict()
@@ -95,16 +95,17 @@ def language_model_config() -> ConfigDict:
     model.hidden_size = 1150  # The width of the other layers.
     model.layers = 3  # Recurrent layers.
     model.projection = False  # The last layer has hidden_size too, then a normalised map to embedding_size.
+    model.context = False  # Add fading sums of the embeddings so far to the features. It suits running text.
     model.bidirectional = False  # Half the units read backwards. A language model would see its targets, so refuses.
     model.tie_weights = True  # The softmax shares the embedding matrix.
     model.output_bias = True  # The softmax has a bias.
     model.unigram_bias = False  # The softmax's bias starts at the words' log-frequencies instead of zero.
     model.adaptive_cutoffs = ""  # Ids at which an adaptive softmax starts a cluster, such as "2800,20000,76000".
     model.embedding_dropout = 0.0  # The rate for whole words.
-    model.input_dropout = 0.0  # Embedded units, the same at every time step.
+    model.input_dropout = 0.0  # Embedded units.
     model.weight_dropout = 0.0  # Entries of each hidden-to-hidden matrix (QRNN: its one matrix).
-    model.hidden_dropout = 0.0  # Units between layers, the same at every time step.
-    model.output_dropout = 0.0  # The last layer's units, the same at every time step.
+    model.hidden_dropout = 0.0  # Units between layers.
+    model.output_dropout = 0.0  # The last layer's units.
     model.zoneout = 0.0  # QRNN only: the chance that a unit keeps its last value.
     model.alpha = 0.0  # The weight of mean(h²) in the loss, on the last layer.
     model.alpha_on_dropped = True  # Take the alpha term after output dropout, as the paper does.

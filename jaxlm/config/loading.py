@@ -12,7 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
-from jaxlm.config.values import SizedDefault, as_value, wanted
+from jaxlm.config.values import OpenDefault, as_value, wanted
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
@@ -146,8 +146,8 @@ def copy_config(config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **chang
     for key, value in (dict(config.items()) | changes).items():
         if isinstance(value, ConfigDict):
             entry = copy_config(value, kind)
-        elif isinstance(fields.get(key), SizedDefault) and fields[key].under and key not in changes:
-            entry = SizedDefault(value, fields[key].under)
+        elif isinstance(fields.get(key), OpenDefault) and fields[key].open and key not in changes:
+            entry = OpenDefault(value, fields[key].under, fields[key].first)
         else:
             entry = FieldReference(value, config.get_type(key))
         ConfigDict.__setitem__(copy, key, entry)

@@ -26,7 +26,13 @@ _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled"
 _TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The run folder keeps the file itself.
 # Keys that a task gained after its first release, and what a run from before them has in their place.
 _ADDED: dict[str, dict[str, Any]] = {
-    "awd": {"train.follow_corpus": False},
+    "awd": {
+        "model.lock_masks": True,
+        "train.follow_corpus": False,
+        "train.rotate_columns": False,
+        "train.dropout_warmup": 0.0,
+        "train.embedding_rate": 1.0,
+    },
     "classifier": {"model.ngrams": False, "train.teacher": None},
 }
 _LENGTH = "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
@@ -156,6 +162,6 @@ def chosen_keys(stored: dict[str, Any]) -> dict[str, Any]:
 
     They name a run's folder, and an older folder must keep its name.
     """
-    plain, fixed = flatten(_plainest(stored)), fixed_keys(stored)
+    plain, fixed = flatten(_plainest(stored)) | _ADDED.get(stored["task"], {}), fixed_keys(stored)
     later = ("train.follow_corpus", *(() if fixed.get("train.teacher") else ("model.ngrams", "student.")))
     return {k: value for k, value in fixed.items() if value not in (None, plain.get(k)) and not k.startswith(later)}

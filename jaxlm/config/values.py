@@ -24,16 +24,21 @@ _WANTED = {
 }
 
 
-class SizedDefault(FieldReference):
-    """It reads as an ordinary value, and becomes one when it is set. Until then a small corpus may choose another."""
+class OpenDefault(FieldReference):
+    """It reads as an ordinary value, and becomes one when it is set.
 
-    def __init__(self, value: float, under: Mapping[int, float]) -> None:
+    Until then a small corpus may choose another, and a run that resumes keeps the one that it began with.
+    """
+
+    def __init__(self, value: Any, under: Mapping[int, Any], first: Any) -> None:
         super().__init__(value)
         self.under = under  # From a number of tokens to the value for a corpus that has fewer.
+        self.first = first  # The default in the first release.
+        self.open = True
 
     def set(self, value: Any, type_safe: bool = True) -> None:
         super().set(value, type_safe)
-        self.under = {}
+        self.open = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """For `copy.deepcopy`. The base class would restore only its own attributes."""

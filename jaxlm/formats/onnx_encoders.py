@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlm.formats.onnx_layers import Layers, Weights, integers
 from jaxlm.formats.onnx_library import TensorProto
-from jaxlm.formats.onnx_step import log_probs, projected
+from jaxlm.formats.onnx_step import context_inputs, log_probs, projected, with_context
 from jaxlm.ops.pooling import VARIANCE_FLOOR
 
 _LOWEST = np.array(-1e30, np.float32)
@@ -19,7 +19,7 @@ class Stack(NamedTuple):
 
     cell: str
     zoneout: float
-    state_widths: Sequence[Sequence[int]]  # For each layer.
+    state_widths: Sequence[Sequence[int]]  # For each layer, and then for any context layer.
 
 
 def _inputs(g: Layers) -> tuple[str, str]:
@@ -41,14 +41,20 @@ def encoded(
             return g.qrnn(weights, x, lengths, first, stack.zoneout)
         return {"lstm": g.lstm, "gru": g.gru}[stack.cell](weights, x, lengths, first)
 
-    carried = []
-    for depth, widths in enumerate(stack.state_widths):
-        below, first = x, state[depth] if state else [g.zeros(lengths, width) for width in widths]
+    state = state or [[g.zeros(lengths, width) for width in widths] for widths in stack.state_widths]
+    embedded, context, carried = x, params.get("context_layer"), []
+    for depth, first in enumerate(state[:-1] if context else state):
+        below = x
         x, last = layer(params[f"layer_{depth}"], below, first)
         carried += last
         if weights := params.get(f"reverse_layer_{depth}"):
             x = g("Concat", x, g.reversed(layer(weights, g.reversed(below, lengths), first)[0], lengths), axis=2)
-    return projected(g, params["projector"], x) if "projector" in params else x, carried
+    features = projected(g, params["projector"], x) if "projector" in params else x
+    if not context:
+        return features, carried
+    reads, written = context_inputs(g, context, embedded, x)
+    sums, last_sums = g.fading_sums(state[-1][0], written, g("Sigmoid", context["decay"]), lengths)
+    return with_context(g, context, features, reads, sums), [*carried, last_sums]
 
 
 def language_model_graph(params: Weights, stack: Stack, cutoffs: Sequence[int], int8: bool) -> bytes:

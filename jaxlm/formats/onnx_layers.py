@@ -11,6 +11,7 @@ from jaxlm.formats.onnx_step import Graph
 RUNTIME = "com.microsoft"  # The domain of onnxruntime's own operators.
 _LARGEST = 63  # With larger weights, products saturate on processors that have no VNNI.
 _OPSET, _IR_VERSION = 13, 7
+_ONE = np.array(1, np.float32)
 
 Weights = Mapping[str, Any]
 Shape = Sequence[int | str]
@@ -143,24 +144,31 @@ class Layers(Graph):
         self, weights: Weights, x: str, lengths: str, state: Sequence[str], zoneout: float
     ) -> tuple[str, list[str]]:
         """A second part of the state is the input before the first."""
-        real, carried = self.with_axis(self.floats(self("Less", self.times(x), lengths)), 2), []
+        carried = []
         if state[1:]:
             history = self("Concat", self.with_axis(state[1], 0), x, axis=0)
             x = self("Concat", x, self("Slice", history, integers(0), integers(-1)), axis=2)
             carried.append(self.at(history, lengths))
         z, f, o = self.gates(self.linear(x, weights["weight"], weights["bias"]), 3, len(weights["bias"]) // 3)
-        update = self("Mul", self("Sigmoid", f), self("Mul", real, np.array(1 - zoneout, np.float32)))
-        last, cells = self.several(2, "Scan", state[0], self("Tanh", z), update, body=_qrnn_step(), num_scan_inputs=2)
+        update = self("Mul", self("Sigmoid", f), np.array(1 - zoneout, np.float32))
+        added, kept = self("Mul", update, self("Tanh", z)), self("Sub", _ONE, update)
+        cells, last = self.fading_sums(state[0], added, kept, lengths)
         return self("Mul", self("Sigmoid", o), cells), [last, *carried]
 
+    def fading_sums(self, first: str, added: str, kept: str, lengths: str) -> tuple[str, str]:
+        """Every sₜ = addedₜ + keptₜ · sₜ₋₁, and the one at each row's length."""
+        real = self.with_axis(self("Less", self.times(added), lengths), 2)
+        steps = self("Mul", self.floats(real), added), self("Where", real, kept, _ONE)
+        last, sums = self.several(2, "Scan", first, *steps, body=_fading_step(), num_scan_inputs=2)
+        return sums, last
 
-def _qrnn_step() -> Any:
+
+def _fading_step() -> Any:
     nodes = [
-        helper.make_node("Sub", ["candidate", "cell"], ["gap"]),
-        helper.make_node("Mul", ["update", "gap"], ["change"]),
-        helper.make_node("Add", ["cell", "change"], ["new_cell"]),
-        helper.make_node("Identity", ["new_cell"], ["kept_cell"]),
+        helper.make_node("Mul", ["kept", "sum"], ["faded"]),
+        helper.make_node("Add", ["added", "faded"], ["new_sum"]),
+        helper.make_node("Identity", ["new_sum"], ["every_sum"]),
     ]
-    names = "cell", "candidate", "update", "new_cell", "kept_cell"
+    names = "sum", "added", "kept", "new_sum", "every_sum"
     values = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
-    return helper.make_graph(nodes, "qrnn_step", values[:3], values[3:])
+    return helper.make_graph(nodes, "fading_step", values[:3], values[3:])

@@ -61,10 +61,26 @@ class Graph:
         return self("Add", old, self("Mul", share, self("Sub", new, old)))
 
 
+def _rms_normalised(g: Graph, x: str) -> str:
+    square = g("Add", g("ReduceMean", g("Mul", x, x), axes=[-1]), np.array(RMS_FLOOR, np.float32))
+    return g("Div", x, g("Sqrt", square))
+
+
 def projected(g: Graph, projector: Mapping[str, np.ndarray], x: str) -> str:
-    y = g.linear(x, projector["weight"])
-    square = g("Add", g("ReduceMean", g("Mul", y, y), axes=[-1]), np.array(RMS_FLOOR, np.float32))
-    return g("Mul", g("Div", y, g("Sqrt", square)), projector["scale"])
+    return g("Mul", _rms_normalised(g, g.linear(x, projector["weight"])), projector["scale"])
+
+
+def context_inputs(g: Graph, weights: Mapping[str, np.ndarray], embedded: str, outputs: str) -> tuple[list[str], str]:
+    """A context layer's gates for reading, and what is written to its sums."""
+    count = len(weights["bias"]) // 2
+    gates = g.gates(g("Sigmoid", g.linear(outputs, weights["weight"], weights["bias"])), 2 * count, 1)
+    return gates[:count], g("Concat", *(g("Mul", write, embedded) for write in gates[count:]), axis=-1)
+
+
+def with_context(g: Graph, weights: Mapping[str, np.ndarray], features: str, reads: list[str], sums: str) -> str:
+    scales = np.split(weights["scale"], len(reads))
+    parts = zip(reads, g.gates(sums, len(reads), len(scales[0])), scales, strict=True)
+    return g("Sum", features, *(g("Mul", g("Mul", _rms_normalised(g, x), scale), read) for read, x, scale in parts))
 
 
 def log_probs(g: Graph, params: Mapping[str, Any], x: str, cutoffs: Sequence[int]) -> str:
@@ -88,18 +104,26 @@ def to_onnx(
     g, numbers = Graph(), itertools.count()
     inputs = [helper.make_tensor_value_info("tokens", TensorProto.INT64, ["batch"])]
     outputs = [helper.make_tensor_value_info("log_probs", TensorProto.FLOAT, ["batch", len(params["embedding"])])]
-    x = g("Gather", params["embedding"], "tokens")
+
+    def carry(name: str, value: str, width: int) -> None:
+        g("Identity", value, name=f"next_{name}")
+        inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))
+        outputs.append(helper.make_tensor_value_info(f"next_{name}", TensorProto.FLOAT, ["batch", width]))
+
+    x = embedded = g("Gather", params["embedding"], "tokens")
     for depth, cell in enumerate(cells):
         widths = cell.state_widths(cells[depth - 1].units if depth else params["embedding"].shape[1])
         state = [f"state_{next(numbers)}" for _ in widths]
         x, carried = cell.onnx_step(g, params[f"layer_{depth}"], x, state)
         for name, value, width in zip(state, carried, widths, strict=True):
-            g("Identity", value, name=f"next_{name}")
-            inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]))
-            outputs.append(helper.make_tensor_value_info(f"next_{name}", TensorProto.FLOAT, ["batch", width]))
-    if "projector" in params:
-        x = projected(g, params["projector"], x)
-    g("Identity", log_probs(g, params, x, cutoffs), name="log_probs")
+            carry(name, value, width)
+    features = projected(g, params["projector"], x) if "projector" in params else x
+    if context := params.get("context_layer"):
+        name, (reads, written) = f"state_{next(numbers)}", context_inputs(g, context, embedded, x)
+        sums = g("Add", written, g("Mul", g("Sigmoid", context["decay"]), name))
+        carry(name, sums, len(context["decay"]))
+        features = with_context(g, context, features, reads, sums)
+    g("Identity", log_probs(g, params, features, cutoffs), name="log_probs")
     model = g.model("step", inputs, outputs, {"": _OPSET}, _IR_VERSION)
     helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()

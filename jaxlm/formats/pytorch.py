@@ -18,6 +18,7 @@ def state_dict(params: Mapping[str, Any], cells: Sequence[Any]) -> dict[str, np.
         tensors |= {"clusters.weight": params["cluster_weight"], "clusters.bias": params["cluster_bias"]}
     if projector := params.get("projector"):
         tensors |= {"projection.weight": projector["weight"], "norm.weight": projector["scale"]}
+    tensors |= {f"context.{name}": value for name, value in params.get("context_layer", {}).items()}
     for depth, cell in enumerate(cells):
         tensors |= {f"rnns.{depth}.{name}": x for name, x in cell.torch_weights(params[f"layer_{depth}"]).items()}
     return {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}

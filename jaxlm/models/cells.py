@@ -99,7 +99,7 @@ def _gated_weights(layer: Cell, gates: int, x: Array, noise: Noise | None) -> tu
     init, size = uniform(layer.units**-0.5), gates * layer.units
     hidden = layer.param("hidden_weight", init, (size, layer.units))
     if noise is not None and layer.weight_dropout:
-        hidden = weight_dropout(noise.key, hidden, layer.weight_dropout)
+        hidden = weight_dropout(noise.key, hidden, noise.scaled(layer.weight_dropout))
     return layer.param("input_weight", init, (size, x.shape[-1])), hidden, layer.param("bias", init, (size,))
 
 
@@ -121,7 +121,7 @@ class QRNN(Cell):
         if noise is not None:
             for_weight, for_zoneout = noise.split(2)
             if self.weight_dropout:
-                weight = weight_dropout(for_weight.key, weight, self.weight_dropout)
+                weight = weight_dropout(for_weight.key, weight, noise.scaled(self.weight_dropout))
             if self.zoneout:
                 update = zoneout_mask(for_zoneout.row_keys(), len(x), self.units, self.zoneout)
         outputs, cell = qrnn(x, state[0], weight, self.param("bias", init, (3 * self.units,)), lengths, update)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlm.models.cells import Cell, LayerState, find_cell, uniform
-from jaxlm.ops.arrays import RMS_FLOOR, linear, reverse_rows
+from jaxlm.models.context import DECAYS, Context
+from jaxlm.ops.arrays import linear, reverse_rows, rms_normalised
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
 from jaxlm.ops.lstm import projected_lstm
 
@@ -40,6 +41,7 @@ class Encoder(nn.Module):
     zoneout: float = 0.0
     lock_masks: bool = True  # If false, the units to drop are drawn afresh at each time step.
     projection: bool = False  # The last layer is as wide as the others, and is then mapped to the embedding's width.
+    context: bool = False  # Add fading sums of the embeddings so far to the features.
 
     def setup(self) -> None:
         self.embedding = self.param("embedding", uniform(0.1), (self.vocab_size, self.embedding_size))
@@ -48,6 +50,8 @@ class Encoder(nn.Module):
             self.reverse_layer = [self._make_layer(depth) for depth in range(self.layers)]
         if self.projection:
             self.projector = Projection(self.embedding_size)
+        if self.context:
+            self.context_layer = Context()
 
     def __call__(
         self, ids: Int[Array, "batch time"], lengths: Int[Array, " batch"], state: Any, noise: Noise | None = None
@@ -60,15 +64,16 @@ class Encoder(nn.Module):
             if draw is None or not rate:
                 return x
             if self.lock_masks:
-                return locked_dropout(draw.row_keys(), x, rate)
-            return (x * step_masks(draw.row_keys(), len(x), x.shape[2], rate)).astype(x.dtype)
+                return locked_dropout(draw.row_keys(), x, draw.scaled(rate))
+            return (x * step_masks(draw.row_keys(), len(x), x.shape[2], draw.scaled(rate))).astype(x.dtype)
 
         draw = next(draws)
         if draw is not None and (self.embedding_dropout or self.has_variable(TABLES, "dropout")):
             rate = self.get_variable(TABLES, "dropout", self.embedding_dropout)
-            x = embedding_dropout(draw.key, self.embedding, ids.T, rate)
+            x = embedding_dropout(draw.key, self.embedding, ids.T, draw.scaled(rate))
         else:
             x = jnp.asarray(self.embedding)[ids.T]
+        embedded = x
         carried: list[LayerState] = []
         last: LayerState
         for depth in range(self.layers):
@@ -86,12 +91,19 @@ class Encoder(nn.Module):
                 zeros = self._zero_state(depth, len(ids))
                 backwards, _ = self.reverse_layer[depth](reverse_rows(inputs, lengths), lengths, zeros, draw)
                 x = jnp.concatenate([x, reverse_rows(backwards, lengths)], axis=-1)
-        features = self.projector(drop(x, self.hidden_dropout)) if self.projection else x
+        top = drop(x, self.hidden_dropout) if self.projection else x
+        features = self.projector(top) if self.projection else top
+        if self.context:
+            recalled, sums = self.context_layer(embedded, top, lengths, state[-1][0])
+            features += recalled
+            carried.append((sums,))
         return Encoded(drop(features, self.output_dropout).swapaxes(0, 1), tuple(carried), x.swapaxes(0, 1))
 
     @nn.nowrap
     def initial_state(self, rows: int) -> tuple[LayerState, ...]:
-        return tuple(self._zero_state(depth, rows) for depth in range(self.layers))
+        """Each layer's state, and then any context layer's."""
+        sums = [(jnp.zeros((rows, len(DECAYS) * self.embedding_size)),)] if self.context else []
+        return *(self._zero_state(depth, rows) for depth in range(self.layers)), *sums
 
     @nn.nowrap
     def _make_layer(self, depth: int, **options: Any) -> Cell:
@@ -116,13 +128,12 @@ class Projection(nn.Module):
     def __call__(self, x: Array) -> Array:
         y = linear(x, self.param("weight", uniform(x.shape[-1] ** -0.5), (self.units, x.shape[-1])))
         scale = self.param("scale", nn.initializers.constant(0.3), (self.units,))
-        return y * jax.lax.rsqrt(jnp.mean(y**2, axis=-1, keepdims=True) + RMS_FLOOR) * scale
+        return rms_normalised(y) * scale
 
 
 def state_widths_of(encoder: Encoder) -> list[tuple[int, ...]]:
-    """Those of each forward layer."""
-    inputs = encoder.embedding_size, *[encoder.hidden_size] * encoder.layers
-    return [cell.state_widths(size) for cell, size in zip(cells_of(encoder), inputs, strict=False)]
+    """Those of each forward layer, and then of any context layer."""
+    return [tuple(part.shape[1] for part in layer) for layer in jax.eval_shape(lambda: encoder.initial_state(1))]
 
 
 def cells_of(encoder: Encoder) -> list[Cell]:

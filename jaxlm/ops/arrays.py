@@ -43,6 +43,10 @@ def weight_gradient(d_out: Float[Array, "... out"], x: Float[Array, "... dim"]) 
     return product("no,nd->od", d_out, x).astype(x.dtype)
 
 
+def rms_normalised(x: Float[Array, "... dim"]) -> Float[Array, "... dim"]:
+    return x * jax.lax.rsqrt(jnp.mean(x**2, axis=-1, keepdims=True) + RMS_FLOOR)
+
+
 def time_mask(x: Float[Array, "time batch dim"], lengths: Int[Array, " batch"] | None) -> Bool[Array, "time batch"]:
     """True at each row's real positions."""
     return jnp.ones(x.shape[:2], bool) if lengths is None else jnp.arange(x.shape[0])[:, None] < lengths

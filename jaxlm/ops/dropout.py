@@ -26,6 +26,28 @@ class Noise(NamedTuple):
     def row_keys(self) -> PRNGKeyArray:
         return jax.vmap(jax.random.fold_in, (None, 0))(self.key, self.rows)
 
+    def scaled(self, rate: float | Array) -> float | Array:
+        """What a dropout's rate comes to in this step."""
+        return rate
+
+
+class WeakNoise(Noise):
+    """For a step in which the dropouts are still rising. It unpacks as the same pair."""
+
+    strength: Float[Array, ""]
+
+    @classmethod
+    def of(cls, noise: Noise, strength: Float[Array, ""]) -> "WeakNoise":
+        weak = cls(*noise)
+        weak.strength = strength
+        return weak
+
+    def split(self, count: int) -> list[Noise]:
+        return [self.of(part, self.strength) for part in super().split(count)]
+
+    def scaled(self, rate: float | Array) -> float | Array:
+        return rate * self.strength
+
 
 def _scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     """A bijection in which each input bit flips about half the output bits (MurmurHash3's constants)."""
@@ -51,7 +73,7 @@ def dropout_mask(key: PRNGKeyArray, shape: tuple[int, ...], rate: float | Array)
     return jnp.where(keep_mask(key, shape, rate), 1 / (1 - rate), 0.0)
 
 
-def weight_dropout(key: PRNGKeyArray, weight: Float[Array, "out dim"], rate: float) -> Float[Array, "out dim"]:
+def weight_dropout(key: PRNGKeyArray, weight: Float[Array, "out dim"], rate: float | Array) -> Float[Array, "out dim"]:
     """Drop single entries of a matrix (DropConnect; Wan et al., 2013)."""
     return (weight * dropout_mask(key, weight.shape, rate)).astype(weight.dtype)
 
@@ -64,13 +86,13 @@ def embedding_dropout(
 
 
 def locked_dropout(
-    row_keys: PRNGKeyArray, x: Float[Array, "time batch dim"], rate: float
+    row_keys: PRNGKeyArray, x: Float[Array, "time batch dim"], rate: float | Array
 ) -> Float[Array, "time batch dim"]:
     """Drop the same units at every time step (Gal and Ghahramani, 2016). Each row has its own key."""
     return (x * jax.vmap(lambda key: dropout_mask(key, x.shape[2:], rate))(row_keys)).astype(x.dtype)
 
 
-def step_masks(row_keys: PRNGKeyArray, time: int, dim: int, rate: float) -> Float[Array, "time batch dim"]:
+def step_masks(row_keys: PRNGKeyArray, time: int, dim: int, rate: float | Array) -> Float[Array, "time batch dim"]:
     """Ordinary dropout, drawn afresh at each time step. A row's mask does not depend on how far it is padded."""
     return jax.vmap(lambda key: dropout_mask(key, (time, dim), rate), out_axes=1)(row_keys)
 

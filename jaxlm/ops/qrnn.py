@@ -7,6 +7,7 @@ from jaxtyping import Array, Float, Int
 from jaxlm.kernels import fused
 from jaxlm.kernels.policy import use_kernel
 from jaxlm.ops.arrays import linear, time_mask
+from jaxlm.ops.loops import fading_sums
 
 __all__ = ["pair_with_previous", "qrnn"]
 
@@ -37,16 +38,5 @@ def qrnn(
         return fused.pool(linear(x, weight), jnp.float32(cell), jnp.float32(bias), real.sum(axis=0, dtype=jnp.int32))
     z, f, o = jnp.split(linear(x, weight) + bias, 3, axis=-1)
     f = jax.nn.sigmoid(f) * update * real[..., None]
-
-    cells = jax.lax.platform_dependent(cell.astype(f.dtype), f * jnp.tanh(z), 1 - f, cpu=_in_turn, default=_as_tree)
+    cells = fading_sums(cell.astype(f.dtype), f * jnp.tanh(z), 1 - f)
     return jax.nn.sigmoid(o) * cells, cells[-1]
-
-
-def _in_turn(first: Array, added: Array, kept: Array) -> Array:
-    return jax.lax.scan(lambda c, now: (now[0] + now[1] * c,) * 2, first, (added, kept))[1]
-
-
-def _as_tree(first: Array, added: Array, kept: Array) -> Array:
-    """The same in log(time) rounds, for an accelerator: two steps in a row make one step of the same form."""
-    added, kept = jax.lax.associative_scan(lambda a, b: (b[0] + b[1] * a[0], a[1] * b[1]), (added, kept))
-    return added + kept * first

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
 from jaxlm.config.loading import FrozenConfig, copy_config, flatten, override
-from jaxlm.config.sizing import open_keys
+from jaxlm.config.sizing import as_first_released, open_keys
 from jaxlm.config.storing import CODE, PUBLISHED, chosen_keys, fixed_keys, lacked_keys, stored_keys, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
@@ -34,6 +34,11 @@ from jaxlm.training.task import Plan, Tree, ranked_alike
 def default_workdir(config: ConfigDict) -> Path:
     """The same for the same command, so that it resumes, and another for other settings or data."""
     check_config(config)
+    older = _folder_for(as_first_released(config))
+    return older if RunFolder(older).used else _folder_for(config)
+
+
+def _folder_for(config: ConfigDict) -> Path:
     stored = to_stored(config)
     sources = [stored["data"][key] for key in ("dir", "train", "valid", "vocabulary")]
     sources += [stored["train"][key] for key in ("init_from", "init_vectors")]

@@ -19,6 +19,8 @@ from jaxlm.training.step import StepMetrics
 from jaxlm.training.task import Batches, Stage
 from jaxlm.training.writers import ProgressBar, format_metrics
 
+_RECENCY = 20  # Such an average (Shamir and Zhang, 2013) leans on the last twentieth of the steps so far.
+
 
 @dataclass(frozen=True)
 class Span:
@@ -64,7 +66,7 @@ class Loop:
         self.profiler, self.profiling = contextlib.ExitStack(), False
 
     def run(self) -> None:
-        if self.stage.optim.average == "always":
+        if self.stage.optim.average in ("always", "recent"):
             self.cursor.average_from = 0
         with contextlib.closing(self.bar), self.profiler:
             while not self.span.complete(self.cursor, self.settings.patience):
@@ -79,7 +81,8 @@ class Loop:
     def _step(self, batches: Batches) -> None:
         cursor, progress = self.cursor, self.progress
         self._profile()
-        mix = 1 if cursor.average_from is None else 1 / (cursor.steps - cursor.average_from + 1)
+        recency = _RECENCY if self.stage.optim.average == "recent" else 1
+        mix = 1 if cursor.average_from is None else recency / (cursor.steps - cursor.average_from + recency)
         rate, momentum = self.rate(cursor.steps), self.momentum(cursor.steps)
         progress.step += 1
         request = self.requests.current()

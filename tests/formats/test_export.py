@@ -15,7 +15,7 @@ LINE = "the café sees the big dog now"
 
 def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trained, tmp_path):
     untied = {"model__tie_weights": False, "model__output_bias": False}
-    deep = {"model__layers": 2, "model__projection": False}
+    deep = {"model__layers": 2, "model__projection": False, "model__context": True}
     runs = {
         "lstm": trained("sentence_lm"),
         "gru": trained("awd", model__cell="gru", **untied, **PLAIN_LM),
@@ -33,7 +33,7 @@ def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trai
         for token in (model.start_id, *model.encode(LINE)):
             log_probs, state = model.step(state, [token])
             wanted[name].append(log_probs[0])
-    assert {"rnns.1.linear.weight", "clusters.weight"} <= set(load_file(tmp_path / "qrnn.safetensors"))
+    assert {"rnns.1.linear.weight", "clusters.weight", "context.decay"} <= set(load_file(tmp_path / "qrnn.safetensors"))
     (tmp_path / "qrnn.safetensors").unlink()  # PyTorch has no such layer.
 
     command = [sys.executable, "-X", "utf8", Path(__file__).with_name("run_exports.py"), *runs]

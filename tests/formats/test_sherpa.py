@@ -16,7 +16,9 @@ LINES = ["the cat sees the big dog now", "", "a gnu"]
 
 
 @pytest.mark.parametrize(
-    "keys", [{}, {"model__cell": "qrnn"}, {"model__cell": "gru", "model__adaptive_cutoffs": "5,9"}], ids=str
+    "keys",
+    [{}, {"model__cell": "qrnn", "model__context": True}, {"model__cell": "gru", "model__adaptive_cutoffs": "5,9"}],
+    ids=str,
 )
 def test_both_layouts_give_the_runs_scores(keys, trained, tmp_path):
     model = at_random(trained("awd"), **keys)

@@ -8,7 +8,7 @@ import jaxlm
 from jaxlm.formats.pytorch import state_dict
 from jaxlm.models import Encoder
 from jaxlm.models.encoder import cells_of
-from jaxlm.ops.dropout import Noise
+from jaxlm.ops.dropout import Noise, WeakNoise
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
 from tests.helpers import assert_close, masks_for
 from tests.reference import awd as reference
@@ -34,7 +34,8 @@ def ours(task, params, state, batch):
     def objective(params):
         sums, carry = task.loss(params, state, batch, KEY, ROWS)
         means = {term: sums[term] / task.counts(batch)[term] for term in task.terms}
-        out = task.model.apply({"params": params}, batch["inputs"], batch["lengths"], state, Noise(KEY, ROWS))
+        noise = WeakNoise.of(Noise(KEY, ROWS), batch["strength"][0]) if "strength" in batch else Noise(KEY, ROWS)
+        out = task.model.apply({"params": params}, batch["inputs"], batch["lengths"], state, noise)
         return sum(means.values()), (means["loss"], carry, out.undropped)
 
     (total, (loss, carry, outputs)), gradients = jax.jit(jax.value_and_grad(objective, has_aux=True))(params)
@@ -48,6 +49,7 @@ def ours(task, params, state, batch):
         {"cell": "lstm", "layers": 3, "tie_weights": False, "output_bias": False, "alpha_on_dropped": False},
         {"cell": "gru"},
         {"cell": "lstm", "layers": 1, "projection": True},
+        {"cell": "lstm", "layers": 1, "projection": True, "context": True, "lock_masks": False},
         {"cell": "qrnn"},
         {"cell": "qrnn", "zoneout": 0.3, "adaptive_cutoffs": "3,6"},
     ],
@@ -56,12 +58,15 @@ def ours(task, params, state, batch):
 def test_outputs_loss_and_every_gradient_match_the_reference(settings, set_sizes):
     set_sizes(chunk_logits=1, chunk_tokens=3)
     task, params, state, batch = build([5, 3, 1, 0], **settings)
-    loss, total, outputs, carry, gradients = ours(task, params, state, batch)
     model, cutoffs = task.config.model, task.model.cutoffs
-    masks = masks_for(model, params, Noise(KEY, ROWS), 5)
+    if not model.lock_masks:
+        batch["strength"] = np.float32([0.5, 0.5, 0.5, 0])
+    loss, total, outputs, carry, gradients = ours(task, params, state, batch)
+    masks = masks_for(model, params, Noise(KEY, ROWS), 5, 1.0 if model.lock_masks else 0.5)
     wide = jax.tree.map(np.float64, params)
     for row, length in enumerate(batch["lengths"]):
-        wanted, last = reference.encode_row(wide, model, batch["inputs"][row, :length], state, masks, row)
+        ids, first = batch["inputs"][row, :length], [tuple(part[row] for part in layer) for layer in state]
+        _, wanted, last = reference.features_of(wide, model, ids, state, masks, row) if length else (0, ids, first)
         assert_close(outputs[row, :length].ravel(), wanted.ravel())
         assert_close([tuple(part[row] for part in layer) for layer in carry], last)
     assert_close((loss, total), reference.losses(wide, model, batch, state, masks, cutoffs))
@@ -74,12 +79,12 @@ def test_outputs_loss_and_every_gradient_match_the_reference(settings, set_sizes
     assert_close(sums["loss"] / 9, reference.losses(wide, model, batch, state, None, cutoffs)[0])
 
 
-@pytest.mark.parametrize(("cell", "projection"), [("lstm", False), ("lstm", True), ("gru", False), ("qrnn", False)])
-def test_outputs_loss_and_every_gradient_match_pytorch(cell, projection):
+@pytest.mark.parametrize(("cell", "extras"), [("lstm", False), ("lstm", True), ("gru", False), ("qrnn", False)])
+def test_outputs_loss_and_every_gradient_match_pytorch(cell, extras):
     torch = pytest.importorskip("torch")
     from benchmarks.torch_awd import TorchAWD
 
-    task, params, state, batch = build([5] * 4, cell=cell, projection=projection)
+    task, params, state, batch = build([5] * 4, cell=cell, projection=extras, context=extras, lock_masks=not extras)
     loss, total, outputs, _, gradients = ours(task, params, state, batch)
     peer = TorchAWD(VOCAB, task.config.model.to_dict())
     peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params, cells_of(task.model))))
@@ -87,6 +92,8 @@ def test_outputs_loss_and_every_gradient_match_pytorch(cell, projection):
     start = [layer if cell == "lstm" else layer[0] for layer in jax.tree.map(lambda x: torch.tensor(x[None]), state)]
     if cell == "qrnn":
         start = [(torch.tensor(layer[0]), torch.tensor(layer[-1])) for layer in state]
+    if extras:
+        start[-1] = torch.tensor(state[-1][0])
     inputs, targets = torch.tensor(batch["inputs"].T), torch.tensor(batch["targets"].T)
     their_loss, their_total, _ = peer.losses(inputs, targets, start, masks)
     their_total.backward()

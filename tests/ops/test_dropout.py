@@ -14,6 +14,14 @@ def assert_rate_and_scale(values, rate):
     assert abs(np.mean(values == 0) - rate) < 4 * np.sqrt(rate * (1 - rate) / values.size)
 
 
+def test_weak_noise_scales_the_rates_of_its_parts_and_is_the_same_pair():
+    noise = dropout.Noise(KEY, jnp.arange(3))
+    for plain, weak in zip(noise.split(2), dropout.WeakNoise.of(noise, 0.25).split(2), strict=True):
+        key, rows = weak
+        assert key == plain.key and (rows == plain.rows).all()
+        assert (plain.scaled(0.5), weak.scaled(0.5)) == (0.5, 0.125)
+
+
 def test_embedding_dropout_drops_whole_words_wherever_they_occur():
     out = np.array(dropout.embedding_dropout(KEY, jnp.ones((4000, 3)), jnp.tile(jnp.arange(4000), (2, 1)), 0.1))
     assert (out == out[:1, :, :1]).all()

@@ -49,6 +49,13 @@ def next_log_probs(params, h, cutoffs=()):
     return np.concatenate([head[: cutoffs[0]], *(head[k] + log_softmax(logits[a:b]) for k, (a, b) in spans)])
 
 
+def unit_mask(masks, name, row, time):
+    """A mask that is not locked has time as its first axis."""
+    if not masks:
+        return 1
+    return masks[name][time, row] if masks[name].ndim == 3 else masks[name][row]
+
+
 def encode_row(params, settings, ids, state, masks, row):
     """The last layer's outputs, before output dropout, and the row's new state."""
     step = {"lstm": lstm_step, "gru": gru_step, "qrnn": qrnn_step}[settings.cell]
@@ -56,7 +63,7 @@ def encode_row(params, settings, ids, state, masks, row):
     for time, token in enumerate(ids):
         x = params["embedding"][token] * (masks["embedding"][token] if masks else 1)
         for depth in range(settings.layers):
-            x = x * (masks[f"hidden_{depth}" if depth else "input"][row] if masks else 1)
+            x = x * unit_mask(masks, f"hidden_{depth}" if depth else "input", row, time)
             update = masks[f"zoneout_{depth}"][time, row] if masks and settings.zoneout else 1 - settings.zoneout
             weight_mask = masks[f"weight_{depth}"] if masks else 1
             x, state[depth] = step(params[f"layer_{depth}"], x, state[depth], weight_mask, update)
@@ -71,14 +78,36 @@ def project(params, outputs):
     return params["projector"]["scale"] * y / np.sqrt((y**2).mean(axis=1, keepdims=True) + 1e-5)
 
 
+def recall(layer, embedded, outputs, sums):
+    """What a context layer adds to each token's features, and its last sums."""
+    added = []
+    for x, output in zip(embedded, outputs, strict=True):
+        read, write = np.split(sigmoid(layer["weight"] @ output + layer["bias"]), 2)
+        sums = sigmoid(layer["decay"]) * sums + np.outer(write, x).ravel()
+        parts = zip(np.split(sums, 3), np.split(layer["scale"], 3), strict=True)
+        added.append(read @ [scale * part / np.sqrt((part**2).mean() + 1e-5) for part, scale in parts])
+    return np.array(added), sums
+
+
+def features_of(params, settings, ids, state, masks, row):
+    """What the softmax reads, the last layer's outputs, and the row's new state."""
+    raw, last = encode_row(params, settings, ids, state, masks, row)
+    times = slice(len(ids))
+    top = raw * unit_mask(masks, "hidden_last", row, times) if settings.projection else raw
+    features = project(params, top)
+    if settings.context:
+        embedded = params["embedding"][ids] * (masks["embedding"][ids] if masks else 1)
+        added, sums = recall(params["context_layer"], embedded, top, state[-1][0][row])
+        features, last = features + added, [*last[:-1], (sums,)]
+    return features * unit_mask(masks, "output", row, times), raw, last
+
+
 def losses(params, settings, batch, state, masks=None, cutoffs=()):
     """The mean cross-entropy, and the same with both penalties."""
     entropy, squares, changes = [], [], []
     for row, length in enumerate(batch["lengths"]):
         if length:
-            raw, _ = encode_row(params, settings, batch["inputs"][row, :length], state, masks, row)
-            features = project(params, raw * (masks["hidden_last"][row] if masks and settings.projection else 1))
-            dropped = features * (masks["output"][row] if masks else 1)
+            dropped, raw, _ = features_of(params, settings, batch["inputs"][row, :length], state, masks, row)
             entropy += [
                 -next_log_probs(params, h, cutoffs)[t] for h, t in zip(dropped, batch["targets"][row], strict=False)
             ]

@@ -143,7 +143,7 @@ def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_
 def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_its_stage(
     corpus, trained, tmp_path, monkeypatch, refused
 ):
-    source = shutil.copytree(trained("awd"), tmp_path / "lm")
+    source = shutil.copytree(trained("awd", model__context=True), tmp_path / "lm")
     saved, save = {}, Checkpoints.save
     settings = {"train__unfreeze_epochs": 1, "train__rate_ratio": 2.6, "train__max_steps": 2}
     config = tiny("classifier", corpus, train__init_from=source, **PLAIN_CLASSIFIER, **settings)
@@ -162,7 +162,7 @@ def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_it
     stages = [record["stage"] for record in metrics(tmp_path / "whole", "valid")]
     assert stages == ["language_model", "top_1", "top_2", "train"]
     for stage, frozen in zip(stages[1:], (3, 1, 0), strict=True):
-        for place, group in enumerate(["embedding", "layer_0", "projector"]):
+        for group, place in {"embedding": 0, "layer_0": 1, "projector": 2, "context_layer": 2}.items():
             same = jax.tree.all(jax.tree.map(np.array_equal, saved[stage][group], saved["language_model"][group]))
             assert same == (place < frozen)
     while stops:

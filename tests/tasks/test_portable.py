@@ -89,7 +89,7 @@ def exported(trained, shared_folder):
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
-        ("awd", {}),
+        ("awd", dict(model__context=True)),
         (
             "sentence_lm",
             dict(model__cell="gru", model__tie_weights=False, model__output_bias=False, data__backwards=True),
@@ -115,7 +115,7 @@ def test_a_language_model_scores_and_steps_as_its_run_does(name, keys, trained, 
 @pytest.mark.parametrize(
     "keys",
     [
-        dict(data__backwards=True, model__projection=True),
+        dict(data__backwards=True, model__projection=True, model__context=True),
         dict(model__cell="gru", model__bidirectional=True, model__batch_norm=False),
         dict(model__cell="qrnn", model__bidirectional=True, model__layers=2, model__ngrams=False),
         dict(train__teacher="some/teacher", student__size=8),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from jaxlm.text.batching.padding import choose_buckets, round_up
 from jaxlm.text.batching.sentences import SentenceBuckets, Sentences
-from jaxlm.text.batching.windows import even_windows, training_windows
+from jaxlm.text.batching.windows import RisingDropout, even_windows, training_windows
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.devices import host_rows
 from tests.helpers import corpus_of, tokens_of
@@ -58,6 +58,27 @@ def test_windows_cover_the_stream_once_and_each_goes_on_from_the_last(corpus, co
     assert stream[0] == corpus.vocabulary.end
     assert [token for x, _ in by_column for token in x] == stream[:-1]
     assert [token for _, y in by_column for token in y] == stream[1:]
+
+
+@given(corpora, st.integers(1, 40), st.integers(1, 20), st.integers(1, 5), st.booleans(), st.integers(0, 9))
+def test_a_rotated_column_has_the_same_tokens_from_another_start(corpus, columns, bptt, hosts, backwards, epoch):
+    def pairs_by_column(batches):
+        by_column = zip(*read_by_hosts(batches, hosts), strict=True)
+        return [[pair for x, y in column for pair in zip(x, y, strict=True)] for column in by_column]
+
+    batches = training_windows(corpus, columns, bptt, False, backwards, 0, epoch)
+    before = pairs_by_column(batches)
+    batches.rotate(0, epoch)
+    for plain, rotated, offset in zip(before, pairs_by_column(batches), batches.offsets, strict=True):
+        start = offset % max(len(plain), 1)
+        assert rotated == plain[start:] + plain[:start]
+
+
+def test_dropout_rises_in_a_straight_line_to_its_whole_rate():
+    windows = even_windows(corpus_of(["a " * 23]), 2, 3)
+    epochs = [RisingDropout(windows, epoch, 1.5) for epoch in range(3)]
+    found = [batches.read(index, range(2))["strength"] for batches in epochs for index in range(4)]
+    np.testing.assert_allclose(found, np.minimum(np.arange(1, 13) / 6, 1)[:, None].repeat(2, axis=1), 1e-6)
 
 
 @given(

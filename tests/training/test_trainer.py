@@ -58,13 +58,15 @@ def test_ntasgd_switches_evaluates_the_average_and_resumes_on_either_side(overfi
     assert abs(curve(tmp_path / "plain", "valid")[-1] - curve(tmp_path / "whole", "valid")[-1]) > 0.01
 
 
-def test_the_average_is_the_mean_of_the_steps(overfitting, tmp_path):
+@pytest.mark.parametrize(("average", "shares"), [("always", [1, 1, 1]), ("recent", [1, 20, 210])])
+def test_the_average_is_a_mean_of_the_steps(average, shares, overfitting, tmp_path):
     seen = []
     for steps in (1, 2, 3):
         jaxlm.train(overfitting(train__max_steps=steps, optim__average="off"), tmp_path / "plain")
         seen.append(Checkpoints(tmp_path / "plain")._read(f"step-{steps:09d}-validated", "weights"))
-    jaxlm.train(overfitting(train__max_steps=3, optim__average="always"), tmp_path / "averaged")
-    assert_close(last_arrays(tmp_path / "averaged")["weights"], jax.tree.map(lambda *x: np.mean(x, axis=0), *seen))
+    jaxlm.train(overfitting(train__max_steps=3, optim__average=average), tmp_path / "averaged")
+    wanted = jax.tree.map(lambda *x: np.average(x, axis=0, weights=shares), *seen)
+    assert_close(last_arrays(tmp_path / "averaged")["weights"], wanted)
 
 
 @pytest.mark.parametrize(

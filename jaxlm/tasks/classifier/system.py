@@ -37,6 +37,8 @@ from jaxlm.text.datasets.document_splits import DocumentSplits, load_documents
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
+_AFTER_THE_LAYERS = "model.projection", "model.context"
+
 
 class ClassifierSystem(System):
     figures: Mapping[str, int] = {"loss": 1, "accuracy": -1, "macro_f1": -1, "micro_f1": -1}
@@ -51,8 +53,9 @@ class ClassifierSystem(System):
         lm_task.check_encoder(model)
         if model.bidirectional and (model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)):
             raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
-        if model.bidirectional and model.projection and config.train.init_from is None:
-            raise UsageError("model.projection would mix the two directions before they are pooled; set it to false")
+        mixing = next((key for key in _AFTER_THE_LAYERS if config[key]), None)
+        if model.bidirectional and mixing and config.train.init_from is None:
+            raise UsageError(f"{mixing} would mix the two directions before they are pooled; set it to false")
         if config.train.get("teacher"):
             _check_student(config)
             self._ranking("student.best_by")
@@ -165,7 +168,7 @@ class ClassifierSystem(System):
 
 
 def _check_student(config: ConfigDict) -> None:
-    keys = "train.init_from", "train.init_vectors", "data.vocabulary", "data.backwards", "model.projection"
+    keys = "train.init_from", "train.init_vectors", "data.vocabulary", "data.backwards", *_AFTER_THE_LAYERS
     if clash := next((key for key in keys if config[key]), None):
         raise UsageError(f"train.teacher decides the tokens and their vectors, and reads both ways; leave out {clash}")
     if config.student.size % 2 or config.model.hidden_size % 2:

@@ -36,11 +36,14 @@ def overlaid(fresh: Tree, learnt: Tree) -> Tree:
 
 
 def depth_from_top(path: str, layers: int) -> int:
-    """The groups are the head, each layer from the last (with any projection) to the first, and the embedding."""
+    """The groups are the head, each layer from the last to the first, and the embedding.
+
+    A projection or a context layer goes with the last layer.
+    """
     name = path.partition("/")[0]
     if "layer_" in name:
         return layers - int(name.rpartition("_")[2])
-    return {"embedding": layers + 1, "projector": 1}.get(name, 0)
+    return {"embedding": layers + 1, "projector": 1, "context_layer": 1}.get(name, 0)
 
 
 def top_groups(count: int, layers: int) -> Callable[[str], bool]:

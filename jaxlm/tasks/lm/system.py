@@ -29,7 +29,7 @@ class LanguageModelSystem(System):
     inherited = (
         *("data.tokenizer", "data.backwards", "model.cell", "model.embedding_size", "model.hidden_size"),
         *("model.layers", "model.tie_weights", "model.output_bias", "model.adaptive_cutoffs", "model.zoneout"),
-        *("model.projection", "data.normalize"),
+        *("model.projection", "model.context", "data.normalize"),
     )
 
     def __init__(self, config: ConfigDict) -> None:
@@ -71,7 +71,8 @@ class StreamSystem(LanguageModelSystem):
     task_type = StreamTask
 
     def stages(self, task: LanguageModelTask) -> list[Stage]:
-        stages = super().stages(task)
+        factor = task.settings.embedding_rate
+        stages = [self.stage(task, rate_factor=lambda path: factor if path == "embedding" else 1.0)]
         if epochs := self.config.train.finetune_epochs:
             optim = copy_config(self.config.optim, FrozenConfig, average="always")
             stages.append(dataclasses.replace(stages[0], name="finetune", optim=optim, epochs=epochs))

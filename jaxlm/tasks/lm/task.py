@@ -12,12 +12,12 @@ from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError
 from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.models.cells import GRU, LSTM, find_cell
-from jaxlm.ops.dropout import Noise
+from jaxlm.ops.dropout import Noise, WeakNoise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
 from jaxlm.tasks.common.bucketed import BucketedTask
 from jaxlm.tasks.common.losses import loss_figures, unigram_log_probs
 from jaxlm.text.batching.sentences import SentenceBuckets
-from jaxlm.text.batching.windows import even_windows, training_windows
+from jaxlm.text.batching.windows import RisingDropout, even_windows, training_windows
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.task import Batch, Batches, Metrics, Tree
 
@@ -29,8 +29,12 @@ class LanguageSettings(BatchSettings):
     beta: float
     alpha_on_dropped: bool
     unigram_bias: bool
-    bptt: int = 0  # This and the next are the stream model's.
+    init_from: str | None = None
+    bptt: int = 0  # This and the next four are the stream model's.
     random_lengths: bool = False
+    rotate_columns: bool = False
+    dropout_warmup: float = 0.0
+    embedding_rate: float = 1.0
     sortagrad: int = 0  # The sentence model's.
 
 
@@ -83,7 +87,10 @@ class LanguageModelTask:
     ) -> tuple[dict[str, Array], Tree]:
         model, settings = self.model.bind({"params": params}), self.settings
         state = carry if self.carries_state else self.model.initial_state(len(rows))
-        out = model(batch["inputs"], batch["lengths"], state, None if key is None else Noise(key, rows))
+        noise = None if key is None else Noise(key, rows)
+        if noise is not None and "strength" in batch:
+            noise = WeakNoise.of(noise, batch["strength"].max())  # A row of padding has 0.
+        out = model(batch["inputs"], batch["lengths"], state, noise)
         real = jnp.arange(batch["inputs"].shape[1]) < batch["lengths"][:, None]
         features = out.features.reshape(real.size, -1)
         sums = {"loss": model.cross_entropy(features, batch["targets"].ravel(), real.ravel().astype(jnp.float32))}
@@ -117,7 +124,12 @@ class StreamTask(LanguageModelTask):
     def train_batches(self, epoch: int) -> Batches:
         how = self.settings
         shape = how.batch_size, how.bptt, how.random_lengths
-        return training_windows(self.corpora["train"], *shape, how.backwards, how.seed, epoch)
+        windows = training_windows(self.corpora["train"], *shape, how.backwards, how.seed, epoch)
+        if how.rotate_columns:
+            windows.rotate(how.seed, epoch)
+        if how.dropout_warmup and not how.init_from:  # A trained model can overfit from its first step.
+            return RisingDropout(windows, epoch, how.dropout_warmup)
+        return windows
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         """Each column starts from a zero state, so the test is read in one column unless the caller says otherwise."""

@@ -27,15 +27,34 @@ class Windows:
         full, rest = divmod(corpus.size, self.height)
         self.tokens = full * lengths + np.diff(np.minimum(self.edges, rest))
         self.rate_scales = lengths / bptt
+        self.offsets = np.zeros(columns, np.int64)  # Each column is read from here to its end, then from its start.
 
     def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
         start, stop = self.edges[index : index + 2]
-        first = np.array(rows, np.int64) * self.height + start
-        lengths = np.clip(self.corpus.size - first, 0, stop - start)
-        time = np.arange(self.shapes[index, 1] + 1)
-        positions = np.minimum(first[:, None] + np.minimum(time, stop - start), self.corpus.size)
-        ids = self.corpus.take(self.corpus.size - positions if self.backwards else positions)
-        return {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": lengths.astype(np.int32)}
+        columns = np.array(rows, np.int64)[:, None]
+        heights = np.clip(self.corpus.size - columns * self.height, 0, self.height)
+        time = np.minimum(start + np.arange(self.shapes[index, 1]), stop) + self.offsets.take(columns, mode="clip")
+        positions = columns * self.height + time % np.maximum(heights, 1)
+        positions = np.minimum([positions, positions + 1], self.corpus.size)
+        inputs, targets = self.corpus.take(self.corpus.size - positions if self.backwards else positions)
+        lengths = np.clip(heights[:, 0] - start, 0, stop - start)
+        return {"inputs": inputs, "targets": targets, "lengths": lengths.astype(np.int32)}
+
+    def rotate(self, seed: int, epoch: int) -> None:
+        """Starts each column at a place of its own, so that each epoch has other batches, in another order."""
+        self.offsets = np.random.default_rng([seed, 2, epoch]).integers(0, self.height, len(self.offsets))
+
+
+class RisingDropout:
+    """An epoch's windows, each with the share of the dropouts that it gets. That rises from 0 to 1 over some epochs."""
+
+    def __init__(self, windows: Windows, epoch: int, warmup_epochs: float) -> None:
+        self.windows, self.shapes, self.tokens = windows, windows.shapes, windows.tokens
+        self.rate_scales = windows.rate_scales
+        self.strengths = np.minimum((epoch + windows.edges[1:] / windows.height) / warmup_epochs, 1)
+
+    def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
+        return self.windows.read(index, rows) | {"strength": np.full(len(rows), self.strengths[index], np.float32)}
 
 
 def even_windows(corpus: Corpus, columns: int, length: int, backwards: bool = False) -> Windows:

@@ -1,0 +1,57 @@
+"""What each part of the stream model's recipe is worth: a small copy of the default is trained without it.
+
+python -m benchmarks.leave_one_out FOLDER, where FOLDER holds Penn Treebank or WikiText-2. No test text is read.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import jaxlm
+from benchmarks.harness import describe_machine
+from benchmarks.little_text import first_lines
+from configs.awd import FIRST_RELEASE
+
+TRAIN_TOKENS, VALID_TOKENS = 250_000, 30_000
+SMALL: dict[str, Any] = {"data.max_vocab": 2500, "data.min_count": 1, "train.follow_corpus": False}
+SMALL |= {"model.embedding_size": 96, "model.hidden_size": 256, "train.batch_size": 32, "train.bptt": 24}
+DROPOUT_SHARE = 0.7  # So small a model needs less.
+
+
+def first_values(*endings: str) -> dict[str, Any]:
+    return {key: value for key, value in FIRST_RELEASE.items() if key.endswith(endings)}
+
+
+CHANGES: dict[str, dict[str, Any]] = {
+    "the default": {},
+    "without fresh masks": first_values("lock_masks"),
+    "without rising dropout": first_values("dropout_warmup", "_dropout"),
+    "without rotated columns": first_values("rotate_columns"),
+    "without the embedding's own rate": first_values("_rate"),
+    "without the average": first_values("average"),
+    "without all five": FIRST_RELEASE,
+    "with a context layer": {"model.context": True},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--runs", type=Path, default=Path("runs/leave_one_out"), help="kept, so that it can resume")
+    given = parser.parse_args()
+    print(describe_machine("jax"))
+    print("recipe\tvalidation perplexity")
+    train = first_lines(next(given.folder.glob("*train*")), TRAIN_TOKENS)
+    valid = first_lines(next(given.folder.glob("*valid*")), VALID_TOKENS)
+    for name, changes in CHANGES.items():
+        config = jaxlm.get_config("awd", SMALL | changes | {"data.train": train, "data.valid": valid})
+        config.seed = given.seed
+        for key in first_values("_dropout"):
+            config.model[key.removeprefix("model.")] *= DROPOUT_SHARE
+        result = jaxlm.train(config, given.runs / f"{given.folder.name}-{given.seed}" / name)
+        print(name, f"{result['valid']['perplexity']:.2f}", sep="\t", flush=True)
+
+
+if __name__ == "__main__":
+    main()
