@@ -1,5 +1,6 @@
 """The AWD encoder (Merity, Keskar and Socher, 2018): an embedding and a stack of layers, with five dropouts."""
 
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -41,7 +42,7 @@ class Encoder(nn.Module):
     zoneout: float = 0.0
     lock_masks: bool = True  # If false, the units to drop are drawn afresh at each time step.
     projection: bool = False  # The last layer is as wide as the others, and is then mapped to the embedding's width.
-    context: bool = False  # Add fading sums of the embeddings so far to the features.
+    context: bool = field(default=False, kw_only=True)  # Add fading sums of the embeddings so far to the features.
 
     def setup(self) -> None:
         self.embedding = self.param("embedding", uniform(0.1), (self.vocab_size, self.embedding_size))
