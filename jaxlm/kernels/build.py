@@ -40,26 +40,32 @@ def target(handler: str, **macros: int) -> str:
 def build(kernel: str, quiet: bool = False, /, **macros: int) -> bool:
     """Register a kernel's handlers, or else say why not."""
     with _BUILDING:
-        return _build(kernel, quiet, **macros)
+        fault = _build(kernel, **macros)
+        if fault and not quiet:
+            _warn_once(f"Warning: the {kernel} kernel did not build, so JAX stands in: {fault}")
+    return not fault
+
+
+_warn_once = functools.cache(log.warning)
 
 
 @functools.cache
-def _build(kernel: str, quiet: bool, **macros: int) -> bool:
+def _build(kernel: str, **macros: int) -> str:
+    """Why it failed, if it did. XLA refuses a second library under one name, so this must run only once for each."""
     defines = [f"-D{name}={value}" for name, value in macros.items()]
     command = [*compiler(), *_FLAGS, *defines, "-I", jax.ffi.include_dir(), str(_SOURCES / f"{kernel}_kernel.c")]
     for tuning in (["-march=native"], []):
         try:
             library = _library(kernel, [*command, *tuning])
         except (OSError, subprocess.CalledProcessError) as error:
-            said = (getattr(error, "stderr", "") or str(error)).splitlines()
+            said = (getattr(error, "stderr", "") or str(error)).strip().splitlines()
             continue
+        if hasattr(library, "is_refused") and library.is_refused():
+            return "the system does not allow its instructions"
         for name in _HANDLERS[kernel]:
             jax.ffi.register_ffi_target(target(name, **macros), jax.ffi.pycapsule(library[name]), platform="cpu")
-        return True
-    if not quiet:
-        reason = next((line for line in said if "error" in line.lower()), said[0])
-        log.warning(f"Warning: the {kernel} kernel did not build, so JAX stands in: {reason}")
-    return False
+        return ""
+    return next((line for line in said if "error" in line.lower()), said[0])
 
 
 def _run(command: list[str]) -> str:

@@ -117,6 +117,24 @@ def test_bfloat16_products_round_only_their_operands(rows, depth, columns):
 
 
 @pytest.mark.usefixtures("_bfloat16")
+@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (151, 523, 71), (700, 9001, 5), (600, 300, 290)])
+def test_the_softmax_and_the_lstm_in_bfloat16_are_near_float32(tokens, words, dim):
+    x, weight, bias, *recurrent = normal((tokens, dim), (words, dim), (words,), (4 * dim, dim), (4 * dim,), scale=0.2)
+    targets = np.random.default_rng(0).integers(words, size=tokens)
+
+    def loss(x, weight, bias, gate_weight, gate_bias):
+        outputs, _ = lstm(jnp.stack([x, -x, x]), (x, x), gate_weight, gate_weight / 2, gate_bias)
+        return softmax.cross_entropy(outputs.sum(axis=0), weight, bias, targets, jnp.ones(tokens))
+
+    with_gradients = jax.jit(jax.value_and_grad(loss, range(5)))
+    wanted = jax.tree.leaves(with_gradients(x, weight, bias, *recurrent))
+    with policy.applied(policy.current()._replace(bfloat16=True)):
+        found = jax.tree.leaves(with_gradients(x, weight, bias, *recurrent))
+    for mine, exact in zip(found, wanted, strict=True):
+        assert np.abs(mine - exact).max() <= 0.02 * np.abs(exact).max() + 1e-6
+
+
+@pytest.mark.usefixtures("_bfloat16")
 def test_training_with_bfloat16_products_follows_float32(trained, corpus, tmp_path, monkeypatch):
     built, build = set(), policy.build
     at_any_size(monkeypatch)

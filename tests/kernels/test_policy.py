@@ -88,6 +88,13 @@ def test_a_failed_compile_says_why_once(kernel, monkeypatch, caplog):
 
 
 @needs_kernels
+def test_a_kernel_that_was_first_tried_quietly_can_then_be_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))  # In an empty cache, a second look would find another file.
+    macros = {"THREADS": 1, "BFLOAT16": 0, "TRIAL": 2}
+    assert build.build("qrnn", True, **macros) and build.build("qrnn", **macros)
+
+
+@needs_kernels
 def test_a_kernel_is_compiled_once_for_each_source_and_compiler_and_is_checked(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
     compiled, run, source = [], build._run, tmp_path / "answer.c"

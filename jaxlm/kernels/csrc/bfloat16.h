@@ -19,10 +19,10 @@ INLINE Vector add_pairs(Vector sum, const float *pair, Vector pairs) {
 }
 
 /* Both of these fill out an odd depth with zeros. */
-INLINE const Vector *pair_panel(Vector *to, const Vector *panel, int64_t depth) {
-  for (int64_t k = 0; k < depth; k += 2, panel += 8)
-    UNROLLED for (int v = 0; v < 4; v++) to[2 * k + v] = paired(panel[v], k + 1 < depth ? panel[4 + v] : (Vector){0});
-  return to;
+INLINE void seal(Vector *panel, int64_t depth) {
+  for (int64_t k = 0; k < depth; k += 2)
+    UNROLLED for (int v = 0; v < 4; v++)
+      panel[2 * k + v] = paired(panel[4 * k + v], k + 1 < depth ? panel[4 * k + 4 + v] : (Vector){0});
 }
 
 /* For one tile's rows. One of the strides is 1. */

@@ -29,6 +29,7 @@ static void step_forwards(void *job, int64_t phase, int64_t index, int thread) {
         for (int lane = 0; lane < count; lane++)
           for (int64_t k = start; k < least(start + 32, l.units); k++)
             ((float *)panel)[k * WIDE + gate * LANES + lane] = l.weight[(gate * l.units + first + lane) * l.units + k];
+    seal(panel, l.units);
     return;
   }
   int64_t rows = l.batch; /* When the longest rows come first, this leaves out all the padding. */
@@ -74,6 +75,7 @@ static void step_backwards(void *job, int64_t phase, int64_t index, int thread) 
   if (!phase) {
     for (int64_t k = 0; k < depth; k++)
       for (int v = 0; v < 4; v++) panel[4 * k + v] = load(l.weight + k * l.units + first + v * LANES, columns - v * LANES);
+    seal(panel, depth);
     return;
   }
   if (phase == 1) memset(sums, 0, l.batch * WIDE * sizeof(float));

@@ -18,13 +18,14 @@ static void pack(void *job, int64_t phase, int64_t panel, int thread) {
   if (p.b.across == 1) {
     for (int64_t k = 0; k < p.depth; k++)
       UNROLLED for (int v = 0; v < 4; v++) to[4 * k + v] = load(from + k * p.b.down + v * LANES, columns - v * LANES);
-    return;
+  } else {
+    if (columns < WIDE) memset(to, 0, p.depth * WIDE * sizeof(float));
+    for (int64_t start = 0; start < p.depth; start += 32)
+      for (int64_t column = 0; column < columns; column++)
+        for (int64_t k = start; k < least(start + 32, p.depth); k++)
+          ((float *)to)[k * WIDE + column] = from[column * p.b.across + k];
   }
-  if (columns < WIDE) memset(to, 0, p.depth * WIDE * sizeof(float));
-  for (int64_t start = 0; start < p.depth; start += 32)
-    for (int64_t column = 0; column < columns; column++)
-      for (int64_t k = start; k < least(start + 32, p.depth); k++)
-        ((float *)to)[k * WIDE + column] = from[column * p.b.across + k];
+  seal(to, p.depth);
 }
 
 static void block(void *job, int64_t phase, int64_t task, int thread) {
@@ -35,15 +36,17 @@ static void block(void *job, int64_t phase, int64_t task, int thread) {
   float *near = (float *)(sums + 4 * PANELS * ROWS);
   for (int64_t k = 0; k < p.depth; k += DEEP) {
     const int64_t depth = least(DEEP, p.depth - k);
-    Matrix a = {.at = p.a.at + row * p.a.down + k * p.a.across, .down = p.a.down, .across = p.a.across};
+    Matrix a = from_entry(p.a, row, k);
     if (a.across > 1) { /* Its columns are far apart, so bring them together. */
       for (int64_t column = 0; column < depth; column++) memcpy(near + column * ROWS, a.at + column * a.across, 4 * rows);
       a = (Matrix){.at = near, .down = 1, .across = ROWS};
     }
+    Room room;
+    room.used = 0, a = reused(&room, a, rows, depth);
     for (int64_t panel = 0; panel < panels; panel++) {
-      const Vector *start = p.packed + 4 * (first * p.depth + k), *here = start + 4 * panel * p.depth;
+      const Vector *start = from_depth(p.packed + 4 * first * p.depth, k), *here = start + 4 * panel * p.depth;
       multiply(sums + 4 * panel * ROWS, a, here, rows, depth, p.columns - (first + panel) * WIDE, k > 0,
-               panel + 1 < panels ? here + 4 * p.depth : start + 4 * DEEP);
+               panel + 1 < panels ? here + 4 * p.depth : from_depth(start, DEEP));
     }
   }
   for (int64_t n = 0; p.transpose_out && n < least(panels * WIDE, p.columns - first * WIDE); n++) {

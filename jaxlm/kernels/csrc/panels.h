@@ -47,14 +47,31 @@ INLINE Vector squash(Vector x) { return 2 * sigmoid(2 * x) - 1; }
 typedef struct {
   const float *at;
   int64_t down, across; /* The strides between rows and between columns. */
+  const Vector *squares; /* A rounded copy, which only amx.h makes. */
 } Matrix;
+
+INLINE Matrix from_entry(Matrix a, int64_t row, int64_t column) {
+  return (Matrix){.at = a.at + row * a.down + column * a.across, .down = a.down, .across = a.across};
+}
+
+/* A panel must be sealed before it is a right side. In bfloat16 that rounds it in place, to half its size. */
+INLINE const Vector *from_depth(const Vector *sealed, int64_t k) { return sealed + (4 * k >> BFLOAT16); }
 
 #if BFLOAT16
 #include "bfloat16.h"
 #define ADD_PRODUCT(sum, at, vector) sum = add_pairs(sum, at, vector)
 #else
+INLINE void seal(Vector *panel, int64_t depth) {}
 #define ADD_PRODUCT(sum, at, vector) sum += *(at) * vector
 #endif
+
+#if BFLOAT16 && defined(__AMX_BF16__) && defined(__linux__)
+#include "amx.h"
+#else
+typedef struct {
+  int64_t used;
+} Room;
+INLINE Matrix reused(Room *room, Matrix a, int64_t rows, int64_t depth) { return a; }
 
 /* For each row of the panel, it also starts fetching `pace` more bytes of what comes `later`. */
 INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int keep, int rows, int vectors,
@@ -79,27 +96,25 @@ INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int 
  * bringing it into the cache, since otherwise one tile waits for all of it. */
 static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vector *panel, int64_t rows, int64_t depth,
                                                int64_t columns, int keep, const Vector *next) {
-  const int64_t pace = least(64, pieces(4 * WIDE << BFLOAT16, rows / TALL + !(rows / TALL)));
+  const int64_t pace = least(64, pieces(4 * WIDE, rows / TALL + !(rows / TALL)));
   for (int64_t k = 0; k < depth; k += DEEP) {
     const int64_t deep = least(DEEP, depth - k), steps = pieces(deep, 1 + BFLOAT16);
-    const Vector *right = panel + 4 * k;
-#if BFLOAT16
-    _Alignas(64) Vector right_pairs[2 * DEEP], left_pairs[DEEP / 2];
-    right = pair_panel(right_pairs, right, deep);
-#endif
+    const Vector *right = from_depth(panel, k);
     for (int64_t i = 0, tall; i < rows; i += tall) {
       tall = rows - i >= TALL && rows - i != TALL + 2 ? TALL : rows - i >= TALL * 2 / 3 ? TALL * 2 / 3 : 1;
-      Matrix left = {.at = a.at + i * a.down + k * a.across, .down = a.down, .across = a.across};
+      Matrix left = from_entry(a, i, k);
 #if BFLOAT16
+      _Alignas(64) Vector left_pairs[DEEP / 2];
       left = pair_rows(left_pairs, left, tall, deep);
 #endif
-      const char *later = (const char *)(k + DEEP < depth ? panel + 4 * (k + DEEP) : next) + i / TALL * steps * pace;
+      const char *later = (const char *)(k + DEEP < depth ? from_depth(panel, k + DEEP) : next) + i / TALL * steps * pace;
 #define TILE(rows, vectors) tile(out + 4 * i, left, right, steps, keep || k, rows, vectors, later, pace)
 #define TILES(rows) columns > 2 * LANES ? TILE(rows, 4) : columns > LANES ? TILE(rows, 2) : TILE(rows, 1)
       tall == TALL ? TILES(TALL) : tall > 1 ? TILES(TALL * 2 / 3) : TILES(1);
     }
   }
 }
+#endif
 
 /* Room that lasts from call to call, since fresh pages cost more than the products do. */
 static void *scratch(size_t bytes) {

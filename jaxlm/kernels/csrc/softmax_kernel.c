@@ -4,7 +4,8 @@
  * is cut into blocks, and the tokens into chunks of a few panels. */
 #include "panels.h"
 
-enum { BLOCK = 240, CHUNK_LOGITS = 1 << 21, FEWEST_PANELS = 256 / WIDE, DIMS = 48 };
+/* In bfloat16 a block is sealed as a whole, so it must be as deep as a step of `input_gradient`. */
+enum { BLOCK = BFLOAT16 ? DEEP : 240, CHUNK_LOGITS = 1 << 21, FEWEST_PANELS = 256 / WIDE, DIMS = 48 };
 
 typedef enum { LOSSES, GRADIENTS, BEST } Wanted;
 typedef struct {
@@ -47,15 +48,16 @@ static void pack(void *job, int64_t phase, int64_t panel, int thread) {
     for (int64_t k = 0; c.d_x && token < c.tokens && k < pieces(c.dim, WIDE) * WIDE; k += LANES)
       c.by_dim[4 * (k / WIDE * c.panels * WIDE + token) + k % WIDE / LANES] = load(c.x + token * c.dim + k, c.dim - k);
   }
+  seal(c.by_token + 4 * panel * c.dim, c.dim);
+  for (int64_t k = 0; c.d_x && k < c.dim; k += WIDE)
+    seal(c.by_dim + 4 * (k * c.panels + panel * WIDE), least(WIDE, c.tokens - panel * WIDE));
 }
 
-static void score(void *job, int64_t phase, int64_t task, int thread) {
-  const Chunk c = *(Chunk *)job;
-  const int64_t block = task / c.panels, panel = task % c.panels, word = block * BLOCK;
-  const int64_t rows = least(BLOCK, c.words - word), columns = least(WIDE, c.tokens - panel * WIDE);
+static void score_panel(const Chunk c, Matrix weight, int64_t block, int64_t panel, int thread) {
+  const int64_t word = block * BLOCK, rows = least(BLOCK, c.words - word), columns = least(WIDE, c.tokens - panel * WIDE);
   Vector *logits = c.d_x ? c.odds + 4 * (panel * c.words + word) : c.spare + 4 * thread * BLOCK;
   for (int64_t row = 0; row < 4 * rows; row++) logits[row] = (Vector){0} + c.bias[word + row / 4];
-  multiply(logits, (Matrix){.at = c.weight + word * c.dim, .down = c.dim, .across = 1}, c.by_token + 4 * panel * c.dim, rows, c.dim, columns, 1,
+  multiply(logits, weight, c.by_token + 4 * panel * c.dim, rows, c.dim, columns, 1,
            (const Vector *)(c.weight + (word + BLOCK + panel * WIDE) * c.dim));
   for (int64_t column = 0; column < columns; column++) {
     const int64_t row = c.targets[panel * WIDE + column] - word;
@@ -74,6 +76,14 @@ static void score(void *job, int64_t phase, int64_t task, int thread) {
     UNROLLED for (int v = 0; v < 4; v++) total[v] += logits[4 * row + v] = exponential(logits[4 * row + v] - top[v]);
   memcpy(c.tops + 4 * (panel * c.blocks + block), top, sizeof top);
   memcpy(c.totals + 4 * (panel * c.blocks + block), total, sizeof total);
+}
+
+static void score(void *job, int64_t phase, int64_t block, int thread) {
+  const Chunk c = *(Chunk *)job;
+  Matrix weight = {.at = c.weight + block * BLOCK * c.dim, .down = c.dim, .across = 1};
+  Room room;
+  room.used = 0, weight = reused(&room, weight, least(BLOCK, c.words - block * BLOCK), c.dim);
+  for (int64_t panel = 0; panel < c.panels; panel++) score_panel(c, weight, block, panel, thread);
 }
 
 static void merge_lists(const Chunk *c, int64_t token, float log_total) {
@@ -101,7 +111,9 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
   const Chunk c = *(Chunk *)job;
   const int64_t word = block * BLOCK, rows = least(BLOCK, c.words - word);
   Vector *sums = c.spare + 4 * thread * BLOCK;
-  memset(sums, 0, rows * sizeof(Vector));
+  Matrix gradients[c.panels];
+  Room room;
+  room.used = 0, memset(sums, 0, rows * sizeof(Vector));
   for (int64_t panel = 0; panel < c.panels; panel++) {
     Vector *odds = c.odds + 4 * (panel * c.words + word), *factors = c.totals + 4 * (panel * c.blocks + block);
     for (int64_t row = 0; row < rows; row++)
@@ -111,6 +123,8 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
       if (0 <= row && row < rows)
         ((float *)odds)[row * WIDE + token % WIDE] -= c.counted[token], sums[row][0] -= c.counted[token];
     }
+    gradients[panel] = reused(&room, (Matrix){.at = (float *)odds, .down = WIDE, .across = 1}, rows,
+                              least(WIDE, c.tokens - panel * WIDE));
   }
   for (int64_t row = 0; row < rows; row++) {
     float sum = c.first ? 0 : c.d_bias[word + row];
@@ -121,15 +135,16 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
     for (int64_t row = 0; row < rows; row++)
       UNROLLED for (int at = 0; at < WIDE; at += 16) __builtin_prefetch(c.d_weight + (word + row) * c.dim + k + at, 1, 2);
     for (int64_t panel = 0; panel < c.panels; panel++)
-      multiply(sums, (Matrix){.at = (float *)(c.odds + 4 * (panel * c.words + word)), .down = WIDE, .across = 1},
-               c.by_dim + 4 * (k / WIDE * c.panels + panel) * WIDE, rows, least(WIDE, c.tokens - panel * WIDE), c.dim - k,
-               panel > 0, c.odds + 4 * (panel * c.words + word + THREADS * BLOCK + k));
+      multiply(sums, gradients[panel], c.by_dim + 4 * (k * c.panels + panel * WIDE), rows,
+               least(WIDE, c.tokens - panel * WIDE), c.dim - k, panel > 0,
+               c.odds + 4 * (panel * c.words + word + THREADS * BLOCK + k));
     for (int64_t row = 0; row < rows; row++)
       for (int64_t v = 0, left = c.dim - k; v < 4 && left > 0; v++, left -= LANES) {
         float *at = c.d_weight + (word + row) * c.dim + k + v * LANES;
         store(at, load(at, c.first ? 0 : left) + sums[4 * row + v], left);
       }
   }
+  for (int64_t panel = 0; panel < c.panels; panel++) seal(c.odds + 4 * (panel * c.words + word), rows);
 }
 
 /* A task has a group of panels and a band of dimensions, both as large as keeps every thread busy, so that the odds and
@@ -145,11 +160,13 @@ static void input_gradient(void *job, int64_t phase, int64_t task, int thread) {
       for (int64_t row = 0; row < depth; row++)
         UNROLLED for (int at = 0; at < DIMS; at += LANES)
           *(Vector *)&strip[row][at] = load(c.weight + (word + row) * c.dim + k + at, rows - at);
+      Room room;
+      room.used = 0;
+      const Matrix weight = reused(&room, (Matrix){.at = strip[0], .down = 1, .across = DIMS}, rows, depth);
       for (int64_t panel = group; panel < c.panels; panel += c.groups) {
         const Vector *odds = c.odds + 4 * (panel * c.words + word), *next = odds + 4 * DEEP;
         if (k > band && ahead < c.dim) next = (const Vector *)(c.weight + (word + DEEP) * c.dim + ahead * DEEP), ahead += WIDE;
-        multiply(c.by_token + 4 * (panel * c.dim + k), (Matrix){.at = strip[0], .down = 1, .across = DIMS}, odds, rows, depth,
-                 c.tokens - panel * WIDE, word > 0, next);
+        multiply(c.by_token + 4 * (panel * c.dim + k), weight, odds, rows, depth, c.tokens - panel * WIDE, word > 0, next);
       }
     }
   }
@@ -190,7 +207,7 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
     c.tokens = least(left, most * WIDE), c.panels = pieces(c.tokens, WIDE);
     for (int64_t n = 0; n < entries; n++) c.lists[n] = (Entry){.logit = -INFINITY, .word = 0};
     in_phases(pack, &c, 1, c.panels);
-    in_phases(score, &c, 1, c.panels * c.blocks);
+    in_phases(score, &c, 1, c.blocks);
     for (int64_t token = 0; token < c.panels * WIDE; token += LANES) normalise(&c, token);
     if (gradients) {
       in_phases(weight_gradient, &c, 1, c.blocks);
