@@ -50,14 +50,15 @@ static void round_band(Vector *to, Matrix a, int64_t rows, int64_t depth) {
 }
 
 /* Rounding a left side costs more than multiplying it, so one that serves several products is rounded once, if it fits. */
+enum { ROOM = 2 * DEEP * DEEP / SQUARE };
 typedef struct {
-  _Alignas(64) Vector vectors[DEEP * DEEP / SQUARE];
+  _Alignas(64) Vector vectors[ROOM];
   int64_t used;
 } Room;
 
 static Matrix reused(Room *room, Matrix a, int64_t rows, int64_t depth) {
   const int64_t band = pieces(depth, SQUARE) * LANES;
-  if (room->used + pieces(rows, LANES) * band > DEEP * DEEP / SQUARE) return a;
+  if (room->used + pieces(rows, LANES) * band > ROOM) return a;
   a.squares = room->vectors + room->used;
   for (int64_t row = 0; row < rows; row += LANES, room->used += band)
     round_band(room->vectors + room->used, from_entry(a, row, 0), rows - row, depth);

@@ -66,8 +66,10 @@ INLINE void seal(Vector *panel, int64_t depth) {}
 #endif
 
 #if BFLOAT16 && defined(__AMX_BF16__) && defined(__linux__)
+#define AMX 1
 #include "amx.h"
 #else
+#define AMX 0
 typedef struct {
   int64_t used;
 } Room;

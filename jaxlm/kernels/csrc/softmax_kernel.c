@@ -5,7 +5,9 @@
 #include "panels.h"
 
 /* In bfloat16 a block is sealed as a whole, so it must be as deep as a step of `input_gradient`. */
-enum { BLOCK = BFLOAT16 ? DEEP : 240, CHUNK_LOGITS = 1 << 21, FEWEST_PANELS = 256 / WIDE, DIMS = 48 };
+enum { BLOCK = BFLOAT16 ? DEEP : 240, CHUNK_LOGITS = 1 << 21 };
+/* Matrix registers leave memory as the limit, so there the weight and the odds are read fewer times. */
+enum { FEWEST_PANELS = (AMX ? 512 : 256) / WIDE, DIMS = AMX ? 128 : 48 };
 
 typedef enum { LOSSES, GRADIENTS, BEST } Wanted;
 typedef struct {
