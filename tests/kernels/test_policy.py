@@ -88,6 +88,14 @@ def test_a_failed_compile_says_why_once(kernel, monkeypatch, caplog):
 
 
 @needs_kernels
+def test_a_kernel_whose_instructions_the_system_refuses_is_not_used(tmp_path, monkeypatch, caplog):
+    (tmp_path / "refusal.h").write_text("int is_refused(void) { return 1; }\n")
+    monkeypatch.setenv("CC", f"cc -include {tmp_path / 'refusal.h'}")
+    assert not build.build("qrnn", THREADS=1, BFLOAT16=0, TRIAL=3)
+    assert "the system does not allow its instructions" in caplog.text
+
+
+@needs_kernels
 def test_a_kernel_that_was_first_tried_quietly_can_then_be_used(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))  # In an empty cache, a second look would find another file.
     macros = {"THREADS": 1, "BFLOAT16": 0, "TRIAL": 2}
