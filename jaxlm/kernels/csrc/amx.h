@@ -80,7 +80,7 @@ static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vect
     memcpy(memset(last_square, 0, sizeof last_square), from_depth(panel, whole), pieces(depth - whole, 2) * PANEL_ROW);
   _tile_loadconfig(&ALL_SQUARE);
   for (int64_t start = 0; start < depth; start += DEEP) {
-    const int64_t end = least(depth, start + DEEP), lines = least(32, pieces(4 * LANES, pieces(rows, LANES) + !rows));
+    const int64_t end = least(depth, start + DEEP), lines = least(32, pieces(8 * LANES, pieces(rows, LANES) + !rows));
     const char *later = (const char *)(end < depth ? from_depth(panel, end) : next);
     for (int64_t row = 0; row < rows; row += LANES) {
       const Vector *left = a.squares ? a.squares + row * pieces(depth, SQUARE) + start / 2 : band;

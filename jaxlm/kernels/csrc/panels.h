@@ -98,7 +98,7 @@ INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int 
  * bringing it into the cache, since otherwise one tile waits for all of it. */
 static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vector *panel, int64_t rows, int64_t depth,
                                                int64_t columns, int keep, const Vector *next) {
-  const int64_t pace = least(64, pieces(4 * WIDE, rows / TALL + !(rows / TALL)));
+  const int64_t pace = least(64, pieces(4 * WIDE << BFLOAT16, rows / TALL + !(rows / TALL)));
   for (int64_t k = 0; k < depth; k += DEEP) {
     const int64_t deep = least(DEEP, depth - k), steps = pieces(deep, 1 + BFLOAT16);
     const Vector *right = from_depth(panel, k);

@@ -134,7 +134,7 @@ static void weight_gradient(void *job, int64_t phase, int64_t block, int thread)
     c.d_bias[word + row] = sum;
   }
   for (int64_t k = 0; k < c.dim; k += WIDE) {
-    for (int64_t row = 0; row < rows; row++)
+    for (int64_t row = 0; !AMX && row < rows; row++) /* With AMX, the products end before this could help. */
       UNROLLED for (int at = 0; at < WIDE; at += 16) __builtin_prefetch(c.d_weight + (word + row) * c.dim + k + at, 1, 2);
     for (int64_t panel = 0; panel < c.panels; panel++)
       multiply(sums, gradients[panel], c.by_dim + 4 * (k * c.panels + panel * WIDE), rows,
