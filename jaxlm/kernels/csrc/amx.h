@@ -49,20 +49,9 @@ static void round_band(Vector *to, Matrix a, int64_t rows, int64_t depth) {
     rows >= LANES && depth >= SQUARE ? round_corner(to, a, LANES, SQUARE) : round_corner(to, a, rows, depth);
 }
 
-/* Rounding a left side costs more than multiplying it, so one that serves several products is rounded once, if it fits. */
-enum { ROOM = 2 * DEEP * DEEP / SQUARE };
-typedef struct {
-  _Alignas(64) Vector vectors[ROOM];
-  int64_t used;
-} Room;
-
-static Matrix reused(Room *room, Matrix a, int64_t rows, int64_t depth) {
-  const int64_t band = pieces(depth, SQUARE) * LANES;
-  if (room->used + pieces(rows, LANES) * band > ROOM) return a;
-  a.squares = room->vectors + room->used;
-  for (int64_t row = 0; row < rows; row += LANES, room->used += band)
-    round_band(room->vectors + room->used, from_entry(a, row, 0), rows - row, depth);
-  return a;
+INLINE void round_whole(Vector *to, Matrix a, int64_t rows, int64_t depth) {
+  for (int64_t row = 0; row < rows; row += LANES)
+    round_band(to + row * pieces(depth, SQUARE), from_entry(a, row, 0), rows - row, depth);
 }
 
 /* Registers 0 to 3 hold 16 rows of the result, and 4 a square of the left side. The others take the right in turn. */
@@ -83,8 +72,8 @@ static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vect
     const int64_t end = least(depth, start + DEEP), lines = least(32, pieces(8 * LANES, pieces(rows, LANES) + !rows));
     const char *later = (const char *)(end < depth ? from_depth(panel, end) : next);
     for (int64_t row = 0; row < rows; row += LANES) {
-      const Vector *left = a.squares ? a.squares + row * pieces(depth, SQUARE) + start / 2 : band;
-      if (!a.squares) round_band(band, from_entry(a, row, start), rows - row, end - start);
+      const Vector *left = a.copy ? a.copy + row * pieces(depth, SQUARE) + start / 2 : band;
+      if (!a.copy) round_band(band, from_entry(a, row, start), rows - row, end - start);
       const size_t few_bytes = rows - row < LANES ? (rows - row) * PANEL_ROW : 0;
       Vector *sums = few_bytes ? memcpy(last_rows, out + 4 * row, few_bytes) : out + 4 * row;
       FINISH_WRITING();

@@ -25,17 +25,21 @@ INLINE void seal(Vector *panel, int64_t depth) {
       panel[2 * k + v] = paired(panel[4 * k + v], k + 1 < depth ? panel[4 * k + 4 + v] : (Vector){0});
 }
 
-/* For one tile's rows. One of the strides is 1. */
+/* How `pair_rows` lays out its copy of `a`: along the stride that is 1, in whole vectors. */
+INLINE Matrix pairs_at(const Vector *copy, Matrix a, int64_t rows, int64_t depth) {
+  if (a.across > 1) return (Matrix){.at = (const float *)copy, .down = 1, .across = pieces(rows, LANES) * LANES};
+  return (Matrix){.at = (const float *)copy, .down = pieces(depth, 2 * LANES) * LANES, .across = 1};
+}
+
 INLINE Matrix pair_rows(Vector *to, Matrix a, int64_t rows, int64_t depth) {
-  if (a.across > 1) {
+  const Matrix pairs = pairs_at(to, a, rows, depth);
+  if (a.across > 1)
     for (int64_t k = 0; k < depth; k += 2, a.at += 2 * a.across)
-      to[k / 2] = paired(first_lanes(a.at, rows), first_lanes(a.at + a.across, k + 1 < depth ? rows : 0));
-    return (Matrix){.at = (float *)to, .down = 1, .across = LANES};
-  }
-  for (int64_t k = 0; k < depth; k += 2 * LANES)
-    for (int64_t i = 0; i < rows; i++) {
-      const float *from = a.at + i * a.down + k;
-      to[(i * DEEP + k) / 2 / LANES] = rounded(first_lanes(from, depth - k), first_lanes(from + LANES, depth - k - LANES));
-    }
-  return (Matrix){.at = (float *)to, .down = DEEP / 2, .across = 1};
+      for (int64_t i = 0; i < rows; i += LANES)
+        *to++ = paired(first_lanes(a.at + i, rows - i), first_lanes(a.at + a.across + i, k + 1 < depth ? rows - i : 0));
+  else
+    for (int64_t i = 0; i < rows; i++, a.at += a.down)
+      for (int64_t k = 0; k < depth; k += 2 * LANES)
+        *to++ = rounded(first_lanes(a.at + k, depth - k), first_lanes(a.at + k + LANES, depth - k - LANES));
+  return pairs;
 }

@@ -47,7 +47,7 @@ INLINE Vector squash(Vector x) { return 2 * sigmoid(2 * x) - 1; }
 typedef struct {
   const float *at;
   int64_t down, across; /* The strides between rows and between columns. */
-  const Vector *squares; /* A rounded copy, which only amx.h makes. */
+  const Vector *copy;   /* The whole matrix in bfloat16, if `reused` has made that. */
 } Matrix;
 
 INLINE Matrix from_entry(Matrix a, int64_t row, int64_t column) {
@@ -70,10 +70,7 @@ INLINE void seal(Vector *panel, int64_t depth) {}
 #include "amx.h"
 #else
 #define AMX 0
-typedef struct {
-  int64_t used;
-} Room;
-INLINE Matrix reused(Room *room, Matrix a, int64_t rows, int64_t depth) { return a; }
+#define round_whole pair_rows
 
 /* For each row of the panel, it also starts fetching `pace` more bytes of what comes `later`. */
 INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int keep, int rows, int vectors,
@@ -107,7 +104,7 @@ static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vect
       Matrix left = from_entry(a, i, k);
 #if BFLOAT16
       _Alignas(64) Vector left_pairs[DEEP / 2];
-      left = pair_rows(left_pairs, left, tall, deep);
+      left = a.copy ? from_entry(pairs_at(a.copy, a, rows, depth), i, k / 2) : pair_rows(left_pairs, left, tall, deep);
 #endif
       const char *later = (const char *)(k + DEEP < depth ? from_depth(panel, k + DEEP) : next) + i / TALL * steps * pace;
 #define TILE(rows, vectors) tile(out + 4 * i, left, right, steps, keep || k, rows, vectors, later, pace)
@@ -117,6 +114,23 @@ static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vect
   }
 }
 #endif
+
+/* A left side that serves several products is rounded to bfloat16 only once, if it fits in the room. */
+enum { ROOM = BFLOAT16 ? DEEP * DEEP / LANES : 1 };
+typedef struct {
+  _Alignas(64) Vector vectors[ROOM];
+  int64_t used;
+} Room;
+
+INLINE Matrix reused(Room *room, Matrix a, int64_t rows, int64_t depth) {
+#if BFLOAT16
+  const int64_t size = pieces(rows, LANES) * pieces(depth, 2 * LANES) * LANES;
+  if (room->used + size > ROOM) return a;
+  round_whole(room->vectors + room->used, a, rows, depth);
+  a.copy = room->vectors + room->used, room->used += size;
+#endif
+  return a;
+}
 
 /* Room that lasts from call to call, since fresh pages cost more than the products do. */
 static void *scratch(size_t bytes) {
