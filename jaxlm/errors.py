@@ -64,6 +64,11 @@ def need_extra(extra: str, feature: str, *modules: str) -> None:
         raise UsageError(f'{feature} needs {missing[0]}; in the jaxlm checkout, run: pip install ".[{extra}]"')
 
 
+def first_line(error: BaseException) -> str:
+    """As much of a library's error as fits in a message of ours. It may be empty."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name: the nearest known one, or else all of them."""
     names = sorted(known)

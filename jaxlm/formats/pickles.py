@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 import ml_dtypes
 import numpy as np
 
-from jaxlm.errors import FileError, UsageError
+from jaxlm.errors import FileError, UsageError, first_line
 
 _OLD_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # Files from before PyTorch 1.6 start so.
 _TYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": ml_dtypes.bfloat16, "Long": "<i8", "Int": "<i4"}
@@ -104,7 +104,7 @@ def read_pickle(name: str, content: bytes) -> Any:
 
 
 def unreadable(name: str, error: Exception) -> UsageError:
-    reason = f"{type(error).__name__}: {str(error)[:80]}".partition("\n")[0]
+    reason = f"{type(error).__name__}: {first_line(error)[:80]}"
     return FileError(name, f"is damaged, cut short or of a kind not known here ({reason}); copy it again")
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm.errors import log
+from jaxlm.errors import first_line, log
 from jaxlm.kernels.policy import Policy, applied
 from jaxlm.kernels.precision import products_in
 from jaxlm.ops.lstm import lstm
@@ -32,7 +32,7 @@ def cudnn_fault(precision: str) -> str:
     try:
         found = _trial(cudnn=True, precision=precision)
     except Exception as error:  # An experimental call into a missing or mismatched library can raise anything.
-        return f"cuDNN failed ({type(error).__name__}: {''.join(str(error).splitlines()[:1])})"
+        return f"cuDNN failed ({type(error).__name__}: {first_line(error)})"
     gap = largest_gap(found, wanted)
     return "" if gap <= _TOLERANCES[precision] else f"cuDNN differs from the scan by {gap:.1e}"
 

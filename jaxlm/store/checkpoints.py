@@ -21,7 +21,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from jaxlm.errors import JaxlmError, UsageError, log
+from jaxlm.errors import JaxlmError, UsageError, first_line, log
 from jaxlm.files import sync_and_hash, write_json
 from jaxlm.store.progress import Progress, State, Tree, Validation
 
@@ -119,7 +119,7 @@ class Checkpoints:
         system = re.search(
             r"(?:OS error |Errno |os_error_code=')(\d+)", str(error)
         )  # As TensorStore's versions word it.
-        reason = os.strerror(int(system[1])) if system else str(error).partition("\n")[0][:200]
+        reason = os.strerror(int(system[1])) if system else first_line(error)[:200]
         return JaxlmError(
             f"a checkpoint could not be written to {self.folder} ({reason}). The earlier ones are whole: "
             "make room on the disk, and run the same command again"

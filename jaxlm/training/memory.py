@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import psutil
 
-from jaxlm.errors import UsageError
+from jaxlm.errors import UsageError, first_line
 from jaxlm.training.task import Tree
 
 
@@ -46,7 +46,7 @@ def advice(keys: Sequence[str], shape: tuple[int, ...]) -> Iterator[None]:
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = first_line(error)
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in reason and "Out of memory" not in reason:
             raise
         raise UsageError(

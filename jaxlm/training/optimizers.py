@@ -11,7 +11,7 @@ import optax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import parse_options
-from jaxlm.errors import UsageError, suggestion
+from jaxlm.errors import UsageError, first_line, suggestion
 from jaxlm.training.schedules import rate_schedule
 from jaxlm.training.task import Tree
 
@@ -72,4 +72,4 @@ def check_optim(optim: ConfigDict) -> None:
         jax.eval_shape(update, {"weight": jax.ShapeDtypeStruct((2, 2), jnp.float32)}, 0.5)
     except TypeError as error:
         key = "optim.options" if optim.function is None else "optim.function"
-        raise UsageError(f"the optimizer cannot run: {str(error).splitlines()[0]}; check {key}") from None
+        raise UsageError(f"the optimizer cannot run: {first_line(error)}; check {key}") from None

@@ -131,3 +131,11 @@ def test_a_cell_or_tokenizer_in_one_file_trains_resumes_loads_and_scores(code, t
     for kind in ("onnx", "safetensors") if code is CELL else ():
         assert f"Elman cannot be written as {kind}" in refused("export", "run", f"out.{kind}", "--trust-code")
         assert not list(tmp_path.glob("out.*"))
+
+
+def test_an_optimizer_that_fails_without_a_message_is_refused_in_one_line(corpus, tmp_path, refused):
+    silent = "def silent(rate):\n    raise TypeError\n" + CONFIG.replace(
+        "function = lambda rate", "function = silent  #"
+    )
+    (tmp_path / "mine.py").write_text(silent)
+    assert "check optim.function" in refused("train", "--config=mine.py", f"--config.data.dir={corpus}")

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxlm.errors import JaxlmError
+from jaxlm.errors import JaxlmError, first_line
 from jaxlm.kernels import policy
 from jaxlm.ops.cudnn_trial import cudnn_fault, largest_gap
 from jaxlm.runs.check import ops, training
@@ -35,7 +35,7 @@ def rows() -> Iterator[tuple[str, bool, str]]:
         try:
             yield name, *check()
         except Exception as error:
-            yield name, False, f"{type(error).__name__}: {''.join(str(error).splitlines()[:1])}"
+            yield name, False, f"{type(error).__name__}: {first_line(error)}"
 
 
 def _checks() -> Iterator[tuple[str, Callable[[], Result]]]:

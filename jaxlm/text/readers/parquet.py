@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from jaxlm.errors import FileError, Place
+from jaxlm.errors import FileError, Place, first_line
 from jaxlm.text.readers.streams import File
 
 _ROWS = 256
@@ -20,7 +20,7 @@ def open_parquet(file: File) -> Iterator[Any]:
         try:
             yield pq.ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False)
         except (pa.ArrowException, UnicodeDecodeError) as error:
-            reason = str(error).partition("\n")[0].rstrip(".")
+            reason = first_line(error).rstrip(".")
             raise FileError(file, f"is not a Parquet file that can be read ({reason}); copy or save it again") from None
 
 

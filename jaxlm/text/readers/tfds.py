@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxlm.errors import Place, UsageError, need_extra
+from jaxlm.errors import Place, UsageError, first_line, need_extra
 from jaxlm.text.readers.records import cell_text
 from jaxlm.text.readers.tfds_stand_in import preparing
 
@@ -52,7 +52,7 @@ class Dataset:
         try:
             builder.download_and_prepare(file_format="array_record")
         except Exception as error:
-            raise UsageError(f"{self.spec} could not be prepared: {str(error).strip().splitlines()[0]}") from error
+            raise UsageError(f"{self.spec} could not be prepared: {first_line(error)}") from error
         return builder
 
     def _check_network(self, url: str) -> None:
