@@ -99,10 +99,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model.embedding_dropout": 0.12,
         "model.input_dropout": 0.42,
         "model.weight_dropout": 0.42,
-        "model.hidden_dropout": 0.33,
+        "model.hidden_dropout": 0.3,
         "model.output_dropout": 0.33,
-        "train.epochs": 13,
-        "train.dropout_warmup": 13.0,
+        "train.epochs": 20,
+        "train.dropout_warmup": 20.0,
+        "optim.weight_decay": 0.11,
+        "optim.decay_from": 1.0,  # In a run this long, a falling rate overfits. The average takes its place.
     },
     "long": {
         **FIRST_RELEASE,
@@ -189,11 +191,11 @@ def get_config(preset: str = "") -> ConfigDict:
     model.layers = 1  # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
     model.projection = True  # A normalised map from the last layer to embedding_size.
     model.unigram_bias = True  # Start as a unigram model, not a uniform one.
-    model.embedding_dropout = 0.1  # Whole words.
-    model.input_dropout = 0.33  # Embedded units.
-    model.weight_dropout = 0.33  # Entries of the hidden-to-hidden matrices.
-    model.hidden_dropout = 0.26  # Units between layers, and before the projection.
-    model.output_dropout = 0.26  # The units that the softmax reads.
+    model.embedding_dropout = 0.08  # Whole words.
+    model.input_dropout = 0.25  # Embedded units.
+    model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
+    model.hidden_dropout = 0.2  # Units between layers, and before the projection.
+    model.output_dropout = 0.2  # The units that the softmax reads.
     model.lock_masks = False  # If true, a unit stays dropped for a whole window, as in the paper.
     model.alpha = 1.0  # Penalise large outputs,
     model.beta = 0.5  # and outputs that change quickly.

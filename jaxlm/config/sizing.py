@@ -41,9 +41,12 @@ def as_first_released(config: ConfigDict) -> ConfigDict:
 
 def sized(config: ConfigDict, tokens: int) -> tuple[ConfigDict, dict[str, Any]]:
     """The config that suits this many training tokens, and the values that are new in it."""
-    if not config.train.get("follow_corpus") or config.train.init_from or config.model.module:
+    if config.train.init_from or config.model.get("module"):  # The later defaults were tuned for neither.
+        chosen = {key: field.first for key, field in open_keys(config).items()}
+    elif config.train.get("follow_corpus"):
+        chosen = {key: field.for_corpus(tokens) for key, field in open_keys(config).items()}
+    else:
         return config, {}
-    chosen = {key: field.for_corpus(tokens) for key, field in open_keys(config).items()}
     return _changed(config, chosen), {key: value for key, value in chosen.items() if value != config[key]}
 
 

@@ -19,7 +19,7 @@ from jaxlm.training.step import StepMetrics
 from jaxlm.training.task import Batches, Stage
 from jaxlm.training.writers import ProgressBar, format_metrics
 
-_RECENCY = 20  # Such an average (Shamir and Zhang, 2013) leans on the last twentieth of the steps so far.
+_RECENCY = 8  # Such an average (Shamir and Zhang, 2013) leans on the last eighth of the steps so far.
 
 
 @dataclass(frozen=True)

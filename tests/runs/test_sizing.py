@@ -32,9 +32,14 @@ def test_a_key_that_is_set_wins_even_at_its_usual_value():
     assert left == {"train.batch_size", "model.hidden_size", "model.input_dropout"}
 
 
-@pytest.mark.parametrize("keys", [{"train.follow_corpus": False}, {"train.init_from": "run"}, *AWD.PRESETS.values()])
-def test_presets_and_fine_tuning_keep_their_values(keys):
+@pytest.mark.parametrize("keys", [{"train.follow_corpus": False}, *AWD.PRESETS.values()])
+def test_presets_keep_their_values(keys):
     assert sized(jaxlm.get_config("awd", keys), 100)[1] == {}
+
+
+def test_fine_tuning_has_the_first_defaults_whatever_the_corpus():
+    config = jaxlm.get_config("awd", {"train.init_from": "run", "model.lock_masks": False})
+    assert flatten(sized(config, 100)[0]) == flatten(config) | AWD.FIRST_RELEASE | {"model.lock_masks": False}
 
 
 def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(corpus, cli, monkeypatch):
@@ -87,5 +92,5 @@ def test_the_default_has_each_part_of_its_recipe_and_fine_tuning_starts_with_who
     first, second = (stage.task.train_batches(epoch) for epoch in (0, 1))
     assert (first.strengths[-1], second.strengths[-1]) == (1 / 8, 2 / 8)
     assert list(first.windows.offsets) != list(second.windows.offsets)
-    (stage,) = Setup(tiny("awd", corpus, train__init_from=trained("awd"))).plan().stages
+    (stage,) = Setup(tiny("awd", corpus, train__init_from=trained("awd"), train__dropout_warmup=8.0)).plan().stages
     assert "strength" not in stage.task.train_batches(0).read(0, range(6))

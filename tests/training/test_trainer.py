@@ -58,7 +58,7 @@ def test_ntasgd_switches_evaluates_the_average_and_resumes_on_either_side(overfi
     assert abs(curve(tmp_path / "plain", "valid")[-1] - curve(tmp_path / "whole", "valid")[-1]) > 0.01
 
 
-@pytest.mark.parametrize(("average", "shares"), [("always", [1, 1, 1]), ("recent", [1, 20, 210])])
+@pytest.mark.parametrize(("average", "shares"), [("always", [1, 1, 1]), ("recent", [1, 8, 36])])
 def test_the_average_is_a_mean_of_the_steps(average, shares, overfitting, tmp_path):
     seen = []
     for steps in (1, 2, 3):

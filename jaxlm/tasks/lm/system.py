@@ -55,7 +55,8 @@ class LanguageModelSystem(System):
         notes = describe_splits(data, corpora)
         if chosen:
             values = ", ".join(f"{key}={value}" for key, value in chosen.items())
-            notes.append(f"Chosen for {corpora['train'].size:,} training tokens: {values}. A key that you set wins.")
+            reason = f"your settings and {corpora['train'].size:,} training tokens"
+            notes.append(f"Chosen for {reason}: {values}. A key that you set wins.")
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")
