@@ -15,17 +15,16 @@ from configs.awd import FIRST_RELEASE
 TRAIN_TOKENS, VALID_TOKENS = 250_000, 30_000
 SMALL: dict[str, Any] = {"data.max_vocab": 2500, "data.min_count": 1, "train.follow_corpus": False}
 SMALL |= {"model.embedding_size": 96, "model.hidden_size": 256, "train.batch_size": 32, "train.bptt": 24}
-DROPOUT_SHARE = 0.7  # So small a model needs less.
 
 
-def first_values(*endings: str) -> dict[str, Any]:
-    return {key: value for key, value in FIRST_RELEASE.items() if key.endswith(endings)}
+def first_values(ending: str) -> dict[str, Any]:
+    return {key: value for key, value in FIRST_RELEASE.items() if key.endswith(ending)}
 
 
 CHANGES: dict[str, dict[str, Any]] = {
     "the default": {},
     "without fresh masks": first_values("lock_masks"),
-    "without rising dropout": first_values("dropout_warmup", "_dropout"),
+    "without rising dropout": first_values("dropout_warmup"),
     "without rotated columns": first_values("rotate_columns"),
     "without the embedding's own rate": first_values("_rate"),
     "without the average": first_values("average"),
@@ -47,8 +46,6 @@ def main() -> None:
     for name, changes in CHANGES.items():
         config = jaxlm.get_config("awd", SMALL | changes | {"data.train": train, "data.valid": valid})
         config.seed = given.seed
-        for key in first_values("_dropout"):
-            config.model[key.removeprefix("model.")] *= DROPOUT_SHARE
         result = jaxlm.train(config, given.runs / f"{given.folder.name}-{given.seed}" / name)
         print(name, f"{result['valid']['perplexity']:.2f}", sep="\t", flush=True)
 

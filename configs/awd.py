@@ -12,11 +12,6 @@ from jaxlm.config.sizing import with_sizes
 
 # The first release's value of each default that has changed since. A command finds its older run by these.
 FIRST_RELEASE: dict[str, Any] = {
-    "model.embedding_dropout": 0.08,
-    "model.input_dropout": 0.25,
-    "model.weight_dropout": 0.25,
-    "model.hidden_dropout": 0.2,
-    "model.output_dropout": 0.2,
     "model.lock_masks": True,
     "train.rotate_columns": False,
     "train.dropout_warmup": 0.0,
@@ -93,19 +88,7 @@ _PTB = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "context": {
-        "train.follow_corpus": False,
-        "model.context": True,
-        "model.embedding_dropout": 0.12,
-        "model.input_dropout": 0.42,
-        "model.weight_dropout": 0.42,
-        "model.hidden_dropout": 0.3,
-        "model.output_dropout": 0.33,
-        "train.epochs": 20,
-        "train.dropout_warmup": 20.0,
-        "optim.weight_decay": 0.11,
-        "optim.decay_from": 1.0,  # In a run this long, a falling rate overfits. The average takes its place.
-    },
+    "context": {"train.follow_corpus": False, "model.context": True, "optim.weight_decay": 0.11},
     "long": {
         **FIRST_RELEASE,
         "train.follow_corpus": False,
