@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from jaxlm.ops import qrnn, softmax
+from jaxlm.ops import loops, softmax
 from jaxlm.ops.adaptive_softmax import Softmax
 from jaxlm.ops.lstm import lstm
 from jaxlm.ops.neural_cache import cache_probs
@@ -26,9 +26,9 @@ def test_the_lstm_alone_works_under_jit_grad_and_vmap():
     assert_close(jax.vmap(gradient)(x)[1], gradient(x[1]))
 
 
-def test_the_qrnns_two_recurrences_agree():
+def test_fading_sums_are_the_same_in_turn_and_as_a_tree():
     arrays = normal((3, 2), (7, 3, 2), (7, 3, 2))
-    assert_close(jax.jit(qrnn._as_tree)(*arrays), qrnn._in_turn(*arrays))
+    assert_close(jax.jit(loops._as_tree)(*arrays), loops._in_turn(*arrays))
 
 
 def test_the_loss_never_holds_all_the_logits():
