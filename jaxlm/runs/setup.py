@@ -65,6 +65,8 @@ class Setup:
             begun = fixed_keys(stored)
             for key in open_keys(config).keys() & begun.keys():
                 override(config, key, begun[key])
+        if callable(config.task):  # A user's own step may not keep the average that the later defaults evaluate.
+            config = as_first_released(config)
         self.source = None if config.train.init_from is None else RunFolder(start_folder(config.train.init_from))
         if self.source and not self.resumed and config.train.init_from.startswith(PUBLISHED):
             fetch_published(config.train.init_from, self.source.path)

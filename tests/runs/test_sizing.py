@@ -10,6 +10,7 @@ from jaxlm.config.loading import flatten, import_file, shipped_configs
 from jaxlm.config.sizing import sized
 from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks import System
 from tests.helpers import ROOT, assert_close, tiny, tiny_flags
 
 AWD = import_file(shipped_configs()["awd"])
@@ -40,6 +41,14 @@ def test_presets_keep_their_values(keys):
 def test_fine_tuning_has_the_first_defaults_whatever_the_corpus():
     config = jaxlm.get_config("awd", {"train.init_from": "run", "model.lock_masks": False})
     assert flatten(sized(config, 100)[0]) == flatten(config) | AWD.FIRST_RELEASE | {"model.lock_masks": False}
+
+
+def test_a_task_of_the_users_own_has_the_first_defaults():
+    class Mine(System):
+        pass
+
+    config = jaxlm.get_config("awd", {"task": Mine, "model.lock_masks": False})
+    assert flatten(Setup(config).config) == flatten(config) | AWD.FIRST_RELEASE | {"model.lock_masks": False}
 
 
 def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(corpus, cli, monkeypatch):
