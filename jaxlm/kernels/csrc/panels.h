@@ -4,8 +4,9 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* A panel is WIDE columns of a matrix, row after row. A tile of TALL rows of the product stays in the registers. */
-enum { LANES = WIDEST, WIDE = 4 * LANES, TALL = LANES == 16 ? 6 : 3, DEEP = 256 };
+/* A panel is WIDE columns of a matrix, row after row. A tile of the product, TALL rows of ACROSS vectors, stays in the
+ * registers. Where those are few, the tile is narrow and not short, so that it reads the panel half as fast. */
+enum { LANES = WIDEST, WIDE = 4 * LANES, TALL = 6, ACROSS = LANES == 16 ? 4 : 2, DEEP = 256 };
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef uint32_t Word __attribute__((may_alias));
@@ -75,16 +76,14 @@ INLINE void seal(Vector *panel, int64_t depth) {}
 /* For each row of the panel, it also starts fetching `pace` more bytes of what comes `later`. */
 INLINE void tile(Vector *out, Matrix a, const Vector *panel, int64_t depth, int keep, int rows, int vectors,
                  const char *later, int64_t pace) {
-  Vector sums[TALL][4];
+  Vector sums[TALL][ACROSS];
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = keep ? out[4 * i + v] : (Vector){0};
   for (int64_t k = 0; k < depth; k++, a.at += a.across, panel += 4, later += pace) {
     __builtin_prefetch(later, 0, 2);
     UNROLLED for (int v = 0; v < vectors * LANES; v += 16) __builtin_prefetch((const float *)(panel + 4 * 12) + v);
-    UNROLLED for (int n = 0; n < rows * vectors; n++) { /* The shorter side of the tile stays in the registers too. */
-      const int i = TALL > 4 ? n / vectors : n % rows, v = TALL > 4 ? n % vectors : n / rows;
-      ADD_PRODUCT(sums[i][v], a.at + i * a.down, panel[v]);
-    }
+    UNROLLED for (int i = 0; i < rows; i++)
+      UNROLLED for (int v = 0; v < vectors; v++) ADD_PRODUCT(sums[i][v], a.at + i * a.down, panel[v]);
   }
   UNROLLED for (int i = 0; i < rows; i++)
     UNROLLED for (int v = 0; v < vectors; v++) out[4 * i + v] = sums[i][v];
@@ -107,9 +106,10 @@ static __attribute__((noinline)) void multiply(Vector *out, Matrix a, const Vect
       left = a.copy ? from_entry(pairs_at(a.copy, a, rows, depth), i, k / 2) : pair_rows(left_pairs, left, tall, deep);
 #endif
       const char *later = (const char *)(k + DEEP < depth ? from_depth(panel, k + DEEP) : next) + i / TALL * steps * pace;
-#define TILE(rows, vectors) tile(out + 4 * i, left, right, steps, keep || k, rows, vectors, later, pace)
-#define TILES(rows) columns > 2 * LANES ? TILE(rows, 4) : columns > LANES ? TILE(rows, 2) : TILE(rows, 1)
-      tall == TALL ? TILES(TALL) : tall > 1 ? TILES(TALL * 2 / 3) : TILES(1);
+#define TILE(rows, vectors) tile(out + 4 * i + v, left, right + v, steps, keep || k, rows, vectors, later, pace)
+#define TILES(rows) wanted > 2 ? TILE(rows, ACROSS) : wanted > 1 ? TILE(rows, 2) : TILE(rows, 1)
+      for (int64_t v = 0, wanted = pieces(columns, LANES); v < 4 && wanted > 0; v += ACROSS, wanted -= ACROSS)
+        tall == TALL ? TILES(TALL) : tall > 1 ? TILES(TALL * 2 / 3) : TILES(1);
     }
   }
 }
