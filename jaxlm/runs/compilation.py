@@ -1,6 +1,7 @@
 """The persistent compilation cache, which makes a second start quick."""
 
 import contextlib
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -27,7 +28,8 @@ def compilation_cache() -> Iterator[None]:
         else:
             show(message, *place, **options)
 
-    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.1}
+    seconds = float(os.environ.get("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", 0.1))  # Quicker ones are not kept.
+    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": seconds}
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError):
             if jax.config.values["jax_compilation_cache_dir"] is None:
