@@ -10,25 +10,21 @@ from typing import Any
 import jaxlm
 from benchmarks.harness import describe_machine
 from benchmarks.little_text import first_lines
-from configs.awd import FIRST_RELEASE
+from configs.awd import PLAIN_RECIPE
 
 TRAIN_TOKENS, VALID_TOKENS = 250_000, 30_000
 SMALL: dict[str, Any] = {"data.max_vocab": 2500, "data.min_count": 1, "train.follow_corpus": False}
 SMALL |= {"model.embedding_size": 96, "model.hidden_size": 256, "train.batch_size": 32, "train.bptt": 24}
 
 
-def first_values(ending: str) -> dict[str, Any]:
-    return {key: value for key, value in FIRST_RELEASE.items() if key.endswith(ending)}
-
-
 CHANGES: dict[str, dict[str, Any]] = {
     "the default": {},
-    "without fresh masks": first_values("lock_masks"),
-    "without rising dropout": first_values("dropout_warmup"),
-    "without rotated columns": first_values("rotate_columns"),
-    "without the embedding's own rate": first_values("_rate"),
-    "without the average": first_values("average"),
-    "without all five": FIRST_RELEASE,
+    "without fresh masks": {"model.lock_masks": True},
+    "without rising dropout": {"train.dropout_warmup": 0.0},
+    "without rotated columns": {"train.rotate_columns": False},
+    "without the embedding's own rate": {"train.embedding_rate": 1.0},
+    "without the average": {"optim.average": "off"},
+    "without all five": PLAIN_RECIPE,
     "with a context layer": {"model.context": True},
 }
 

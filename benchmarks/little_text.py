@@ -12,7 +12,7 @@ from pathlib import Path
 import jaxlm
 from benchmarks.harness import describe_machine
 from benchmarks.kenlm_model import kneser_ney
-from configs.awd import FIRST_RELEASE
+from configs.awd import PLAIN_RECIPE
 from jaxlm.formats.arpa import Arpa
 from jaxlm.text.readers.decoding import read_lines
 
@@ -49,7 +49,7 @@ def main() -> None:
         train = first_lines(next(given.ptb.glob("ptb.train.txt*")), tokens)
         for who, follows in ("the default", True), ("the first release's default", False):
             keys = {"data.train": train, "data.valid": valid, "data.test": test, "train.follow_corpus": follows}
-            keys |= {} if follows else FIRST_RELEASE
+            keys |= {} if follows else PLAIN_RECIPE
             start, run = time.process_time(), given.runs / f"{tokens}-{follows}"
             result = jaxlm.train(jaxlm.get_config("awd", keys), run)
             figures = (f"{result[split]['perplexity']:.1f}" for split in ("valid", "test"))

@@ -29,8 +29,7 @@ import jaxlm
 from benchmarks import scoring, translation
 from benchmarks.harness import contender, describe_machine, ratio
 from jaxlm.config.settings import DataSettings
-from jaxlm.formats.portable import files_of
-from jaxlm.tasks.common.held_out import find_text
+from jaxlm.files import files_in
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.readers.sources import Source
@@ -124,7 +123,7 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
 
         sources, references = (list(map(" ".join, spelt_lines(side))) for side in model._find_pairs(data, ()))
         return lambda form: (corpus_bleu(found := form.translate(sources), [references], force=True).score, found)
-    lines = list(map(" ".join, spelt_lines(find_text(data, model._codec, ()))))
+    lines = list(map(" ".join, spelt_lines(model._own_text.unless_given(model._codec, ()))))
 
     def perplexity(form: Any) -> tuple[float, list[Any]]:
         scores = form.score(lines)
@@ -147,7 +146,8 @@ def cost(model: Any, int8: Path, given: argparse.Namespace) -> None:
             gap = (
                 f"a token's log-probability differs by at most {np.abs(np.hstack(found) - np.hstack(wanted)).max():.1e}"
             )
-        print(f"{folder.name}: {figure:.2f}, {sum(f.stat().st_size for f in files_of(folder)) / 1e6:.2f} MB; {gap}")
+        megabytes = sum(file.stat().st_size for file in files_in(folder).values()) / 1e6
+        print(f"{folder.name}: {figure:.2f}, {megabytes:.2f} MB; {gap}")
 
 
 def _one_line(verb: str, line: str, folder: Path, checkout: Path) -> float:

@@ -10,8 +10,9 @@ from ml_collections import ConfigDict
 from jaxlm.config import language_model_config, with_preset
 from jaxlm.config.sizing import with_sizes
 
-# The first release's value of each default that has changed since. A command finds its older run by these.
-FIRST_RELEASE: dict[str, Any] = {
+# Without the five parts that were tuned for training our own model from scratch, on a million tokens.
+# Fine-tuning, and a model or task of the user's own, get these values.
+PLAIN_RECIPE: dict[str, Any] = {
     "model.lock_masks": True,
     "train.rotate_columns": False,
     "train.dropout_warmup": 0.0,
@@ -23,7 +24,7 @@ FIRST_RELEASE: dict[str, Any] = {
 # For a corpus with fewer training tokens than each number, these take the place of the values in get_config.
 SIZES: dict[int, dict[str, Any]] = {
     75_000: {
-        **FIRST_RELEASE,
+        **PLAIN_RECIPE,
         "model.hidden_size": 256,
         "model.embedding_dropout": 0.14,
         "model.input_dropout": 0.45,
@@ -39,7 +40,7 @@ SIZES: dict[int, dict[str, Any]] = {
         "optim.weight_decay": 0.16,
     },
     500_000: {
-        **FIRST_RELEASE,
+        **PLAIN_RECIPE,
         "model.hidden_size": 384,
         "model.embedding_dropout": 0.11,
         "model.input_dropout": 0.35,
@@ -56,7 +57,7 @@ SIZES: dict[int, dict[str, Any]] = {
 }
 
 _PTB = {
-    **FIRST_RELEASE,
+    **PLAIN_RECIPE,
     "train.follow_corpus": False,
     "data.max_vocab": None,
     "data.min_count": 1,
@@ -90,7 +91,7 @@ _PTB = {
 PRESETS: dict[str, dict[str, Any]] = {
     "context": {"train.follow_corpus": False, "model.context": True, "optim.weight_decay": 0.11},
     "long": {
-        **FIRST_RELEASE,
+        **PLAIN_RECIPE,
         "train.follow_corpus": False,
         "model.embedding_dropout": 0.1,
         "model.input_dropout": 0.33,
@@ -203,4 +204,4 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
     optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
-    return with_preset(with_sizes(config, SIZES, FIRST_RELEASE), PRESETS, preset)
+    return with_preset(with_sizes(config, SIZES, PLAIN_RECIPE), PRESETS, preset)

@@ -3,9 +3,9 @@
 The keys not set here are listed in jaxlm/config/keys.py.
 """
 
-from ml_collections import ConfigDict, FieldReference
+from ml_collections import ConfigDict
 
-from jaxlm.config import base_config, with_preset
+from jaxlm.config import Setting, base_config, with_preset
 
 PRESETS = {
     "reference": {
@@ -63,7 +63,7 @@ def get_config(preset: str = "") -> ConfigDict:
     train.loss_per = "batch"  # Descend the loss per token, per row, or summed over the batch as word2vec does.
     train.sparse = True  # With plain SGD, update only the rows that a batch touches.
     train.max_repeats = 32.0  # A word used more often in one batch moves only as far as this many uses; 0 for no limit.
-    train.accuracy_tokens = FieldReference(1000, field_type=int)  # Take accuracy on about this many. Unset: on all.
+    train.accuracy_tokens = Setting(1000, int)  # Take accuracy on about this many. Unset: on all.
     train.best_by = "loss"  # The validation figure that picks the best checkpoint: loss or accuracy.
     train.log_every = 100  # Steps between lines of metrics.jsonl.
 

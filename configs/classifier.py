@@ -3,10 +3,10 @@
 The keys not set here are listed in jaxlm/config/keys.py.
 """
 
-from ml_collections import ConfigDict, FieldReference
+from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from jaxlm.config import language_model_config, with_preset
+from jaxlm.config import Setting, language_model_config, with_preset
 
 PRESETS = {
     "reference": {
@@ -79,7 +79,7 @@ def get_config(preset: str = "") -> ConfigDict:
 
     config.lm = lm = ConfigDict()  # The language-model stage. Its other settings are those of model.* and optim.*.
     lm.epochs = 20  # Passes over the training and unlabelled texts; 0 leaves the stage out.
-    lm.max_steps = FieldReference(1500, field_type=int)  # Stop after this many steps. Unset: only the epochs count.
+    lm.max_steps = Setting(1500, int)  # Stop after this many steps. Unset: only the epochs count.
     lm.batch_size = 32  # The texts are joined, and cut into this many columns.
     lm.bptt = 35  # Tokens in a window.
     lm.drop_mult = 0.7  # In place of model.drop_mult.

@@ -86,6 +86,7 @@ def get_config(preset: str = "") -> ConfigDict:
     train.batch_size = 64  # Pairs in a batch, while they are short.
     train.valid_batch_size = 64  # The same for validation.
     train.max_length = 32  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
+    train.batch_shapes = placeholder(int)  # The most shapes to compile. Unset: from 2 to 7, by the size of the data.
     train.label_smoothing = 0.1  # This share of each target is spread evenly over the vocabulary.
     train.loss_per = "token"  # Descend the loss per token, per row (a sentence's sum) or per batch.
     train.best_by = "loss"  # Or perplexity, bleu, chrf, exact_match, word_error_rate or symbol_error_rate.

@@ -1,10 +1,12 @@
 """Small recurrent text models in JAX and Flax. JAX itself is imported only when something needs it."""
 
 import importlib
+import signal
 from typing import TYPE_CHECKING, Any
 
 from jaxlm.config import get_config
 from jaxlm.errors import JaxlmError, UsageError
+from jaxlm.signals import stopping_on
 
 if TYPE_CHECKING:
     from jaxlm.runs.importing import import_run
@@ -17,5 +19,6 @@ _LAZY = {"import_run": "jaxlm.runs.importing", "load": "jaxlm.runs.loading", "tr
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
-        return getattr(importlib.import_module(_LAZY[name]), name)
+        with stopping_on(signal.SIGINT):
+            return getattr(importlib.import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'jaxlm' has no attribute {name!r}")

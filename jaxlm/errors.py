@@ -1,5 +1,6 @@
 """What reaches a user as one line: errors, and the log."""
 
+import contextvars
 import difflib
 import importlib.util
 import logging
@@ -7,6 +8,27 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 log = logging.getLogger("jaxlm")
+in_command = contextvars.ContextVar("in_command", default=False)  # As against a call from Python.
+
+
+class Quoting(str):
+    """A message for the log, with examples from the user's text that only a command's terminal shows.
+
+    A service's log, and the one in a run folder, are read by people who may not see that text.
+    """
+
+    examples: str
+
+    def __new__(cls, message: str, examples: Iterable[str] = ()) -> "Quoting":
+        made = super().__new__(cls, message)
+        made.examples = ", ".join(repr(example[:40]) for example in examples)
+        return made
+
+
+def for_terminal(record: logging.LogRecord) -> str:
+    if in_command.get() and isinstance(record.msg, Quoting) and record.msg.examples:
+        return f"{record.msg} For example: {record.msg.examples}."
+    return record.getMessage()
 
 
 class JaxlmError(Exception):

@@ -23,6 +23,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="how often to kill each task's run")
+    parser.addoption("--thorough", action="store_true", help="try every command on every damaged file")
 
 
 @pytest.fixture(scope="session", autouse=True)

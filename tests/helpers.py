@@ -76,11 +76,12 @@ def write_corpus(folder, **options):
 
 def _settings(name, corpus, overrides):
     corpus = corpus and corpus / {"seq2seq": "pairs", "classifier": "labelled"}.get(name, "")
-    return TINY[name] | {"data.dir": corpus} | {key.replace("__", "."): value for key, value in overrides.items()}
+    keys = TINY[name] | {"data.dir": corpus} | {key.replace("__", "."): value for key, value in overrides.items()}
+    return {key: value for key, value in keys.items() if value is not ...}
 
 
 def tiny(name, corpus, **overrides):
-    """A tiny config. Overrides are written as `train__epochs=3`."""
+    """A tiny config. Overrides are written as `train__epochs=3`, and `...` leaves a key unset."""
     return jaxlm.get_config(name, _settings(name, corpus, overrides))
 
 

@@ -5,12 +5,12 @@ import pytest
 QUICK = (
     "tests/cli/test_extras.py",
     "tests/cli/test_flags.py",
+    "tests/cli/test_help.py",
     "tests/cli/test_inputs.py",
     "tests/formats/test_word_tests.py",
     "tests/ops/",
     "tests/test_manual.py::test_every_key",
     "tests/test_manual.py::test_the_",
-    "tests/test_surface.py",
     "tests/text/",
 )
 

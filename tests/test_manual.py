@@ -160,6 +160,9 @@ def run_page(page, downloads):
                 exec(sample.code, names)
             for command in sample.commands if sample.language == "sh" else ():
                 print(run_command(command, downloads), end="")
+        for command in re.findall(r"^  (jaxlm \w+ .+)", printed.getvalue().partition("Next:")[2], re.M):
+            if page.name in ("extending.md", "language-models.md"):  # Their runs hold code of the user's own.
+                run_jaxlm(shlex.split(command)[1:], "")
         if sample.output is not None:
             check_output(sample, printed.getvalue(), "same" in sample.options)
 
@@ -200,7 +203,7 @@ def test_the_check_of_shown_output_notices_each_kind_of_change():
             check_output(sample, shown.replace(old, new), same_job=old == "4.00")
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_key_and_link_exists(page):
     text = page.read_text(encoding="utf-8")
     named = set(re.findall(r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|student|decode)\.\w+)(?=[`=])", text))

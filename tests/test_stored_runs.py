@@ -1,24 +1,25 @@
-"""Run folders stored by each released format must go on loading, answering and training as they did.
+"""What each release stored must go on loading, answering, training and exporting as it did.
 
-A stored folder is never made again. When the format's version rises, `python -m tests.test_stored_runs` adds new ones.
+A stored folder is never made again. Each holds its data, and the answers that its release gave.
 """
 
-import contextlib
 import json
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 
 import jaxlm
-from jaxlm.config import base_config
 from jaxlm.config.storing import from_stored
-from jaxlm.runs import setup
+from jaxlm.files import files_in
+from jaxlm.store import migrate
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.progress import Progress
 from jaxlm.store.run_folder import FORMAT_VERSION, RunFolder
-from tests.helpers import TASKS, as_source, assert_close, tiny, tiny_flags, write_corpus
+from tests.helpers import TASKS, as_source, assert_close, curve, tiny_flags
 
 FIXTURES = Path(__file__).with_name("fixtures")
+STORED = [*(f"format-1/{task}" for task in TASKS), *(f"193e00f/{name}" for name in (*TASKS, "student", "unfinished"))]
 LINE = "the café sees the big dog now"
 
 
@@ -31,74 +32,108 @@ def answers(run):
     return dict(model.similar("café", top=3)) if hasattr(model, "similar") else model.score(LINE).bits.tolist()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("task", TASKS)
-def test_a_stored_run_answers_as_it_did_and_resumes_to_the_same_end(task, version, tmp_path, monkeypatch):
-    shutil.unpack_archive(FIXTURES / f"format-{version}" / f"{task}.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    wanted, folder = json.loads(Path("expected.json").read_bytes()), RunFolder("run")
+def unpacked(name):
+    """Into the current folder. Gives what is expected of it."""
+    shutil.unpack_archive(FIXTURES / f"{name}.zip")
+    return json.loads(Path("expected.json").read_bytes())
+
+
+def content(folder):
+    return {name: path.read_bytes() for name, path in files_in(Path(folder)).items()}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_run_answers_exports_and_resumes_by_its_own_command(name, cli):
+    wanted, before = unpacked(name), content("run")
     assert_close(answers("run"), wanted["answers"], 1e-4)
-    shutil.rmtree(max(Path("run/checkpoints").iterdir()))
-    result = jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")
-    assert "Resuming" in Path("run/train.log").read_text()
-    assert_close(result["test"]["loss"], wanted["test_loss"], 1e-3)
+    for folder, key in {"export": "export_answers", "export-int8": "int8_answers"}.items():
+        if key in wanted:
+            assert_close(answers(folder), wanted[key], 0.02 if "int8" in folder else 1e-4)
+    if "cbow" not in name:
+        jaxlm.load("run").export("export", "portable")
+        assert_close(answers("export"), wanted["answers"], 1e-4)
+    assert content("run") == before
 
-
-def test_a_classifier_from_before_ngrams_resumes_by_its_own_command(tmp_path, cli):
-    shutil.unpack_archive(FIXTURES / "format-1/classifier.zip", tmp_path)
-    before = answers("run")
-    code, _, log = cli("train", *tiny_flags("classifier", Path("data")), "--workdir=run")
-    assert code == 0, log
-    assert not jaxlm.load("run").config.model.ngrams and answers("run") == before
-
-
-def test_a_key_that_a_stored_run_lacks_counts_as_its_plainest_value(tmp_path, refused):
-    """The folder is made to look older than `model.projection`, which the awd config turns on."""
-    shutil.unpack_archive(FIXTURES / "format-1/sentence_lm.zip", tmp_path)
-    stored = json.loads(Path("run/config.json").read_bytes())
-    del stored["model"]["projection"]
-    Path("run/config.json").write_text(json.dumps(stored))
-    assert jaxlm.load("run").config.model.projection is False
-    message = refused("train", "--config=sentence_lm", "--config.model.projection", "--workdir=run")
-    assert "model.projection (False there, True here)" in message
-    started = setup.Setup(tiny("awd", Path("data"), train__init_from="run"))
-    assert "projector" not in started.plan().initial_params() and not started.config.model.projection
+    if "unfinished" not in name:
+        shutil.rmtree(max(Path("run/checkpoints").iterdir()))
+    flags = wanted.get("flags") or tiny_flags(Path(name).name, Path("data"))
+    for said in ("Resuming", "has finished"):
+        code, _, log = cli("train", *flags, "--workdir=run")
+        assert code == 0 and said in log, log
+    assert_close(RunFolder("run").read_result()["test"]["loss"], wanted["test_loss"], 1e-3)
+    if "losses" in wanted:
+        assert_close(curve(Path("run")), wanted["losses"], 1e-3)
+    assert json.loads(Path("run/config.json").read_bytes())["format_version"] == FORMAT_VERSION
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_a_new_shared_key_leaves_the_default_folder_where_it_was(task, monkeypatch):
-    def grown():
-        config = base_config()
-        config.train.novelty = 0.5
-        return config
-
-    before = setup.default_workdir(jaxlm.get_config(task))
-    for module in ("jaxlm.config", "jaxlm.config.keys", "jaxlm.config.storing"):
-        monkeypatch.setattr(f"{module}.base_config", grown)
-    assert setup.default_workdir(jaxlm.get_config(task)) == before
-    assert setup.default_workdir(jaxlm.get_config(task, {"train.novelty": 0})) != before
+def test_a_stored_run_finds_the_lines_that_it_held_out(task, cli, monkeypatch):
+    wanted = unpacked(f"193e00f/{task}")
+    model = jaxlm.load("run")
+    if task == "classifier":  # Its hold-out leaves out copies of test texts, so those must stay.
+        monkeypatch.setattr("jaxlm.tasks.classifier.trained.find_sources", lambda *_: {})
+    else:
+        model.config.data.test = None
+    assert_close(model.eval(batch_size=model.config.train.valid_batch_size)["loss"], wanted["valid_loss"], 1e-4)
 
 
-def test_a_newer_format_is_refused(tmp_path, refused):
-    shutil.unpack_archive(FIXTURES / "format-1/awd.zip", tmp_path)
-    stored = json.loads((tmp_path / "run/config.json").read_bytes())
-    (tmp_path / "run/config.json").write_text(json.dumps(stored | {"format_version": FORMAT_VERSION + 1}))
+def test_a_stored_config_resumes_its_run(cli):
+    unpacked("format-1/sentence_lm")
+    folder = RunFolder("run")
+    before = folder.read_result()
+    assert (
+        jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")["steps"] == before["steps"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "flag", "message"),
+    [
+        ("classifier", "--config.model.ngrams", "model.ngrams (False there, True here)"),
+        ("awd", "--config.train.rotate_columns", "train.rotate_columns (False there, True here)"),
+        ("cbow", "--config.data.holdout_by=text", "data.holdout_by (position there, text here)"),
+    ],
+)
+def test_a_flag_that_a_stored_run_cannot_take_is_refused_and_not_overwritten(task, flag, message, refused):
+    unpacked(f"format-1/{task}")
+    assert message in refused("train", *tiny_flags(task, Path("data")), flag, "--workdir=run")
+
+
+@pytest.mark.parametrize("task", ["classifier", "seq2seq"])
+def test_the_report_of_a_stored_run_shows_the_texts_that_it_kept(task, cli):
+    unpacked(f"format-1/{task}")
+    shutil.rmtree("data")
+    assert cli("report", "run")[0] == 0
+    assert " sees " in Path("report.html").read_text()
+
+
+def test_a_stored_classifier_that_trains_on_writes_none_of_its_texts_again(cli):
+    unpacked("format-1/classifier")
+    assert cli("train", *tiny_flags("classifier", Path("data"), train__epochs=3), "--workdir=run")[0] == 0
+    old, new = (
+        Path("run/checkpoints", name, "manifest.json").read_text() for name in Checkpoints(Path("run")).names()[1::-1]
+    )
+    assert " sees " in old and " sees " not in new
+
+
+@pytest.mark.parametrize(("task", "file"), [("classifier", "ngrams.safetensors"), ("seq2seq", "pairs.json")])
+def test_damage_to_a_stored_run_is_found_without_checksums(task, file, refused):
+    unpacked(f"193e00f/{task}")
+    whole = Path("run", file).read_bytes()
+    Path("run", file).write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    assert f"run/{file} is missing or damaged" in refused("export", "run", "out", "--format=portable")
+
+
+def test_scores_that_were_stored_on_two_scales_are_put_on_one():
+    figures = [(7.49, {"perplexity": 7.49, "loss": 2.01}), (3.64, {"perplexity": 38.0, "loss": 3.64})]
+    stored = [dict(contest="train", checkpoint=str(n), score=a, metrics=b) for n, (a, b) in enumerate(figures)]
+    progress = Progress.from_json(migrate.progress({"stages": {}, "validations": stored}))
+    assert progress.ranking()[0].checkpoint == "0"
+
+
+def test_a_newer_format_is_refused(refused):
+    unpacked("format-1/awd")
+    stored = json.loads(Path("run/config.json").read_bytes())
+    Path("run/config.json").write_text(json.dumps(stored | {"format_version": FORMAT_VERSION + 1}))
     for command in (["eval", "run"], ["train", "--config=awd", "--workdir=run"]):
         assert "from a newer jaxlm; upgrade" in refused(*command)
-
-
-def store(task, archive):
-    """With its data beside it, and no trace of the machine."""
-    result = jaxlm.train(tiny(task, write_corpus(Path("data"))), "run")
-    Path("expected.json").write_text(json.dumps({"answers": answers("run"), "test_loss": result["test"]["loss"]}))
-    Path("run/config.json").write_text(Path("run/config.json").read_text().replace(f"{Path.cwd()}/", ""))
-    shutil.rmtree("run/tensorboard")
-    Path("run/train.log").unlink()
-    shutil.make_archive(str(archive.with_suffix("")), "zip")
-
-
-if __name__ == "__main__":
-    for name in TASKS:
-        if not (place := FIXTURES.resolve() / f"format-{FORMAT_VERSION}" / f"{name}.zip").exists():
-            with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-                store(name, place)

@@ -2,16 +2,19 @@
 
 import argparse
 import contextlib
+import errno
 import io
 import logging
 import os
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from jaxlm.cli import check, classify, convert, evaluate, generate, rescore, score, similar, train, translate
-from jaxlm.errors import Interrupted, JaxlmError, UsageError
+from jaxlm.errors import Interrupted, JaxlmError, UsageError, for_terminal, in_command
+from jaxlm.signals import Stopped, stopping_on
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,25 +52,56 @@ def _parse(words: list[str]) -> argparse.Namespace:
     return arguments
 
 
+class _WithExamples(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return for_terminal(record)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    logging.basicConfig(format="%(message)s")  # Or a library would, with a level and a name before each warning.
+    handler = logging.StreamHandler()
+    handler.setFormatter(_WithExamples())
+    logging.basicConfig(handlers=[handler])  # Or a library would, with a level and a name before each warning.
     try:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-        arguments.own_process = argv is None
-        with contextlib.ExitStack() as arguments.until_done:
-            arguments.run_command(arguments)
-        sys.stdout.flush()
+        with stopping_on(signal.SIGINT, signal.SIGTERM):
+            _run(argv)
+    except KeyboardInterrupt as stop:
+        number = stop.number if isinstance(stop, Stopped) else signal.SIGINT
+        print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+        if argv is None:  # Python's own exit may crash, if XLA is still compiling in another thread.
+            with contextlib.suppress(OSError):
+                sys.stdout.flush()
+            os._exit(128 + number)
+        return 128 + number
+    except Interrupted as error:
+        print(error, *getattr(error, "__notes__", ()), file=sys.stderr)
+        return error.exit_code
     except JaxlmError as error:
-        print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error}", file=sys.stderr)
         return error.exit_code
     except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
     except OSError as error:
-        print(f"Error: {error}; put that right, and run the same command again", file=sys.stderr)
+        is_output = error.filename is None and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+        place = "standard output" if is_output else error.filename  # Every other write names its file.
+        problem = f"{place}: {error.strerror}" if place else error
+        if is_output:
+            _discard_output()
+        print(f"Error: {problem}; put that right, and run the same command again", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
-        return 130
     return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+    arguments.own_process = argv is None
+    with contextlib.ExitStack() as arguments.until_done:
+        arguments.until_done.callback(in_command.reset, in_command.set(True))
+        arguments.run_command(arguments)
+    sys.stdout.flush()
+
+
+def _discard_output() -> None:
+    """Or Python would try to write it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

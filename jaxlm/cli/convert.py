@@ -5,7 +5,9 @@ from typing import Any
 
 import jaxlm
 from jaxlm.cli.common import add_command, flag, given_options, load_run, option
-from jaxlm.files import output_path, write_atomically
+from jaxlm.files import check_unnamed_output, output_path, write_output
+
+_REPORT = "report.html"
 
 
 def add_commands(commands: Any) -> None:
@@ -33,7 +35,7 @@ def add_commands(commands: Any) -> None:
 
     parser = add_command(commands, "report", _report, "runs/small runs/large --out=comparison.html")
     option(parser, "runs RUN", "run folders", nargs="+")
-    option(parser, "--out", "the page to write (default: %(default)s)", default="report.html")
+    option(parser, "--out", f"the page to write (default: {_REPORT})")
 
 
 def _export(arguments: argparse.Namespace) -> None:
@@ -51,10 +53,12 @@ def _import(arguments: argparse.Namespace) -> None:
 
 def _report(arguments: argparse.Namespace) -> None:
     """Write one HTML page with the curves, results and differing settings of runs."""
-    from jaxlm.report.page import render_report
+    from jaxlm.report.page import is_report, render_report
     from jaxlm.runs.loading import illustrate
     from jaxlm.store.run_folder import RunFolder
 
-    out = output_path(arguments.out)
-    write_atomically(out, render_report([RunFolder(run) for run in arguments.runs], illustrate).encode())
+    out = output_path(arguments.out or _REPORT)
+    if arguments.out is None:
+        check_unnamed_output(out, is_report, "name the page with --out")
+    write_output(out, render_report([RunFolder(run) for run in arguments.runs], illustrate).encode())
     print(out)

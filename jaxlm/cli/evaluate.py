@@ -1,10 +1,12 @@
 """`jaxlm eval`."""
 
 import argparse
+import inspect
 from typing import Any
 
 from jaxlm.cli.common import add_command, add_ngram, flag, given_options, load_run, option, picked, positive, print_json
 from jaxlm.config.checks import TEXT_FORMATS, parse_options
+from jaxlm.errors import UsageError
 
 
 def add_commands(commands: Any) -> None:
@@ -37,4 +39,9 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         if settings := getattr(arguments, f"{name}_settings"):
             options[name] = parse_options(f"--{name}-settings", settings)
     evaluate = load_run(arguments, "eval").eval
-    print_json(evaluate(*arguments.files, **given_options(evaluate, **options)))
+    options = given_options(evaluate, **options)
+    try:
+        inspect.signature(evaluate).bind(*arguments.files, **options)
+    except TypeError as error:  # A user's own task decides which files it takes.
+        raise UsageError(f"this run's eval takes other files ({error}); give them after the run") from None
+    print_json(evaluate(*arguments.files, **options))

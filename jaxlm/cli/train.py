@@ -5,7 +5,6 @@ import math
 import re
 import shlex
 import shutil
-import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,11 @@ from jaxlm.cli.common import add_command, option, positive
 from jaxlm.config.checks import check_config
 from jaxlm.config.describing import describe
 from jaxlm.config.loading import flatten, key_type, override, shipped_configs
+from jaxlm.config.storing import own_code
 from jaxlm.errors import Interrupted, UsageError
-from jaxlm.files import output_path
+from jaxlm.files import check_unnamed_output, output_path
+
+_PLOT = "lr-find.png"
 
 
 def add_commands(commands: Any) -> None:
@@ -31,7 +33,7 @@ def add_commands(commands: Any) -> None:
     option(parser, "--steps", "how many rates to try (default: %(default)s)", positive, default=100)
     option(parser, "--lowest", "the first rate (default: %(default)s)", float, default=1e-5)
     option(parser, "--highest", "the last rate (default: %(default)s)", float, default=1e3)
-    option(parser, "--out", "the plot to write (default: %(default)s)", default="lr-find.png")
+    option(parser, "--out", f"the plot to write (default: {_PLOT})")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
@@ -74,8 +76,9 @@ def _read_config(arguments: argparse.Namespace) -> ConfigDict:
 
     Repeating a tuple's flag adds to it.
     """
-    config, words = jaxlm.get_config(arguments.config), list(arguments.overrides)
-    tuples: dict[str, tuple[Any, ...]] = {}
+    config = jaxlm.get_config(arguments.config)
+    words = list(arguments.overrides)
+    values: dict[str, list[str]] = {}
     while words:
         flag, equals, value = words.pop(0).partition("=")
         prefix, _, key = flag.partition(".")
@@ -88,10 +91,8 @@ def _read_config(arguments: argparse.Namespace) -> ConfigDict:
                 value = str(prefix == "--config")
             else:
                 raise UsageError(f"{flag} needs a value; write --config.{key}=VALUE")
-        override(config, key, value)
-        if key_type(config, key) is tuple and (added := flatten(config).get(key)) is not None:
-            tuples[key] = tuples.get(key, ()) + added
-            override(config, key, tuples[key])
+        values.setdefault(key, []).append(value)
+        override(config, key, *values[key])
     check_config(config)
     return config
 
@@ -107,19 +108,20 @@ def _train(arguments: argparse.Namespace) -> None:
     workdir = str(arguments.workdir or default_workdir(config))
     try:
         result = jaxlm.train(config, workdir)
-    except (Interrupted, KeyboardInterrupt) as error:
-        stop = error if isinstance(error, Interrupted) else Interrupted("Stopped.", signal.SIGINT)
+    except (Interrupted, KeyboardInterrupt) as stop:
         again = ["train", f"--config={arguments.config}", *arguments.overrides, f"--workdir={workdir}"]
-        stop.args = (f"{stop} To resume:\n  {_program()} {shlex.join(again)}",)
-        raise stop from None
+        stop.add_note(f"To resume:\n  {_program()} {shlex.join(again)}")
+        raise
     if jax.process_index() == 0:
         print("Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(**result))
         for name, split in (("Validation", "valid"), ("Test", "test")):
             if result[split] is not None:
                 print(f"{name}: {format_metrics(result[split])}")
         print(f"The run folder is {workdir}. Next:")
-        for verb in ("eval", "report"):
-            print(f"  {_program()} {verb} {shlex.quote(workdir)}")
+        if not callable(config.task):  # What a user's own task evaluates, if anything, is up to it.
+            trust = " --trust-code" if own_code(config) else ""
+            print(f"  {_program()} eval {shlex.quote(workdir)}{trust}")
+        print(f"  {_program()} report {shlex.quote(workdir)}")
 
 
 def _program() -> str:
@@ -134,12 +136,15 @@ def _program() -> str:
 
 def _find_rate(arguments: argparse.Namespace) -> None:
     """Try rising learning rates for a few steps, plot the loss, and print a suggested rate."""
-    config, out = _read_config(arguments), output_path(arguments.out, (".png", ".svg", ".pdf"))
+    config = _read_config(arguments)
+    out = output_path(arguments.out or _PLOT, (".png", ".svg", ".pdf"))
     if not 0 < arguments.lowest < arguments.highest < math.inf:
         raise UsageError("--lowest must be over 0 and under --highest")
     from jaxlm.runs.setup import Setup
-    from jaxlm.training.rate_finder import sweep_rates
+    from jaxlm.training.rate_finder import is_plot, sweep_rates
 
+    if arguments.out is None:
+        check_unnamed_output(out, is_plot, "name the plot with --out")
     with (setup := Setup(config)).tracing():
         sweep = sweep_rates(setup.plan(), setup.settings, arguments.lowest, arguments.highest, arguments.steps)
     sweep.plot(out)

@@ -10,12 +10,13 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.keys import base_config
-from jaxlm.config.loading import flatten
+from jaxlm.config.loading import flatten, get_config, shipped_configs
 from jaxlm.errors import UsageError, suggestion
 
 TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "parquet", "labelled", "kaldi")
 
-_MAY_BE_UNSET = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps", "data.normalize")
+_MAY_BE_UNSET: tuple[str, ...] = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps", "data.normalize")
+_MAY_BE_UNSET += ("train.batch_shapes",)
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -40,7 +41,7 @@ _RULES: dict[str, Rule] = {
     ),
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
-    "seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
+    "seed data.holdout_seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
     "*.learning_rate *.embedding_rate train.rate_ratio train.*minutes model.embedding_range model.embedding_scale": (
         lambda value: 0 < value < math.inf,
         "over 0",
@@ -56,7 +57,7 @@ _RULES: dict[str, Rule] = {
     "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
     "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
     "train.accuracy_tokens data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions "
-    "student.size student.epochs student.label_repeats train.profile_from": (
+    "student.size student.epochs student.label_repeats train.profile_from train.batch_shapes": (
         lambda value: value >= 1,
         "at least 1",
     ),
@@ -70,6 +71,7 @@ _RULES: dict[str, Rule] = {
     "model.objective": _one_of("negative_sampling", "softmax"),
     "model.combine": _one_of("mean", "sum"),
     "train.loss_per": _one_of("token", "row", "batch"),
+    "data.holdout_by": _one_of("text", "position"),
     "data.normalize": _one_of("speech"),
     "data.format": _one_of(*TEXT_FORMATS),
     "train.precision": _one_of("float32", "tensorfloat32", "bfloat16"),
@@ -80,9 +82,13 @@ _RULES: dict[str, Rule] = {
 
 def check_config(config: ConfigDict) -> None:
     values, shared = flatten(config), flatten(base_config())
-    for key, default in shared.items():
+    task = values.get("task")
+    is_built_in = isinstance(task, str) and task in shipped_configs()
+    for key in flatten(get_config(str(task))) if is_built_in else shared:
         if key not in values:
-            raise UsageError(f"the config has no key {key}; build it from jaxlm.get_config or base_config")
+            start = f"jaxlm.get_config({task!r})" if is_built_in else "base_config()"
+            raise UsageError(f"the config has no key {key}; add it, or build the config from {start}")
+    for key, default in shared.items():
         if values[key] is None and default is not None:
             raise UsageError(f"{key} needs a value, such as {default!r}")
     for key, value in values.items():

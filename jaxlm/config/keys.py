@@ -1,13 +1,15 @@
 """The keys that several configs share, each at its plainest value. A config file sets those of its experiment."""
 
-from ml_collections import ConfigDict, FieldReference
+from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
+
+from jaxlm.config.loading import Setting
 
 
 def base_config() -> ConfigDict:
     """The keys of every task."""
     config = ConfigDict()
-    config.task = placeholder(object)  # What to train: a built-in task's name, or your own class.
+    config.task = Setting(None, object)  # What to train: a built-in task's name, or your own class.
     config.seed = 0  # Decides the initial weights, the batch order, the masks and any held-out share.
 
     config.data = data = ConfigDict()
@@ -16,6 +18,8 @@ def base_config() -> ConfigDict:
     data.valid = placeholder(object)  # For validation, given as data.train is. Unset: a share of that is held out.
     data.test = placeholder(object)  # For the final test, given as data.train is.
     data.holdout = 0.05  # The share that is held out when there is no validation text.
+    data.holdout_by = "text"  # A line's side comes from its text; or from its position, which keeps runs of lines.
+    data.holdout_seed = placeholder(int)  # Decides that share. Unset: seed, or the one that train.init_from had.
     data.format = "auto"  # auto, text, csv, tsv, jsonl, xlsx, parquet, labelled (label first) or kaldi (id first).
     data.encoding = "auto"  # auto (UTF-8, UTF-16 or Windows-1252), or any name that Python knows.
     data.text_column = placeholder(str)  # For tables: the text's columns, as names or numbers from 0, with commas.
@@ -24,7 +28,7 @@ def base_config() -> ConfigDict:
     data.target = placeholder(str)  # The target's suffix or column. A language model reads this side if it is set.
     data.header = placeholder(bool)  # Whether a table has a header row. Unset: worked out from the table.
     data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
-    data.tokenizer = FieldReference("whitespace", object)  # characters, auto, ulmfit, sentencepiece, X.model, ...
+    data.tokenizer = Setting("whitespace", object)  # characters, auto, ulmfit, sentencepiece, X.model, ...
     data.pieces = 8000  # The most pieces in a SentencePiece model that is trained on the spot.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
     data.min_count = placeholder(int)  # Rarer words are unknown. Unset: 1 if the text has <unk> in it, or else 2.
@@ -89,7 +93,7 @@ def language_model_config() -> ConfigDict:
     config.data.normalize = placeholder(str)  # speech: one letter case and no punctuation, in training and every verb.
 
     model = config.model
-    model.cell = FieldReference("lstm", object)  # lstm, gru, qrnn, or your subclass of jaxlm.models.Cell.
+    model.cell = Setting("lstm", object)  # lstm, gru, qrnn, or your subclass of jaxlm.models.Cell.
     model.module = placeholder(object)  # In place of the built-in model: your subclass of jaxlm.models.LanguageModel.
     model.embedding_size = 400  # Also the width of the last layer.
     model.hidden_size = 1150  # The width of the other layers.

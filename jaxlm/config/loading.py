@@ -1,21 +1,56 @@
-"""Finding a config file, choosing its preset, and applying overrides."""
+"""From a config file, its preset and the user's overrides to a config that knows who set each key."""
 
+import ast
+import contextlib
 import hashlib
 import importlib.util
 import inspect
+import os
+import re
 import sys
 import traceback
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
-from jaxlm.config.values import OpenDefault, as_value, wanted
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
+# Where a key's value came from. What jaxlm works out by itself is `CHOSEN`.
+FILE, PRESET, USER, CHOSEN = "file", "preset", "user", "chosen"
+
+_FILE_KEYS = ("data.train", "data.valid", "data.test", "data.unlabelled")
+_COMMA_KEYS = re.compile(r"model\.(adaptive_cutoffs|\w+_units)|data\.(text|label)_column")
+_WANTED = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    tuple: 'a tuple, such as "(20, 60)"',
+    list: 'a list, such as "[20, 60]"',
+    ConfigDict: """a dictionary, such as "{'size': 20}\"""",
+}
+
+
+class Setting(FieldReference):
+    """A key's value and its origin. Assigning to the key, even the same value, makes it the user's."""
+
+    def __init__(self, value: Any, kind: type | None = None, origin: str = FILE) -> None:
+        super().__init__(value, kind)
+        self.origin = origin
+        self.by_corpus: dict[int, Any] = {}  # The value for a corpus with fewer tokens than this.
+        self.in_plain_recipe: Any = None  # If that has another value.
+
+    def set(self, value: Any, type_safe: bool = True) -> None:
+        super().set(value, type_safe)
+        self.origin = USER
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For `copy.deepcopy`. The base class would restore only its own attributes."""
+        self.__dict__.update(state)
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -39,17 +74,27 @@ def find_config(name: str) -> tuple[Path, str]:
     """The file and the preset."""
     file, colon, preset = name.rpartition(":")
     if not colon or preset.endswith(".py"):
-        file, preset = name, ""
+        file = name
+        preset = ""
     path = shipped_configs().get(file, Path(file))
     if not path.is_file():
-        raise UsageError(f"there is no config {file}; give the path of a .py file, or {', '.join(shipped_configs())}")
+        shipped = ", ".join(shipped_configs())
+        raise UsageError(f"there is no config {file}; give the path of a .py file, or {shipped}")
     return path, preset
 
 
 def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Load a config by name or path, with an optional preset: `awd`, `awd:ptb`, `configs/awd.py:ptb`.
+    """Load a config.
 
-    `overrides` maps dotted keys to values, as in `{"train.epochs": 2}`.
+    Args:
+        name: A built-in config or a file, with any preset: `awd`, `awd:ptb`, `configs/awd.py:ptb`.
+        overrides: Values by dotted key, as in `{"train.epochs": 2}`. Text is read as a flag's is.
+
+    Returns:
+        A `ConfigDict`, whose keys can be set but not added to.
+
+    Raises:
+        UsageError: There is no such config, preset or key, or a value is of the wrong kind.
     """
     path, preset = find_config(name)
     try:
@@ -58,8 +103,9 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
     except UsageError:
         raise
     except Exception as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path.resolve())]
-        place = Place(str(path), frames[-1].lineno if frames else None)
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
+        place = Place(str(path), lines[-1] if lines else None)
         raise FileError(place, f"{type(error).__name__}: {' '.join(str(error).split())}") from error
     if not isinstance(config, ConfigDict):
         raise FileError(Place(str(path)), "get_config must return a ConfigDict; start from jaxlm.get_config('awd')")
@@ -69,20 +115,66 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
 
 
 def with_preset(config: ConfigDict, presets: Mapping[str, Mapping[str, Any]], preset: str) -> ConfigDict:
-    """The last line of a config file: apply the chosen preset, and lock the config against misspelt keys."""
+    """The last line of a config file. It applies the preset, and locks out misspelt keys.
+
+    Whatever is set after this counts as the user's.
+    """
     if preset and preset not in presets:
         raise UsageError(f"there is no preset {preset}; {suggestion(preset, presets)}")
-    for key, value in presets.get(preset, {}).items():
+    changes = presets.get(preset, {})
+    for key, value in changes.items():
         override(config, key, value)
+    for key, field in fields(config).items():
+        origin = PRESET if key in changes else FILE
+        if isinstance(field, Setting):
+            field.origin = origin
+        elif not isinstance(field, FieldReference):
+            replace_field(config, key, Setting(field, origin=origin))
     return config.lock()
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
-    """A nested config or dictionary, by dotted key."""
+    """A nested config or dictionary, by dotted key. Flax's `flatten_dict` would import JAX."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, ConfigDict | dict) else {prefix + key: value}
+        if isinstance(value, ConfigDict | dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat
+
+
+def fields(config: ConfigDict) -> dict[str, Any]:
+    """Each key's `FieldReference`, or else its plain value."""
+    found: dict[str, Any] = {}
+    for name, field in config.items(preserve_field_references=True):
+        if isinstance(config[name], ConfigDict):
+            found |= {f"{name}.{key}": inner for key, inner in fields(config[name]).items()}
+        else:
+            found[name] = field
+    return found
+
+
+def origins(config: ConfigDict) -> dict[str, str]:
+    def origin(field: Any) -> str:
+        if isinstance(field, Setting):
+            return field.origin
+        is_filled_placeholder = isinstance(field, FieldReference) and field.get() is not None
+        return USER if is_filled_placeholder else FILE
+
+    return {key: origin(field) for key, field in fields(config).items()}
+
+
+def replace_field(config: ConfigDict, key: str, field: Setting) -> None:
+    section, name = _place(config, key)
+    with section.unlocked():
+        del section[name]
+        section[name] = field
+
+
+def _place(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
+    section, _, name = key.rpartition(".")
+    return config[section] if section else config, name
 
 
 def key_type(config: ConfigDict, key: str) -> Any:
@@ -91,48 +183,79 @@ def key_type(config: ConfigDict, key: str) -> Any:
     if key in keys or any(known.startswith(f"{key}.") for known in keys):
         section, name = _place(config, key)
         return section.get_type(name)
-    if whole := next((known for known in keys if key.startswith((f"{known}[", f"{known}."))), None):
-        from ml_collections.config_flags import config_path
+    for whole, value in keys.items():
+        if key.startswith((f"{whole}[", f"{whole}.")):
+            from ml_collections.config_flags import config_path
 
-        try:
-            if not isinstance(keys[whole], str | tuple):
-                return config_path.get_type(key, config)
-        except (LookupError, TypeError, ValueError):
-            pass
-        raise UsageError(f"{key} cannot be set, since {whole} is {keys[whole]!r}; set the whole of {whole}")
+            with contextlib.suppress(LookupError, TypeError, ValueError):
+                if not isinstance(value, str | tuple):
+                    return config_path.get_type(key, config)
+            raise UsageError(f"{key} cannot be set, since {whole} is {value!r}; set the whole of {whole}")
     namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
     hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, keys)
     raise UsageError(f"there is no config key {key}; {hint}")
 
 
-def _place(config: ConfigDict, key: str) -> tuple[ConfigDict, str]:
-    section, _, name = key.rpartition(".")
-    return config[section] if section else config, name
+def override(config: ConfigDict, key: str, *values: Any) -> None:
+    """Set one key, or those of a section that a dictionary names. `None` unsets a key.
 
-
-def override(config: ConfigDict, key: str, value: Any) -> None:
-    """Set one key, or those of a section that a dictionary names. Text is read as the key's type; `None` unsets it."""
+    Text is read as `config_flags` reads it, so a tuple takes all the values and any other key the last.
+    """
     kind = key_type(config, key)
+    value = _as_given(key, kind, values[-1])
+    is_text = kind is str or key in _FILE_KEYS  # A file called 2020 is not a number.
     try:
-        parsed = as_value(key, kind, value)
         if kind is ConfigDict:
-            for name, entry in parsed.items():
+            entries = ast.literal_eval(value) if isinstance(value, str) else value
+            for name, entry in entries.items():
                 override(config, f"{key}.{name}", entry)
+        elif isinstance(value, str) and not is_text and kind is not type(None):
+            _set_as_flags(config, key, values if kind is tuple else [value])
         elif key in flatten(config):
             section, name = _place(config, key)
-            section[name] = parsed
+            section[name] = value
         else:
             from ml_collections.config_flags import config_path
 
-            config_path.set_value(key, config, parsed)
+            config_path.set_value(key, config, value)
     except UsageError:
         raise
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise UsageError(f"{key} must be {wanted(kind)}, not {value!r}") from None
+    except (AttributeError, KeyError, SyntaxError, TypeError, ValueError):
+        wanted = _WANTED.get(kind, f"a {kind.__name__}")
+        raise UsageError(f"{key} must be {wanted}, not {value!r}") from None
+
+
+def _as_given(key: str, kind: Any, value: Any) -> Any:
+    """Our additions to the forms of `config_flags`: None, paths, and lists for text with commas."""
+    if isinstance(value, os.PathLike) or (kind is str and type(value) is int):
+        return str(value)
+    if isinstance(value, str) and value == "None":
+        return None
+    if kind is not str or not _COMMA_KEYS.fullmatch(key):
+        return value
+    items = value
+    if isinstance(value, str) and value.startswith(("(", "[")):
+        with contextlib.suppress(SyntaxError, ValueError):
+            items = ast.literal_eval(value)
+    return ",".join(map(str, items)) if isinstance(items, tuple | list) else value
+
+
+def _set_as_flags(config: ConfigDict, key: str, texts: Sequence[str]) -> None:
+    from absl import flags
+    from ml_collections import config_flags
+
+    words = ["jaxlm", *(f"--config.{key}={text}" for text in texts)]
+    parser = flags.FlagValues()
+    config_flags.DEFINE_config_dict("config", config, flag_values=parser, lock_config=False, sys_argv=words)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About text that is not Python.
+            parser(words)
+    except (flags.Error, config_flags.config_flags.UnsupportedOperationError) as error:
+        raise ValueError from error
 
 
 class FrozenConfig(ConfigDict):
-    """A resolved config. Unlike ml_collections' own frozen one, it can hold the user's lists and data frames."""
+    """A resolved config. Unlike ml_collections' own, it can hold the user's lists and data frames."""
 
     def __setitem__(self, key: str, *value: Any) -> None:
         raise AttributeError(f"{key} cannot change once the config is resolved; set it before training")
@@ -141,14 +264,17 @@ class FrozenConfig(ConfigDict):
 
 
 def copy_config(config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **changes: Any) -> ConfigDict:
-    """A copy, editable unless `kind` is `FrozenConfig`. Lists and data frames are shared, not copied."""
-    copy, fields = kind(), dict(config.items(preserve_field_references=True))
-    for key, value in (dict(config.items()) | changes).items():
+    """A copy, editable unless `kind` is `FrozenConfig`. Lists and data frames are shared."""
+    copy = kind()
+    origin_of = origins(config)
+    for key, field in config.items(preserve_field_references=True):
+        value = changes.get(key, config[key])
         if isinstance(value, ConfigDict):
             entry = copy_config(value, kind)
-        elif isinstance(fields.get(key), OpenDefault) and fields[key].open and key not in changes:
-            entry = OpenDefault(value, fields[key].under, fields[key].first)
         else:
-            entry = FieldReference(value, config.get_type(key))
+            entry = Setting(value, config.get_type(key), origin_of.get(key, FILE))
+            if isinstance(field, Setting):
+                entry.by_corpus = field.by_corpus
+                entry.in_plain_recipe = field.in_plain_recipe
         ConfigDict.__setitem__(copy, key, entry)
     return copy

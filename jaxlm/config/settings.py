@@ -27,7 +27,7 @@ class Settings:
     @classmethod
     def of(cls, config: ConfigDict, **given: Any) -> Self:
         values = {key: value for section in cls.sections for key, value in config[section].items()}
-        return filled(cls, values | {"seed": config.seed} | given)
+        return filled(cls, values | {"seed": config.seed, "task": config.task} | given)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
@@ -47,6 +47,8 @@ class DataSettings(Settings):
     valid: Any
     test: Any
     holdout: float
+    holdout_by: str
+    holdout_seed: int | None
     format: str
     encoding: str
     text_column: str | None
@@ -68,6 +70,16 @@ class DataSettings(Settings):
     source_tokenizer: Any = None  # This and the next two are the translator's.
     max_length: int = 0
     reverse_source: bool = False
+    task: Any = None
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if self.holdout_seed is None else self.holdout_seed
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether a folder's folders stand for classes."""
+        return self.task == "classifier"
 
 
 class BatchSettings(Settings):

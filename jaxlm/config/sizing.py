@@ -1,58 +1,77 @@
-"""Defaults that follow the size of the corpus, and that give way to any value which a user sets."""
+"""Values that jaxlm chooses: by the size of the corpus, or for fine-tuning. The user's always win."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import copy_config, override
-from jaxlm.config.values import OpenDefault
+from jaxlm.config.loading import CHOSEN, FILE, Setting, fields, replace_field
+
+# How the log speaks of a choice. The first pattern that fits a key has its phrase.
+_PHRASES = {
+    "model.hidden_size": "{} hidden units",
+    "train.epochs": "{} epochs",
+    "train.batch_size": "batches of {} rows",
+    "train.bptt": "windows of {} tokens",
+    "optim.learning_rate": "a learning rate of {}",
+    "model.*_dropout model.alpha model.beta optim.weight_decay": "more regularisation",
+    "*": "the plain recipe",
+}
 
 
-def with_sizes(config: ConfigDict, sizes: Mapping[int, Mapping[str, Any]], first: Mapping[str, Any]) -> ConfigDict:
-    """`sizes` maps a number of training tokens to the values for a corpus that has fewer. The least that fits wins.
+def with_sizes(config: ConfigDict, sizes: Mapping[int, Mapping[str, Any]], plain: Mapping[str, Any]) -> ConfigDict:
+    """Let jaxlm choose other values for some keys, unless a preset or the user sets them.
 
-    `first` has the first release's value of each default that has changed since.
+    `sizes` maps a number of training tokens to the values for a corpus that has fewer. The least that
+    fits wins. `plain` has the values for fine-tuning, and for a model or task of the user's own.
     """
-    for key in {key for values in (first, *sizes.values()) for key in values}:
-        value, (section, name) = config[key], key.split(".")
-        under = {limit: values.get(key, value) for limit, values in sizes.items()}
-        del config[key]
-        config[section][name] = OpenDefault(value, under, first.get(key, value))
+    for key in set(plain).union(*sizes.values()):
+        setting = Setting(config[key])
+        setting.by_corpus = {limit: values.get(key, config[key]) for limit, values in sizes.items()}
+        setting.in_plain_recipe = plain.get(key)
+        replace_field(config, key, setting)
     return config
 
 
-def open_keys(config: ConfigDict) -> dict[str, OpenDefault]:
-    """Those of the keys above that neither the user nor a preset has set."""
-    return {
-        f"{section}.{name}": field
-        for section, keys in config.items()
-        if isinstance(keys, ConfigDict)
-        for name, field in keys.items(preserve_field_references=True)
-        if isinstance(field, OpenDefault) and field.open
-    }
+def adjustable(config: ConfigDict) -> dict[str, Setting]:
+    """The keys that `with_sizes` has named, whoever has set them since."""
+    settings = {key: field for key, field in fields(config).items() if isinstance(field, Setting)}
+    return {key: field for key, field in settings.items() if field.by_corpus or field.in_plain_recipe is not None}
 
 
-def as_first_released(config: ConfigDict) -> ConfigDict:
-    """What the same command gave in the first release."""
-    return _changed(config, {key: field.first for key, field in open_keys(config).items()})
+def choose(config: ConfigDict, key: str, value: Any) -> None:
+    replace_field(config, key, Setting(value, object, CHOSEN))
 
 
-def sized(config: ConfigDict, tokens: int) -> tuple[ConfigDict, dict[str, Any]]:
-    """The config that suits this many training tokens, and the values that are new in it."""
-    if config.train.init_from or config.model.get("module"):  # The later defaults were tuned for neither.
-        chosen = {key: field.first for key, field in open_keys(config).items()}
-    elif config.train.get("follow_corpus"):
-        chosen = {key: field.for_corpus(tokens) for key, field in open_keys(config).items()}
-    else:
-        return config, {}
-    return _changed(config, chosen), {key: value for key, value in chosen.items() if value != config[key]}
+def follow_corpus(config: ConfigDict, tokens: int) -> list[str]:
+    """Choose the values that suit this many training tokens. Returns any line for the log."""
+    values = {}
+    for key, setting in adjustable(config).items():
+        fitting = [limit for limit in setting.by_corpus if tokens < limit]
+        if fitting:
+            values[key] = setting.by_corpus[min(fitting)]
+    return _choose_all(config, values, f"For {tokens:,} training tokens")
 
 
-def _changed(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
-    changed = copy_config(config)
+def use_plain_recipe(config: ConfigDict, reason: str) -> list[str]:
+    """Leave out what was tuned only for training our own model from scratch. Returns any line for the log."""
+    values = {key: setting.in_plain_recipe for key, setting in adjustable(config).items()}
+    return _choose_all(config, {key: value for key, value in values.items() if value is not None}, reason)
+
+
+def _choose_all(config: ConfigDict, values: Mapping[str, Any], reason: str) -> list[str]:
+    settings = adjustable(config)
+    said = {}
     for key, value in values.items():
-        override(changed, key, value)
-    check_config(changed)
-    return copy_config(changed, type(config))
+        if settings[key].origin == FILE and value != config[key]:
+            choose(config, key, value)
+            patterns = next(some for some in _PHRASES if any(fnmatch(key, one) for one in some.split()))
+            said[patterns] = _PHRASES[patterns].format(value)
+    if not said:
+        return []
+    check_config(config)
+    *others, last = (said[patterns] for patterns in _PHRASES if patterns in said)
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return [f"{reason}, jaxlm chose {listed}. Any key that you set wins."]

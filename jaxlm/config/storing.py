@@ -2,17 +2,21 @@
 
 import copy
 import functools
+import hashlib
 import importlib
+import json
 import os
 import sys
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.keys import base_config, language_model_config
-from jaxlm.config.loading import FILE_MODULE_PREFIX, flatten, import_file
+from jaxlm.config.keys import base_config
+from jaxlm.config.loading import FILE, FILE_MODULE_PREFIX, Setting, flatten, import_file, replace_field
+from jaxlm.config.sizing import adjustable
 from jaxlm.errors import UsageError
 from jaxlm.files import paired_names, write_atomically
 
@@ -20,31 +24,21 @@ IN_MEMORY = "<in memory>"
 IMPORTED = "imported"  # The training data and its fingerprint, for a run that was not trained here.
 PUBLISHED = "fastai:"  # Begins the name of a model that `train.init_from` downloads.
 CODE = "code:"
-_NEEDED_TO_LOAD = ("task", "model.module", "model.cell", "data.tokenizer", "data.source_tokenizer")
+_TOKENIZER_KEYS = ("data.tokenizer", "data.source_tokenizer")
+_NEEDED_TO_LOAD = ("task", "model.module", "model.cell", *_TOKENIZER_KEYS)
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
 _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
 _TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The run folder keeps the file itself.
-# Keys that a task gained after its first release, and what a run from before them has in their place.
-_ADDED: dict[str, dict[str, Any]] = {
-    "awd": {
-        "model.lock_masks": True,
-        "train.follow_corpus": False,
-        "train.rotate_columns": False,
-        "train.dropout_warmup": 0.0,
-        "train.embedding_rate": 1.0,
-    },
-    "classifier": {"model.ngrams": False, "train.teacher": None},
-}
 _LENGTH = "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
 _HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips"
 
 
-def to_stored(config: ConfigDict) -> dict[str, Any]:
+def to_stored(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
     """The config as nested, JSON-ready dictionaries."""
-    stored: dict[str, Any] = {}
-    for key, value in flatten(config).items():
-        *sections, name = key.split(".")
-        functools.reduce(lambda at, section: at.setdefault(section, {}), sections, stored)[name] = _store(key, value)
+    stored = {}
+    for name, value in config.items():
+        is_section = isinstance(value, ConfigDict | dict) and prefix + name not in _PATHS
+        stored[name] = to_stored(value, f"{prefix}{name}.") if is_section else _store(prefix + name, value)
     return stored
 
 
@@ -58,7 +52,7 @@ def _store(key: str, value: Any) -> Any:
             return value
         names = paired_names(str(value)) or [os.fspath(value)]
         return ",".join(os.path.abspath(os.path.expanduser(name)) for name in names)
-    if key in ("data.tokenizer", "data.source_tokenizer") and Path(str(value)).suffix in _TOKENIZER_FILES:
+    if key in _TOKENIZER_KEYS and Path(str(value)).suffix in _TOKENIZER_FILES:
         return _TOKENIZER_FILES[Path(value).suffix]
     if callable(value):
         while isinstance(value, functools.partial):
@@ -72,7 +66,7 @@ def _store(key: str, value: Any) -> Any:
 
 def _source_file(value: Any) -> str | None:
     """The file of something that cannot be imported by name: a config file or a script."""
-    module = value.__module__
+    module = getattr(value, "func", value).__module__  # A partial stands for its function.
     loose = module == "__main__" or module.startswith(FILE_MODULE_PREFIX)
     return getattr(sys.modules.get(module), "__file__", None) if loose else None
 
@@ -102,35 +96,11 @@ def copy_code(config: ConfigDict, folder: Path) -> None:
             write_atomically(folder / f"{key}.py", Path(source).read_bytes())
 
 
-def _plainest(stored: dict[str, Any]) -> ConfigDict:
-    """The shared keys that a config was built on. A run stored before one of them existed ran with this value."""
-    language_model = "backwards" in stored["data"] and "cell" in stored.get("model", {})
-    return language_model_config() if language_model else base_config()
-
-
-def lacked_keys(stored: dict[str, Any]) -> dict[str, Any]:
-    """The keys of its own task that a run is too old to have, with the values that go on as it began."""
-    return {key: value for key, value in _ADDED.get(stored["task"], {}).items() if key not in flatten(stored)}
-
-
-def stored_keys(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run's settings by dotted key, with the shared keys that it lacks."""
-    return flatten(_plainest(stored)) | lacked_keys(stored) | flatten(stored)
-
-
 def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> ConfigDict:
-    """The config of a run, with the shared keys that it lacks."""
-    config = _plainest(stored)
-    for key, value in (lacked_keys(stored) | flatten(stored)).items():
+    config = ConfigDict(stored)
+    for key, value in flatten(stored).items():
         if key in _NEEDED_TO_LOAD and str(value).startswith(CODE):
-            value = _import_code(key, value, folder, trust_code)
-        *sections, name = key.split(".")
-        section = config
-        for part in sections:
-            if part not in section:
-                section[part] = ConfigDict()
-            section = section[part]
-        section[name] = value
+            replace_field(config, key, Setting(_import_code(key, value, folder, trust_code), object))
     return config
 
 
@@ -152,16 +122,35 @@ def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> An
 def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide what a run computes. The others may change when it resumes."""
     free = (*_PATHS, *_LENGTH.split(), *_HOUSEKEEPING.split(), "parallel.*")
-    values = stored_keys(stored)
+    values = flatten(stored)
     fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}
 
 
-def chosen_keys(stored: dict[str, Any]) -> dict[str, Any]:
-    """The fixed keys that are set, and not to their plainest value. A key that is added later is not one.
+def run_digest(config: ConfigDict) -> str:
+    """Equal for two configs only if they stand for one run: the same settings, code and data."""
+    fixed = fixed_keys(to_stored(config))
+    unset = fixed_keys(to_stored(base_config()))
+    # A key that could follow the corpus makes another run if it is set, even to its usual value.
+    adjusted = adjustable(config)
+    pinned = sorted(key for key in fixed if key in adjusted and adjusted[key].origin != FILE)
+    settings = {key: value for key, value in fixed.items() if value != unset.get(key)}
+    sources = {}
+    for key, value in flatten(config).items():
+        if callable(value):
+            sources[key] = os.path.abspath(_source_file(value) or os.sep)
+        elif key in _TOKENIZER_KEYS and _store(key, value) != value:
+            sources[key] = os.path.abspath(os.path.expanduser(value))
+        elif key in _PATHS and key != "data.test" and value is not None:
+            sources[key] = _data_name(key, value)
+    return hashlib.sha256(json.dumps([settings, pinned, sources], sort_keys=True).encode()).hexdigest()
 
-    They name a run's folder, and an older folder must keep its name.
-    """
-    plain, fixed = flatten(_plainest(stored)) | _ADDED.get(stored["task"], {}), fixed_keys(stored)
-    later = ("train.follow_corpus", *(() if fixed.get("train.teacher") else ("model.ngrams", "student.")))
-    return {k: value for k, value in fixed.items() if value not in (None, plain.get(k)) and not k.startswith(later)}
+
+def _data_name(key: str, value: Any) -> str:
+    """A path, or a hash of what is in memory. An iterator cannot be looked into."""
+    name = _store(key, value)
+    if name != IN_MEMORY or isinstance(value, Iterator):
+        return name
+    import joblib
+
+    return joblib.hash(value)

@@ -12,6 +12,7 @@ from jaxlm.formats.onnx_step import context_inputs, log_probs, projected, with_c
 from jaxlm.ops.pooling import VARIANCE_FLOOR
 
 _LOWEST = np.array(-1e30, np.float32)
+_WINDOW = 1024  # Tokens of each text that a classifier reads at a time.
 
 
 class Stack(NamedTuple):
@@ -93,15 +94,48 @@ def _block(g: Layers, weights: Weights, x: str) -> str:
     return g.linear(x, weights["weight"], weights["bias"])
 
 
+def _pooled_in_windows(g: Layers, params: Weights, stack: Stack, ids: str, lengths: str, positions: int) -> str:
+    """As `_pooled`, over each text's last `positions`. Only one window's features are held at a time."""
+    width = params["embedding"].shape[1]
+    window = np.array(_WINDOW, np.int64)
+    one = np.array(1, np.int64)
+
+    def read_window(turn: str, carried: list[str]) -> list[str]:
+        last, largest, total, *flat = carried
+        parts = iter(flat)
+        state = [[next(parts) for _ in widths] for widths in stack.state_widths]
+        start = g.with_axis(g("Mul", turn, window), 0)
+        some = g("Slice", ids, start, g("Add", start, window), integers(0))
+        left = g("Sub", lengths, start)
+        reach = g("Clip", left, one, window)  # A row that has ended reads one token more, which counts for nothing.
+        x, flat = encoded(g, params, stack, g.embedded(params["embedding"], some), reach, state)
+        times = g.times(some)
+        is_late = g("GreaterOrEqual", times, g("Sub", left, integers(positions)))
+        counted = g.with_axis(g("And", g("Less", times, left), is_late), 2)
+        has_tokens = g.with_axis(g("GreaterOrEqual", left, one), 1)
+        last = g("Where", has_tokens, g.at(x, g("Sub", reach, one)), last)
+        largest = g("Max", largest, g("ReduceMax", g("Where", counted, x, _LOWEST), axes=[0], keepdims=0))
+        total = g("Add", total, g.sum(g("Mul", x, g.floats(counted)), 0))
+        return [last, largest, total, *flat]
+
+    zeros = g.zeros(lengths, width)
+    state = [g.zeros(lengths, size) for widths in stack.state_widths for size in widths]
+    longest = g("ReduceMax", lengths, keepdims=0)
+    turns = g("Add", g("Div", g("Sub", longest, one), window), one)
+    last, largest, total, *_ = g.loop(turns, [zeros, g("Add", zeros, _LOWEST), zeros, *state], read_window)
+    counts = g.with_axis(g.floats(g("Min", lengths, integers(positions))), 1)
+    return g("Concat", last, largest, g("Div", total, counts), axis=1)
+
+
 def classifier_graph(params: Weights, stack: Stack, positions: int | None, int8: bool) -> bytes:
-    """Only each text's last `positions` are pooled."""
+    """Only each text's last `positions` are pooled. With no such limit, a text is read whole."""
     g = Layers(int8)
     ids, lengths = _inputs(g)
-    x, _ = encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths)
-    counted = g("Less", times := g.times(ids), lengths)
-    if positions is not None:
-        counted = g("And", counted, g("GreaterOrEqual", times, g("Sub", lengths, integers(positions))))
-    x = _pooled(g, params, x, lengths, g.with_axis(counted, 2))
+    if positions is None:
+        x, _ = encoded(g, params, stack, g.embedded(params["embedding"], ids), lengths)
+        x = _pooled(g, params, x, lengths, g.with_axis(g("Less", g.times(ids), lengths), 2))
+    else:
+        x = _pooled_in_windows(g, params, stack, ids, lengths, positions)
     for depth in range(sum(name.startswith("head_") for name in params)):
         x = _block(g, params[f"head_{depth}"], g("Relu", x) if depth else x)
     g.output("logits", x, ["batch", "classes"])

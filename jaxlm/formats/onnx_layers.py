@@ -1,6 +1,6 @@
 """Layers over whole padded sequences as ONNX nodes, in float32 or int8. A sequence is (time, batch, dim)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,19 @@ class Layers(Graph):
         model = self.model(name, self._inputs, self._outputs, opsets, _IR_VERSION)
         helper.set_model_props(model, metadata or {})
         return model.SerializeToString()
+
+    def loop(self, count: str, first: Sequence[str], step: Callable[[str, list[str]], list[str]]) -> list[str]:
+        """Apply `step(turn, values)` `count` times. It may use any value from outside. All values are float32."""
+        start = len(self.nodes)
+        turn, going, *values = (f"loop_{start}_{index}" for index in range(2 + len(first)))
+        results = [self("Identity", value) for value in (going, *step(turn, values))]
+        kinds = [TensorProto.INT64, TensorProto.BOOL, *[TensorProto.FLOAT] * len(first)]
+        shapes: list[Any] = [[], [], *[None] * len(first)]
+        inputs = list(map(helper.make_tensor_value_info, [turn, going, *values], kinds, shapes))
+        outputs = list(map(helper.make_tensor_value_info, results, kinds[1:], shapes[1:]))
+        body = helper.make_graph(self.nodes[start:], f"loop_{start}", inputs, outputs)
+        del self.nodes[start:]
+        return self.several(len(first), "Loop", count, np.array(True), *first, body=body)
 
     def _stored(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:
         if id(weight) not in self._rounded:
@@ -170,5 +183,5 @@ def _fading_step() -> Any:
         helper.make_node("Identity", ["new_sum"], ["every_sum"]),
     ]
     names = "sum", "added", "kept", "new_sum", "every_sum"
-    values = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
+    values = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None]) for name in names]
     return helper.make_graph(nodes, "fading_step", values[:3], values[3:])

@@ -17,16 +17,17 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: list[Any] = []
+        self._numbers = itertools.count()
         self.constants: dict[int, tuple[np.ndarray, str]] = {}
 
     def __call__(self, operator: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
-        name = name or f"{operator.lower()}_{len(self.nodes)}"
+        name = name or f"{operator.lower()}_{next(self._numbers)}"
         self.nodes.append(helper.make_node(operator, list(map(self._name, inputs)), [name], **attributes))
         return name
 
     def several(self, count: int, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> list[str]:
         """An operator with `count` outputs."""
-        names = [f"{operator.lower()}_{len(self.nodes)}_{index}" for index in range(count)]
+        names = [f"{operator.lower()}_{next(self._numbers)}" for _ in range(count)]
         self.nodes.append(helper.make_node(operator, list(map(self._name, inputs)), names, **attributes))
         return names
 

@@ -1,25 +1,24 @@
 """The folder of a portable export, which is whole or absent, and running its graphs. Nothing here imports JAX."""
 
 import contextlib
-import hashlib
-import json
 import os
-import tempfile
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxlm.errors import FileError, need_extra
-from jaxlm.files import replace_folder, sync_and_hash, write_json
+from jaxlm.errors import FileError, UsageError, need_extra
+from jaxlm.files import checksum, draft_folder, read_json, seal, write_json
 
 MANIFEST, SETTINGS = "manifest.json", "settings.json"
 GRAPH, ENCODER, DECODER = "model.onnx", "encoder.onnx", "decoder.onnx"
 FORMAT_VERSION = 1
-_ADVICE = "copy the whole folder again, or export it again"
-_OURS = {MANIFEST, SETTINGS, GRAPH, ENCODER, DECODER, "labels.json", "vocabulary.json", "source"}
-_OURS |= {"ngrams.safetensors", "ngrams.npz", "tokenizer.json", "tokenizer.model", ".DS_Store"}
+_ADVICE = "copy the whole folder again, or export it again under a new name"
+_FINDERS_NOTES = ".DS_Store"  # macOS adds this to any folder that is looked at.
+_OURS = {SETTINGS, GRAPH, ENCODER, DECODER, "labels.json", "vocabulary.json", "source"}
+_OURS |= {"ngrams.safetensors", "ngrams.npz", "tokenizer.json", "tokenizer.model"}
 
 
 def is_portable(folder: str | Path) -> bool:
@@ -28,46 +27,67 @@ def is_portable(folder: str | Path) -> bool:
     return not (path / "config.json").exists() and any((path / name).is_file() for name in (MANIFEST, SETTINGS))
 
 
+def _read_manifest(folder: Path) -> dict[str, str | None]:
+    """Each file's checksum."""
+    manifest = read_json(folder / MANIFEST, _ADVICE)
+    try:
+        version = int(manifest["format_version"])
+        checksums = dict(manifest["files"])
+    except (ValueError, KeyError, TypeError):
+        raise FileError(folder / MANIFEST, f"is missing or damaged; {_ADVICE}") from None
+    if version > FORMAT_VERSION:
+        raise FileError(folder, f"has format {version}, from a newer jaxlm; upgrade to use it")
+    if SETTINGS not in checksums:
+        raise FileError(folder / MANIFEST, f"is missing or damaged; {_ADVICE}")
+    return checksums
+
+
 def read_settings(folder: Path) -> dict[str, Any]:
     """First, every file is checked against the manifest."""
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        newer, checksums = manifest["format_version"] > FORMAT_VERSION, {SETTINGS: None} | manifest["files"]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise FileError(folder / MANIFEST, f"is missing or damaged; {_ADVICE}") from None
-    if newer:
-        raise FileError(folder, f"has format {manifest['format_version']}, from a newer jaxlm; upgrade to use it")
-    for name, checksum in checksums.items():
-        if not (set(Path(name).parts) <= _OURS and (folder / name).is_file()):
-            raise FileError(folder / name, f"is missing; {_ADVICE}")
-        with (folder / name).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                raise FileError(folder / name, f"is cut short, changed, or from another export; {_ADVICE}")
-    return json.loads((folder / SETTINGS).read_bytes())
+    for name, wanted in _read_manifest(folder).items():
+        path = folder / name
+        if not (set(Path(name).parts) <= _OURS and path.is_file()):
+            raise FileError(path, f"is missing; {_ADVICE}")
+        if checksum(path) != wanted:
+            raise FileError(path, f"is cut short, changed, or from another export; {_ADVICE}")
+    return read_json(folder / SETTINGS, _ADVICE)
 
 
 def write_manifest(folder: Path) -> None:
-    names = (path.relative_to(folder).as_posix() for path in files_of(folder) if path.name != MANIFEST)
-    checksums = {name: sync_and_hash(folder / name) for name in names}
+    checksums = seal(folder)
+    checksums.pop(MANIFEST, None)
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "files": checksums})
 
 
-def files_of(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
+def _check_holds_only_an_export(folder: Path) -> None:
+    """A file is an earlier export's only if the manifest lists it, with the content that it has."""
+    try:
+        checksums = _read_manifest(folder) | {MANIFEST: checksum(folder / MANIFEST)}
+    except UsageError:
+        checksums = {}
+    inner_folders = {Path(name).parent for name in checksums}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder)
+        if path.is_dir():
+            is_ours = name in inner_folders
+        else:
+            is_ours = path.is_file() and checksums.get(name.as_posix()) == checksum(path)
+        if not is_ours and path.name != _FINDERS_NOTES:
+            raise FileError(
+                folder,
+                f"holds {name}, which an export would delete, and which is not as one wrote it; name a new folder",
+            )
 
 
 @contextlib.contextmanager
 def draft_of(folder: Path) -> Iterator[Path]:
     """A new folder to fill. If all goes well, it then takes the place of `folder`."""
-    place = folder.resolve()
-    if place.is_file() or not place.parent.is_dir():
+    if folder.is_file() or not folder.resolve().parent.is_dir():
         raise FileError(folder, "cannot be written; name a new folder, inside one that exists")
-    if other := next((path for path in place.rglob("*") if path.name not in _OURS or not is_portable(place)), None):
-        raise FileError(folder, f"holds {other.name}, which an export would delete; name a new folder")
-    with tempfile.TemporaryDirectory(prefix=f".{place.name}.draft-", dir=place.parent) as drafts:
-        (draft := Path(drafts, "new")).mkdir()
+    with draft_folder(folder, _check_holds_only_an_export) as draft:
         yield draft
-        replace_folder(draft, place)
+        if (folder / _FINDERS_NOTES).is_file():
+            shutil.copy(folder / _FINDERS_NOTES, draft)
 
 
 def runtime() -> Any:

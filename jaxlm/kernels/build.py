@@ -15,7 +15,7 @@ from pathlib import Path
 import jax
 
 from jaxlm.errors import log
-from jaxlm.files import cache_folder
+from jaxlm.files import cache_folder, is_private
 
 _SOURCES, _BUILDING = Path(__file__).with_name("csrc"), threading.Lock()
 _FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
@@ -80,23 +80,16 @@ def _library(kernel: str, command: list[str]) -> ctypes.CDLL:
     """
     folder, key = cache_folder("kernels"), _digest((shlex.join(command) + _run([*command, "-E", "-dD"])).encode())
     with contextlib.suppress(OSError):
-        for entry in folder.glob(f"{kernel}-{key}-*.so") if _is_private(folder) else ():
+        for entry in folder.glob(f"{kernel}-{key}-*.so") if is_private(folder) else ():
             if entry.stem.endswith(_digest(entry.read_bytes())):
                 return ctypes.CDLL(str(entry.absolute()))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         _run([*command, "-o", str(built := Path(scratch, "kernel.so")), "-lm"])
-        with contextlib.suppress(OSError):  # Without a cache, each process compiles its own.
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder) as drafts:
-                Path(shutil.copy(built, drafts)).replace(folder / f"{kernel}-{key}-{_digest(built.read_bytes())}.so")
+        # Without a cache, each process compiles its own.
+        with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as drafts:
+            Path(shutil.copy(built, drafts)).replace(folder / f"{kernel}-{key}-{_digest(built.read_bytes())}.so")
         return ctypes.CDLL(str(built))
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
-
-
-def _is_private(folder: Path) -> bool:
-    """What is there gets run, so nobody else may be able to write to it."""
-    about = folder.stat()
-    return hasattr(os, "getuid") and about.st_uid == os.getuid() and not about.st_mode & 0o022

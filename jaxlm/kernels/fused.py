@@ -7,13 +7,17 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxlm.kernels.build import target
+from jaxlm.kernels.operands import check_operands
 from jaxlm.kernels.policy import current, use_kernel
 
 _FEW_ROWS = 256
 
 
 def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0) -> Any:
-    """A result is float32 unless it is given as a `ShapeDtypeStruct`."""
+    """A result is float32 unless it is given as a `ShapeDtypeStruct`.
+
+    The caller has checked the operands. A backward pass has those of its forward pass, and cotangents that JAX checks.
+    """
     results = [jax.ShapeDtypeStruct(shape, jnp.float32) if isinstance(shape, tuple) else shape for shape in shapes]
     aliases = {index: index for index in range(in_place)}
     name = target(handler, **current().macros)
@@ -21,12 +25,16 @@ def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0)
 
 
 def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    left = "float32 depth rows" if transpose_a else "float32 rows depth"
+    right = "float32 columns depth" if transpose_b else "float32 depth columns"
+    check_operands("matmul", a=(a, left), b=(b, right))
     shape = a.shape[transpose_a], b.shape[not transpose_b]
     return _call("matmul", [shape], a, b, jnp.array([transpose_a, transpose_b, False, shape[1]], jnp.int32))[0]
 
 
 def first_rows(x: Array, weight: Array, rows: Array | int) -> Array:
     """x @ weight.T, for x's first `rows`, of which there is at least one. The others hold anything. It packs x."""
+    check_operands("matmul", weight=(weight, "float32 out dim"), x=(x, "float32 rows dim"))
     return _call("matmul", [(len(x), len(weight))], weight, x, jnp.array([False, True, True, rows], jnp.int32))[0]
 
 
@@ -45,6 +53,15 @@ linear.defvjp(
 
 
 def _recur_forwards(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+    check_operands(
+        "LSTM",
+        weight=(weight, "float32 4*units units"),
+        inputs=(inputs, "float32 time batch 4*units"),
+        h=(h, "float32 batch units"),
+        c=(c, "float32 batch units"),
+        bias=(bias, "float32 4*units"),
+        lengths=(lengths, "int32 batch"),
+    )
     states = (len(inputs) + 1, *h.shape)
     shapes = [inputs.shape, states, states]
     gates, hs, cs = _call("lstm_forwards", shapes, inputs, h, c, weight, bias, lengths, in_place=1)
@@ -70,6 +87,13 @@ recur.defvjp(_recur_forwards, _recur_backwards)
 
 
 def _pool_forwards(inputs: Array, c: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+    check_operands(
+        "QRNN",
+        inputs=(inputs, "float32 time batch 3*units"),
+        c=(c, "float32 batch units"),
+        bias=(bias, "float32 3*units"),
+        lengths=(lengths, "int32 batch"),
+    )
     shapes = [inputs.shape, (len(inputs), *c.shape), (len(inputs) + 1, *c.shape)]
     gates, hs, cs = _call("qrnn_forwards", shapes, inputs, c, bias, lengths, in_place=1)
     return (hs, cs[-1]), (gates, cs)
@@ -115,10 +139,24 @@ def softmax_best(
     x: Array, weight: Array, bias: Array, targets: Array, counted: Array, allowed: Array, count: int
 ) -> Any:
     """Each token's loss, and the log-probabilities and ids of the `count` likeliest words that are allowed."""
+    check_operands("softmax", weight=(weight, "float32 vocab dim"), allowed=(allowed, "bool vocab"))
+    if count < 1:
+        raise ValueError(f"the softmax kernel needs a count of at least 1, not {count}")
     shapes = [targets.shape, (len(x), count), jax.ShapeDtypeStruct((len(x), count), jnp.int32)]
     return _softmax("softmax_best", shapes, x, weight, bias, targets, counted, allowed)
 
 
 def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: Array) -> Any:
     types = jnp.float32, jnp.int32, jnp.float32, jnp.bool_
-    return _call(handler, shapes, x, weight, *map(jnp.asarray, others, types))
+    if not jnp.issubdtype(jnp.result_type(others[1]), jnp.integer):
+        raise ValueError(f"the softmax kernel needs targets as integers, not {jnp.result_type(others[1])}")
+    bias, targets, counted, *allowed = map(jnp.asarray, others, types)
+    check_operands(
+        "softmax",
+        weight=(weight, "float32 vocab dim"),
+        x=(x, "float32 tokens dim"),
+        bias=(bias, "float32 vocab"),
+        targets=(targets, "int32 tokens"),
+        counted=(counted, "float32 tokens"),
+    )
+    return _call(handler, shapes, x, weight, bias, targets, counted, *allowed)

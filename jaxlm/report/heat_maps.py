@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxlm.files import write_atomically
+from jaxlm.files import write_output
 from jaxlm.text.corpus.vocabulary import END
 from jaxlm.text.tokenizers.rules import SPACE
 
@@ -33,4 +33,4 @@ def write_heat_maps(path: Path, translations: Sequence[Any]) -> None:
     # An SVG keeps its labels as text, so it suits scripts that Matplotlib's font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
         figure.savefig(drawing, format=path.suffix[1:].lower(), dpi=min(100, 20_000 / sum(heights)))
-    write_atomically(path, drawing.getvalue())
+    write_output(path, drawing.getvalue())

@@ -11,11 +11,16 @@ from jaxlm.report.html import svg, table
 from jaxlm.store.run_folder import RunFolder
 
 _NOT_CURVES = {"seconds", "tokens_per_second"}
+_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8">\n<title>jaxlm: '
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse } th, td { padding: .25em .9em; border-bottom: 1px solid #ddd; text-align: left }
 td { font-variant-numeric: tabular-nums; overflow-wrap: anywhere } svg { width: 30em; max-width: 100%; height: auto }
 """
+
+
+def is_report(head: bytes) -> bool:
+    return head.startswith(_OPENING.encode())
 
 
 def render_report(runs: Sequence[RunFolder], illustrate: Callable[[RunFolder], str]) -> str:
@@ -28,8 +33,7 @@ def render_report(runs: Sequence[RunFolder], illustrate: Callable[[RunFolder], s
     differing = [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
     figures = _all_keys({k: v for k, v in r.items() if isinstance(v, float)} for history in histories for r in history)
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f"<title>jaxlm: {escape(', '.join(names))}</title><style>{_STYLE}</style><h1>jaxlm report</h1>",
+        f"{_OPENING}{escape(', '.join(names))}</title><style>{_STYLE}</style><h1>jaxlm report</h1>",
         "<h2>Results</h2>",
         _table(names, results, [key for key in _all_keys(results) if key.count(".") < 2]),
         "<h2>Curves</h2>",

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
-from jaxlm.files import cache_folder
+from jaxlm.files import cache_folder, is_private
 
 _UNREADABLE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([\w<>.-]+)'")
 
@@ -32,8 +32,8 @@ def compilation_cache() -> Iterator[None]:
     ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": seconds}
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError):
-            if jax.config.values["jax_compilation_cache_dir"] is None:
-                folder.mkdir(0o700, parents=True, exist_ok=True)  # JAX runs what it finds there.
+            is_safe = os.name == "nt" or is_private(folder)  # JAX runs what it finds there.
+            if is_safe and jax.config.values["jax_compilation_cache_dir"] is None:
                 for name, value in ours.items():
                     undo.callback(jax.config.update, name, jax.config.values[name])
                     jax.config.update(name, value)

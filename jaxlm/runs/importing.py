@@ -1,7 +1,5 @@
 """`jaxlm.import_run`: a run folder from another tool's file."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +7,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config import get_config
-from jaxlm.config.storing import IMPORTED, to_stored
+from jaxlm.config.storing import IMPORTED
 from jaxlm.errors import FileError, UsageError, log
-from jaxlm.files import write_json
+from jaxlm.files import draft_folder, write_json
 from jaxlm.runs.importing_awd import find_weights, read_language_model
 from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
 from jaxlm.store.progress import Progress, State, Validation
@@ -32,13 +30,17 @@ def import_run(
     `vocabulary` is that model's word list, by default the one beside it. Returns the folder's result.json.
     """
     folder = Path(run).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{run} exists already; name a new folder")
+    _check_is_free(folder)
     if weights := find_weights(Path(file).expanduser()):
         return _write_run(folder, *read_language_model(weights, vocabulary, backwards))
     if vocabulary is not None or backwards:
         raise FileError(file, "is not a file that PyTorch saved; for word vectors, give only the file and the run")
     return _write_run(folder, *_read_word_vectors(file))
+
+
+def _check_is_free(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists already; name a new folder")
 
 
 def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, Codec, Tree]:
@@ -56,20 +58,13 @@ def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, Codec, Tree]:
 def _write_run(place: Path, config: ConfigDict, codec: Codec, weights: Tree) -> dict[str, Any]:
     """It is made beside its place and then renamed, so it is whole or absent."""
     place.parent.mkdir(parents=True, exist_ok=True)
-    drafts = Path(tempfile.mkdtemp(prefix=".import-", dir=place.parent))
-    try:
-        folder, name = RunFolder(drafts / "run"), checkpoint_name(0, validated=True)
-        folder.path.mkdir()
-        stored = to_stored(config)
-        stored["data"]["train"] = IMPORTED
-        folder.write_config(stored, IMPORTED)
-        codec.save(folder.path)
+    with draft_folder(place, _check_is_free) as draft:
+        folder = RunFolder(draft)
+        name = checkpoint_name(0, validated=True)
+        folder.start(config, IMPORTED, codec.save)
         checkpoints = Checkpoints(folder.path)
         checkpoints.save(name, State(weights, (), None), (), Progress(validations=[Validation("train", name, 0, {})]))
         checkpoints.wait()
         result = {"params": count_params(weights), "steps": 0, "train_seconds": 0.0, "valid": None, "test": None}
         write_json(folder.result, result)
-        folder.path.replace(place)
-    finally:
-        shutil.rmtree(drafts, ignore_errors=True)
     return result

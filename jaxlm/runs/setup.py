@@ -3,8 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,9 +11,9 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import FrozenConfig, copy_config, flatten, override
-from jaxlm.config.sizing import as_first_released, open_keys
-from jaxlm.config.storing import CODE, PUBLISHED, chosen_keys, fixed_keys, lacked_keys, stored_keys, to_stored
+from jaxlm.config.loading import CHOSEN, FILE, USER, FrozenConfig, Setting, copy_config, flatten, origins, replace_field
+from jaxlm.config.sizing import adjustable, choose, use_plain_recipe
+from jaxlm.config.storing import CODE, PUBLISHED, run_digest, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
 from jaxlm.ops.cudnn_trial import with_cudnn
@@ -34,18 +32,11 @@ from jaxlm.training.task import Plan, Tree, ranked_alike
 def default_workdir(config: ConfigDict) -> Path:
     """The same for the same command, so that it resumes, and another for other settings or data."""
     check_config(config)
-    older = _folder_for(as_first_released(config))
-    return older if RunFolder(older).used else _folder_for(config)
-
-
-def _folder_for(config: ConfigDict) -> Path:
     stored = to_stored(config)
-    sources = [stored["data"][key] for key in ("dir", "train", "valid", "vocabulary")]
-    sources += [stored["train"][key] for key in ("init_from", "init_vectors")]
-    sources += filter(None, [stored["data"].get("unlabelled")])
-    digest = hashlib.sha256(json.dumps([chosen_keys(stored), sources], sort_keys=True).encode()).hexdigest()[:6]
-    data = re.sub(r"\W+", "", Path(sources[1] or sources[0] or "builtin").name.partition(".")[0])
-    return Path("runs", "-".join(filter(None, [str(stored["task"]).rpartition(":")[2], data, digest])))
+    task = str(stored["task"]).rpartition(":")[2]
+    source = Path(stored["data"]["train"] or stored["data"]["dir"] or "builtin")
+    data = re.sub(r"\W+", "", source.name.partition(".")[0])
+    return Path("runs", "-".join(filter(None, [task, data, run_digest(config)[:8]])))
 
 
 class Setup:
@@ -55,41 +46,48 @@ class Setup:
         check_config(given)
         if given.parallel.deterministic:
             make_repeatable()
-        config, kind, self.folder = copy_config(given), system_type(given.task), folder
-        self.resumed = folder if folder is not None and folder.used else None  # It no longer needs its start.
-        if self.resumed:
-            stored = self.resumed.read_config()
-            for key, value in lacked_keys(stored).items():
-                if key in flatten(config) and value is not None:
-                    override(config, key, value)
-            begun = fixed_keys(stored)
-            for key in open_keys(config).keys() & begun.keys():
-                override(config, key, begun[key])
-        if callable(config.task):  # A user's own step may not keep the average that the later defaults evaluate.
-            config = as_first_released(config)
-        self.source = None if config.train.init_from is None else RunFolder(start_folder(config.train.init_from))
-        if self.source and not self.resumed and config.train.init_from.startswith(PUBLISHED):
-            fetch_published(config.train.init_from, self.source.path)
+        config = self.config = copy_config(given)  # `plan` freezes it, once the corpus has had its say.
+        kind = system_type(config.task)
+        self.folder = folder
+        self.found_used = folder is not None and folder.used
+        self.resumed = None  # Only a run with a whole checkpoint no longer needs its start.
+        self.source: RunFolder | None = None
+        self.notes: list[str] = []
+        if folder is not None and self.found_used:
+            _choose_as_before(config, folder)
+            if Checkpoints(folder.path).any_whole():
+                folder.check_files()
+                self.resumed = folder
+        if callable(config.task):  # Its step may keep no average.
+            self.notes += use_plain_recipe(config, "For a task of your own")
         self.vectors = None if self.resumed else config.train.init_vectors
-        if self.source is not None and not self.resumed and _holds_only_vectors(self.source, config):
-            if self.vectors is not None:
-                raise UsageError("train.init_from and train.init_vectors both name word vectors; set only one")
-            config.model.embedding_size = self.source.read_config()["model"]["embedding_size"]
-            self.source, self.vectors = None, config.train.init_from
-        keys = getattr(kind, "inherited", ())
-        self.inherited = _inherit(config, keys, self.resumed or self.source) if self.source else []
-        # A system of the user's own may fill in keys as it reads its data, and they are stored with the others.
-        self.system = kind(config if callable(config.task) else copy_config(config, FrozenConfig))
+        if config.train.init_from is not None:
+            self._start_from(config.train.init_from, getattr(kind, "inherited", ()))
+        self.system = kind(config)
         join_hosts(config.parallel)
         check_optim(config.optim)
         self.kernels = policy.choose(config.parallel.kernel, config.train.precision)
         if config.parallel.cudnn:
             self.kernels = with_cudnn(self.kernels, config.train.precision)
 
-    @property
-    def config(self) -> ConfigDict:
-        """It is final once `plan` has read the data."""
-        return self.system.config
+    def _start_from(self, name: str, inherited: Sequence[str]) -> None:
+        config = self.config
+        if self.resumed:
+            _inherit(config, inherited, self.resumed)
+            return
+        source = RunFolder(start_folder(name))
+        if name.startswith(PUBLISHED):
+            fetch_published(name, source.path)
+        source.check_files()
+        if _holds_only_vectors(source, config):
+            if self.vectors is not None:
+                raise UsageError("train.init_from and train.init_vectors both name word vectors; set only one")
+            _inherit(config, ["model.embedding_size"], source)
+            self.vectors = name
+        else:
+            _inherit(config, inherited, source)
+            _hold_out_alike(config, source)
+            self.source = source
 
     @property
     def settings(self) -> TrainSettings:
@@ -103,31 +101,65 @@ class Setup:
 
     def plan(self) -> Plan:
         """Read the data."""
-        config, source, earlier = self.config, self.source, self.resumed or self.source
+        earlier = self.resumed or self.source
         if self.folder is not None:
-            self.folder.check_config(to_stored(config))
+            self.folder.check_config(self.config)
         vectors = None if self.vectors is None else read_vectors(self.vectors)
         plan = self.system.prepare(earlier.path if earlier else None)
-        plan = ranked_alike(plan, (config.train.best_by, self.system.figures[config.train.best_by]))
+        config = self.config = copy_config(self.system.config, FrozenConfig)
         if self.folder is not None:
+            self.folder.check_config(config)
             self.folder.check_data(plan.fingerprint)
-        if source is not None and not self.resumed:
+        best_by = config.train.best_by
+        plan = ranked_alike(plan, (best_by, self.system.figures[best_by]))
+        if self.source is not None:
             kept = "tokenizer" if plan.initial_params else "vocabulary"  # A plan's own start may change the words.
-            note = ", ".join([f"Starting from {source.path}, with its {kept}", *self.inherited])
-            initial = plan.initial_params or functools.partial(_weights_of, source, plan)
-            plan = dataclasses.replace(plan, notes=[note, *plan.notes], initial_params=initial)
+            self.notes.append(f"Starting from {self.source.path}, with its sizes and {kept}.")
+            initial = plan.initial_params or functools.partial(_weights_of, self.source, plan)
+            plan = dataclasses.replace(plan, initial_params=initial)
+        plan = dataclasses.replace(plan, notes=[*self.notes, *plan.notes])
         return plan if vectors is None else start_from_vectors(plan, vectors, str(self.vectors), config.seed)
 
 
-def _inherit(config: ConfigDict, keys: Sequence[str], run: RunFolder) -> list[str]:
-    """Set these keys as they are in the run. Returns the changes."""
-    ours, theirs = stored_keys(to_stored(config)), stored_keys(run.read_config())
-    changes = {key: theirs[key] for key in keys if key in theirs and ours[key] != theirs[key]}
-    for key, value in changes.items():
-        if str(value).startswith(CODE):
+def _choose_as_before(config: ConfigDict, run: RunFolder) -> None:
+    """What jaxlm chose when the run began holds again, and nothing more is chosen."""
+    stored = flatten(run.read_config())
+    earlier = run.read_origins()
+    could_change = adjustable(config)
+    for key, origin in origins(config).items():
+        if origin == FILE and earlier.get(key) == CHOSEN:
+            choose(config, key, stored[key])
+        elif origin == FILE and key in could_change and key not in earlier:
+            replace_field(config, key, Setting(config[key]))
+
+
+def _inherit(config: ConfigDict, keys: Sequence[str], run: RunFolder) -> None:
+    """Set these keys as they are in the run. Its weights fit no other values, so the user's are refused."""
+    ours = flatten(to_stored(config))
+    theirs = flatten(run.read_config())
+    origin_of = origins(config)
+    for key in keys:
+        if key not in ours or ours[key] == theirs.get(key, ours[key]):
+            continue
+        if str(theirs[key]).startswith(CODE):
             raise FileError(run.path, f"has a {key} of its own; start from the config file that defines it")
-        override(config, key, value)
-    return [f"{key}={value}" for key, value in changes.items()]
+        if origin_of[key] == USER:
+            raise FileError(run.path, f"has {key}={theirs[key]}, and cannot take {ours[key]}; leave that key out")
+        choose(config, key, theirs[key])
+
+
+def _hold_out_alike(config: ConfigDict, source: RunFolder) -> None:
+    """Or this run would validate on lines that its start was trained on."""
+    if source.imported:
+        return
+    stored = source.read_config()
+    theirs = stored["data"]
+    seed = stored["seed"] if theirs["holdout_seed"] is None else theirs["holdout_seed"]
+    if config.data.holdout_seed is None and seed != config.seed:
+        choose(config, "data.holdout_seed", seed)
+    names = {Path(str(data["train"] or data["dir"])).name for data in (to_stored(config)["data"], theirs)}
+    if len(names) == 1 and origins(config)["data.holdout_by"] == FILE:
+        choose(config, "data.holdout_by", theirs["holdout_by"])
 
 
 def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:

@@ -1,6 +1,7 @@
 """`jaxlm.train`."""
 
 import contextlib
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config import get_config
-from jaxlm.config.storing import copy_code, to_stored
+from jaxlm.config.storing import copy_code
 from jaxlm.errors import UsageError, log
 from jaxlm.runs.setup import Setup, default_workdir
+from jaxlm.signals import stopping_on
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import describe_devices, wait_for_hosts
 from jaxlm.training.trainer import Trainer
@@ -23,24 +25,37 @@ def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[s
     `config` is a config, or a name that `get_config` takes. By default the folder is under `runs/`.
     """
     config = get_config(config) if isinstance(config, str) else config
-    setup = Setup(config, folder := RunFolder(default_workdir(config) if workdir is None else workdir))
+    folder = RunFolder(default_workdir(config) if workdir is None else workdir)
+    try:
+        with stopping_on(signal.SIGINT):
+            return _train(config, folder)
+    except OSError as error:
+        error.filename = error.filename or str(folder.path)  # A failed write names no file.
+        raise
+
+
+def _train(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
+    setup = Setup(config, folder)
     with setup.tracing(), contextlib.ExitStack() as stack:
         first_host = jax.process_index() == 0
         # A new folder is made only once the data has been read, so that a mistake leaves nothing behind.
         if locked := first_host and folder.path.exists():
             stack.enter_context(folder.lock())
         plan = setup.plan()
-        stored = to_stored(setup.config)
         wait_for_hosts("checked the run folder")
         if first_host and not locked:
             stack.enter_context(folder.lock())
-        if first_host and folder.used and not setup.resumed:
+        if first_host and folder.used and not setup.found_used:
             raise UsageError(f"another process has just trained in {folder.path}; run the command again")
-        if first_host:
-            folder.write_config(stored, plan.fingerprint)
-            if not folder.used:
-                plan.save(folder.path)
-                copy_code(setup.config, folder.path)
+
+        def save(place: Path) -> None:
+            plan.save(place)
+            copy_code(setup.config, place)
+
+        if first_host and setup.resumed:
+            folder.resume(setup.config)
+        elif first_host:
+            folder.start(setup.config, plan.fingerprint, save)
         stack.enter_context(logging_to(folder.path / "train.log", quiet=not first_host))
         for line in (describe_devices(), str(setup.kernels), f"Run folder: {folder.path}", *plan.notes):
             log.info(line)

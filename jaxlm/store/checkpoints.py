@@ -12,7 +12,6 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,15 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from jaxlm.errors import JaxlmError, UsageError, first_line, log
-from jaxlm.files import sync_and_hash, write_json
+from jaxlm.errors import FileError, JaxlmError, UsageError, first_line, log
+from jaxlm.files import checksum, seal, write_json
+from jaxlm.store import migrate
 from jaxlm.store.progress import Progress, State, Tree, Validation
+from jaxlm.store.run_folder import CHECKPOINT_NAME
 
 _MANIFEST = "manifest.json"
 _QUICK_WEIGHTS = "weights.safetensors"
+_BEING_WRITTEN = re.compile(rf"{CHECKPOINT_NAME.pattern}(\.orbax-checkpoint-tmp[-\d]*)?")
 
 
 def _is_not_a_failed_save(record: logging.LogRecord) -> bool:
@@ -35,9 +37,7 @@ def _is_not_a_failed_save(record: logging.LogRecord) -> bool:
 
 
 class Damaged(Exception):
-    """A checkpoint fails its checksums."""
-
-    pass
+    """A checkpoint's file, which is the only argument, fails its checksum."""
 
 
 def checkpoint_name(step: int, validated: bool) -> str:
@@ -70,6 +70,10 @@ def _besides_weights(state: State, carry: Tree) -> dict[str, Tree]:
     return {"params": None if state.average is None else state.params, "optimizer": state.optimizer, "carry": carry}
 
 
+def _refusal(damaged: Path, name: str) -> FileError:
+    return FileError(damaged, f"is damaged; copy the run again, or move {name} away to use the next best checkpoint")
+
+
 class Checkpoints:
     def __init__(self, run: Path) -> None:
         self.folder = run.resolve() / "checkpoints"
@@ -77,8 +81,9 @@ class Checkpoints:
         self._saving: Future[None] | None = None
 
     def names(self) -> list[str]:
-        """Newest first."""
-        return sorted((path.parent.name for path in self.folder.glob(f"step-*/{_MANIFEST}")), reverse=True)
+        """Newest first. A folder that the user has put here under another name is never touched."""
+        found = (path.parent.name for path in self.folder.glob(f"*/{_MANIFEST}"))
+        return sorted(filter(CHECKPOINT_NAME.fullmatch, found), reverse=True)
 
     def save(self, name: str, state: State, carry: Tree, progress: Progress) -> None:
         """Start writing host arrays. Every host calls this."""
@@ -127,70 +132,114 @@ class Checkpoints:
 
     def _commit(self, name: str, progress: dict[str, Any]) -> None:
         folder = self.folder / name
-        files = {p.relative_to(folder).as_posix(): sync_and_hash(p) for p in sorted(folder.rglob("*")) if p.is_file()}
-        content = {"files": files, "progress": progress}
+        content = {"files": seal(folder), "progress": progress}
         write_json(folder / _MANIFEST, {"checksum": _digest(content), **content})
         names = self.names()
         keep = set(names[:2])
         for recent in names[:2]:
             try:
-                keep |= self.progress(recent, verify=None).checkpoints_in_use()
+                keep |= self.progress(recent).checkpoints_in_use()
             except Damaged:
                 return
         for old in set(names) - keep:
             (self.folder / old / _MANIFEST).unlink()
             shutil.rmtree(self.folder / old)
 
-    def progress(self, name: str, verify: str | None = "") -> Progress:
-        """Read a manifest, and check the files whose paths start with `verify`."""
+    def _manifest(self, name: str) -> dict[str, Any]:
+        path = self.folder / name / _MANIFEST
         try:
-            content = json.loads((self.folder / name / _MANIFEST).read_bytes())
-            if content.pop("checksum") != _digest(content):
-                raise Damaged(f"{_MANIFEST} fails its checksum")
-            for file, checksum in content["files"].items():
-                if verify is not None and file.startswith(verify):
-                    with (self.folder / name / file).open("rb") as opened:
-                        if hashlib.file_digest(opened, "sha256").hexdigest() != checksum:
-                            raise Damaged(f"{file} fails its checksum")
-        except (FileNotFoundError, ValueError, KeyError, AttributeError) as error:
-            raise Damaged("a file is missing or cut short") from error
-        return Progress.from_json(content["progress"])
+            content = json.loads(path.read_bytes())
+            if content.pop("checksum") == _digest(content):
+                return content
+        except (FileNotFoundError, ValueError, KeyError, AttributeError):
+            pass
+        raise Damaged(path)
 
-    def _whole(self, names: list[str], verify: str | None) -> Iterator[tuple[str, Progress]]:
-        for name in names:
-            try:
-                yield name, self.progress(name, verify)
-            except Damaged as damage:
-                log.warning(f"Warning: checkpoint {self.folder / name} is damaged ({damage}); falling back.")
+    def progress(self, name: str) -> Progress:
+        return Progress.from_json(migrate.progress(self._manifest(name)["progress"]))
 
-    def latest(self) -> tuple[str, Progress]:
-        """The newest whole checkpoint, or an empty name and the start of a run."""
-        return next(self._whole(self.names(), ""), ("", Progress()))
+    def _damaged_file(self, name: str, beginning: str = "") -> Path | None:
+        """The first that fails its checksum, of a checkpoint's files whose paths begin so."""
+        try:
+            checksums = self._manifest(name)["files"]
+        except Damaged as damage:
+            return damage.args[0]
+        for file, wanted in checksums.items():
+            path = self.folder / name / file
+            if file.startswith(beginning) and checksum(path) != wanted:
+                return path
+        return None
 
-    def clear_after(self, latest: str) -> None:
-        """Delete what was never finished, and set aside the damaged checkpoints that will now be written again."""
-        names = self.names()
+    def any_whole(self) -> bool:
+        return any(self._damaged_file(name) is None for name in self.names())
+
+    def recover(self) -> None:
+        """Leave the newest checkpoint whole, and the others with their weights, by setting any aside.
+
+        What was never finished is deleted.
+        """
+        has_whole = False
+        for name in self.names():
+            damaged = self._lost_weights(name) if has_whole else self._damaged_file(name)
+            if damaged is None:
+                has_whole = True
+            else:
+                aside = self._set_aside(name)
+                log.warning(f"Warning: {damaged} is damaged, so its checkpoint is set aside as {aside.name}.")
+        finished = self.names()
         for path in self.folder.glob("step-*"):
-            if path.name not in names:
+            if _BEING_WRITTEN.fullmatch(path.name) and path.name not in finished:
                 shutil.rmtree(path)
-            elif path.name > latest:
-                aside = path.with_name(f"damaged-{path.name}")
-                shutil.rmtree(aside, ignore_errors=True)
-                path.rename(aside)
+
+    def newest_progress(self) -> Progress:
+        names = self.names()
+        return self.progress(names[0]) if names else Progress()
+
+    def _set_aside(self, name: str) -> Path:
+        aside = self.folder / f"damaged-{name}"
+        while aside.exists():
+            aside = aside.with_name(f"damaged-{aside.name}")
+        return (self.folder / name).rename(aside)
+
+    def _has_quick_weights(self, name: str) -> bool:
+        listed = self._manifest(name)["files"].get(_QUICK_WEIGHTS)
+        return listed is not None and checksum(self.folder / name / _QUICK_WEIGHTS) == listed
+
+    def _lost_weights(self, name: str) -> Path | None:
+        """A damaged file, unless one of the two copies of the weights is whole."""
+        try:
+            return None if self._has_quick_weights(name) else self._damaged_file(name, "weights/")
+        except Damaged as damage:
+            return damage.args[0]
 
     def best(self, group: str | None = None) -> tuple[Tree, Validation | None]:
-        """The weights of the best whole checkpoint, or of the newest if none was validated."""
+        """The weights of the best checkpoint, or of the newest if none was validated.
+
+        If they are lost, another's would give other answers, so the user must choose that.
+        """
         names = self.names()
-        _, progress = next(self._whole(names, None), ("", Progress()))
-        ranked = {v.checkpoint: v for v in progress.ranking(group) if v.checkpoint in names}
-        for name, _ in self._whole([*ranked, *(name for name in names if name not in ranked)], "weights"):
-            return self._read(name, "weights"), ranked.get(name)
-        raise UsageError(f"{self.folder.parent} has no whole checkpoint; run its training command again to make one")
+        if not names:
+            raise UsageError(f"{self.folder.parent} has no checkpoint; run its training command again to make one")
+        try:
+            ranking = self.progress(names[0]).ranking(group)
+        except Damaged as damage:
+            raise _refusal(damage.args[0], names[0]) from None
+        best = next((validation for validation in ranking if validation.checkpoint in names), None)
+        if group and ranking and best is None:
+            raise FileError(self.folder / ranking[0].checkpoint, "is gone; put it back, or start a new run")
+        name = best.checkpoint if best else names[0]
+        if ranking and name != ranking[0].checkpoint:
+            log.warning(f"Warning: {self.folder / ranking[0].checkpoint} is gone, so {name} stands in for it.")
+        damaged = self._lost_weights(name)
+        if damaged is not None:
+            raise _refusal(damaged, name)
+        return self._read(name, "weights"), best
 
     def restore(self, name: str, state: State, carry: Tree) -> tuple[State, Tree]:
         """Read arrays of the same form as the given ones, which may be shapes alone."""
-        if not any(self._whole([name], "")):
-            raise UsageError(f"training cannot go on from {self.folder / name}; start a new run with train.init_from")
+        damaged = self._damaged_file(name)
+        if damaged is not None:
+            raise FileError(damaged, "is missing or damaged; start a new run, with this one as train.init_from")
         weights = self._read(name, "weights")
         blanks, form = jax.tree.flatten(_besides_weights(state, carry))
         stored = self._read(name, "rest") if any(blank.size for blank in blanks) else {}
@@ -201,8 +250,8 @@ class Checkpoints:
         return State(rest["params"], rest["optimizer"], weights), rest["carry"]
 
     def _read(self, name: str, item: str) -> Tree:
-        if item == "weights" and (quick := self.folder / name / _QUICK_WEIGHTS).exists():
-            return _nested(safetensors.numpy.load_file(quick))
+        if item == "weights" and self._has_quick_weights(name):
+            return _nested(safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS))
         from jaxlm.store import orbax_files
 
         return orbax_files.read(self.folder / name / item)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 Tree = Any
 Metrics = dict[str, Any]
-_STORED_VALIDATION = ("contest", "checkpoint", "score", "metrics")  # The keys of its fields in a manifest.
 
 
 class State(NamedTuple):
@@ -66,23 +65,17 @@ class Progress:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Progress":
         stages = {name: Cursor(**cursor) for name, cursor in stored["stages"].items()}
-        validations = [Validation(*(v[key] for key in _STORED_VALIDATION)) for v in stored["validations"]]
+        validations = [Validation(**validation) for validation in stored["validations"]]
         return replace(cls(**stored), stages=stages, validations=validations)
 
     def to_json(self) -> dict[str, Any]:
-        stored = asdict(self)
-        return stored | {"validations": [dict(zip(_STORED_VALIDATION, v, strict=True)) for v in self.validations]}
+        return asdict(self) | {"validations": [validation._asdict() for validation in self.validations]}
 
     def ranking(self, group: str | None = None) -> list[Validation]:
         """A group's validations, best first; by default the latest group's. The loss settles a tie."""
         group = group or (self.validations[-1].group if self.validations else "")
         entered = [validation for validation in self.validations if validation.group == group]
         return sorted(entered, key=lambda v: (v.score, v.metrics.get("loss", 0)))
-
-    def rescore(self, group: str, figure: str, sign: int) -> None:
-        """Score a group's validations by one figure."""
-        changed = (v._replace(score=sign * v.metrics[figure]) if v.group == group else v for v in self.validations)
-        self.validations = list(changed)
 
     def checkpoints_in_use(self) -> set[str]:
         best = {self.ranking(group)[0].checkpoint for group in {v.group for v in self.validations}}

@@ -2,35 +2,50 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+from ml_collections import ConfigDict
 
-from jaxlm.config.storing import IMPORTED, PUBLISHED, fixed_keys
-from jaxlm.errors import FileError, UsageError
-from jaxlm.files import cache_folder, write_json
+from jaxlm.config.loading import FILE, origins
+from jaxlm.config.storing import IMPORTED, PUBLISHED, fixed_keys, to_stored
+from jaxlm.errors import FileError, UsageError, log
+from jaxlm.files import COPY_AGAIN, cache_folder, checksum, files_in, in_the_way, read_json, seal, write_json
+from jaxlm.store import migrate
 
-FORMAT_VERSION = 1
-_OURS = ["config.json", "metrics.jsonl", "result.json", "checkpoints", "vocabulary.json", "tokenizer.model"]
-_OURS += ["labels.json", "counts.json", "pairs.json", "tokenizer.json", "teacher.json", "ngrams.safetensors"]
+FORMAT_VERSION = 2
+CHECKPOINT_NAME = re.compile(r"step-\d{9,}(-validated)?")
+# The keys of config.json that are not settings.
+_HEADING = ("format_version", "data_fingerprint", "files", "origins")
+_WRITTEN_IN_TRAINING = ("metrics.jsonl", "result.json", "checkpoints", "train.log", "tensorboard")
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.result = self.path / "result.json"
 
     @property
     def used(self) -> bool:
         """Whether any training would be lost by starting again."""
-        return any(self.path.glob("checkpoints/step-*/manifest.json"))
+        manifests = self.path.glob("checkpoints/*/manifest.json")
+        return any(CHECKPOINT_NAME.fullmatch(path.parent.name) for path in manifests)
+
+    @property
+    def fingerprint(self) -> str:
+        """That of the training data, followed by that of the validation data."""
+        return self._read()["data_fingerprint"]
 
     @property
     def imported(self) -> bool:
-        return self._read()["data_fingerprint"] == IMPORTED
+        return self.fingerprint == IMPORTED
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
@@ -48,46 +63,97 @@ class RunFolder:
             yield
 
     def _read(self) -> dict[str, Any]:
-        file = self.path / "config.json"
-        if not file.is_file():
+        if not self.config.is_file():
             raise FileError(self.path, "is not a run folder (it has no config.json); give the one that training named")
         try:
-            stored = json.loads(file.read_bytes())
-            newer = stored["format_version"] > FORMAT_VERSION
+            stored = json.loads(self.config.read_bytes())
+            is_newer = stored["format_version"] > FORMAT_VERSION
+            is_ours = is_newer or {"data_fingerprint", "task", "data"} <= stored.keys()
         except (ValueError, KeyError, TypeError):
-            raise FileError(file, "is damaged, or was not written by jaxlm; use another folder") from None
-        if newer:
+            is_ours = False
+        if not is_ours:
+            raise FileError(self.config, "is damaged, or was not written by jaxlm; use another folder")
+        if is_newer:
             raise FileError(self.path, f"has format {stored['format_version']}, from a newer jaxlm; upgrade to use it")
-        return stored
+        return migrate.run_record(stored, self.path)
 
     def read_config(self) -> dict[str, Any]:
-        return {key: value for key, value in self._read().items() if key not in ("format_version", "data_fingerprint")}
+        return {key: value for key, value in self._read().items() if key not in _HEADING}
 
-    def write_config(self, config: dict[str, Any], fingerprint: str) -> None:
-        heading = {"format_version": FORMAT_VERSION, "data_fingerprint": fingerprint}
-        write_json(self.path / "config.json", heading | config)
+    def read_origins(self) -> dict[str, str]:
+        """Who set each key that is not as the config file had it."""
+        return self._read()["origins"]
+
+    def check_files(self) -> None:
+        """Refuse a run whose vocabulary, or any other file that its task saved, is not as it was."""
+        stored = self._read()
+        migrate.check_saved_files(stored, self.path)
+        for name, wanted in stored["files"].items():
+            if checksum(self.path / name) != wanted:
+                raise FileError(self.path / name, f"is missing, damaged or changed; {COPY_AGAIN}")
+
+    def start(self, config: ConfigDict, fingerprint: str, save: Callable[[Path], None]) -> None:
+        """Begin a run. `save` fills a folder with what loading needs besides config and weights."""
+        replaceable = self._read()["files"] if self.config.exists() else {}
+        inside = files_in(self.path).values() if replaceable else ()
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.path) as draft:
+            save(Path(draft))
+            files = seal(Path(draft))
+            for name in sorted(files.keys() - replaceable.keys()):
+                if os.path.lexists(self.path / name):
+                    raise in_the_way(self.path / name, "pass another --workdir")
+            for name, earlier in replaceable.items():  # From a start that reached no checkpoint.
+                path = self.path / name
+                if name not in files and path in inside and checksum(path) == earlier:
+                    path.unlink()
+            self._write_config(config, fingerprint, files)
+            for name in files:
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(draft, name).replace(self.path / name)
+
+    def resume(self, config: ConfigDict) -> None:
+        """Record the settings that may change from one start to the next."""
+        self._write_config(config, self.fingerprint, self._read()["files"])
+
+    def _write_config(self, config: ConfigDict, fingerprint: str, files: dict[str, Any]) -> None:
+        set_by = {key: origin for key, origin in origins(config).items() if origin != FILE}
+        heading = dict(zip(_HEADING, (FORMAT_VERSION, fingerprint, files, set_by), strict=True))
+        stored = to_stored(config)
+        if fingerprint == IMPORTED:
+            stored["data"]["train"] = IMPORTED
+        write_json(self.config, heading | stored)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Every whole line, so this is safe while the run is training."""
-        lines = self.metrics.read_text().split("\n")[:-1] if self.metrics.exists() else []
-        try:
-            return [json.loads(line) for line in lines]
-        except ValueError as error:
-            raise FileError(self.metrics, f"is damaged ({error}); remove the broken line") from None
+        content = self.metrics.read_bytes() if self.metrics.exists() else b""
+        lines = content.split(b"\n")[:-1]
+        records = []
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                records.append(json.loads(line))
+        steps = (self.read_result() or {}).get("steps")
+        ends = [(record["step"], record["split"]) for record in records[-1:]]
+        if len(records) < len(lines) or (steps and ends != [(steps, "valid")]):
+            log.warning(f"Warning: {self.metrics} is damaged or cut short, so the curves have gaps.")
+        return records
 
     def read_result(self) -> dict[str, Any] | None:
-        return json.loads(self.result.read_bytes()) if self.result.exists() else None
+        if not self.result.exists():
+            return None
+        return read_json(self.result, "run the training command again to write it")
 
-    def check_config(self, config: dict[str, Any]) -> None:
+    def check_config(self, config: ConfigDict) -> None:
         """Refuse a folder that holds someone else's files, or a run with other settings."""
-        if taken := [name for name in _OURS if (self.path / name).exists()]:
-            if "config.json" not in taken:
-                raise FileError(self.path, f"is not a run folder, yet holds {taken[0]}; pass another --workdir")
+        if not self.config.exists():
+            for name in _WRITTEN_IN_TRAINING:
+                if os.path.lexists(self.path / name):
+                    raise FileError(self.path, f"is not a run folder, yet holds {name}; pass another --workdir")
+        else:
             if self.imported:
                 raise FileError(
                     self.path, f"was imported; pass a new --workdir, and --config.train.init_from={self.path}"
                 )
-            old, new = fixed_keys(self.read_config()), fixed_keys(config)
+            old, new = fixed_keys(self.read_config()), fixed_keys(to_stored(config))
             changes = [f"{k} ({old[k]} there, {new[k]} here)" for k in new if old.get(k, new[k]) != new[k]]
             if changes and self.used:
                 raise FileError(
@@ -97,7 +163,7 @@ class RunFolder:
                 )
 
     def check_data(self, fingerprint: str) -> None:
-        if self.used and self._read()["data_fingerprint"] != fingerprint:
+        if self.used and self.fingerprint != fingerprint:
             raise UsageError(
                 f"the training or validation data has changed since {self.path} was started; put it back to resume, "
                 f"or pass a new --workdir (with --config.train.init_from={self.path} to keep what was learnt)"

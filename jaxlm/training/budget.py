@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from jaxlm.errors import log
 from jaxlm.training.runner import Runner
 
 _TRIAL_SHARE, _LONGEST_TRIAL = 0.03, 30.0  # Of the budget, and in seconds.
+_ASSURED_SHARE = 0.8
 
 
 def _agreed(value: float) -> float:
@@ -25,11 +27,14 @@ def _seconds(work: Callable[[], object]) -> float:
     return _agreed(time.monotonic() - start)
 
 
-def steps_within(seconds: float, runner: Runner) -> int:
-    """Time some steps and a validation, which come out of the budget too. The runner must be started again after."""
+def steps_within(seconds: float, fair_share: float, runner: Runner) -> int:
+    """Time some steps and a validation, which come out of `seconds` too. The runner must be started again after.
+
+    Compiling and timing may have used up a short budget. The steps still get most of their `fair_share`.
+    """
     start, task = time.monotonic(), runner.stage.task
     batches, valid = task.train_batches(0), task.eval_batches("valid")
-    count, enough = len(batches.shapes), min(_TRIAL_SHARE * seconds, _LONGEST_TRIAL)
+    count, enough = len(batches.shapes), min(_TRIAL_SHARE * max(seconds, fair_share), _LONGEST_TRIAL)
 
     def take(indices: Iterable[int]) -> object:
         return jax.block_until_ready([runner.advance(batches, index, 0, 0, 0) for index in indices])
@@ -44,5 +49,9 @@ def steps_within(seconds: float, runner: Runner) -> int:
     if validation < 3 * enough:  # Then compiling may have been most of it.
         validation = _seconds(lambda: runner.evaluate(runner.state.weights, valid))
     epoch = spent / cells * batches.shapes.prod(axis=1).sum() + validation + _seconds(runner.snapshot)
-    left = seconds - _agreed(time.monotonic() - start) - validation
-    return max(int(left / epoch * count), 1)
+    left = _agreed(seconds - (time.monotonic() - start) - validation)
+    assured = _ASSURED_SHARE * fair_share
+    if left < assured:
+        late = assured - left
+        log.info(f"Compiling took much of this stage's time. It trains all the same, and ends {late:.0f} s late.")
+    return max(int(max(left, assured) / epoch * count), 1)

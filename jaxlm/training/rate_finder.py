@@ -9,11 +9,17 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxlm.errors import UsageError
+from jaxlm.files import open_output
 from jaxlm.training.devices import make_devices
 from jaxlm.training.runner import Runner, TrainSettings
 from jaxlm.training.task import Plan
 
 _SMOOTHING = 0.8
+_TITLE = "jaxlm lr-find"  # In the plot's metadata.
+
+
+def is_plot(head: bytes) -> bool:
+    return _TITLE.encode() in head
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +43,8 @@ class Sweep:
         axes.axvline(self.suggestion, color="tab:red", linestyle="--", label=f"suggested: {self.suggestion:g}")
         axes.set(xlabel="learning rate", ylabel="training loss, smoothed")
         axes.legend()
-        figure.savefig(path, dpi=120)
+        with open_output(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=120, metadata={"Title": _TITLE})
 
 
 def sweep_rates(plan: Plan, settings: TrainSettings, lowest: float, highest: float, steps: int) -> Sweep:

@@ -36,7 +36,12 @@ class Requests:
     def _note(self, number: int, frame: object) -> None:
         self.signal = number
         if number == signal.SIGINT:  # Schedulers often repeat SIGTERM, which must not cut the save short.
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, self._at_once)
+
+    @property
+    def _at_once(self) -> Any:
+        earlier = self._handlers[signal.SIGINT]
+        return earlier if callable(earlier) else signal.default_int_handler
 
     def saved(self) -> None:
         self._due = time.monotonic() + self.interval

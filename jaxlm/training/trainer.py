@@ -32,17 +32,14 @@ class Trainer:
         self.plan, self.settings, self.folder = plan, settings, folder
         self.devices = make_devices(settings.mode)
         self.checkpoints = Checkpoints(folder.path)
-        self.latest, self.progress = self.checkpoints.latest()
         self.first_host = jax.process_index() == 0
-        for stage in plan.stages:  # An older folder may hold scores that a group's stages took by different figures.
-            self.progress.rescore(stage.name, *stage.best_by)
+        if self.first_host:
+            self.checkpoints.recover()
+        wait_for_hosts("cleared the run folder")
+        self.progress = self.checkpoints.newest_progress()
+        wait_for_hosts("read the run folder")
 
     def run(self) -> dict[str, Any]:
-        wait_for_hosts("read the run folder")
-        if self.first_host:
-            self.checkpoints.clear_after(self.latest)
-        wait_for_hosts("cleared the run folder")
-
         spans = [Span.of(stage) for stage in self.plan.stages]
         done = [self._is_done(index, span) for index, span in enumerate(spans)]
         if all(done):
@@ -105,9 +102,11 @@ class Trainer:
         elif minutes is not None:
             # The stages share the time as their epochs would share the steps.
             seconds = (60 * minutes - recorder.seconds()) * span.steps / sum(later.steps for later in spans[index:])
-            steps = cursor.steps + steps_within(seconds, runner)
+            fair_share = 0 if cursor.steps else 60 * minutes * span.steps / sum(each.steps for each in spans)
+            steps = cursor.steps + steps_within(seconds, fair_share, runner)
             span = replace(span, steps=min(steps, stage.max_steps or steps))
-            log.info(f"The schedule is laid over {span.steps:,} steps, to fit the time.")
+            epochs = span.steps / len(stage.task.train_batches(0).shapes)
+            log.info(f"The schedule is laid over {span.steps:,} steps, or {epochs:.2f} epochs, to fit the time.")
         self._announce(stage, cursor, span.steps)
         cursor.planned, cursor.minutes = span.steps, minutes
         runner.start(state, carry)

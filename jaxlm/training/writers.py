@@ -12,7 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from jaxlm.errors import log
+from jaxlm.errors import for_terminal, log
 from jaxlm.store.progress import Progress
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.task import Metrics
@@ -21,7 +21,7 @@ from jaxlm.training.task import Metrics
 class _AboveBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):  # A closed terminal must not end the run.
-            tqdm.write(record.getMessage(), file=sys.stderr)
+            tqdm.write(for_terminal(record), file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -89,7 +89,11 @@ class MetricsWriter:
         from tensorboardX import SummaryWriter
 
         self.file = folder.metrics.open("ab")
-        self.file.truncate(min(progress.metrics_bytes, self.file.tell()))
+        kept = folder.metrics.read_bytes()[: progress.metrics_bytes]
+        whole_lines = kept.rfind(b"\n") + 1
+        if whole_lines < progress.metrics_bytes:
+            log.warning(f"Warning: {folder.metrics} is damaged or cut short, so the curves have gaps.")
+        self.file.truncate(whole_lines)
         # The suffix keeps a restart within the same second from overwriting the last file.
         suffix = f".{time.time_ns()}"
         events = str(folder.path / "tensorboard")

@@ -87,4 +87,4 @@ def test_right_hypotheses_have_no_errors_and_a_spare_reference_is_named(name, to
     nbest = write("nbest.json", json.dumps([{"id": n, "text": line, "score": -1} for n, line in enumerate(LINES)]))
     write(name, top + "".join(f"{number}{mark}{line}\n" for number, line in enumerate([*LINES, "it"])))
     assert "WER: 0.00% before" in cli("rescore", trained("sentence_lm"), nbest, f"--references={name}")[2]
-    assert "match no utterance are left out: '3' (1 in all)" in caplog.text
+    assert "match no utterance are left out (1 in all)" in caplog.text and caplog.records[-1].msg.examples == "'3'"

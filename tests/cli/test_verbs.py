@@ -34,7 +34,7 @@ def test_score_gives_a_row_for_each_line_and_warns_of_unknown_words(run, cli, ca
     assert [row[1:3] for row in table] == [["5", "0"], ["1", "0"], ["4", "3"], ["5", "0"]]
     assert float(table[0][0]) == pytest.approx(jaxlm.load(run).score("the cat sees it").log_prob, abs=1e-5)
     assert table[0][4] == "the cat sees it <eos>" and len(table[0][5].split()) == 5
-    assert "are unknown" in caplog.text and "'Gnu'" in caplog.text
+    assert "are unknown" in caplog.text and "'Gnu'" in caplog.records[0].msg.examples
     assert json.loads(cli("score", run, "--json", stdin=TEXT)[1].split("\n")[2])["text"] == "Gnu Yak Emu"
 
 

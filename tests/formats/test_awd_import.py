@@ -10,7 +10,7 @@ import pytest
 
 import jaxlm
 from jaxlm.formats.pickles import Inert, read_pickle
-from tests.helpers import SHARED, assert_close, needs_shared, texts, tiny
+from tests.helpers import SHARED, assert_close, needs_shared, texts
 from tests.reference import awd as reference
 
 WORDS = ["the", "cat", "sees", "café", "a", "it"]
@@ -65,8 +65,9 @@ def test_an_imported_model_starts_a_classifier_with_its_rows(torch, corpus, tmp_
     torch.save(model.state_dict(), tmp_path / "lm.pth")
     jaxlm.import_run(tmp_path, tmp_path / "lm")
     assert "imported model has no text" in refused("eval", "lm")
-    frozen = {"lm__epochs": 0, "train__max_steps": 1, "train__rate_ratio": 1e9}
-    jaxlm.train(tiny("classifier", corpus, train__init_from=tmp_path / "lm", **frozen), tmp_path / "run")
+    frozen = {"lm.epochs": 0, "train.max_steps": 1, "train.rate_ratio": 1e9}
+    keys = {"data.dir": corpus / "labelled", "train.init_from": tmp_path / "lm"}
+    jaxlm.train(jaxlm.get_config("classifier", keys | frozen), tmp_path / "run")
     ours, theirs = jaxlm.load(tmp_path / "run"), model[0].encoder.weight.detach().numpy()
     for word, spelt in [("café", "café"), ("<eos>", "xxbos"), ("<unk>", "xxunk")]:
         assert_close(ours.params["embedding"][ours._codec.vocabulary.tokens.index(word)], theirs[words.index(spelt)])

@@ -21,7 +21,7 @@ LINES = ["the cat sees the big dog now", "", "a gnu"]
     ids=str,
 )
 def test_both_layouts_give_the_runs_scores(keys, trained, tmp_path):
-    model = at_random(trained("awd"), **keys)
+    model = at_random(trained("awd"), data__vocabulary="tokens.txt", **keys)
     files = (model.export(tmp_path / f"{kind}.onnx", f"sherpa-{kind}")[0] for kind in ("offline", "streaming"))
     offline, streaming = map(onnxruntime.InferenceSession, files)
     lines, wanted = [model.encode(line) for line in LINES], model.score(LINES)
@@ -74,6 +74,9 @@ def test_sherpa_onnx_decodes_to_the_line_that_score_likes_best(streaming, traine
     model = jaxlm.load(trained("awd"))
     choices = [["sees", "the"], ["cat", "now"], ["a", "likes"], ["it", "big"]]
     files = write_transducer(tmp_path, model.tokens, choices, streaming)
+    with pytest.raises(jaxlm.UsageError, match="ids are not a recogniser's"):
+        model.export(tmp_path / "lm.onnx", "sherpa-offline")
+    model.config.data.vocabulary = "tokens.txt"  # The transducer below is made from the model's own.
     (lm, _) = model.export(tmp_path / "lm.onnx", "sherpa-streaming" if streaming else "sherpa-offline")
     kind = sherpa.OnlineRecognizer if streaming else sherpa.OfflineRecognizer
     options = {"lm": str(lm), "lm_scale": 1.0, "decoding_method": "modified_beam_search", "max_active_paths": 16}

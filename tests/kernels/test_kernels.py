@@ -7,6 +7,8 @@ import pytest
 
 import jaxlm
 from jaxlm.kernels import fused, policy
+from jaxlm.kernels.build import build
+from jaxlm.kernels.cbow import sgd_step
 from jaxlm.ops import softmax
 from jaxlm.ops.arrays import linear, linear_once
 from jaxlm.ops.beam_search import likeliest
@@ -160,3 +162,61 @@ def test_they_work_under_vmap():
     x, h, *weights = normal((2, 4, 3, 5), (3, 2), (8, 5), (8, 2), (8,))
     gradient = jax.grad(lambda x: lstm(x, (h, h), *weights)[0].sum())
     assert_close(jax.jit(jax.vmap(gradient))(x)[1], jax.jit(gradient)(x[1]))
+
+
+def softmax_operands(**changes):
+    x, weight, bias = normal((6, 4), (9, 4), (9,))
+    return list(
+        ({"x": x, "weight": weight, "bias": bias, "ids": np.arange(6), "counted": np.ones(6)} | changes).values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "operands"),
+    [
+        (softmax.cross_entropy, softmax_operands(x=normal((2, 3, 4))[0], ids=np.zeros((2, 3), int))),
+        (softmax.cross_entropy, softmax_operands(x=normal((6, 3))[0])),
+        (softmax.cross_entropy, softmax_operands(bias=normal((1,))[0])),
+        (softmax.cross_entropy, softmax_operands(ids=np.arange(5))),
+        (softmax.cross_entropy, softmax_operands(ids=np.ones(6, np.float32))),
+        (jax.grad(softmax.cross_entropy), softmax_operands(counted=np.float32(1))),
+        (lambda *given: likeliest(*given, np.ones(6, bool), np.ones(8, bool), 2, 0), softmax_operands()[:3]),
+        (linear, normal((3, 4), (5, 6))),
+        (linear, normal((6, 4), (5, 6))),
+        (lambda x, h, *weights: lstm(x, (h, h), *weights), normal((2, 3, 4), (1, 5), (20, 4), (20, 5), (20,))),
+        (lambda x, h, *weights: lstm(x, (h, h), *weights), normal((2, 3, 4), (3, 5), (16, 4), (20, 5), (20,))),
+        (lambda x, h, *weights: lstm(x, (h, h), *weights), normal((2, 3, 4), (3, 5), (20, 4), (20, 5), (5,))),
+        (qrnn, normal((2, 3, 4), (3, 6), (15, 4), (15,))),
+        (qrnn, normal((2, 3, 4), (3, 5), (15, 4), (1,))),
+    ],
+)
+def test_an_operand_of_the_wrong_shape_or_type_never_reaches_the_c(function, operands):
+    with pytest.raises(ValueError, match="kernel needs"):
+        function(*operands)
+
+
+@pytest.mark.parametrize("wrong", [-1, 9])
+def test_an_id_out_of_range_is_refused_unless_it_does_not_count(wrong):
+    ids = np.array([0, wrong, 2, 3, 4, 5])
+    for function in (softmax.cross_entropy, jax.grad(softmax.cross_entropy)):
+        assert np.isfinite(function(*softmax_operands(ids=ids, counted=np.float32(ids != wrong)))).all()
+        with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
+            np.asarray(function(*softmax_operands(ids=ids)))
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
+        np.asarray(fused.first_rows(*normal((6, 4), (9, 4)), wrong))
+
+
+@pytest.mark.parametrize("name", ["ids", "before", "after", "negatives"])
+def test_the_cbow_kernel_refuses_a_wrong_shape_id_or_reach(name):
+    def step(**changes):
+        options = {"rate": 0.1, "mean": True, "max_repeats": 0, "clip": 0, "scale": 1}
+        return jax.block_until_ready(sgd_step(*normal((9, 8), (9, 8)), *(batch | changes).values(), **options))
+
+    shapes = {"ids": (2, 8), "before": (2, 4), "after": (2, 4), "negatives": (2, 2, 3)}
+    batch = {key: np.ones(shape, np.int32) for key, shape in shapes.items()}
+    assert build("cbow", DIM=8) and np.isfinite(step()[2])
+    for wrong in (-1, 3 if name in ("before", "after") else 9):
+        with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
+            step(**{name: batch[name] * wrong})
+    with pytest.raises(ValueError, match="kernel needs"):
+        step(**{name: np.ones((2, 3, *shapes[name][2:]), np.int32)})

@@ -1,27 +1,40 @@
+"""What jaxlm chooses for a user, what it never overrides, and which folder a command stands for."""
+
 import copy
-import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 import jaxlm
+from jaxlm.config import base_config
 from jaxlm.config.loading import flatten, import_file, shipped_configs
-from jaxlm.config.sizing import sized
+from jaxlm.config.sizing import follow_corpus, with_sizes
+from jaxlm.config.storing import run_digest
 from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks import System
-from tests.helpers import ROOT, assert_close, tiny, tiny_flags
+from tests.helpers import TASKS, tiny, tiny_flags
 
 AWD = import_file(shipped_configs()["awd"])
 SMALLEST = AWD.SIZES[min(AWD.SIZES)]
 
 
+def chosen_for(config, tokens):
+    before, config = flatten(config), copy.deepcopy(config)
+    follow_corpus(config, tokens)
+    return {key: value for key, value in flatten(config).items() if value != before[key]}
+
+
+def resolved(config):
+    setup = Setup(config)
+    setup.plan()
+    return flatten(setup.config)
+
+
 @pytest.mark.parametrize("limit", AWD.SIZES)
 def test_each_size_holds_up_to_its_limit(limit):
     config = jaxlm.get_config("awd")
-    assert flatten(sized(config, limit - 1)[0]) == flatten(config) | AWD.SIZES[limit]
-    assert sized(config, limit)[1] != sized(config, limit - 1)[1] and sized(config, max(AWD.SIZES))[1] == {}
+    assert chosen_for(config, limit - 1) == AWD.SIZES[limit] != chosen_for(config, limit)
+    assert chosen_for(config, max(AWD.SIZES)) == {}
 
 
 def test_a_key_that_is_set_wins_even_at_its_usual_value():
@@ -29,70 +42,101 @@ def test_a_key_that_is_set_wins_even_at_its_usual_value():
     config.model.hidden_size = config.model.hidden_size
     config.model.input_dropout *= 1
     assert type(jaxlm.get_config("awd").model.hidden_size) is int
-    left = SMALLEST.keys() - sized(config, 100)[1].keys()
+    left = SMALLEST.keys() - chosen_for(config, 100).keys()
     assert left == {"train.batch_size", "model.hidden_size", "model.input_dropout"}
 
 
-@pytest.mark.parametrize("keys", [{"train.follow_corpus": False}, *AWD.PRESETS.values()])
-def test_presets_keep_their_values(keys):
-    assert sized(jaxlm.get_config("awd", keys), 100)[1] == {}
+@pytest.mark.parametrize("preset", AWD.PRESETS)
+def test_presets_keep_their_values(preset):
+    config = jaxlm.get_config(f"awd:{preset}", {"data.train": ["a b c d"] * 5000, "data.valid": ["a b"]})
+    assert resolved(config) == flatten(config)
 
 
-def test_fine_tuning_has_the_first_defaults_whatever_the_corpus():
-    config = jaxlm.get_config("awd", {"train.init_from": "run", "model.lock_masks": False})
-    assert flatten(sized(config, 100)[0]) == flatten(config) | AWD.FIRST_RELEASE | {"model.lock_masks": False}
+def test_fine_tuning_has_the_plain_recipe_whatever_the_corpus(corpus, trained):
+    keys = {"model.lock_masks": False, "optim.learning_rate": 0.05}
+    config = tiny("awd", corpus, train__init_from=trained("awd"), train__follow_corpus=True, **keys)
+    assert resolved(config) == flatten(config) | AWD.PLAIN_RECIPE | keys
 
 
-def test_a_task_of_the_users_own_has_the_first_defaults():
+def test_a_task_of_the_users_own_has_the_plain_recipe():
     class Mine(System):
         pass
 
     config = jaxlm.get_config("awd", {"task": Mine, "model.lock_masks": False})
-    assert flatten(Setup(config).config) == flatten(config) | AWD.FIRST_RELEASE | {"model.lock_masks": False}
+    assert flatten(Setup(config).config) == flatten(config) | AWD.PLAIN_RECIPE | {"model.lock_masks": False}
 
 
-def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(corpus, cli, monkeypatch):
-    keys = {"train__follow_corpus": True, "train__max_steps": 1}
+def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(corpus, cli, refused, monkeypatch):
+    keys = {"train__follow_corpus": True, "train__max_steps": 1, "model__output_dropout": 0.2}
     code, _, log = cli("train", *tiny_flags("awd", corpus, **keys), "--workdir=run")
-    chosen, stored = SMALLEST["model.input_dropout"], RunFolder("run").read_config()["model"]
-    assert code == 0 and f"model.input_dropout={chosen}" in log and "model.hidden_size" not in log
-    assert (stored["input_dropout"], stored["hidden_size"]) == (chosen, 12)
-    monkeypatch.setattr("jaxlm.config.values.OpenDefault.for_corpus", lambda self, tokens: 0.125)  # A later release.
+    stored, origins = RunFolder("run").read_config()["model"], RunFolder("run").read_origins()
+    assert code == 0 and "tokens, jaxlm chose more regularisation and the plain recipe. Any key" in log
+    assert (stored["input_dropout"], stored["hidden_size"]) == (SMALLEST["model.input_dropout"], 12)
+    assert (origins["model.input_dropout"], origins["model.hidden_size"]) == ("chosen", "user")
+    without_a_key = tiny_flags("awd", corpus, train__follow_corpus=True)
+    assert "model.output_dropout (0.2 there, 0.36 here)" in refused("train", *without_a_key, "--workdir=run")
+
+    def other_sizes(config, sizes, plain):  # As a later release may have.
+        return with_sizes(config, {10**6: dict.fromkeys(["model.input_dropout", "model.zoneout"], 0.125)}, plain)
+
+    monkeypatch.setattr("jaxlm.config.sizing.with_sizes", other_sizes)
     code, _, log = cli("train", *tiny_flags("awd", corpus, **keys | {"train__max_steps": 2}), "--workdir=run")
     assert code == 0 and "Resuming" in log and RunFolder("run").read_config()["model"] == stored
 
 
-def test_an_older_run_keeps_its_values_and_its_default_folder(tmp_path, monkeypatch):
-    shutil.unpack_archive(ROOT / "tests/fixtures/format-1/awd.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    stored = flatten(RunFolder("run").read_config())
-    usual = flatten(jaxlm.get_config("awd"))
-    keys = {key: value for key, value in stored.items() if value != usual[key] and key != "train.epochs"}
-    (setup := Setup(jaxlm.get_config("awd", keys), RunFolder("run"))).plan()
-    assert {key: flatten(setup.config)[key] for key in stored} == stored | {"train.epochs": usual["train.epochs"]}
-    for preset, name in {"": "awd-builtin-8836cd", "ptb": "awd-builtin-a30221", "long": "awd-builtin-28a8e9"}.items():
-        fresh = default_workdir(jaxlm.get_config(f"awd:{preset}"))
-        shutil.copytree("run", f"runs/{name}")
-        assert default_workdir(jaxlm.get_config(f"awd:{preset}")).name == name
-        assert (fresh.name == name) == bool(preset)
+def test_a_plain_command_does_not_take_over_a_run_with_other_settings(corpus, trained, refused):
+    flags = [flag for flag in tiny_flags("awd", corpus) if "hidden_size" not in flag]
+    assert "model.hidden_size (12 there, 768 here)" in refused("train", *flags, f"--workdir={trained('awd')}")
 
 
-def test_an_older_run_resumes_by_its_own_command_to_the_same_end(tmp_path, monkeypatch):
-    shutil.unpack_archive(ROOT / "tests/fixtures/format-1/awd.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    shutil.rmtree(max(Path("run/checkpoints").iterdir()))
-    result = jaxlm.train(tiny("awd", Path("data")), "run")
-    assert_close(result["test"]["loss"], json.loads(Path("expected.json").read_bytes())["test_loss"], 1e-3)
+def test_a_start_gives_its_sizes_and_refuses_the_users_others(corpus, trained):
+    keys = {"train.init_from": trained("awd"), "data.dir": corpus, "train.bptt": 10}
+    assert resolved(jaxlm.get_config("awd:reference", keys))["model.hidden_size"] == 12
+    with pytest.raises(jaxlm.UsageError, match="has model.hidden_size=12, and cannot take 99; leave that key out"):
+        Setup(jaxlm.get_config("awd", keys | {"model.hidden_size": 99}))
 
 
-def test_a_copy_of_the_first_config_file_needs_none_of_the_later_keys(corpus):
+def test_a_config_that_lacks_a_key_of_its_task_is_refused_by_name(corpus):
     config = tiny("awd", corpus).unlock()
-    for key in ("model.lock_masks", "train.rotate_columns", "train.dropout_warmup", "train.embedding_rate"):
-        del config[key]
-    (stage,) = Setup(config).plan().stages
-    batches = stage.task.train_batches(1)
-    assert stage.task.model.lock_masks and stage.rate_factor("embedding") == 1
-    assert not batches.offsets.any() and "strength" not in batches.read(0, range(6))
+    del config["model.lock_masks"]
+    with pytest.raises(jaxlm.UsageError, match="has no key model.lock_masks"):
+        Setup(config)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_key_that_makes_another_run_names_another_folder(task):
+    def changed(value):
+        return not value if isinstance(value, bool) else value + 1 if isinstance(value, int) else value + 0.01
+
+    config, names = jaxlm.get_config(task), {}
+    for key, value in flatten(config).items():
+        if isinstance(value, int | float) and key != "train.profile_steps":
+            names[key] = run_digest(jaxlm.get_config(task, {key: changed(value)}))
+    same = {key for key, name in names.items() if name == run_digest(config)}
+    free = {"epochs", "finetune_epochs", "accumulation", "log_every", "checkpoint_minutes", "max_skips"}
+    assert all(key.startswith("parallel.") or key.partition(".")[2] in free for key in same) and "lm.epochs" not in same
+    assert len(set(names.values())) == len(names) - len(same) + 1
+
+
+def test_the_folder_follows_data_tokenizer_files_and_keys_set_to_their_usual_value():
+    changes = [{}, {"model.hidden_size": 768}, {"data.train": ["a"]}, {"data.train": ["b"]}]
+    changes += [{"data.tokenizer": name} for name in ("sentencepiece", "a.model", "b.model")]
+    names = [[default_workdir(jaxlm.get_config("awd", keys)) for keys in changes] for _ in range(2)]
+    assert names[0] == names[1] and len(set(names[0])) == len(changes)
+    assert default_workdir(jaxlm.get_config("awd", {"train.epochs": 30, "data.test": "a"})) == names[0][0]
+
+
+def test_a_new_shared_key_leaves_the_default_folder_where_it_was(monkeypatch):
+    def grown():
+        config = base_config()
+        config.train.novelty = 0.5
+        return config
+
+    before = default_workdir(jaxlm.get_config("awd"))
+    for module in ("jaxlm.config", "jaxlm.config.keys", "jaxlm.config.storing"):
+        monkeypatch.setattr(f"{module}.base_config", grown)
+    assert default_workdir(jaxlm.get_config("awd")) == before
+    assert default_workdir(jaxlm.get_config("awd", {"train.novelty": 0})) != before
 
 
 def test_the_default_has_each_part_of_its_recipe_and_fine_tuning_starts_with_whole_dropouts(corpus, trained):

@@ -13,7 +13,7 @@ from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier import figures
 from jaxlm.tasks.classifier.calibration import Calibration
-from jaxlm.tasks.classifier.tables import inert
+from jaxlm.text.writers.tables import inert
 from tests.helpers import PLAIN_CLASSIFIER, assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
 
 LEARNT = PLAIN_CLASSIFIER | {"train__epochs": 5, "optim__learning_rate": 0.1}
@@ -87,6 +87,9 @@ def test_no_added_cell_can_run_as_a_formula(run, cli, tmp_path):
 
     mine = shutil.copytree(run, tmp_path / "run")
     (mine / "labels.json").write_text((mine / "labels.json").read_text().replace("Sees", "=SUM(1)"))
+    config = json.loads((mine / "config.json").read_bytes())
+    del config["files"]["labels.json"]  # As the manual says to, after a change on purpose.
+    (mine / "config.json").write_text(json.dumps(config))
     book = openpyxl.Workbook()
     for row in (["text", "size"], [LINES[0], 1.5]):
         book.active.append(row)
@@ -137,7 +140,9 @@ def test_the_report_has_the_confusion_matrix_and_the_mistakes(trained, cli, tmp_
     page, (_, validation) = (tmp_path / "report.html").read_text(), Checkpoints(run).best()
     found = validation.metrics["_report"]
     assert_close(np.trace(found["confusion"]) / np.sum(found["confusion"]), validation.metrics["accuracy"])
-    assert "Confusion matrix" in page and found["mistakes"][0][0] in page.partition("confident mistakes")[2]
+    index, row, *_ = found["mistakes"][0]
+    assert "Confusion matrix" in page and row == index + 2
+    assert f">{row}</td><td dir=auto>{sentences(30, 1)[index]}<" in page.partition("confident mistakes")[2]
 
 
 def test_groups_thaw_from_the_top_frozen_ones_do_not_move_and_a_restart_finds_its_stage(

@@ -46,7 +46,7 @@ def test_a_speech_model_reads_any_spelling(spoken, cli):
 
 
 def test_a_mismatch_of_case_names_the_key(trained, caplog):
-    jaxlm.load(trained("awd")).score("THE CAT SEES IT")
+    jaxlm.load(trained("awd")).score(["THE CAT SEES IT"] * 200)
     jaxlm.load(trained("awd")).decode_ctc(heard("the cat sees it", 0, 0), LABELS, beam=2)
     assert caplog.text.count("data.normalize=speech") == 2
 

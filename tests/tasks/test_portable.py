@@ -17,6 +17,7 @@ import pytest
 from scipy.special import softmax
 
 import jaxlm
+from jaxlm.files import files_in
 from jaxlm.formats import portable
 from jaxlm.formats.onnx_layers import rounded
 from jaxlm.models import Cell
@@ -182,6 +183,18 @@ def test_export_prints_the_size_and_the_change(name, figure, trained, cli, caplo
     assert ours == theirs and str(corpus) not in Path("out/settings.json").read_text()
 
 
+@pytest.mark.parametrize("keys", [{"model__positions": 7}, {"model__positions": 30, "model__cell": "qrnn"}])
+def test_a_classifiers_graph_reads_in_windows_and_pools_across_them(keys, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxlm.formats.onnx_encoders._WINDOW", 5)
+    model = at_random(trained("classifier"), model__ngrams=False, **keys)
+    model.export(tmp_path / "out", "portable")
+    texts = [" ".join(["the", "cat", "sees", "it", "now", "dog"][: 1 + n % 6] * (1 + n // 6)) for n in range(40)]
+    found, wanted = ([x.probabilities for x in one.classify(texts)] for one in (jaxlm.load(tmp_path / "out"), model))
+    assert_close(found, wanted, 1e-4)
+    nodes = onnx.load(tmp_path / "out/model.onnx").graph.node
+    assert {node.op_type for node in nodes} & {"Loop", "LSTM", "Scan"} == {"Loop"}
+
+
 class Own(Cell):
     pass
 
@@ -206,7 +219,7 @@ def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(train
 @pytest.mark.parametrize("name", VERBS)
 def test_a_file_that_is_cut_short_missing_or_mismatched_gives_one_line(name, exported, refused):
     folder = shutil.copytree(exported(name), Path("model"))
-    for file in portable.files_of(folder):
+    for file in files_in(folder).values():
         content = file.read_bytes()
         for damage in (lambda: file.write_bytes(content[: len(content) // 2]), file.unlink):  # noqa: B023
             damage()
@@ -233,7 +246,7 @@ def test_a_folder_can_name_no_code_and_no_other_file(exported, refused):
 @pytest.mark.parametrize("platform", [sys.platform, "another"])
 def test_an_export_replaces_an_earlier_one_only_when_it_is_whole(platform, trained, exported, tmp_path, monkeypatch):
     def content():
-        return {path: path.read_bytes() for path in portable.files_of(tmp_path)}
+        return {path: path.read_bytes() for path in files_in(tmp_path).values()}
 
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -242,7 +255,7 @@ def test_an_export_replaces_an_earlier_one_only_when_it_is_whole(platform, train
     before = content()
     monkeypatch.setattr("jaxlm.files.sys", type("System", (), {"platform": platform}))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("jaxlm.tasks.lm.exporting.own_split", interrupt)
+        patch.setattr("jaxlm.tasks.common.own_text.OwnText.split", interrupt)
         model.export(folder, "portable")
     assert content() == before
     assert sorted(model.export(folder, "portable")) == sorted(content()) and hasattr(jaxlm.load(folder), "rescore")

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from filelock import FileLock
 
 import jaxlm
@@ -12,11 +13,12 @@ from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.augmenting import augmented
 from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled, mix_if_ngrams_lead
-from jaxlm.tasks.classifier.teacher import Teacher, unit
+from jaxlm.tasks.classifier.teacher import Teacher
+from jaxlm.tasks.classifier.teacher_modules import unit
 from tests.helpers import assert_close, assert_same_run, lines_written, tiny, tiny_flags
 from tests.processes import Process
 from tests.reference import bert
-from tests.teachers import CONFIG, write_teacher
+from tests.teachers import CONFIG, PIECES, write_teacher
 
 pytest.importorskip("onnxruntime")
 
@@ -44,6 +46,52 @@ def test_the_teachers_vectors_are_those_of_the_reference(kind, first_position, f
     again = Teacher(str(tmp_path), None)
     np.testing.assert_array_equal(again.vectors(lines), found)
     assert "_session" not in vars(again)
+
+
+def with_modules(folder, *modules, prompt=None):
+    """Each module is its kind and its settings, as sentence-transformers 6 saves them."""
+    listed = [{"type": "sentence_transformers.base.modules.transformer.Transformer", "path": ""}]
+    for number, (kind, settings) in enumerate(modules, 1):
+        listed.append({"type": f"sentence_transformers.base.modules.{kind}", "path": f"{number}_{kind}"})
+        (folder / f"{number}_{kind}").mkdir()
+        (folder / f"{number}_{kind}/config.json").write_text(json.dumps(settings))
+    (folder / "modules.json").write_text(json.dumps(listed))
+    prompts = {"prompts": {"mine": prompt, "other": "a "}, "default_prompt_name": prompt and "mine"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+
+
+@pytest.mark.parametrize("modes", ["cls", ["max", "weightedmean"], ["lasttoken", "mean_sqrt_len_tokens"]])
+def test_a_teachers_prompt_pooling_and_dense_layer_are_followed(modes, tmp_path):
+    weights = write_teacher(tmp_path)
+    with_modules(tmp_path, ("Pooling", {"pooling_mode": modes}), ("Normalize", {}), ("Dense", {}), prompt="big it ")
+    modes = [modes] if isinstance(modes, str) else modes
+    dense = np.random.default_rng(0).normal(size=(5, 16 * len(modes))).astype(np.float32)
+    safetensors.numpy.save_file(
+        {"linear.weight": dense, "linear.bias": dense[:, 0].copy()}, tmp_path / "3_Dense/model.safetensors"
+    )
+    x = bert.features(weights, CONFIG, [2, PIECES.index("big"), PIECES.index("it"), 4, 5, 3], 0)
+    pooled = {"cls": x[0], "max": x.max(axis=0), "weightedmean": np.arange(1, 7) @ x / 21, "lasttoken": x[-1]}
+    pooled["mean_sqrt_len_tokens"] = x.sum(axis=0) / 6**0.5
+    wanted = unit(np.tanh(unit(np.hstack([pooled[mode] for mode in modes])[None]) @ dense.T + dense[:, 0]))
+    assert_close(Teacher(str(tmp_path), None).vectors([np.array([4, 5])]), wanted, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("modules", "prompt", "message"),
+    [
+        ([("Pooling", {"pooling_mode": "median"})], None, "the pooling mode median"),
+        ([("Pooling", {}), ("LayerNorm", {})], None, "modules.LayerNorm"),
+        ([("Pooling", {}), ("Dense", {"activation_function": "torch.nn.GELU"})], None, "a Dense module with GELU"),
+        ([("Pooling", {}), ("Dense", {})], None, "2_Dense/model.safetensors"),
+        ([("Pooling", {"include_prompt": False})], "big ", "leaves its prompt out"),
+        ([("Pooling", {})], "big", "run into a text's first token"),
+    ],
+)
+def test_a_teachers_module_that_is_not_followed_is_refused_by_name(modules, prompt, message, tmp_path):
+    write_teacher(tmp_path)
+    with_modules(tmp_path, *modules, prompt=prompt)
+    with pytest.raises(jaxlm.UsageError, match=message):
+        Teacher(str(tmp_path), None)
 
 
 def test_a_student_learns_and_loads_without_its_teacher(keys, trained, monkeypatch):

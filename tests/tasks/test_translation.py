@@ -11,7 +11,7 @@ import jaxlm
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.seq2seq.figures import error_rates
-from tests.helpers import PLAIN_LM, as_source, assert_close, curve, metrics, sentences, tiny
+from tests.helpers import PLAIN_LM, TINY, as_source, assert_close, curve, metrics, sentences, tiny
 from tests.loading import loaded_once  # noqa: F401
 
 TARGETS = sentences(30, 2)
@@ -132,7 +132,8 @@ def test_subwords_and_characters_from_a_table_load_without_the_data(tmp_path, on
 
 
 def test_a_run_starts_from_another(run, corpus, tmp_path):
-    keys = {"train__init_from": run, "model__decoder_units": "7", "optim__learning_rate": 1e-6, "train__max_steps": 1}
+    keys = {"train__init_from": run, "optim__learning_rate": 1e-6, "train__max_steps": 1}
+    keys |= {key: ... for key in TINY["seq2seq"] if key.startswith("model.")}
     result = jaxlm.train(tiny("seq2seq", corpus, **keys, **NO_DROPOUT), tmp_path)
     assert_close(result["valid"]["loss"], RunFolder(run).read_result()["valid"]["loss"], 1e-3)
 
@@ -175,14 +176,10 @@ def test_the_g2p_preset_spells_out_names_of_several_words_and_keeps_rare_symbols
     assert stage.best_by == ("word_error_rate", 1)
 
 
-def test_few_pairs_get_few_shapes_unless_their_run_began_with_more(tmp_path):
-    pairs = [("a" * length, "b" * length) for length in range(1, 40)]
-    system = Setup(jaxlm.get_config("seq2seq", {"data.train": pairs, "data.valid": pairs})).system
+def test_few_pairs_get_few_shapes_unless_more_are_asked_for():
+    def shapes(most):
+        pairs = [("a" * length, "b" * length) for length in range(1, 40)]
+        config = jaxlm.get_config("seq2seq", {"data.train": pairs, "data.valid": pairs, "train.batch_shapes": most})
+        return len(set(Setup(config).plan().stages[0].task.train_batches(0).shapes[:, 1]))
 
-    def shapes(earlier):
-        return len(set(system.prepare(earlier).stages[0].task.train_batches(0).shapes[:, 1]))
-
-    system.prepare(None).save(tmp_path)
-    assert shapes(None) == shapes(tmp_path) == 2
-    (tmp_path / "pairs.json").write_text('{"length_ratio": 1, "samples": []}')
-    assert shapes(tmp_path) > 5
+    assert shapes(None) == 2 and shapes(7) > 5

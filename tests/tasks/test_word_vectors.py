@@ -104,7 +104,8 @@ def test_a_language_models_embedding_is_exported_and_imported_whole(trained, tmp
 def test_a_model_starts_from_vectors(task, key, corpus, tmp_path):
     (tmp_path / "glove.txt").write_text("Cat 1 2 3\ngnu 0 0 1\ncafe\u0301 4 5 6\n", encoding="utf-8")
     jaxlm.import_run(tmp_path / "glove.txt", tmp_path / "run")
-    given = {key: tmp_path / "run"} if "from" in key else {key: tmp_path / "glove.txt", "model__embedding_size": 3}
+    given = {key: tmp_path / ("run" if "from" in key else "glove.txt")}
+    given["model__embedding_size"] = ... if "from" in key else 3
     plan = Setup(tiny(task, corpus, **given)).plan()
     rows = dict(zip(plan.embeddings["embedding"], plan.initial_params()["embedding"].tolist(), strict=True))
     assert (rows["cat"], rows["café"]) == ([1, 2, 3], [4, 5, 6]) and 0 < np.abs(rows["dog"]).max() < 1.5
@@ -113,7 +114,7 @@ def test_a_model_starts_from_vectors(task, key, corpus, tmp_path):
 
 def test_a_run_resumes_without_the_vectors_that_it_started_from(trained, corpus, tmp_path):
     source = shutil.copytree(trained("cbow"), tmp_path / "source")
-    settings = {"train__init_from": source, "model__embedding_size": 5, "optim__schedule": "constant"}
+    settings = {"train__init_from": source, "model__embedding_size": ..., "optim__schedule": "constant"}
     jaxlm.train(tiny("awd", corpus, **settings), tmp_path / "whole")
     jaxlm.train(tiny("awd", corpus, train__epochs=1, **settings), tmp_path / "broken")
     assert read_vectors(tmp_path / "whole").table.shape[1] == 8

@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxlm.text.batching.documents import DocumentBuckets
 from jaxlm.text.batching.sentences import Sentences
 from jaxlm.text.datasets.document_splits import load_documents
 from jaxlm.text.datasets.documents import Row, hold_out
-from tests.helpers import SHARED, needs_shared, tokens_of
+from tests.helpers import SHARED, data_config, needs_shared, texts, tokens_of
 
 
 def load(train, **keys):
@@ -35,7 +36,9 @@ def labels_of(splits, split="train"):
 def test_the_hold_out_keeps_duplicates_together_and_every_class_in_training(items, seed):
     items += [(200 + index, "d") for index in range(10)]
     keys = [str(text).encode() for text, _ in items]
-    held = hold_out([Row("", "", (label,)) for _, label in items], keys, 0.2, seed)
+    held = hold_out(
+        [Row("", "", (label,), text) for text, label in items], keys, data_config(holdout=0.2).replace(seed=seed)
+    )
     assert not {key for key, h in zip(keys, held, strict=True) if h} & {
         k for k, h in zip(keys, held, strict=True) if not h
     }
@@ -84,9 +87,27 @@ def test_a_column_for_each_class_and_several_text_columns(tmp_path):
         load(tmp_path / "a.csv", label_column="body,spam", text_column="title")
 
 
-def test_labels_that_look_alike_stay_apart_with_a_warning():
-    splits = load(table(["Bill", "Bill", "BILL.", "post"]), valid=table(["post"], start=9))
-    assert len(splits.labels.names) == 3 and splits.notes[-1].startswith("Warning: 'Bill' and 'BILL.' are separate")
+def test_labels_that_are_typed_differently_are_one_class_unless_they_are_single_letters():
+    splits = load(table(["BILL.", "Bill", "Bill", "post", "a", "A"]), valid=table(["POST", "ｂｉｌｌ"], start=9))
+    assert splits.labels.names == ["Bill", "A", "a", "post"] and splits.labels.counts == [3, 1, 1, 1]
+    assert splits.documents["valid"].classes(splits.labels)[1] == [[3], [0]]
+    assert "'BILL.' as 'Bill'" in splits.notes[-2] and splits.notes[-1].startswith("Warning: 'A' and 'a' are separate")
+
+
+@pytest.mark.parametrize("form", ["folder", "zip", "inside a zip"])
+def test_no_class_is_lost_for_its_name_and_no_tools_folder_is_one(form, tmp_path):
+    classes = {".NET": "a.txt", ".htaccess": "a.txt", "LICENSE": "one/LICENSE", "README": "a.txt", "C~": "a.txt"}
+    classes |= {"Java": "a.txt", "Python": "a.txt"}
+    others = [".git/a.txt", ".ipynb_checkpoints/a.txt", "__MACOSX/a.txt", ".mine/settings.toml", "README.md"]
+    others += ["Java/README.md", "Java/.ipynb_checkpoints/a.txt", ".NET/.DS_Store"]
+    for number, name in enumerate([*(f"{name}/{file}" for name, file in classes.items()), *others]):
+        (path := tmp_path / "classes" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"text w{number}")
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "classes")
+    place = {"folder": tmp_path / "classes", "zip": archive, "inside a zip": f"{archive}/classes"}[form]
+    labels = load(place, valid=table(["Java"], start=99)).labels
+    assert sorted(labels.names) == sorted(classes) and set(labels.counts) == {1}
+    assert texts(place) == ["text w5", "text w6"]  # A language model reads nothing that is hidden.
 
 
 def test_a_folder_for_each_class(tmp_path):

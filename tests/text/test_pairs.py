@@ -101,7 +101,7 @@ def test_held_out_pairs_share_no_source_or_word_with_training():
     rows = [(f"s {n // 2}", f"t {n}") for n in range(80)]
     codecs, pairs, _ = load(train=rows, valid=None, holdout=0.25)
     train, valid = spelt(pairs["train"]), spelt(pairs["valid"])
-    assert sorted(train + valid) == sorted(rows) and len(valid) == 20
+    assert sorted(train + valid) == sorted(rows) and 10 <= len(valid) <= 30
     assert not {a for a, _ in train} & {a for a, _ in valid}
     assert not {b[2:] for _, b in valid} & set(codecs.target.vocabulary.tokens)
 

@@ -127,7 +127,7 @@ def test_workbooks_data_frames_and_lists(tmp_path):
 def test_skipped_rows_are_counted_and_reported_from_the_cache_too(write):
     path = write("a.csv", table([("Title",), (), *HEAD, *ROWS, ("neg", " "), *HEAD]))
     for _ in range(2):
-        report = corpus_of(path).report()
+        report = corpus_of(path).report("Train")
         assert all(
             f"{kind} skipped: 1" in report
             for kind in ("empty rows", "title rows", "rows with no text", "repeated headers")

@@ -55,7 +55,8 @@ def test_the_vocabulary_is_by_count_then_spelling_within_its_limits():
 def test_only_training_text_makes_the_vocabulary_and_each_split_reports_its_unknowns():
     codec, corpora = load_splits(data_config(train=["a a b"], valid=["a new new"], test=["a"], min_count=None))
     assert codec.vocabulary.tokens[3:] == ["a"] and codec.valid_unknown == 0.5
-    assert corpora["valid"].report() == "1 lines, 4 tokens, 50.00% out of vocabulary ('new')"
+    report = corpora["valid"].report("Valid")
+    assert (report, report.examples) == ("Valid (data.valid): 1 lines, 4 tokens; 50.00% out of vocabulary.", "'new'")
     assert "b" in corpus_of(["a a b <unk>"], min_count=None).vocabulary.tokens
 
 

@@ -81,7 +81,7 @@ def test_a_signal_to_one_host_stops_both_after_a_save(corpus, tmp_path):
     finally:
         for process in processes:
             process.kill()
-    assert f"Stopped, with step {Checkpoints(tmp_path).latest()[1].step:,} saved" in log
+    assert f"Stopped, with step {Checkpoints(tmp_path).newest_progress().step:,} saved" in log
 
 
 def test_an_unused_gpu_is_named_with_the_install_command(monkeypatch):

@@ -18,6 +18,7 @@ from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.lm.task import LanguageModelTask
 from tests.helpers import (
+    PLAIN_CLASSIFIER,
     PLAIN_LM,
     TASKS,
     assert_same_run,
@@ -121,14 +122,35 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(damage, part, cor
     assert_same_run(trained("awd"), run)
 
 
-def test_loading_falls_back_from_damaged_weights(trained, tmp_path, caplog):
+def test_loading_takes_other_weights_than_the_best_only_when_told_to(trained, tmp_path, caplog):
     run = shutil.copytree(trained("awd"), tmp_path / "run")
     newest, older = Checkpoints(run).names()
-    flip_a_bit(next((run / "checkpoints" / newest / "weights").glob("ocdbt.*/d/*")))
+    flip_a_bit(run / "checkpoints" / newest / "weights.safetensors")
+    flip_a_bit(damaged := next((run / "checkpoints" / newest / "weights").glob("ocdbt.*/d/*")))
+    with pytest.raises(jaxlm.UsageError, match=f"{damaged} is damaged; .* move {newest} away"):
+        jaxlm.load(run)
+    (run / "checkpoints" / newest).rename(tmp_path / "away")
     np.testing.assert_array_equal(
         jaxlm.load(run).params["embedding"], Checkpoints(run)._read(older, "weights")["embedding"]
     )
-    assert "is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("task", ["awd", "classifier"])
+def test_fine_tuning_whose_checkpoints_are_all_damaged_starts_from_its_start_again(task, corpus, trained, tmp_path):
+    start = shutil.copytree(trained("awd"), tmp_path / "start")
+    config = tiny(
+        task, corpus, train__init_from=start, train__max_steps=2, **{"awd": PLAIN_LM}.get(task, PLAIN_CLASSIFIER)
+    )
+    jaxlm.train(config, tmp_path / "whole")
+    run = shutil.copytree(tmp_path / "whole", tmp_path / "run")
+    for manifest in run.glob("checkpoints/*/manifest.json"):
+        truncate(manifest)
+    start.rename(tmp_path / "moved")
+    with pytest.raises(jaxlm.UsageError, match="start is not a run folder"):
+        jaxlm.train(config, run)
+    (tmp_path / "moved").rename(start)
+    jaxlm.train(config, run)
+    assert_same_run(tmp_path / "whole", run)
 
 
 def test_a_failed_write_leaves_the_older_checkpoints_whole(corpus, tmp_path):
@@ -137,7 +159,7 @@ def test_a_failed_write_leaves_the_older_checkpoints_whole(corpus, tmp_path):
     before = Checkpoints(tmp_path).names()
     _, log = Process("train", f"--workdir={tmp_path}", *tiny_flags("awd", corpus, **sizes), file_size=60_000).finish(1)
     assert "could not be written" in log.splitlines()[-1] and "(File too large)" in log and "Traceback" not in log
-    assert [Checkpoints(tmp_path).latest()[0]] == Checkpoints(tmp_path).names() == before
+    assert Checkpoints(tmp_path).any_whole() and Checkpoints(tmp_path).names() == before
     assert jaxlm.train(tiny("awd", corpus, **sizes), tmp_path)["steps"] > 30
 
 
@@ -175,7 +197,7 @@ def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(corpus, tmp
     assert code == 1 and "step 3 was skipped" in log
     assert "diverged" in log.splitlines()[-1] and "optim.learning_rate" in log.splitlines()[-1]
     assert [record["step"] for record in metrics(tmp_path / "run", "train")] == [1, 2, *range(4, 25)]
-    assert Checkpoints(tmp_path / "run").latest()[1].step == 24
+    assert Checkpoints(tmp_path / "run").newest_progress().step == 24
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(last_arrays(tmp_path / "run")))
 
 

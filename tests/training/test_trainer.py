@@ -10,7 +10,7 @@ import pytest
 import jaxlm
 from jaxlm.runs.setup import Setup
 from jaxlm.store.checkpoints import Checkpoints
-from jaxlm.store.progress import Cursor, Progress, Validation
+from jaxlm.store.progress import Cursor
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.lm.system import StreamSystem
 from jaxlm.training.optimizers import check_optim, make_optimizer
@@ -148,13 +148,12 @@ def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
     first = shutil.copytree(trained("awd"), tmp_path / "first")
     second = write_corpus(tmp_path / "second", nouns=("fox",))
     before = jaxlm.load(first).eval(second / "test.txt")
-    config = tiny("awd", second, train__init_from=first, model__hidden_size=99, train__epochs=1)
+    config = tiny("awd", second, train__init_from=first, train__epochs=1)
     result = jaxlm.train(config, tmp_path / "run")
     assert result["test"]["loss"] < before["loss"] - 0.1
     assert_close(Setup(config).plan().initial_params(), jaxlm.load(first).params, 0)
     adapted = jaxlm.load(tmp_path / "run")
     assert adapted.tokens == jaxlm.load(first).tokens and adapted.config.model.hidden_size == 12
-    assert config.model.hidden_size == 99
     shutil.rmtree(first)
     config.train.epochs = 2
     assert jaxlm.train(config, tmp_path / "run")["steps"] > result["steps"]
@@ -268,8 +267,20 @@ def test_no_stage_can_lose_the_figure_that_picks_the_best_checkpoint():
     assert {stage.best_by for stage in ranked_alike(Plan(stages, ""), ("f1", -1)).stages} == {("loss", 1)}
 
 
-def test_scores_that_were_stored_on_two_scales_are_put_on_one():
-    figures = [(7.49, {"perplexity": 7.49}), (3.64, {"perplexity": 38.0})]
-    progress = Progress(validations=[Validation("train", str(n), *figures[n]) for n in (0, 1)])
-    progress.rescore("train", "perplexity", 1)
-    assert progress.ranking()[0].checkpoint == "0"
+def test_a_stage_keeps_its_share_of_a_time_budget_that_compiling_has_used_up(corpus, tmp_path, monkeypatch):
+    clock, advance, try_batch = [0.0], Runner.advance, Runner.try_batch
+
+    def taking(seconds, method):
+        def slowly(*arguments):
+            clock[0] += seconds
+            return method(*arguments)
+
+        return slowly
+
+    monkeypatch.setattr(Runner, "advance", taking(1, advance))
+    monkeypatch.setattr(Runner, "try_batch", taking(50, try_batch))
+    for module in ("budget", "recorder"):
+        monkeypatch.setattr(f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    jaxlm.train(tiny("awd", corpus, train__minutes=1.0, train__finetune_epochs=2), tmp_path)
+    assert [cursor.steps for cursor in Checkpoints(tmp_path).newest_progress().stages.values()] == [24, 24]
+    assert "Compiling took much of this stage's time" in (tmp_path / "train.log").read_text()

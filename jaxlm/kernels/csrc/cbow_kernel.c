@@ -241,12 +241,15 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   Job job = {.in = in, .out = out, .threads = settings[THREADS]};
   const int64_t words = in[INPUTS]->dims[0], rows = (in[IDS]->dims[0] + job.threads - 1) / job.threads;
   const int64_t length = in[BEFORE]->dims[1], groups = in[NEGATIVES]->dims[1], count = in[NEGATIVES]->dims[2];
+  const int64_t window = (in[IDS]->dims[1] - length) / 2;
+  if (!in_range(in[IDS], words - 1) || !in_range(in[NEGATIVES], words - 1)) return OUT_OF_RANGE;
+  if (!in_range(in[BEFORE], window) || !in_range(in[AFTER], window)) return OUT_OF_RANGE;
   for (int thread = 0; thread < job.threads; thread++) {
-    if (!reserve(&gradients[thread][INPUTS], words, rows * in[IDS]->dims[1])) return 0;
-    if (!reserve(&gradients[thread][OUTPUTS], words, rows * (length + groups * count))) return 0;
+    if (!reserve(&gradients[thread][INPUTS], words, rows * in[IDS]->dims[1])) return NO_ROOM;
+    if (!reserve(&gradients[thread][OUTPUTS], words, rows * (length + groups * count))) return NO_ROOM;
   }
   job.room_each = 2 * length * sizeof(Row) + length / groups * count * sizeof(float) + 128;
-  if (!(job.room = malloc(job.threads * job.room_each))) return 0;
+  if (!(job.room = malloc(job.threads * job.room_each))) return NO_ROOM;
   const double loss = total_of(add_rows, &job);
   free(job.room);
 
@@ -261,7 +264,7 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   for (int thread = 0; thread < job.threads; thread++)
     for (Gradient *g = gradients[thread]; g < gradients[thread] + 2; g++)
       while (g->used) g->slot_of[g->word_of[--g->used]] = 0;
-  return 1;
+  return DONE;
 }
 
 XLA_FFI_Error *cbow_step(XLA_FFI_CallFrame *frame) { return handle(frame, step); }

@@ -51,7 +51,20 @@ static void in_parallel(Work *work, void *job, int parts) {
   for (int part = 1; part < parts; part++) started[part] ? (void)pthread_join(threads[part], NULL) : work(job, part);
 }
 
-/* `run` takes the arguments and the results, and returns 0 if it is out of memory. Calls take turns. */
+/* How a kernel ended. The bindings check ranks and sizes, but only the kernel sees the values of its ids. */
+enum { NO_ROOM, DONE, OUT_OF_RANGE };
+
+/* Whether every entry of an int32 array is from 0 to `most`. */
+static inline int in_range(const XLA_FFI_Buffer *array, int64_t most) {
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < array->rank; axis++) count *= array->dims[axis];
+  const uint32_t *values = array->data;
+  uint32_t largest = 0;
+  for (int64_t at = 0; at < count; at++) largest = values[at] > largest ? values[at] : largest;
+  return largest <= most;
+}
+
+/* `run` takes the arguments and the results, and returns one of the endings above. Calls take turns. */
 static XLA_FFI_Error *handle(XLA_FFI_CallFrame *frame, int run(XLA_FFI_Buffer **, XLA_FFI_Buffer **)) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
@@ -63,9 +76,11 @@ static XLA_FFI_Error *handle(XLA_FFI_CallFrame *frame, int run(XLA_FFI_Buffer **
     return NULL;
   }
   pthread_mutex_lock(&lock);
-  const int done = run((XLA_FFI_Buffer **)frame->args.args, (XLA_FFI_Buffer **)frame->rets.rets);
+  const int ending = run((XLA_FFI_Buffer **)frame->args.args, (XLA_FFI_Buffer **)frame->rets.rets);
   pthread_mutex_unlock(&lock);
   XLA_FFI_Error_Create_Args error = {.struct_size = XLA_FFI_Error_Create_Args_STRUCT_SIZE,
       .message = "no room for a kernel's work", .errc = XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
-  return done ? NULL : frame->api->XLA_FFI_Error_Create(&error);
+  if (ending == OUT_OF_RANGE)
+    error.message = "a kernel was given an id or a count that is out of range", error.errc = XLA_FFI_Error_Code_INVALID_ARGUMENT;
+  return ending == DONE ? NULL : frame->api->XLA_FFI_Error_Create(&error);
 }

@@ -60,10 +60,10 @@ static int forwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
                .bias = in[4]->data, .lengths = in[5]->data, .gates = out[0]->data, .hs = out[1]->data,
                .cs = out[2]->data};
   const int64_t panels = pieces(loop.units, LANES), state_bytes = loop.batch * loop.units * sizeof(float);
-  if (!make_room(&loop, panels * loop.units)) return 0;
+  if (!make_room(&loop, panels * loop.units)) return NO_ROOM;
   memcpy(loop.hs, in[1]->data, state_bytes), memcpy(loop.cs, in[2]->data, state_bytes);
   in_phases(step_forwards, &loop, 1 + loop.time, panels);
-  return 1;
+  return DONE;
 }
 
 /* Backwards, a panel has WIDE units. Phase 0 packs it; the others run from the last step to the state that came in.
@@ -109,9 +109,9 @@ static int backwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
                .d_hs = in[4]->data, .lengths = in[5]->data, .gates = out[0]->data, .cs = in[6]->data,
                .d_h = out[1]->data, .d_c = out[2]->data};
   const int64_t panels = pieces(loop.units, WIDE);
-  if (!make_room(&loop, panels * 4 * loop.units)) return 0;
+  if (!make_room(&loop, panels * 4 * loop.units)) return NO_ROOM;
   in_phases(step_backwards, &loop, 2 + loop.time, panels);
-  return 1;
+  return DONE;
 }
 
 XLA_FFI_Error *lstm_forwards(XLA_FFI_CallFrame *frame) { return handle(frame, forwards); }

@@ -32,7 +32,7 @@ static int forwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
                .gates = out[0]->data, .hs = out[1]->data, .cs = out[2]->data, .bias = in[2]->data};
   memcpy(scan.cs, in[1]->data, scan.batch * scan.units * sizeof(float));
   in_phases(row_forwards, &scan, 1, scan.batch);
-  return 1;
+  return DONE;
 }
 
 /* A padded step has f = 0, so it needs no case of its own. */
@@ -59,7 +59,7 @@ static int backwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   Scan scan = {.time = in[0]->dims[0], .batch = in[0]->dims[1], .units = in[1]->dims[1], .gates = out[0]->data,
                .hs = in[2]->data, .cs = in[3]->data, .bias = out[2]->data, .d_c = out[1]->data};
   in_phases(row_backwards, &scan, 1, scan.batch);
-  return 1;
+  return DONE;
 }
 
 XLA_FFI_Error *qrnn_forwards(XLA_FFI_CallFrame *frame) { return handle(frame, forwards); }

@@ -187,6 +187,8 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
   Chunk c = {.tokens = 0, .words = in[1]->dims[0], .dim = in[1]->dims[1], .panels = 0,
              .blocks = pieces(in[1]->dims[0], BLOCK), .x = in[0]->data, .weight = in[1]->data, .bias = in[2]->data,
              .counted = in[4]->data, .targets = in[3]->data, .losses = out[0]->data, .first = 1};
+  for (int64_t token = 0; token < left; token++)
+    if (c.counted[token] && (c.targets[token] < 0 || c.targets[token] >= c.words)) return OUT_OF_RANGE;
   memset(c.losses, 0, left * sizeof(float));
   if (gradients) c.d_x = memset(out[1]->data, 0, left * c.dim * sizeof(float)), c.d_weight = out[2]->data, c.d_bias = out[3]->data;
   if (wanted == BEST) {
@@ -200,7 +202,7 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
   const int64_t floats = (rows[0] + rows[1] + rows[2] + rows[3] + rows[4] + THREADS * BLOCK) * WIDE;
   const int64_t entries = most * WIDE * THREADS * c.kept;
   Vector *room = scratch(floats * sizeof(float) + entries * sizeof(Entry));
-  if (!room) return 0;
+  if (!room) return NO_ROOM;
   c.lists = (Entry *)(room + floats / LANES);
   c.by_token = room, c.by_dim = room += 4 * rows[0], c.odds = room += 4 * rows[1], c.tops = room += 4 * rows[2];
   c.totals = room += 4 * rows[3], c.spare = room + 4 * rows[4];
@@ -220,7 +222,7 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
     if (c.kept) c.best += c.tokens * c.kept, c.best_words += c.tokens * c.kept;
     c.x += c.tokens * c.dim, c.targets += c.tokens, c.counted += c.tokens, c.losses += c.tokens;
   }
-  return 1;
+  return DONE;
 }
 
 static int losses(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run(in, out, LOSSES); }

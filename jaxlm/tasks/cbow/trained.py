@@ -1,7 +1,6 @@
 """What `jaxlm.load` returns for word vectors."""
 
 import difflib
-import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import DataSettings
-from jaxlm.errors import UsageError, check_positive
+from jaxlm.errors import Place, UsageError, check_positive
+from jaxlm.files import read_json
 from jaxlm.formats.word_tests import Analogy, Pair, read_word_test
 from jaxlm.tasks.cbow.space import Space
 from jaxlm.tasks.cbow.task import make_task
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
-from jaxlm.tasks.common.held_out import UnknownWatch, find_text
+from jaxlm.tasks.common.inputs import checked_text
+from jaxlm.tasks.common.own_text import OwnText
+from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.readers.decoding import lines
 from jaxlm.text.readers.streams import find_files
@@ -37,6 +38,7 @@ class WordVectors:
     def __init__(self, config: ConfigDict, folder: Path, weights: Tree) -> None:
         self.config, self._folder, self._codec = config, folder, Codec.load(folder, config.data.tokenizer)
         self.params = weights
+        self._own_text = OwnText(config, folder)
 
     @property
     def params(self) -> Tree:
@@ -49,13 +51,13 @@ class WordVectors:
         self._space, self.words, self.vectors = Space(self._found), tuple(self._found.words), self._found.table
 
     def __contains__(self, word: str) -> bool:
-        return self._space.find(word) is not None
+        return isinstance(word, str) and self._space.find(word) is not None
 
     def __getitem__(self, word: str) -> np.ndarray:
         return self.vectors[self._row(word)]
 
     def _row(self, word: str) -> int:
-        if (row := self._space.find(word)) is None:
+        if (row := self._space.find(checked_text(word, Place("the word")))) is None:
             close = difflib.get_close_matches(word.lower(), self.words, n=5)
             hint = f"close spellings: {', '.join(close)}" if close else "no word is spelt like it"
             raise UsageError(f"{word!r} has no vector; {hint}")
@@ -64,6 +66,8 @@ class WordVectors:
     def similar(self, *terms: str, top: int = 10) -> list[Neighbour]:
         """The nearest words, by cosine, to a word or to a sum such as "king -man +woman"."""
         check_positive("top", top)
+        for term in terms:
+            checked_text(term, Place("the query"))
         parts = [part for term in terms for part in ([term] if term in self or term[1:] in self else term.split())]
         if not parts:
             raise UsageError("the query is empty; give a word")
@@ -87,9 +91,9 @@ class WordVectors:
             return scores
         if "output" not in self.params:
             raise UsageError("imported vectors cannot predict text; give word-similarity or analogy files")
-        corpus = find_text(DataSettings.of(self.config), self._codec, texts, format=format, text_column=text_column)
+        corpus = self._own_text.unless_given(self._codec, texts, format=format, text_column=text_column)
         UnknownWatch.check(self._codec, corpus)
-        counts = np.array(json.loads((self._folder / COUNTS_FILE).read_bytes()), np.float64)
+        counts = np.array(read_json(self._folder / COUNTS_FILE), np.float64)
         task = make_task(self.config, self._codec.vocabulary, counts, {"test": corpus})
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 

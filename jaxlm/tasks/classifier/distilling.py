@@ -16,7 +16,8 @@ from jaxlm.tasks.classifier.calibration import calibrate
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled, mix_if_ngrams_lead
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
-from jaxlm.tasks.classifier.teacher import Teacher, unit
+from jaxlm.tasks.classifier.teacher import Teacher
+from jaxlm.tasks.classifier.teacher_modules import unit
 from jaxlm.text.batching.documents import cut
 from jaxlm.text.batching.sentences import Buckets
 from jaxlm.text.corpus.codec import Codec

@@ -2,12 +2,12 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxlm.config.settings import DataSettings
 from jaxlm.files import write_json
 from jaxlm.formats.onnx_encoders import Stack, classifier_graph, student_graph
 from jaxlm.formats.portable import GRAPH
@@ -19,13 +19,18 @@ from jaxlm.tasks.classifier.portable import PortableClassifier
 from jaxlm.tasks.classifier.task import classifier_settings, truth_of
 from jaxlm.tasks.classifier.verbs import LABELS_FILE, ClassifierVerbs
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
-from jaxlm.text.datasets.document_splits import load_documents
+from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.task import Tree
 
 
 def to_portable(
-    run: ClassifierVerbs, module: Classifier | Student, params: Tree, out: str | Path, int8: bool
+    run: ClassifierVerbs,
+    own_documents: Callable[[], dict[str, Documents]],
+    module: Classifier | Student,
+    params: Tree,
+    out: str | Path,
+    int8: bool,
 ) -> list[Path]:
     calibration, thresholds = run._decision
 
@@ -43,7 +48,7 @@ def to_portable(
         return {"calibration": calibration._asdict(), "thresholds": None if thresholds is None else thresholds.tolist()}
 
     def compare(exported: PortableClassifier) -> str:
-        valid = load_documents(DataSettings.of(run.config), run._codec, True, run._labels).documents["valid"]
+        valid = own_documents()["valid"]
         spelt = list(itertools.islice(spelt_lines(valid.corpus), COMPARED_LINES))
         ids, truth = list(map(run._codec.vocabulary.encode, spelt)), truth_of(valid, run._labels)[: len(spelt)]
         chosen = [figures.decide(one._probabilities(spelt, ids, None), thresholds) for one in (exported, run)]

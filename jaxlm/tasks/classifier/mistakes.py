@@ -1,6 +1,6 @@
 """The classifier's part of the report: gathered at each validation, and drawn from the best one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 
 import numpy as np
@@ -25,24 +25,33 @@ def gather(
     def listed(marks: np.ndarray) -> str:
         return ", ".join(names[index] for index in np.flatnonzero(marks).tolist())
 
-    mistakes = [[rows[i].excerpt, listed(truth[i]), listed(chosen[i]), float(confidence[i])] for i in worst]
+    # A run folder may be shared, so it keeps each text's place among these rows and in its file, and not the text.
+    mistakes = [
+        [index, rows[index].place.row, listed(truth[index]), listed(chosen[index]), float(confidence[index])]
+        for index in worst.tolist()
+    ]
     return {"names": [names[index] for index in shown], "confusion": confusion.tolist(), "mistakes": mistakes}
 
 
-def render(validated: Metrics) -> str:
+def render(validated: Metrics, rows: Sequence[Row], kept_texts: Mapping[float, str]) -> str:
+    """`rows` are the validation texts, if they can still be read. `kept_texts` are any that the run holds."""
     found, classes, majority = validated["_report"], validated["classes"], validated["majority"]
     columns = list(next(iter(classes.values())))
     by_class = ([name, *map(figures.get, columns)] for name, figures in classes.items())
+    mistakes = []
+    for index, row, label, predicted, probability in found["mistakes"]:
+        text = rows[index].excerpt if rows and index is not None else kept_texts.get(probability)
+        mistakes.append([row, text or "(its data has moved or changed)", label, predicted, probability])
     return "".join(
         [
             f"<p>On the validation texts. Always answering {escape(majority['label'])} would have an accuracy of ",
             f"{majority['accuracy']:.3f} and a macro F1 of {majority['macro_f1']:.3f}.</p>",
             table(["class", *columns], by_class),
-            _coverage(found.get("coverage", [])),
+            _coverage(found["coverage"]),
             "<h3>Confusion matrix</h3><p>Rows are the true classes, and columns the predicted ones.</p>",
             _matrix(found["names"], found["confusion"]),
             "<h3>The most confident mistakes</h3>",
-            table(["text", "label", "predicted", "probability"], found["mistakes"]),
+            table(["row", "text", "label", "predicted", "probability"], mistakes),
         ]
     )
 

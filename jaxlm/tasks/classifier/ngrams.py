@@ -13,7 +13,7 @@ import safetensors.numpy
 from scipy import sparse
 
 from jaxlm.errors import FileError
-from jaxlm.files import write_atomically
+from jaxlm.files import COPY_AGAIN, write_atomically
 from jaxlm.text.batching.padding import GROUP_LINES
 
 FILE, _SMALL_FILE = "ngrams.safetensors", "ngrams.npz"
@@ -121,6 +121,15 @@ class Ngrams:
                 arrays = dict(stored)
             return cls(weights=arrays.pop("weights") * arrays.pop("scales"), **arrays)
         try:
-            return cls(**safetensors.numpy.load_file(folder / FILE))
+            ngrams = cls(**safetensors.numpy.load_file(folder / FILE))
+            if ngrams._is_sound():
+                return ngrams
         except (OSError, TypeError, safetensors.SafetensorError):
-            raise FileError(folder / FILE, "is missing or damaged; copy the whole run folder again") from None
+            pass
+        raise FileError(folder / FILE, f"is missing or damaged; {COPY_AGAIN}")
+
+    def _is_sound(self) -> bool:
+        """What can be told without a checksum, which a run folder of format 1 lacks."""
+        keys_rise = all((keys[1:] > keys[:-1]).all() for keys in (self.word_keys, self.character_keys))
+        idf_is_possible = all((idf >= 1).all() for idf in (self.word_idf, self.character_idf))
+        return keys_rise and idf_is_possible and bool(np.isfinite(self.weights).all())

@@ -33,7 +33,7 @@ from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.datasets.document_splits import DocumentSplits, load_documents
+from jaxlm.text.datasets.document_splits import DocumentSplits, is_held_out, load_documents
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
@@ -56,16 +56,16 @@ class ClassifierSystem(System):
         mixing = next((key for key in _AFTER_THE_LAYERS if config[key]), None)
         if model.bidirectional and mixing and config.train.init_from is None:
             raise UsageError(f"{mixing} would mix the two directions before they are pooled; set it to false")
-        if config.train.get("teacher"):
+        if config.train.teacher:
             _check_student(config)
             self._ranking("student.best_by")
         for section in ("model", "lm", "student"):
-            if section in config and config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
+            if config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
                 raise UsageError(f"{section}.drop_mult takes a dropout to 1 or more; lower it")
 
     def prepare(self, earlier: Path | None) -> Plan:
         config, data, start = self.config, DataSettings.of(self.config), self.config.train.init_from
-        teacher = Teacher(config.train.teacher, earlier) if config.train.get("teacher") else None
+        teacher = Teacher(config.train.teacher, earlier) if config.train.teacher else None
         source = earlier if earlier and start is not None and earlier == start_folder(start) else None
         pretrained, old = source and self._pretrained(source), Codec.kept(earlier, data)
         if teacher and not old:
@@ -96,7 +96,7 @@ class ClassifierSystem(System):
             rows = transfer.matching_rows(old.vocabulary, codec.vocabulary)
             notes.append(f"The pretrained model knows {(rows >= 0).sum():,} of them; the others start at its mean row.")
             first = functools.partial(self._started, stages[0].task, transfer.with_new_vocabulary(pretrained, rows))
-        ngrams = _add_ngrams(task) if config.model.get("ngrams") else None
+        ngrams = _add_ngrams(task) if config.model.ngrams else None
         notes += [student.note] if teacher else []
 
         def save(folder: Path) -> None:
@@ -181,7 +181,7 @@ def _add_ngrams(task: ClassifierTask) -> Ngrams:
     A share that was held out of the training file decides the calibration, and is then learnt from as well.
     """
     task.use_ngrams(ngrams := task.fit_ngrams("train"), "valid")
-    if task.documents["valid"].corpus.part.tokens is task.documents["train"].corpus.part.tokens:
+    if is_held_out(task.documents):
         ngrams = task.fit_ngrams("train", "valid")
     if "test" in task.documents:
         task.use_ngrams(ngrams, "test")

@@ -51,7 +51,7 @@ class ClassifierSettings(BatchSettings):
 
 def classifier_settings(config: ConfigDict) -> ClassifierSettings:
     """A student always reads both ways."""
-    return ClassifierSettings.of(config, bidirectional=bool(config.model.bidirectional or config.train.get("teacher")))
+    return ClassifierSettings.of(config, bidirectional=bool(config.model.bidirectional or config.train.teacher))
 
 
 def with_dropouts(model: ConfigDict, multiple: float) -> dict[str, Any]:

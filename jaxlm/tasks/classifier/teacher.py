@@ -18,14 +18,16 @@ from tqdm import tqdm
 
 from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
-from jaxlm.files import cache_folder, write_atomically, write_json
+from jaxlm.files import cache_folder, checksum, read_json, write_atomically, write_json
 from jaxlm.formats.onnx_bert import MODEL_TYPES, bert_graph, first_position
 from jaxlm.formats.portable import runtime
 from jaxlm.kernels.policy import cores
+from jaxlm.store import migrate
+from jaxlm.tasks.classifier import teacher_modules
 from jaxlm.text.tokenizers.hugging_face import HuggingFace
 
 FILE = "teacher.json"
-_NEEDED, _POOLING = ("config.json", "tokenizer.json", "model.safetensors"), "1_Pooling/config.json"
+_NEEDED = ("config.json", "tokenizer.json", "model.safetensors")
 _MOST_TOKENS, _BATCH_TOKENS = 256, 512
 
 
@@ -33,29 +35,33 @@ class Teacher:
     def __init__(self, name: str, resumed: Path | None) -> None:
         """A resumed run gets the revision that it began with."""
         need_extra("hub", "train.teacher", "onnx", "onnxruntime", "tokenizers")
-        began = json.loads((resumed / FILE).read_bytes()) if resumed else {}
+        began = read_json(resumed / FILE) if resumed else {}
         wanted = f"{name.partition('@')[0]}@{began['revision']}" if began.get("revision") else name
-        self.folder = hub_folder("train.teacher", wanted, [*_NEEDED, _POOLING])
+        self.folder = hub_folder("train.teacher", wanted, [*_NEEDED, *teacher_modules.FILES])
         if missing := [file for file in _NEEDED if not (self.folder / file).is_file()]:
-            raise FileError(name, f"has no {missing[0]}; name an encoder like sentence-transformers/all-MiniLM-L6-v2")
-        self.config, self.tokenizer = self._settings("config.json"), HuggingFace.load(self.folder)
+            raise FileError(name, f"has no {missing[0]}; {teacher_modules.ADVICE}")
+        self.config, self.tokenizer = (
+            teacher_modules.read_settings(self.folder / "config.json"),
+            HuggingFace.load(self.folder),
+        )
         if self.config.get("model_type") not in MODEL_TYPES or self.config.get("hidden_act") != "gelu":
             raise FileError(
                 name, f"is a {self.config.get('model_type')}; give one of {', '.join(MODEL_TYPES)}, with GELU"
             )
-        self.first_token = (self.folder / _POOLING).exists() and self._settings(_POOLING).get("pooling_mode_cls_token")
-        with (self.folder / "model.safetensors").open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        self.modules = teacher_modules.Modules(name, self.folder, self.tokenizer)
         revision = None if Path(name).expanduser().is_dir() else self.folder.name
-        self.about = {"name": name, "revision": revision, "weights_sha256": checksum}
-        if began and began["weights_sha256"] != checksum:
+        weights = checksum(self.folder / "model.safetensors")
+        self.about = {"name": name, "revision": revision, "weights_sha256": weights, "steps": self.modules.described}
+        if began and began["weights_sha256"] != weights:
             raise UsageError(f"{name} has changed since this run began; put it back, or start a new run")
+        if began and migrate.teacher_record(began, self.folder)["steps"] != self.modules.described:
+            raise UsageError(f"this run began without the pooling and other modules of {name}; start a new one")
 
-    def _settings(self, file: str) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.folder / file).read_bytes()))
-        except (ValueError, TypeError):
-            raise FileError(self.folder / file, "is damaged; download the model again") from None
+    @property
+    def _room(self) -> int:
+        """The most tokens in a text, with its prompt and its special tokens."""
+        positions = self.config["max_position_embeddings"] - first_position(self.config)
+        return min(_MOST_TOKENS, positions, self.modules.most_tokens)
 
     def save(self, folder: Path) -> None:
         write_json(folder / FILE, self.about)
@@ -77,7 +83,9 @@ class Teacher:
     def vectors(self, lines: Sequence[np.ndarray]) -> np.ndarray:
         """A unit vector for each line of the teacher's own ids. They are computed once, and then cached."""
         lengths = np.array([len(line) for line in lines])
-        digest = hashlib.sha256(json.dumps([self.about["weights_sha256"], self.config, self.first_token]).encode())
+        digest = hashlib.sha256(
+            json.dumps([self.about["weights_sha256"], self.config, self.about["steps"], self._room]).encode()
+        )
         digest.update(self.tokenizer.content + lengths.tobytes() + np.concatenate(lines).tobytes())
         entry = cache_folder("teacher-v1") / f"{digest.hexdigest()[:32]}.npz"
         with contextlib.suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(entry) as cached:
@@ -91,18 +99,16 @@ class Teacher:
 
     def _run(self, lines: Sequence[np.ndarray], lengths: np.ndarray) -> np.ndarray:
         """Lines of one length go together, so nothing is padded."""
-        frame, vectors = self.tokenizer.encode("", framed=True), np.zeros((len(lines), self.config["hidden_size"]))
-        room = min(_MOST_TOKENS, self.config["max_position_embeddings"] - first_position(self.config)) - len(frame)
-        lengths = np.minimum(lengths, room)
+        frame = self.tokenizer.encode("", framed=True)
+        opening = [*frame[:1], *self.modules.prompt]
+        lengths = np.minimum(lengths, self._room - len(frame) - len(self.modules.prompt))
+        order = np.argsort(lengths, kind="stable")
+        vectors = []
         with tqdm(desc="Running the teacher", total=len(lines), unit=" texts", leave=False, disable=None) as bar:
-            for length, group in itertools.groupby(np.argsort(lengths, kind="stable").tolist(), lengths.__getitem__):
+            for length, group in itertools.groupby(order.tolist(), lengths.__getitem__):
                 while chosen := list(itertools.islice(group, _BATCH_TOKENS // (length + 2) or 1)):
-                    ids = np.array([[*frame[:1], *lines[index][:length], *frame[1:]] for index in chosen], np.int64)
+                    ids = np.array([[*opening, *lines[index][:length], *frame[1:]] for index in chosen], np.int64)
                     (features,) = self._session.run(None, {"ids": ids, "positions": np.arange(ids.shape[1])})
-                    vectors[chosen] = features[:, 0] if self.first_token else features.mean(axis=1)
+                    vectors.append(self.modules(features.astype(np.float64)))
                     bar.update(len(chosen))
-        return unit(vectors)
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return np.concatenate(vectors)[np.argsort(order)]

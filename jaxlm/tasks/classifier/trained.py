@@ -11,6 +11,7 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, check_positive, log
 from jaxlm.kernels.precision import products_in
 from jaxlm.kernels.sizes import sizes
+from jaxlm.store import migrate
 from jaxlm.tasks.classifier import mistakes
 from jaxlm.tasks.classifier.task import (
     ClassifierTask,
@@ -21,11 +22,12 @@ from jaxlm.tasks.classifier.task import (
 )
 from jaxlm.tasks.classifier.verbs import ClassifierVerbs, load_labels
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
-from jaxlm.tasks.common.held_out import NO_TEST_SPLIT, UnknownWatch
+from jaxlm.tasks.common.own_text import NO_TEST_SPLIT, OwnText
 from jaxlm.tasks.common.portable import wants_portable
+from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.batching.documents import cut
 from jaxlm.text.datasets.builtin import builtin_labelled
-from jaxlm.text.datasets.document_splits import held_out_documents, load_documents
+from jaxlm.text.datasets.document_splits import held_out_documents, is_held_out, load_documents
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.splits import find_sources
 from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
@@ -42,7 +44,9 @@ class TrainedClassifier(ClassifierVerbs):
         tuned = [classes.get(name, {}).get("threshold", 0.5) for name in labels.names]
         super().__init__(config, folder, validation.get("calibration", {}), tuned if labels.multiple else None)
         self.params, self._validated = jax.device_put(weights), validation
-        make = make_student if config.train.get("teacher") else make_model
+        self._folder = folder
+        self._own_text = OwnText(config, folder)
+        make = make_student if config.train.teacher else make_model
         self.module = make(config, len(self._codec.vocabulary), len(self.labels))
 
     def _probabilities(self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None) -> np.ndarray:
@@ -76,7 +80,7 @@ class TrainedClassifier(ClassifierVerbs):
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 
     def _find_documents(self, texts: tuple[Any, ...], data: DataSettings) -> dict[str, Documents]:
-        """The texts to judge, as "test". If they are the run's validation texts, its training texts come too."""
+        """The texts to judge, as "test". If they were held out of the training file, the others come too."""
         if texts:
             return {"test": held_out_documents(Source.joined(texts, data), self._codec, self._labels)}
         if test := find_sources(data, ("test",), builtin_labelled).get("test"):
@@ -84,20 +88,31 @@ class TrainedClassifier(ClassifierVerbs):
                 return {"test": held_out_documents(test, self._codec, self._labels)}
             except NoLabels:
                 pass
+        own = self._own_documents()
         log.warning(NO_TEST_SPLIT)
-        own = load_documents(DataSettings.of(self.config), self._codec, True, self._labels).documents
-        return {"train": own["train"], "test": own["valid"]}
+        found = {"test": own["valid"]}
+        return found | {"train": own["train"]} if is_held_out(own) else found
+
+    def _own_documents(self) -> dict[str, Documents]:
+        own = load_documents(self._own_text.data, self._codec, True, self._labels).documents
+        needed = ("train", "valid") if is_held_out(own) else ("valid",)
+        self._own_text.check_validation("".join(own[split].fingerprint() for split in needed))
+        return own
 
     def export(self, out: str | Path, format: str | None = None, *, int8: bool = False) -> list[Path]:
         """Write a portable folder, or the embedding as word2vec or word2vec-binary. Returns the files."""
         if wants_portable(format, int8):
             from jaxlm.tasks.classifier.exporting import to_portable
 
-            return to_portable(self, self.module, jax.device_get(self.params), out, int8)
+            return to_portable(self, self._own_documents, self.module, jax.device_get(self.params), out, int8)
         vectors = as_vectors(self._codec.vocabulary, np.asarray(self.params["embedding"]))
         return export_vectors(vectors, out, vector_format(out, format, "portable"))
 
     def _illustration(self) -> str:
         if not self._validated:
             raise UsageError("the classifier has not been validated yet")
-        return mistakes.render(self._validated)
+        try:
+            rows = self._own_documents()["valid"].rows
+        except UsageError:  # The run has left its data behind, and holds none of it.
+            rows = []
+        return mistakes.render(self._validated, rows, migrate.kept_mistakes(self._folder))

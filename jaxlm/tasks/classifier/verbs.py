@@ -17,8 +17,8 @@ from jaxlm.tasks.classifier.calibration import Calibration
 from jaxlm.tasks.classifier.figures import Decision
 from jaxlm.tasks.classifier.inputs import given_records
 from jaxlm.tasks.classifier.ngrams import Ngrams
-from jaxlm.tasks.classifier.tables import label_table
-from jaxlm.tasks.common.held_out import CaughtUp, UnknownWatch, in_groups, open_input
+from jaxlm.tasks.common.inputs import CaughtUp, in_groups, is_one, open_input
+from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.batching.documents import in_reading_order
 from jaxlm.text.batching.padding import by_length
 from jaxlm.text.corpus.codec import Codec
@@ -27,6 +27,7 @@ from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.readers.inputs import Input
 from jaxlm.text.readers.records import Record
 from jaxlm.text.tokenizers.rules import normalise
+from jaxlm.text.writers.tables import write_with_predictions
 
 LABELS_FILE = "labels.json"
 
@@ -63,7 +64,8 @@ class ClassifierVerbs(abc.ABC):
         """`thresholds` has one for each class, or is None if a text has just one label."""
         self.config, self._labels = config, load_labels(folder)
         self._codec, self.labels = Codec.load(folder, config.data.tokenizer), tuple(self._labels.names)
-        self._ngrams = Ngrams.load(folder) if config.model.get("ngrams") else None
+        self._ngrams = Ngrams.load(folder) if config.model.ngrams else None
+        self._watch = UnknownWatch(self._codec)
         self._decision = Decision(Calibration(**calibration), None if thresholds is None else np.array(thresholds))
 
     @abc.abstractmethod
@@ -72,8 +74,9 @@ class ClassifierVerbs(abc.ABC):
 
     def classify(self, texts: Any, **options: Any) -> Any:
         """The `Prediction` of one text, or a list for many. The options are those of `iter_predictions`."""
-        found = list(self.iter_predictions([texts] if isinstance(texts, str) else texts, **options))
-        return found[0] if isinstance(texts, str) else found
+        found = list(self.iter_predictions(texts, **options))
+        text_column = options.get("text_column") or ",".join(self._labels.text_columns)
+        return found[0] if is_one(texts, text_column) else found
 
     def iter_predictions(
         self,
@@ -101,8 +104,10 @@ class ClassifierVerbs(abc.ABC):
         min_probability: float = 0.0,
     ) -> None:
         """Write a table again, to `out` or standard output, with columns for the label and its probability."""
+        if not isinstance(file, str | Path | Input):
+            raise UsageError(f"expected a table's name, not {type(file).__name__}; classify takes a data frame")
         given = file if isinstance(file, Input) else self._open(Path(file), format, text_column, is_table=True)
-        label_table(
+        write_with_predictions(
             given, out, lambda records: self._predictions(records, given.name, None, batch_size, min_probability)
         )
 
@@ -120,7 +125,7 @@ class ClassifierVerbs(abc.ABC):
         check_positive("the batch size", batch_size)
         if not 0 <= least <= 1:
             raise UsageError(f"the least probability is {least}, but must be from 0 to 1")
-        codec, watch, data = self._codec, UnknownWatch(self._codec, name), self.config.data
+        codec, watch, data = self._codec, self._watch.of(name), self.config.data
         for group in in_groups(records, caught_up):
             lines, spelt = {}, []
             for index, record in enumerate(group):
@@ -132,6 +137,7 @@ class ClassifierVerbs(abc.ABC):
             watch.end_group()
             found = dict(zip(lines, self._probabilities(spelt, list(lines.values()), batch_size), strict=True))
             yield from (self._prediction(found.get(index), record.place, least) for index, record in enumerate(group))
+        watch.end_input()
 
     def _probabilities(self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None) -> np.ndarray:
         """(texts, classes), from each text's tokens and their ids."""

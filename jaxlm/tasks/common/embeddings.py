@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxlm.errors import FileError, UsageError, suggestion
-from jaxlm.files import output_path, write_atomically
+from jaxlm.files import output_path, write_output
 from jaxlm.formats.word2vec import FORMATS, Vectors, read_word2vec, to_word2vec
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
@@ -36,13 +36,14 @@ def vector_format(out: str | Path, kind: str | None, *others: str) -> str:
 
 
 def export_vectors(vectors: Vectors, out: str | Path, kind: str) -> list[Path]:
-    write_atomically(path := output_path(out), to_word2vec(vectors, binary=kind == "word2vec-binary"))
+    write_output(path := output_path(out), to_word2vec(vectors, binary=kind == "word2vec-binary"))
     return [path]
 
 
 def read_vectors(place: str | Path) -> Vectors:
     """From a file, which may be compressed, or from the embedding of a run folder."""
     if (run := RunFolder(place)).path.is_dir():
+        run.check_files()
         vocabulary = read_stored(run.path)[1]
         weights, _ = Checkpoints(run.path).best()
         if "embedding" not in weights:

@@ -9,8 +9,9 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.storing import from_stored, names_code, own_code, to_stored, without_paths
 from jaxlm.errors import FileError, UsageError, log
-from jaxlm.files import write_json
-from jaxlm.formats.portable import SETTINGS, draft_of, files_of, read_settings, runtime, write_manifest
+from jaxlm.files import files_in, write_json
+from jaxlm.formats.portable import SETTINGS, draft_of, read_settings, runtime, write_manifest
+from jaxlm.store import migrate
 
 COMPARED_LINES = 5000  # The most validation lines on which an export is compared with its run.
 
@@ -22,7 +23,9 @@ def open_portable(folder: Path, kinds: Mapping[str, str]) -> Any:
         raise FileError(folder / SETTINGS, "names Python code, which no export does; export it again")
     if (task := settings["config"]["task"]) not in kinds:
         raise FileError(folder, f"holds a model of the task {task}, from a newer jaxlm; upgrade to use it")
-    return pkgutil.resolve_name(kinds[task])(from_stored(settings["config"], folder, False), folder, settings)
+    return pkgutil.resolve_name(kinds[task])(
+        from_stored(migrate.config(settings["config"]), folder, False), folder, settings
+    )
 
 
 def wants_portable(format: str | None, int8: bool) -> bool:
@@ -54,7 +57,7 @@ def export_portable(
             verdict = compare(exported)
         except UsageError as error:
             verdict = f"It was not compared with the run, whose validation text cannot be read: {error}"
-    files = files_of(folder)
+    files = list(files_in(folder).values())
     megabytes = sum(file.stat().st_size for file in files) / 1e6
     log.warning(f"{folder} takes {megabytes:,.2f} MB in {'int8' if int8 else 'float32'}. {verdict}.")
     return files

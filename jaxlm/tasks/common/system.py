@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.storing import from_stored
-from jaxlm.errors import UsageError, log, suggestion
+from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.text.tokenizers.table import find_tokenizer
@@ -44,12 +44,13 @@ class System:
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         """What `jaxlm.load` returns. Its methods are the run's verbs. `validation` has the weights' figures, if any."""
-        raise NotImplementedError
+        raise FileError(folder, f"cannot be loaded, since {type(self).__name__} has no load method; write one")
 
 
 def open_run(run: str | Path, find: Callable[[Any], type[System]], trust_code: bool = False) -> Any:
     """A run folder's best weights, loaded by the system that `find` gives for its task."""
     folder = RunFolder(run)
+    folder.check_files()
     config = from_stored(folder.read_config(), folder.path, trust_code)
     system = find(config.task)(config)
     weights, validation = Checkpoints(folder.path).best()

@@ -10,10 +10,10 @@ from tqdm import tqdm
 
 from jaxlm.errors import UsageError
 from jaxlm.formats.ctc import Alphabet, utterances
+from jaxlm.tasks.common.unknown_words import warn_of_case
 from jaxlm.tasks.lm.ctc_search import Search, Transcript
 from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.tasks.lm.rescoring import Rescored, checked_weights, ranking
-from jaxlm.tasks.lm.spelling_advice import warn_of_case
 from jaxlm.tasks.lm.word_reader import WordReader
 from jaxlm.text.corpus.codec import Codec
 

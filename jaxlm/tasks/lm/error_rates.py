@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.errors import UsageError, log
+from jaxlm.errors import Quoting, UsageError, log
 from jaxlm.text.tokenizers.rules import normalise
 
 UNITS: dict[str, Any] = {"wer": str.split, "cer": lambda text: " ".join(text.split())}
@@ -24,8 +24,8 @@ def check_references(references: Mapping[str, str] | None, utterances: Collectio
             "every reference is empty; give each id its words, on the same line or in a column called text"
         )
     if extra := [utterance for utterance in references or () if utterance not in utterances]:
-        shown = ", ".join(repr(str(utterance)[:40]) for utterance in extra[:5]) + ", …" * (len(extra) > 5)
-        log.warning(f"Warning: references that match no utterance are left out: {shown} ({len(extra):,} in all).")
+        message = f"Warning: references that match no utterance are left out ({len(extra):,} in all)."
+        log.warning(Quoting(message, map(str, extra[:5])))
 
 
 def edits(lists: Sequence[Sequence[str]], references: Sequence[str], rate: str) -> tuple[np.ndarray, np.ndarray]:

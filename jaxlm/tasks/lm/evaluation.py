@@ -5,15 +5,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
-from jaxlm.tasks.common.held_out import own_split
+from jaxlm.tasks.common.own_text import OwnText
+from jaxlm.tasks.common.unknown_words import SpellingWatch
 from jaxlm.tasks.lm import cache as neural_cache
 from jaxlm.tasks.lm.dynamic import DynamicEvaluator, DynamicSettings
 from jaxlm.tasks.lm.in_order import read_fixed, total_loss
 from jaxlm.tasks.lm.network import Network
 from jaxlm.tasks.lm.ngram_mixing import Mixture
-from jaxlm.tasks.lm.spelling_advice import SpellingWatch
 from jaxlm.tasks.lm.task import LanguageModelTask
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
@@ -26,7 +25,7 @@ def evaluate(
     task: LanguageModelTask,
     network: Network,
     codec: Codec,
-    data: DataSettings,
+    own_text: OwnText,
     batch_size: int | None,
     cache: Option,
     dynamic: Option,
@@ -42,10 +41,10 @@ def evaluate(
     if batch_size not in (None, 1):
         raise UsageError("--cache, --dynamic and --ngram read the text in its own order; leave out --batch-size")
     cache_settings, dynamic_settings = _given(neural_cache.CacheSettings, cache), _given(DynamicSettings, dynamic)
-    valid = own_split(data, codec, "valid") if cache is True or dynamic is True else corpus
+    valid = own_text.split(codec, "valid") if cache is True or dynamic is True else corpus
     used: dict[str, Any] = {}
     if dynamic:
-        evaluator = DynamicEvaluator(network, own_split(data, codec, "train"))
+        evaluator = DynamicEvaluator(network, own_text.split(codec, "train"))
         used["dynamic"] = dynamic_settings or evaluator.tune(valid)
 
     def read(text: Corpus, most_tokens: int | None = None) -> Any:

@@ -3,6 +3,8 @@
 import functools
 import itertools
 import json
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,8 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, suggestion
-from jaxlm.files import output_path, write_atomically
+from jaxlm.files import in_the_way, output_path, write_output
 from jaxlm.formats import sherpa, word2vec
 from jaxlm.formats.onnx_encoders import Stack, language_model_graph
 from jaxlm.formats.onnx_step import to_onnx
@@ -23,7 +24,7 @@ from jaxlm.formats.stablehlo import to_stablehlo
 from jaxlm.models import AWDLanguageModel
 from jaxlm.models.encoder import cells_of, state_widths_of
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors
-from jaxlm.tasks.common.held_out import own_split
+from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
 from jaxlm.tasks.common.scores import perplexity
 from jaxlm.tasks.lm.in_order import total_loss
@@ -35,6 +36,8 @@ from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.tokenizers.subwords import SentencePiece
 
 FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *sherpa.FORMATS, *word2vec.FORMATS)
+_VOCABULARY = ".vocabulary.json"
+_PIECES = ".sentencepiece.model"
 
 
 def export(network: Network, codec: Codec, out: str | Path, kind: str | None) -> list[Path]:
@@ -52,15 +55,31 @@ def export(network: Network, codec: Codec, out: str | Path, kind: str | None) ->
     facts |= {"backwards": network.backwards}
     about = facts | {"tokenizer": codec.tokenizer.name, "tokens": vocabulary.tokens}
     about |= {"spoken_case": codec.tokenizer._spoken_case} if codec.tokenizer._spoken_case else {}
-    files = {
-        out: _model_bytes(network, kind, {key: json.dumps(value) for key, value in facts.items()}),
-        out.with_suffix(".vocabulary.json"): json.dumps(about, ensure_ascii=False, indent=1).encode(),
-    }
+    beside = {out.with_suffix(_VOCABULARY): json.dumps(about, ensure_ascii=False, indent=1).encode()}
     if isinstance(codec.tokenizer, SentencePiece):
-        files[out.with_suffix(".sentencepiece.model")] = codec.tokenizer.model
+        beside[out.with_suffix(_PIECES)] = codec.tokenizer.model
+    _check_room(out, beside)
+    metadata = {key: json.dumps(value) for key, value in facts.items()}
+    files = {out: _model_bytes(network, kind, metadata), **beside}
     for path, content in files.items():
-        write_atomically(path, content)
+        write_output(path, content)
     return list(files)
+
+
+def _check_room(out: Path, beside: dict[Path, bytes]) -> None:
+    """A file beside `out` may get other content only if it belongs to the export that is replaced."""
+    vocabulary = out.with_suffix(_VOCABULARY)
+    sharers = [out.with_suffix(f".{kind}") for kind in FORMATS if f".{kind}" != out.suffix]
+    earlier = b""
+    if out.exists() and vocabulary.is_file() and not any(map(Path.exists, sharers)):
+        earlier = vocabulary.read_bytes()
+    is_ours = re.match(rb'\{\n "start_id": \d+,\n "end_id": ', earlier) is not None
+    had_pieces = is_ours and b'\n "tokenizer": "sentencepiece",' in earlier
+    for path, content in beside.items():
+        may_change = is_ours if path == vocabulary else had_pieces
+        is_same = path.is_file() and path.read_bytes() == content
+        if os.path.lexists(path) and not (may_change or is_same):
+            raise in_the_way(path, "give the export another name")
 
 
 def _model_bytes(network: Network, kind: str, metadata: dict[str, str]) -> bytes:
@@ -86,7 +105,9 @@ def _stack(model: AWDLanguageModel) -> Stack:
     return Stack(model.cell, model.zoneout, state_widths_of(model))
 
 
-def to_portable(config: ConfigDict, network: Network, codec: Codec, out: str | Path, int8: bool) -> list[Path]:
+def to_portable(
+    config: ConfigDict, network: Network, codec: Codec, own_text: OwnText, out: str | Path, int8: bool
+) -> list[Path]:
     def write(folder: Path) -> dict[str, Any]:
         model: Any = network.model
         graph = language_model_graph(jax.device_get(network.params), _stack(model), model.cutoffs, int8)
@@ -95,7 +116,7 @@ def to_portable(config: ConfigDict, network: Network, codec: Codec, out: str | P
         return {"start_id": network.start}
 
     def compare(exported: PortableLanguageModel) -> str:
-        valid = own_split(DataSettings.of(config), codec, "valid")
+        valid = own_text.split(codec, "valid")
         lines = [network.framed(line) for line in itertools.islice(valid.each_line(), COMPARED_LINES)]
         ours, theirs = (_perplexity(one, lines) for one in (exported._network, network))
         change = f"{ours:.2f} against the run's {theirs:.2f} ({ours / theirs - 1:+.2%})"

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxlm.errors import UsageError
-from jaxlm.tasks.common.held_out import CaughtUp, in_groups
+from jaxlm.tasks.common.inputs import CaughtUp, in_groups
 from jaxlm.tasks.common.scores import LineScore
+from jaxlm.tasks.common.unknown_words import SpellingWatch
 from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.tasks.lm.reading import read_in_sequence, read_independently
-from jaxlm.tasks.lm.spelling_advice import SpellingWatch, warn_of_case
-from jaxlm.text.corpus.codec import Codec
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 _LINE_TOKENS = 4  # A line takes as much memory as this many more.
@@ -18,24 +17,20 @@ _LINE_TOKENS = 4  # A line takes as much memory as this many more.
 
 def score_lines(
     network: Predictor,
-    codec: Codec,
+    watch: SpellingWatch,
     lines: Iterable[str],
     context: bool,
     batch_size: int | None,
-    name: str,
     caught_up: CaughtUp,
 ) -> Iterator[LineScore]:
-    """`name` is the input's, for messages."""
     if context and network.backwards:
         raise UsageError("this model reads backwards, so it cannot carry context on from one line to the next")
-    state, vocabulary, watch = network.initial_state(1), codec.vocabulary, SpellingWatch(codec, name)
+    state = network.initial_state(1)
+    codec = watch.codec
+    vocabulary = codec.vocabulary
     encoded = ((line, *watch.line(line, number)) for number, line in enumerate(lines, 1))
-    for number, group in enumerate(
-        in_groups(encoded, caught_up, GROUP_TOKENS, lambda line: len(line[1]) + _LINE_TOKENS)
-    ):
+    for group in in_groups(encoded, caught_up, GROUP_TOKENS, lambda line: len(line[1]) + _LINE_TOKENS):
         watch.end_group()
-        if not number and not watch.warned:
-            warn_of_case(codec, (line for line, _, _ in group[:100]), name)
         framed = [network.framed(ids) for _, _, ids in group]
         if context:
             found, state = read_in_sequence(network, framed, state)
@@ -47,3 +42,4 @@ def score_lines(
             unknown = np.append(ids == vocabulary.unknown, False)
             text = line.removesuffix("\n")
             yield LineScore(text, [*tokens, vocabulary.tokens[vocabulary.end]], log_probs, unknown, codec.tokenizer)
+    watch.end_input()

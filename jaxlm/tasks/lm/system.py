@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FrozenConfig, copy_config
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import sized
+from jaxlm.config.sizing import follow_corpus, use_plain_recipe
 from jaxlm.errors import UsageError
 from jaxlm.models import LanguageModel
 from jaxlm.store.run_folder import RunFolder
@@ -46,17 +46,17 @@ class LanguageModelSystem(System):
     def stages(self, task: LanguageModelTask) -> list[Stage]:
         return [self.stage(task)]
 
+    def _choose_settings(self, tokens: int) -> list[str]:
+        """Set any keys that the corpus decides. Returns any line for the log."""
+        return []
+
     def prepare(self, earlier: Path | None) -> Plan:
         data = DataSettings.of(self.config)
         codec, corpora = load_splits(data, Codec.kept(earlier, data))
-        self.config, chosen = sized(self.config, corpora["train"].size)
+        choices = self._choose_settings(corpora["train"].size)
         model = make_model(self.config.model, len(codec.vocabulary))
         task = self.task_type(LanguageSettings.of(self.config), model, corpora)
-        notes = describe_splits(data, corpora)
-        if chosen:
-            values = ", ".join(f"{key}={value}" for key, value in chosen.items())
-            reason = f"your settings and {corpora['train'].size:,} training tokens"
-            notes.append(f"Chosen for {reason}: {values}. A key that you set wins.")
+        notes = describe_splits(data, corpora) + choices
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")
@@ -70,6 +70,13 @@ class LanguageModelSystem(System):
 
 class StreamSystem(LanguageModelSystem):
     task_type = StreamTask
+
+    def _choose_settings(self, tokens: int) -> list[str]:
+        if self.config.train.init_from:
+            return use_plain_recipe(self.config, "For fine-tuning")
+        if self.config.model.module:
+            return use_plain_recipe(self.config, "For a model of your own")
+        return follow_corpus(self.config, tokens) if self.config.train.follow_corpus else []
 
     def stages(self, task: LanguageModelTask) -> list[Stage]:
         factor = task.settings.embedding_rate

@@ -9,8 +9,9 @@ from jaxtyping import Array, ArrayLike, Float
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import check_positive, log
-from jaxlm.tasks.common.held_out import find_text, own_split
+from jaxlm.errors import UsageError, check_positive
+from jaxlm.tasks.common.inputs import given_lines, is_one
+from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import wants_portable
 from jaxlm.tasks.lm import evaluation, generation
 from jaxlm.tasks.lm.network import Network
@@ -31,6 +32,7 @@ class TrainedLanguageModel(LanguageModelVerbs):
         self.module = make_model(config.model, len(codec.vocabulary))
         network = Network(self.module, weights, codec.vocabulary, task_type.carries_state, config.data.backwards)
         super().__init__(config, codec, network)
+        self._own_text = OwnText(config, folder)
 
     @property
     def params(self) -> Tree:
@@ -58,14 +60,15 @@ class TrainedLanguageModel(LanguageModelVerbs):
         `ngram` is an ARPA file to mix in. Its share is tuned there too, unless it is given.
         """
         check_positive("the batch size", batch_size)
-        data = DataSettings.of(self.config)
-        corpus = find_text(data, self._codec, texts, format=format, text_column=text_column)
+        corpus = self._own_text.unless_given(self._codec, texts, format=format, text_column=text_column)
         task = self._task_type(LanguageSettings.of(self.config), self.module, {"test": corpus})
         mixture = self._mixture(ngram, ngram_share)
-        return evaluation.evaluate(task, self._network, self._codec, data, batch_size, cache, dynamic, mixture)
+        return evaluation.evaluate(
+            task, self._network, self._codec, self._own_text, batch_size, cache, dynamic, mixture
+        )
 
     def _validation_text(self) -> Corpus:
-        return own_split(DataSettings.of(self.config), self._codec, "valid")
+        return self._own_text.split(self._codec, "valid")
 
     def generate(
         self,
@@ -82,7 +85,10 @@ class TrainedLanguageModel(LanguageModelVerbs):
     ) -> list[str]:
         """Samples that carry on from the prompt, each to the end of its last line. They include the prompt."""
         how = generation.Sampling(temperature, top_k, top_p, max_tokens, lines)
-        return generation.generate(self._network, self._codec, prompt, how, samples, seed, allow_unknown)
+        if not is_one(prompt, self.config.data.text_column):
+            raise UsageError(f"the prompt must be one text, not {type(prompt).__name__}")
+        (text,), _, _ = given_lines(prompt, DataSettings.of(self.config))
+        return generation.generate(self._network, self._codec, text, how, samples, seed, allow_unknown)
 
     def export(self, out: str | Path, format: str | None = None, *, int8: bool = False) -> list[Path]:
         """Write safetensors, stablehlo or onnx (by default, as `out` ends) and the vocabulary. Returns the files.
@@ -93,9 +99,13 @@ class TrainedLanguageModel(LanguageModelVerbs):
         from jaxlm.tasks.lm import exporting
 
         if wants_portable(format, int8):
-            return exporting.to_portable(self.config, self._network, self._codec, out, int8)
-        if str(format).startswith("sherpa") and self.config.data.vocabulary is None:
-            log.warning("Warning: this model's ids are not a recogniser's; train it with data.vocabulary=tokens.txt.")
+            return exporting.to_portable(self.config, self._network, self._codec, self._own_text, out, int8)
+        has_own_ids = self.config.data.vocabulary is None and self._codec.vocabulary.is_counted
+        if str(format).startswith("sherpa") and has_own_ids:
+            raise UsageError(
+                "this model's ids are not a recogniser's, so sherpa-onnx would score other tokens; "
+                "train one with data.vocabulary=tokens.txt"
+            )
         return exporting.export(self._network, self._codec, out, format)
 
     def step(self, state: Any, tokens: ArrayLike, params: Tree = None) -> tuple[Float[Array, "batch vocab"], Any]:

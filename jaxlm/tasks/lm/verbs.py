@@ -11,8 +11,9 @@ from jaxlm.errors import Place, UsageError, check_positive, log
 from jaxlm.formats.arpa import Arpa
 from jaxlm.formats.ctc import Alphabet
 from jaxlm.formats.nbest import from_objects, read_nbest
-from jaxlm.tasks.common.held_out import given_lines
+from jaxlm.tasks.common.inputs import checked_text, given_lines, is_one
 from jaxlm.tasks.common.scores import LineScore
+from jaxlm.tasks.common.unknown_words import SpellingWatch
 from jaxlm.tasks.lm import rescoring
 from jaxlm.tasks.lm.decoding import Decoder
 from jaxlm.tasks.lm.error_rates import check_references
@@ -24,6 +25,7 @@ from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.token_list import labels_in_order, read_labels
 from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.readers.sources import frame_rows
 from jaxlm.text.readers.streams import find_files
 
 
@@ -34,10 +36,13 @@ class LanguageModelVerbs:
         self.config, self._codec, self._network = config, codec, network
         self.tokens = tuple(codec.vocabulary.tokens)
         self.start_id, self.end_id, self.unknown_id = network.start, codec.vocabulary.end, codec.vocabulary.unknown
+        self._watch = SpellingWatch(codec)
         self._kept_arpa: tuple[Any, Arpa] | None = None
 
     @overload
-    def score(self, lines: str, *, context: bool = ..., batch_size: int | None = ..., **reading: Any) -> LineScore: ...
+    def score(
+        self, lines: str | Mapping[str, Any], *, context: bool = ..., batch_size: int | None = ..., **reading: Any
+    ) -> LineScore: ...
     @overload
     def score(
         self, lines: Iterable[str] | Path, *, context: bool = ..., batch_size: int | None = ..., **reading: Any
@@ -45,7 +50,8 @@ class LanguageModelVerbs:
     def score(self, lines: Any, *, context: bool = False, batch_size: int | None = None, **reading: Any) -> Any:
         """The score of one line, or a list for many or for a `Path`. Each starts afresh, unless `context` is set."""
         scores = list(self.iter_scores(lines, context=context, batch_size=batch_size, **reading))
-        return scores[0] if isinstance(lines, str) else scores
+        text_column = reading.get("text_column") or self.config.data.text_column
+        return scores[0] if is_one(lines, text_column) else scores
 
     def iter_scores(
         self,
@@ -64,7 +70,7 @@ class LanguageModelVerbs:
         """
         check_positive("the batch size", batch_size)
         lines, name, caught_up = given_lines(lines, DataSettings.of(self.config), format, text_column)
-        scores = score_lines(self._network, self._codec, lines, context, batch_size, name, caught_up)
+        scores = score_lines(self._network, self._watch.of(name), lines, context, batch_size, caught_up)
         return map(mixture.line, scores) if (mixture := self._mixture(ngram, ngram_share)) else scores
 
     def _arpa(self, path: str | Path) -> Arpa:
@@ -112,8 +118,11 @@ class LanguageModelVerbs:
             raise UsageError(f"there is no cost called {unknown.pop()}; choose from acoustic, graph, old_lm")
         if isinstance(nbest, str | Path):
             hypotheses = read_nbest(nbest, read_lines, format, costs or {})
+        elif isinstance(nbest, Iterable):
+            items = [nbest] if isinstance(nbest, Mapping) else frame_rows(nbest)
+            hypotheses = list(from_objects((Place("the list", n, "item"), item) for n, item in enumerate(items, 1)))
         else:
-            hypotheses = list(from_objects((Place("the list", n, "item"), item) for n, item in enumerate(nbest, 1)))
+            raise UsageError(f"expected a file's name or hypotheses, not {type(nbest).__name__}")
         if isinstance(references, str | Path):
             references = read_references(references, {h.utterance for h in hypotheses})
         elif references is None:
@@ -137,6 +146,8 @@ class LanguageModelVerbs:
         `labels` names the columns, and may be a vocab.json or tokens.txt. `weights` may set lm, length and unknown.
         """
         check_positive("the beam", beam)
+        if not isinstance(logits, Iterable | Path):
+            raise UsageError(f"expected a file's name or arrays of logits, not {type(logits).__name__}")
         name = str(labels) if isinstance(labels, str | Path) else "the list of labels"
         labels = read_labels(labels) if isinstance(labels, str | Path) else labels_in_order(labels, name)
         logits = list(logits) if isinstance(logits, Iterator) else logits  # It is read more than once.
@@ -148,7 +159,8 @@ class LanguageModelVerbs:
 
     def encode(self, text: str) -> list[int]:
         """A line's ids, without its start and end."""
-        return self._codec.ids(self._codec.tokenizer(text), Place("the text")).tolist()
+        place = Place("the text")
+        return self._codec.ids(self._codec.tokenizer(checked_text(text, place)), place).tolist()
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._codec.tokenizer.decode(self._codec.tokens(ids))

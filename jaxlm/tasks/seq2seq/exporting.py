@@ -1,13 +1,13 @@
 """Writing a translator as a portable folder."""
 
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import DataSettings
 from jaxlm.formats.onnx_translator import Layout, decoder_graph, encoder_graph
 from jaxlm.formats.portable import DECODER, ENCODER
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
@@ -16,10 +16,12 @@ from jaxlm.tasks.seq2seq.network import JaxSearcher
 from jaxlm.tasks.seq2seq.portable import PortableTranslator
 from jaxlm.tasks.seq2seq.settings import PairSettings
 from jaxlm.tasks.seq2seq.task import translation_figures
-from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
+from jaxlm.text.datasets.pairs import Pairs, spelt_lines
 
 
-def to_portable(config: ConfigDict, run: Path, searcher: JaxSearcher, out: str | Path, int8: bool) -> list[Path]:
+def to_portable(
+    config: ConfigDict, validation_pairs: Callable[[], Pairs], searcher: JaxSearcher, out: str | Path, int8: bool
+) -> list[Path]:
     def write(folder: Path) -> dict[str, Any]:
         model, params = searcher.model, jax.device_get(searcher.params)
         origins = [model._origin(depth) for depth in range(len(model.decoder_units))]
@@ -29,7 +31,8 @@ def to_portable(config: ConfigDict, run: Path, searcher: JaxSearcher, out: str |
         return {"length_ratio": searcher.length_ratio}
 
     def compare(exported: PortableTranslator) -> str:
-        valid, settings = load_pairs(DataSettings.of(config), run)[1]["valid"], PairSettings.of(config)
+        valid = validation_pairs()
+        settings = PairSettings.of(config)
         sources, targets = (list(itertools.islice(spelt_lines(side), COMPARED_LINES)) for side in valid)
         both = exported._searcher, searcher
         figure = settings.best_by if settings.best_by in ERROR_RATES else "bleu"

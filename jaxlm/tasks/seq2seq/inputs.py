@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.tasks.common.held_out import CaughtUp, given_lines, open_input
+from jaxlm.tasks.common.inputs import FROM_PYTHON, CaughtUp, given_lines, open_input, python_items
 from jaxlm.text.datasets.pairs import check_aligned
 from jaxlm.text.datasets.sides import pair_columns
 from jaxlm.text.readers.columns import ANY_PAIR, ANY_SOURCE, NoColumn
@@ -22,10 +22,16 @@ def given_sources(
     """The lines, a name for messages, and when to answer."""
     data = data.replace(text_column=pair_columns(data).split(",")[0] or ANY_SOURCE)
     if not isinstance(lines, Path):
-        return given_lines(lines, data)
+        return given_lines(lines, data, None, text_column, ANY_SOURCE)
     given = _opened(lines, data, format, text_column)
     records = _records(given, None if text_column else ANY_SOURCE)
     return (" ".join(map(field_text, record.fields)) for record in records), given.name, given.caught_up
+
+
+def is_pair(given: Any) -> bool:
+    """Whether it is one source with its target, and not two lines that each have both."""
+    is_two = type(given) is tuple and len(given) == 2
+    return is_two and all(isinstance(side, str) and "\t" not in side for side in given)
 
 
 def given_pairs(
@@ -37,8 +43,10 @@ def given_pairs(
         others, other_name, _ = given_lines(targets, data, format or "text", text_column)
         return _as_pairs(_zipped(lines, others, [name, other_name]), name), name, caught_up
     if not isinstance(pairs, Path):
-        lines, name, caught_up = given_lines(pairs, data)
-        return _as_pairs(lines, name), name, caught_up
+        data = data.replace(text_column=text_column or pair_columns(data))
+        items = python_items([pairs] if is_pair(pairs) else pairs, data, None if text_column else ANY_PAIR)
+        sides = (list(map(field_text, item.fields)) if isinstance(item, Record) else item for item in items)
+        return _as_pairs(sides, FROM_PYTHON), FROM_PYTHON, None
     given = _opened(pairs, data.replace(text_column=pair_columns(data)), format, text_column)
     for file, kind in given.kinds.items():
         if kind == "tsv" and not (format or text_column or has_header(file, given.data)):
@@ -71,7 +79,7 @@ def _as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:
     """Each is (source, target), or the two with a tab between. A blank line is two empty sides."""
     for number, line in enumerate(lines, 1):
         sides = line if not isinstance(line, str) else line.removesuffix("\n").split("\t") if line.strip() else ("", "")
-        if not isinstance(sides, list | tuple) or [type(side) for side in sides] != [str, str]:
+        if not isinstance(sides, list | tuple) or [isinstance(side, str) for side in sides] != [True, True]:
             raise FileError(
                 Place(name, number),
                 "expected a source and a target with one tab between; for two files, give the second with --targets",
@@ -79,10 +87,10 @@ def _as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:
         yield sides[0], sides[1]
 
 
-def _zipped(sources: Iterable[str], targets: Iterable[str], names: list[str]) -> Iterator[tuple[str, str]]:
+def _zipped(sources: Iterable[Any], targets: Iterable[Any], names: list[str]) -> Iterator[tuple[Any, Any]]:
     sides = iter(sources), iter(targets)
-    for count, pair in enumerate(itertools.zip_longest(*sides)):
-        if None in pair:
-            left, right = (count + (x is not None) + sum(1 for _ in side) for x, side in zip(pair, sides, strict=True))
+    for count, pair in enumerate(itertools.zip_longest(*sides, fillvalue=...)):
+        if any(line is ... for line in pair):
+            left, right = (count + (x is not ...) + sum(1 for _ in side) for x, side in zip(pair, sides, strict=True))
             check_aligned(names[0], left, names[1], right)
         yield pair

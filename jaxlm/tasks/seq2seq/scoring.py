@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxlm.errors import Place
-from jaxlm.tasks.common.held_out import CaughtUp, UnknownWatch, in_groups
+from jaxlm.tasks.common.inputs import CaughtUp, in_groups
 from jaxlm.tasks.common.scores import LineScore
+from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.tasks.seq2seq.search import Searcher
 from jaxlm.text.batching.padding import by_length, padded
 
@@ -24,14 +25,17 @@ class PairScore(LineScore):
 
 
 def score_pairs(
-    searcher: Searcher, pairs: Iterator[tuple[str, str]], batch_size: int | None, name: str, caught_up: CaughtUp
+    searcher: Searcher,
+    pairs: Iterator[tuple[str, str]],
+    batch_size: int | None,
+    watch: UnknownWatch,
+    caught_up: CaughtUp,
 ) -> Iterator[PairScore]:
-    """`name` is the input's, for messages."""
     (source, target), numbered = searcher.codecs, enumerate(pairs, 1)
-    vocabulary, watch = target.vocabulary, UnknownWatch(target, name)
+    vocabulary = target.vocabulary
     for group in in_groups(numbered, caught_up):
         tokens, ids = zip(*(watch.line(text, number) for number, (_, text) in group), strict=True)
-        sources = [searcher.framed(source.ids(source.tokenizer(s), Place(name, n))) for n, (s, _) in group]
+        sources = [searcher.framed(source.ids(source.tokenizer(s), Place(watch.name, n))) for n, (s, _) in group]
         watch.end_group()
         lengths = np.array([max(len(a), len(b) + 1) for a, b in zip(sources, ids, strict=True)])
         found: dict[int, np.ndarray] = {}
@@ -51,3 +55,4 @@ def score_pairs(
             )
             for index, (_, pair) in enumerate(group)
         ]
+    watch.end_input()

@@ -14,7 +14,7 @@ class PairSettings(BatchSettings):
     beam: int
     length_penalty: float
     replace_unknown: bool
-    few_shapes: bool = True  # For few pairs. Not a key: a run that began without it must keep its batches.
+    batch_shapes: int | None
 
     @property
     def decoding(self) -> Decoding:

@@ -1,6 +1,5 @@
 """From a config to a translator's run."""
 
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,11 @@ from jaxlm.tasks.common.system import System
 from jaxlm.tasks.seq2seq.figures import ERROR_RATES
 from jaxlm.tasks.seq2seq.settings import PairSettings
 from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
-from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator, read_pairs_file
-from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
+from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
+from jaxlm.text.datasets.pairs import load_pairs
 from jaxlm.text.datasets.splits import BUILTIN_NOTE, uses_builtin
 from jaxlm.text.tokenizers.table import find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Tree
-
-_SAMPLES = 10
 
 
 class Seq2SeqSystem(System):
@@ -53,19 +50,14 @@ class Seq2SeqSystem(System):
     def prepare(self, earlier: Path | None) -> Plan:
         codecs, pairs, notes = load_pairs(data := DataSettings.of(self.config), earlier)
         length_ratio = pairs["train"].target.size / pairs["train"].source.size
-        few_shapes = earlier is None or read_pairs_file(earlier).get("few_shapes", False)
-        settings = PairSettings.of(self.config, few_shapes=few_shapes)
+        settings = PairSettings.of(self.config)
         task = Seq2SeqTask(settings, make_searcher(self.config, codecs, length_ratio), pairs)
         sizes = (f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})" for side, c in codecs._asdict().items())
         notes = [BUILTIN_NOTE] * uses_builtin(data) + [*notes, f"Vocabularies: {' and '.join(sizes)}."]
 
         def save(folder: Path) -> None:
             codecs.save(folder)
-            valid = zip(*map(spelt_lines, pairs["valid"]), strict=True)
-            samples = list(itertools.islice((pair for pair in valid if 0 < len(pair[0]) <= 100), _SAMPLES))
-            write_json(
-                folder / PAIRS_FILE, {"length_ratio": length_ratio, "samples": samples, "few_shapes": few_shapes}
-            )
+            write_json(folder / PAIRS_FILE, {"length_ratio": length_ratio})
 
         embeddings = {"source_embedding": codecs.source.vocabulary.tokens, "embedding": codecs.target.vocabulary.tokens}
         fingerprint = pairs["train"].fingerprint() + pairs["valid"].fingerprint()

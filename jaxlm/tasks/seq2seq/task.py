@@ -45,7 +45,7 @@ class Seq2SeqTask(BucketedTask):
         self.settings, self.searcher, self.model, self.pairs = settings, searcher, searcher.model, pairs
         self.splits: Sequence[str] = [split for split in pairs if split != "train"]
         spare = max((both.target.size for both in pairs.values()), default=0) // _TOKENS_PER_SHAPE
-        self.train_shapes = 0.12, min(2 + spare, 7) if settings.few_shapes else 7
+        self.train_shapes = 0.12, settings.batch_shapes or min(2 + spare, 7)
         self.eval_shapes = 0.4 if spare else 0.6, 4
 
     def init(self, key: Array) -> Tree:

@@ -11,14 +11,16 @@ from jaxlm.errors import UsageError, check_positive, log
 from jaxlm.files import output_path
 from jaxlm.formats.portable import is_portable
 from jaxlm.report import heat_maps
-from jaxlm.tasks.common.held_out import CaughtUp, UnknownWatch, in_groups
+from jaxlm.tasks.common.inputs import FROM_PYTHON, CaughtUp, in_groups, is_one
 from jaxlm.tasks.common.portable import open_portable
+from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.tasks.seq2seq.fusion import Fusion
-from jaxlm.tasks.seq2seq.inputs import given_pairs, given_sources
+from jaxlm.tasks.seq2seq.inputs import given_pairs, given_sources, is_pair
 from jaxlm.tasks.seq2seq.scoring import PairScore, score_pairs
 from jaxlm.tasks.seq2seq.search import Decoding, Searcher, Translation
 from jaxlm.tasks.seq2seq.settings import PairSettings
 from jaxlm.tasks.table import PORTABLE
+from jaxlm.text.datasets.sides import pair_columns
 
 
 class TranslatorVerbs:
@@ -26,12 +28,14 @@ class TranslatorVerbs:
 
     def __init__(self, config: ConfigDict, folder: Path, searcher: Searcher) -> None:
         self.config, self._folder, self._searcher, self._codecs = config, folder, searcher, searcher.codecs
+        self._source_watch, self._target_watch = map(UnknownWatch, searcher.codecs)
+        self._warned_of_length = False
         self._fused: tuple[Any, Fusion | None] = None, None
 
     def translate(self, lines: str | Iterable[str] | Path, **options: Any) -> Any:
         """The best translation of one line, or a list for many. The options are those of `search`."""
         texts = [best.text for best, *_ in self.search(lines, **options)]
-        return texts[0] if isinstance(lines, str) else texts
+        return texts[0] if self._is_one(lines, options.get("text_column")) else texts
 
     def search(
         self,
@@ -66,18 +70,23 @@ class TranslatorVerbs:
     def _translations(
         self, lines: Iterable[str], name: str, caught_up: CaughtUp, how: Decoding
     ) -> Iterator[list[Translation]]:
-        watch, numbered, warned = UnknownWatch(self._codecs.source, name), enumerate(lines, 1), False
-        for group in in_groups(numbered, caught_up):
+        watch = self._source_watch.of(name)
+        warned = self._warned_of_length and name == FROM_PYTHON
+        for group in in_groups(enumerate(lines, 1), caught_up):
             sources = [watch.line(line, number)[0] for number, line in group]
             for (number, _), tokens in zip(group, sources, strict=True):
                 if len(tokens) > self._searcher.longest and not warned:
-                    warned = True
+                    warned = self._warned_of_length = True
                     log.warning(
                         f"Warning: {name}, line {number} has over {self._searcher.longest:,} tokens. Such lines are "
                         "translated in parts; a sentence on each line gives better results."
                     )
             watch.end_group()
             yield from self._searcher(sources, how)
+        watch.end_input()
+
+    def _is_one(self, given: Any, text_column: str | None) -> bool:
+        return is_one(given, text_column or pair_columns(DataSettings.of(self.config)))
 
     def _fusion(self, lm: Any) -> Fusion | None:
         """The last one is kept, since JAX compiles the search anew for each."""
@@ -96,7 +105,8 @@ class TranslatorVerbs:
     def score(self, pairs: Any, targets: Any = None, *, batch_size: int | None = None, **reading: str | None) -> Any:
         """The score of one source and its target, or a list for many, given as pairs or as sources and targets."""
         scores = list(self.iter_scores(pairs, targets, batch_size=batch_size, **reading))
-        return scores[0] if isinstance(pairs, str) else scores
+        is_alone = self._is_one(pairs, reading.get("text_column")) or (targets is None and is_pair(pairs))
+        return scores[0] if is_alone else scores
 
     def iter_scores(
         self,
@@ -110,7 +120,7 @@ class TranslatorVerbs:
         """The same, in bounded memory. A pair is a tuple, a table's row, or a line with a tab between its sides."""
         check_positive("the batch size", batch_size)
         found, name, caught_up = given_pairs(pairs, targets, DataSettings.of(self.config), format, text_column)
-        return score_pairs(self._searcher, found, batch_size, name, caught_up)
+        return score_pairs(self._searcher, found, batch_size, self._target_watch.of(name), caught_up)
 
 
 def _drawing(found: Iterator[list[Translation]], path: Path) -> Iterator[list[Translation]]:

@@ -103,7 +103,7 @@ def _exists(name: Any) -> bool:
 
 
 def read_part(source: Source, tokenizer: Tokenizer) -> Part:
-    part = Part.whole(source.name, cached_tokens(source, tokenizer))
+    part = Part.whole(source, cached_tokens(source, tokenizer))
     if isinstance(tokenizer, Ids):
         for number, token in enumerate(part.tokens.types[1:], 1):
             if not (token.isdecimal() and len(token) < 10 and token == str(int(token)) and int(token) < _MOST_IDS):

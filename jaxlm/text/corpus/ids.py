@@ -5,13 +5,14 @@ import functools
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxlm.errors import FileError, Place
+from jaxlm.errors import FileError, Place, Quoting
 from jaxlm.text.corpus.cache import Tokens
 from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list
+from jaxlm.text.readers.sources import Source
 
 _STRETCHES = 400  # The held-out share is drawn from about this many stretches of the text.
 _LONG_LINE = 10_000  # A stretch is cut in mid-line only if the line goes on for more tokens than this.
@@ -25,22 +26,23 @@ class Part:
     tokens: Tokens
     spans: np.ndarray
     counts: np.ndarray  # How often each of the source's types occurs here.
+    place: Callable[[int], Place]  # Where each of the source's lines came from.
 
     @classmethod
-    def whole(cls, name: str, tokens: Tokens) -> "Part":
+    def whole(cls, source: Source, tokens: Tokens) -> "Part":
         if len(tokens.types) == 1:
-            raise FileError(name, "is empty; give a file with text in it")
-        return cls(name, tokens, np.array([[0, len(tokens.numbers) - 1]]), tokens.counts)
+            raise FileError(source.name, "is empty; give a file with text in it")
+        return cls(source.name, tokens, np.array([[0, len(tokens.numbers) - 1]]), tokens.counts, source.place)
 
     def select(self, chosen: np.ndarray, name: str) -> "Part":
         """The lines of the whole source that `chosen` marks."""
         ends = np.asarray(self.tokens.ends)
         spans = ends[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
         numbers = self.tokens.numbers[1:][chosen.repeat(np.diff(ends))]
-        return Part(name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)))
+        return Part(name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)), self.place)
 
     def hold_out(self, share: float, seed: int) -> tuple["Part", "Part"]:
-        """The rest, and a seeded share. Whole runs of lines move together, so their context is kept."""
+        """The rest, and a seeded share by position. Whole runs of lines move together, so their context is kept."""
         ends, size = self.tokens.ends, len(self.tokens.numbers) - 1
         wanted = np.linspace(0, size, _STRETCHES + 1).astype(np.int64)
         line_ends = ends[np.searchsorted(ends, wanted)]
@@ -53,8 +55,8 @@ class Part:
         for a, b in spans[held]:
             counts += np.bincount(self.tokens.numbers[a + 1 : b + 1], minlength=len(counts))
         return (
-            Part(self.name, self.tokens, spans[~held], self.counts - counts),
-            Part(f"the held-out share of {self.name}", self.tokens, spans[held], counts),
+            Part(self.name, self.tokens, spans[~held], self.counts - counts, self.place),
+            Part(f"the held-out share of {self.name}", self.tokens, spans[held], counts, self.place),
         )
 
 
@@ -112,17 +114,17 @@ class Corpus:
         content = self.part.tokens.checksum.encode() + self.table.tobytes() + self.part.spans.tobytes()
         return hashlib.sha256(content).hexdigest()[:16]
 
-    def report(self) -> str:
-        """Lines, tokens, the out-of-vocabulary rate with its commonest words, and any rows that were skipped."""
+    def report(self, title: str) -> Quoting:
+        """Lines, tokens, any rows that were skipped, and the out-of-vocabulary rate with its commonest words."""
         outside = self.unknown_counts()
         outside.pop(self.vocabulary.tokens[self.vocabulary.unknown or 0], None)
-        text = f"{self.lines:,} lines, {self.size:,} tokens, {outside.total() / self.size:.2%} out of vocabulary"
-        if outside:
-            text += f" ({', '.join(repr(token[:20]) for token, _ in outside.most_common(3))})"
-        return "; ".join([text, *self.part.tokens.remarks])
+        facts = [f"{self.lines:,} lines, {self.size:,} tokens", *self.part.tokens.remarks]
+        facts.append(f"{outside.total() / self.size:.2%} out of vocabulary")
+        commonest = (token for token, _ in outside.most_common(3))
+        return Quoting(f"{title} ({self.part.name}): {'; '.join(facts)}.", commonest)
 
 
 def locate(part: Part, number: int) -> Place:
     """The source and line where a type first occurs."""
     position = np.argmax(part.tokens.numbers == number)
-    return Place(part.name, int(np.searchsorted(part.tokens.ends, position)))
+    return part.place(int(np.searchsorted(part.tokens.ends, position)))

@@ -33,6 +33,11 @@ class Vocabulary:
         """The ids that stand for no word."""
         return sorted({self.start, self.end, *self.reserved, *([] if self.unknown is None else [self.unknown])})
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether `build` gave the ids, from the counts of some text."""
+        return self.tokens[: len(_SPECIALS)] == _SPECIALS
+
     @classmethod
     def build(
         cls, tokens: Sequence[str], counts: Iterable[int], min_count: int = 1, max_size: int | None = None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,8 @@ def load_documents(
     texts = {split: Texts(source) for split, source in sources.items()}
     cells, layout = read_cells(sources["train"]), sources["train"].notes
     labels = stored or Labels.guess(distinct_cells(cells), layout.text_columns, layout.label_columns, data)
+    if stored is None:
+        labels = labels.joining_spellings([row.labels or () for row in parsed(cells, labels)])
     rows = {"train": parsed(cells, labels)}
     for split in list(sources)[1:]:
         sources[split].data = with_columns(data, labels.text_columns, labels.label_columns or [ANY_LABEL])
@@ -70,7 +73,7 @@ def load_documents(
         raise UsageError(f"every text of {parts['train'].name} is also held out; give other data.valid and data.test")
     if "valid" not in parts:
         usable = [row if keep else row._replace(labels=None) for row, keep in zip(rows["train"], free, strict=True)]
-        chosen["valid"], rows["valid"] = hold_out(usable, keys["train"], data.holdout, data.seed), rows["train"]
+        chosen["valid"], rows["valid"] = hold_out(usable, keys["train"], data), rows["train"]
         parts["valid"] = dataclasses.replace(parts["train"], name=f"the held-out share of {parts['train'].name}")
         held = set(itertools.compress(keys["train"], chosen["valid"]))
         free &= [key not in held for key in keys["train"]]
@@ -94,6 +97,9 @@ def load_documents(
     labels = labels.with_classes([row.labels or () for row in documents["train"].rows], parts["train"].name)
     notes = [*describe_splits(data, {split: some.corpus for split, some in documents.items()}), *notes]
     notes.append(_describe(labels, int((free & ~chosen["train"]).sum())))
+    if labels.spellings:
+        joined = (f"{typed!r} as {name!r}" for typed, name in itertools.islice(labels.spellings.items(), 5))
+        notes.append(f"{len(labels.spellings):,} other spellings count as their class: {', '.join(joined)}.")
     for group in labels.look_alikes()[:5]:
         notes.append(f"Warning: {' and '.join(map(repr, group))} are separate classes; spell them alike to join them.")
     codec = Codec(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
@@ -141,3 +147,8 @@ def held_out_documents(source: Source, codec: Codec, labels: Labels) -> Document
         raise no_labels(texts.name)
     corpus = Corpus(read_part(texts, codec.tokenizer).select(chosen, texts.name), codec.vocabulary)
     return Documents(corpus, list(itertools.compress(rows, chosen)))
+
+
+def is_held_out(documents: Mapping[str, Documents]) -> bool:
+    """Whether the validation texts are a share of the training file."""
+    return documents["valid"].corpus.part.tokens is documents["train"].corpus.part.tokens

@@ -13,9 +13,11 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place, UsageError, log
 from jaxlm.text.corpus.ids import Corpus, Part
+from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels
 from jaxlm.text.readers.columns import NoLabels
-from jaxlm.text.readers.records import Record
+from jaxlm.text.readers.decoding import warn_once
+from jaxlm.text.readers.records import Record, field_text
 from jaxlm.text.readers.sources import Source, as_line
 
 FIELD = "xxfld"
@@ -37,6 +39,7 @@ class Row(NamedTuple):
     place: Place
     excerpt: str
     labels: Cells | None
+    key: int = 0  # See `holding_out.line_key`.
 
 
 class Texts(Source):
@@ -46,7 +49,11 @@ class Texts(Source):
         self.sources, self.name, self.data = sources, sources[0].name, sources[0].data
         self.notes = sources[0].notes
         for source in sources:  # Beside folders of classes, loose files are lists and notes.
-            source.files = [file for file in source.files if file.folder] or source.files
+            in_classes = [file for file in source.files if file.folder]
+            if in_classes and len(in_classes) < len(source.files):
+                loose = [file for file in source.files if not file.folder]
+                warn_once(f"{len(loose):,} files are in no class's folder, and are left out, such as {loose[0]}.")
+                source.files = in_classes
 
     def digest(self) -> str:
         folders = [bool(file.folder) for source in self.sources for file in source.files]
@@ -68,7 +75,7 @@ def with_columns(data: DataSettings, text_columns: Sequence[str], label_columns:
 def read_cells(source: Source, optional: bool = False) -> list[Row]:
     """Each record's label cells, as they stand. If `optional`, a table may lack the label column."""
     try:
-        rows = [Row(r.place, " ".join(map(_shown, r.fields))[:_EXCERPT], r.labels) for r in source.records()]
+        rows = list(map(_row, source.records()))
     except NoLabels:
         if not optional:
             raise
@@ -78,8 +85,9 @@ def read_cells(source: Source, optional: bool = False) -> list[Row]:
     return [row._replace(labels=()) if str(row.place) in loose else row for row in rows]
 
 
-def _shown(field: str | list[str]) -> str:
-    return field[:_EXCERPT] if isinstance(field, str) else " ".join(field[:_EXCERPT])
+def _row(record: Record) -> Row:
+    text = " ".join(map(field_text, record.fields))
+    return Row(record.place, text[:_EXCERPT], record.labels, line_key(text))
 
 
 def parsed(rows: Sequence[Row], labels: Labels) -> list[Row]:
@@ -111,22 +119,27 @@ def _hashed(content: bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=8).digest()
 
 
-def hold_out(rows: Sequence[Row], keys: Sequence[bytes], share: float, seed: int) -> np.ndarray:
-    """About `share` of each class, never the whole of one. Equal texts go together, under their rarest label."""
+def hold_out(rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSettings) -> np.ndarray:
+    """About `data.holdout` of each class, never the whole of one. Equal texts go together, under their rarest label."""
+    by_text = data.holdout_by == "text"
+    keys: Sequence[object] = [row.key for row in rows] if by_text else token_keys
+    drawn = draws((row.key for row in rows), data.split_seed)
     counts = Counter(label for row in rows for label in row.labels or ())
-    groups: defaultdict[bytes, list[int]] = defaultdict(list)
+    groups: defaultdict[object, list[int]] = defaultdict(list)
     for index in np.flatnonzero(is_labelled(rows)).tolist():
         groups[keys[index]].append(index)
     strata: defaultdict[str, list[list[int]]] = defaultdict(list)
     for group in groups.values():
         labels = (label for index in group for label in rows[index].labels or ())
         strata[min(labels, key=lambda label: (counts[label], label), default="")].append(group)
-    held, random, owed = np.zeros(len(rows), bool), np.random.default_rng([seed, 0]), 0.0
+    held, random, owed = np.zeros(len(rows), bool), np.random.default_rng([data.split_seed, 0]), 0.0
     for _, stratum in sorted(strata.items(), key=lambda item: (len(item[1]), item[0])):
-        owed += share * len(stratum)
+        owed += data.holdout * len(stratum)
         taken = min(max(round(owed), len(stratum) >= 5), len(stratum) - 1)
         owed -= taken
-        for chosen in random.permutation(len(stratum))[:taken]:
+        firsts = [group[0] for group in stratum]
+        order = np.argsort(drawn[firsts]) if by_text else random.permutation(len(stratum))
+        for chosen in order[:taken]:
             held[stratum[chosen]] = True
     if not held.any():
         raise UsageError("there are too few labelled rows to hold out a share; give more, or set data.valid")

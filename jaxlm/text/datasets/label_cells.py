@@ -4,7 +4,9 @@ import ast
 import contextlib
 import json
 import re
+import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Collection
 
 _WHOLE = re.compile(r"([-+]?\d+)[.,](?!000$)0+")  # Three zeros may be a thousand.
@@ -33,6 +35,22 @@ def other_spellings(labels: Collection[str]) -> dict[str, str]:
         return {}
     shortest = {plain_value(label): label for label in sorted(labels, key=lambda label: (len(label), label))[::-1]}
     return {label: shortest[plain_value(label)] for label in sorted(labels) if shortest[plain_value(label)] != label}
+
+
+def as_typed_alike(label: str) -> str:
+    """The same for labels that differ only in case, width or a last full stop. One letter keeps its case."""
+    plain = unicodedata.normalize("NFKC", label)
+    word = plain.removesuffix(".")
+    return word.casefold() if len(word) > 1 and any(map(str.isalpha, word)) else label
+
+
+def commonest_spellings(counts: Counter[str]) -> dict[str, str]:
+    """For each label that is also typed in another way, and more often, that way."""
+    commonest: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        commonest.setdefault(as_typed_alike(label), label)
+    chosen = {label: commonest[as_typed_alike(label)] for label in counts}
+    return {label: other for label, other in chosen.items() if other != label}
 
 
 def may_be_decimals(cells: Collection[str]) -> bool:

@@ -9,7 +9,15 @@ from collections.abc import Mapping, Sequence
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.text.datasets.label_cells import are_bare_lists, list_items, may_be_decimals, other_spellings, plain_value
+from jaxlm.text.datasets.label_cells import (
+    are_bare_lists,
+    as_typed_alike,
+    commonest_spellings,
+    list_items,
+    may_be_decimals,
+    other_spellings,
+    plain_value,
+)
 from jaxlm.text.tokenizers.rules import normalise
 
 Cells = tuple[str, ...]
@@ -28,7 +36,6 @@ class Labels:
     label_columns: list[str]  # If there are several, each is a class and its cells are 0 or 1, unless `cells_name`.
     names: list[str] = dataclasses.field(default_factory=list)  # As the user spelt them, from most to least common.
     counts: list[int] = dataclasses.field(default_factory=list)  # Training rows with each.
-    # A run that was stored without the fields below took each cell as it stood, and goes on doing so.
     cells_name: bool = False  # Each cell of several label columns names a label.
     lists: bool = False  # A cell such as ['a', 'b'] is a list.
     bare_lists: bool = False  # So is [a, b].
@@ -98,8 +105,14 @@ class Labels:
         names = sorted(counts, key=lambda label: (-counts[label], label))
         return dataclasses.replace(self, names=names, counts=[counts[label] for label in names])
 
+    def joining_spellings(self, rows: Sequence[Cells]) -> "Labels":
+        """`Billing` and `billing.` become one class. `rows` are as `parse` gave them."""
+        joined = commonest_spellings(Counter(label for row in rows for label in row))
+        earlier = {label: joined.get(other, other) for label, other in self.spellings.items()}
+        return dataclasses.replace(self, spellings=earlier | joined)
+
     def look_alikes(self) -> list[list[str]]:
-        """Groups of classes that differ only in case, width, a last full stop or zeros after a point."""
+        """Groups of classes that may be one or several: letters in either case, or numbers such as 1.1 and 1.10."""
         groups: dict[str, list[str]] = {}
         for name in self.names:
             short = re.sub(r"^([-+]?\d+\.\d*?)0+$", r"\1", name)
@@ -110,11 +123,11 @@ class Labels:
     def _ids(self) -> dict[str, int]:
         """A class is found by its own spelling first, and otherwise by its value."""
         numbered = list(enumerate(map(normalise, self.names)))
-        return {plain_value(name): i for i, name in numbered[::-1]} | {name: i for i, name in numbered}
+        return {as_typed_alike(plain_value(name)): i for i, name in numbered[::-1]} | {name: i for i, name in numbered}
 
     def find(self, label: str) -> int | None:
         found = self._ids.get(label := normalise(label))
-        return self._ids.get(plain_value(label)) if found is None else found
+        return self._ids.get(as_typed_alike(plain_value(label))) if found is None else found
 
 
 def _flag(cell: str) -> bool | None:

@@ -11,6 +11,7 @@ from jaxlm.errors import UsageError
 from jaxlm.text.corpus.codec import Codec, read_part
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.word_draws import random_bits
+from jaxlm.text.datasets.holding_out import each_line, held_lines, line_key
 from jaxlm.text.datasets.sides import Sides, find_sides
 from jaxlm.text.datasets.splits import SPLITS, make_vocabulary
 from jaxlm.text.tokenizers.rules import Tokenizer
@@ -78,7 +79,11 @@ def load_pairs(data: DataSettings, earlier: Path | None) -> tuple[Codecs, dict[s
 
     whole, held = parts["train"], np.zeros(len(parts["train"][0].tokens.ends) - 1, bool)
     if "valid" not in parts:
-        held = _held_out(whole[0], data.holdout, data.seed)
+        if data.holdout_by == "text":
+            keys = np.fromiter(map(line_key, each_line(sides["train"][0].pieces())), np.uint64)
+            held = held_lines(keys, data.holdout, data.split_seed)
+        else:
+            held = _held_by_position(whole[0], data.holdout, data.split_seed)
         parts["valid"] = [part.select(held, f"the held-out share of {part.name}") for part in whole]
     lengths = np.stack([np.diff(part.tokens.ends) - 1 for part in whole])
     empty, long = (lengths.min(axis=0) == 0) & ~held, (lengths.max(axis=0) > data.max_length) & ~held
@@ -101,7 +106,7 @@ def load_pairs(data: DataSettings, earlier: Path | None) -> tuple[Codecs, dict[s
     return codecs, pairs, [*_describe(pairs), f"Training pairs skipped: {skipped}."]
 
 
-def _held_out(source: Part, share: float, seed: int) -> np.ndarray:
+def _held_by_position(source: Part, share: float, seed: int) -> np.ndarray:
     """A seeded share of the lines. Pairs with the same source stay together."""
     ends, numbers = np.asarray(source.tokens.ends), source.tokens.numbers[1:].astype(np.int64)
     places = np.arange(len(numbers)) - ends[:-1].repeat(np.diff(ends))
@@ -113,7 +118,7 @@ def _held_out(source: Part, share: float, seed: int) -> np.ndarray:
 def _describe(pairs: Mapping[str, Pairs]) -> Iterator[str]:
     for split, both in pairs.items():
         for side, corpus in both._asdict().items():
-            yield f"{split.capitalize()} {side} ({corpus.part.name}): {corpus.report()}"
+            yield corpus.report(f"{split.capitalize()} {side}")
 
 
 def spelt_lines(corpus: Corpus) -> Iterator[list[str]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jaxlm.config.settings import DataSettings
@@ -51,6 +51,8 @@ def pair_columns(data: DataSettings) -> str:
 
 def two_columns(given: Any, data: DataSettings, name: str) -> Sides:
     columns = pair_columns(data)
+    if isinstance(given, Mapping):
+        given = [given]
     if isinstance(given, list | tuple | Iterator):
         given = list(given)
         if given and all(isinstance(row, list | tuple) and len(row) == 2 for row in given):

@@ -10,6 +10,7 @@ from jaxlm.text.corpus.codec import Codec, given_vocabulary, read_part
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.builtin import builtin_corpus
+from jaxlm.text.datasets.holding_out import Division, Share
 from jaxlm.text.readers.discovery import find_splits
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.tokenizers.rules import UNKNOWN, Ids, Tokenizer
@@ -51,10 +52,16 @@ def load_splits(
     sources = find_sources(data, tuple(split for split in SPLITS if split in ("valid", *wanted)))
     if "valid" not in sources and "train" not in sources:
         sources |= find_sources(data, ("train",))
+    if "valid" not in sources and data.holdout_by == "text":
+        division = Division(sources["train"])
+        if division.is_possible():
+            sources |= {"train": Share(division, is_held=False), "valid": Share(division, is_held=True)}
+            if "train" not in wanted:
+                del sources["train"]
     tokenizer = codec.tokenizer if codec else _new_tokenizer(data, sources["train"])
     parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
     if "valid" not in parts:
-        parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, data.seed)
+        parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, data.split_seed)
     vocabulary = codec.vocabulary if codec else make_vocabulary(data, tokenizer, parts["train"])
     corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
     return Codec(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
@@ -76,7 +83,7 @@ def _new_tokenizer(data: DataSettings, train: Source) -> Tokenizer:
 
 
 def describe_splits(data: DataSettings, corpora: Mapping[str, Corpus]) -> list[str]:
-    lines = [f"{split.capitalize()} ({corpus.part.name}): {corpus.report()}" for split, corpus in corpora.items()]
+    lines: list[str] = [corpus.report(split.capitalize()) for split, corpus in corpora.items()]
     return [BUILTIN_NOTE, *lines] if uses_builtin(data) else lines
 
 

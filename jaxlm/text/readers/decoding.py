@@ -39,8 +39,8 @@ def _check_is_text(file: File, head: bytes, encoding: str) -> None:
         raise FileError(file, "is a binary file, not text; save it as plain text, CSV, .xlsx or .parquet")
 
 
-def _decoded(file: File, encoding: str) -> Iterator[str]:
-    """Raises UnicodeError after yielding all the text before the fault."""
+def exact_chunks(file: File, encoding: str) -> Iterator[str]:
+    """The text with no character changed. Raises UnicodeError after yielding all the text before the fault."""
     with file.open() as stream:
         chunks = iter(functools.partial(stream.readline if stream.isatty() else stream.read, _CHUNK), b"")
         if isinstance(stream, io.BufferedReader) and not (stream.seekable() or stream.isatty()):
@@ -69,21 +69,42 @@ def _decoded(file: File, encoding: str) -> Iterator[str]:
                 raise UnicodeError(f"not valid {name.upper()}") from None
 
 
-def _unix_lines(chunks: Iterator[str]) -> Iterator[str]:
-    """CRLF and CR CR LF become LF. A lone CR ends a line only if the file has no LF where its first line ends."""
+def _with_lone_cr(chunks: Iterator[str]) -> Iterator[tuple[str, str]]:
+    """Each chunk, and what a lone CR stands for: a line end only if the file has no LF where its first line ends."""
     ends = io.IncrementalNewlineDecoder(None, translate=False)  # It keeps a CR back until it knows what follows.
     lone_cr = ""
     for text in map(ends.decode, chunks):
         lone_cr = lone_cr or (" " if "\n" in text else "\n" * ("\r" in text))
+        yield text, lone_cr
+    yield ends.decode("", final=True), "\n"
+
+
+def _unix_lines(chunks: Iterator[str]) -> Iterator[str]:
+    """CRLF and CR CR LF become LF."""
+    for text, lone_cr in _with_lone_cr(chunks):
         yield text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", lone_cr) if "\r" in text else text
-    yield ends.decode("", final=True).replace("\r", "\n")
+
+
+def exact_lines(file: File, encoding: str) -> Iterator[tuple[str, str]]:
+    """The same lines as `lines` gives, each with its end, and with no character changed or left out.
+
+    They are for writing back what `lines` has read, and has found no fault in.
+    """
+    begun = ""
+    for text, lone_cr in _with_lone_cr(exact_chunks(file, encoding)):
+        parts = re.split(r"(\r?\r?\n|\r)" if lone_cr == "\n" else r"(\r?\r?\n)", text)
+        parts[0] = begun + parts[0]
+        begun = parts.pop()
+        yield from zip(parts[::2], parts[1::2], strict=True)
+    if begun:
+        yield begun, ""
 
 
 def text_chunks(file: File, encoding: str = "auto") -> Generator[str, None, None]:
     """The file's text in pieces of any size, with LF as the only line end, and one at the very end."""
     line, run, last = 1, 0, "\n"
     try:
-        for text in _unix_lines(_decoded(file, encoding)):
+        for text in _unix_lines(exact_chunks(file, encoding)):
             text = text.replace("\ufeff", "").replace("\x1a", "")  # Byte-order marks, and DOS's end-of-file mark.
             if not text:
                 continue

@@ -52,11 +52,15 @@ def delimited_rows(name: str, sample: list[str], rest: Iterator[str], preferred:
     return delimiter, ((number, [_unquote(cell, stray) for cell in cells]) for number, cells in quoted)
 
 
+def without_spaced_end(line: str) -> str:
+    return _SPACED_END.sub(r"\1", line) if line.endswith(" ") else line
+
+
 def split_rows(lines: Iterable[str], delimiter: str, strict: bool, name: str = "") -> Iterator[Row]:
     if delimiter == "\t":
         yield from _tab_rows(lines, None)
         return
-    ended = ((_SPACED_END.sub(r"\1", line) if line.endswith(" ") else line) + "\n" for line in lines)
+    ended = (without_spaced_end(line) + "\n" for line in lines)
     reader, start = csv.reader(ended, delimiter=delimiter, strict=strict, skipinitialspace=True), 1
     try:
         while (cells := _next_row(reader)) is not None:

@@ -32,7 +32,7 @@ class Input:
         self._is_live = self.is_typed or (piped and not sys.stdin.seekable())
         self._unanswered = 0  # Lines that have been read, and have not yet been given as records.
         self.data = data.replace(encoding="auto") if piped else data
-        self.kinds = dict(self._with_kind(file, not column_is_given) for file in find_files(path))
+        self.kinds = dict(self._with_kind(file, not column_is_given) for file in find_files(path, data.has_classes))
 
     def _with_kind(self, file: File, may_be_lines: bool) -> tuple[File, str]:
         if str(file.path) != "-":

@@ -1,13 +1,14 @@
 """The values of a JSON Lines file, or of a file that is one JSON array, a few at a time."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from jaxlm.errors import FileError, Place
-from jaxlm.text.readers.decoding import MAX_FIELD, lines, text_chunks
+from jaxlm.text.readers.decoding import MAX_FIELD, exact_chunks, exact_lines, lines, text_chunks
 from jaxlm.text.readers.records import ReadingNotes
 from jaxlm.text.readers.streams import File
 
@@ -27,6 +28,13 @@ def is_array(file: File, encoding: str) -> bool:
     if re.match(r"\[\s*[{\[]", head) or (more and not re.search(r"\]\s*$", first)):
         return True
     return not more and file.name.endswith(".json") and bool(re.match(r'\[\s*["\]]', head))
+
+
+def exact_texts(file: File, encoding: str) -> Iterator[str]:
+    """Each line or item with no character changed, to be written back."""
+    if not is_array(file, encoding):
+        return (line for line, _ in exact_lines(file, encoding))
+    return _array_items(str(file), filter(None, exact_chunks(file, encoding)))
 
 
 def json_texts(file: File, encoding: str) -> Iterator[tuple[Place, str]]:
@@ -73,5 +81,5 @@ def _array_items(name: str, chunks: Iterator[str]) -> Iterator[str]:
         if end > at:
             yield text[at:end]
         at, mark = after.end(), after[1]
-    if text[at:].strip() or any(chunk.strip() for chunk in chunks):
+    if any(rest.replace("\x1a", "").strip() for rest in itertools.chain([text[at:]], chunks)):
         raise fault(at, "there is more after the array's end")

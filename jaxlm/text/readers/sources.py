@@ -44,7 +44,8 @@ class Source:
             return
         paths = [given] if isinstance(given, str | os.PathLike) else given
         if isinstance(paths, list) and paths and (paths is not given or all(isinstance(p, Path) for p in paths)):
-            self.files = [_rereadable(file) for path in paths for file in _without_kaldi_extras(find_files(path))]
+            found = (_without_kaldi_extras(find_files(path, data.has_classes)) for path in paths)
+            self.files = [_rereadable(file) for files in found for file in files]
             self.name = ", ".join("standard input" if str(path) == "-" else str(path) for path in paths)
         elif isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):
             self.objects = list(given) if isinstance(given, Iterator) else given
@@ -54,7 +55,8 @@ class Source:
     @classmethod
     def joined(cls, several: Sequence[Any], data: DataSettings) -> "Source":
         if len(several) == 1:
-            return cls(several[0], data)
+            (given,) = several
+            return cls([given] if isinstance(given, Mapping) else given, data)
         if not all(isinstance(given, str | os.PathLike) for given in several):
             raise UsageError("several texts must all be files; join lists or data frames into one")
         return cls([Path(given) for given in several], data)
@@ -99,13 +101,12 @@ class Source:
     def _items(self) -> Iterator[tuple[Place, Any]]:
         if self.dataset is not None:
             return self.dataset.items()
-        rows = self.objects
-        if hasattr(rows, "itertuples"):
-            names = [str(name) for name in rows.columns]
-            rows = (dict(zip(names, row, strict=True)) for row in rows.itertuples(index=False, name=None))
-        elif hasattr(rows, "iter_rows"):
-            rows = rows.iter_rows(named=True)
+        rows = frame_rows(self.objects)
         return ((Place(self.name, number, "row"), row) for number, row in enumerate(rows, 1))
+
+    def place(self, line: int) -> Place:
+        """Where a line of `pieces` came from, counting from 1."""
+        return Place(self.name, line)
 
     def format_of(self, file: File) -> str:
         return kind_of(file, self.data)
@@ -132,6 +133,16 @@ class Source:
         if file.folder:
             return filter(None, [make_record(Place(name), [" ".join(rows)], [file.folder], notes)])
         return (Record(Place(name, number), (line,)) for number, line in enumerate(rows, 1))
+
+
+def frame_rows(given: Any) -> Iterable[Any]:
+    """The rows of a table of pandas, Polars or Arrow, as dictionaries. Anything else stays as it is."""
+    if hasattr(given, "itertuples"):
+        names = [str(name) for name in given.columns]
+        return (dict(zip(names, row, strict=True)) for row in given.itertuples(index=False, name=None))
+    if hasattr(given, "iter_rows"):
+        return given.iter_rows(named=True)
+    return given.to_pylist() if hasattr(given, "to_pylist") else given
 
 
 def as_line(record: Record) -> str | list[str]:

@@ -3,8 +3,10 @@
 import bz2
 import contextlib
 import dataclasses
+import functools
 import glob
 import gzip
+import itertools
 import lzma
 import os
 import re
@@ -22,8 +24,23 @@ from jaxlm.errors import FileError
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open, b"\xfd7zXZ": lzma.open}
+_WRITERS: dict[str, Any] = {
+    "gz": lambda stream: gzip.GzipFile("", "wb", fileobj=stream),
+    "bz2": functools.partial(bz2.open, mode="wb"),
+    "xz": functools.partial(lzma.open, mode="wb"),
+}
 _BULK = 4096  # Bytes.
-_NOT_DATA = re.compile(r"\..*|~\$.*|.*~|__MACOSX|Thumbs\.db|desktop\.ini|(README|LICEN[CS]E)(\.\w+)?")
+_HIDDEN = re.compile(r"\..*|~\$.*|.*~|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini")
+_NOTES = re.compile(r"(README|LICEN[CS]E)(\.\w+)?")
+# Folders that programs keep beside the user's. Any other may be a class, whatever it is called.
+_OF_A_TOOL = re.compile(
+    r"__MACOSX|__pycache__|\.(git\w*|hg|svn|bzr|dvc|ipynb_checkpoints|idea|vs|vscode|obsidian|history|v?env|tox"
+    r"|\w*cache|trash.*|spotlight.*|fseventsd|temporaryitems|apple\w+|dropbox.*|st\w+|sync|snapshots?"
+    r"|backups?|bak|old|te?mp)",
+    re.IGNORECASE,
+)
+
+Parts = tuple[str, ...]  # A path from a folder or archive.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +100,19 @@ class File:
             raise FileError(self, f"is damaged or cut short ({error}); copy or compress it again") from None
 
 
+@contextlib.contextmanager
+def compressed_as_named(name: str, stream: Any) -> Iterator[Any]:
+    """What is written to the result goes to `stream`, compressed if the name ends so."""
+    stem, _, ending = name.rpartition(".")
+    with contextlib.ExitStack() as stack:
+        if ending.lower() == "zip":
+            archive = stack.enter_context(zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED))
+            stream = stack.enter_context(archive.open(stem, "w", force_zip64=True))
+        elif ending.lower() in _WRITERS:
+            stream = stack.enter_context(_WRITERS[ending.lower()](stream))
+        yield stream
+
+
 def arriving(pipe: Any, size: int) -> Iterator[bytes]:
     """A pipe's bytes, up to `size` at a time. Whole lines are given as soon as the writer pauses."""
     held = b""
@@ -108,8 +138,7 @@ def is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and path.is_file()
 
 
-def list_files(place: Path) -> list[File]:
-    """Everything in a folder or zip archive, in a fixed order, less hidden files, READMEs and licences."""
+def _all_names(place: Path) -> list[Parts]:
     if is_archive(place):
         try:
             with zipfile.ZipFile(place) as archive:
@@ -118,38 +147,69 @@ def list_files(place: Path) -> list[File]:
             raise FileError(place, "is damaged, or is not a zip archive; copy or compress it again") from None
         if any(member.flag_bits & 1 or member.compress_type not in (0, 8, 12, 14) for member in members):
             raise FileError(place, "is encrypted, or compressed in a way that Python cannot read; unpack it first")
-        names = [PurePosixPath(member.filename).parts for member in members]
-    else:
-        walk = os.walk(place, followlinks=True)
-        names = [Path(root, name).relative_to(place).parts for root, _, found in walk for name in found]
-    names = sorted(parts for parts in names if not any(_NOT_DATA.fullmatch(part) for part in parts))
-    if is_archive(place):
-        wrapped = int(len({parts[0] for parts in names}) == 1)  # Zipping a folder puts everything under its name.
-        return [File(place, "/".join(p), p[wrapped] if len(p) > wrapped + 1 else "") for p in names]
+        return sorted(PurePosixPath(member.filename).parts for member in members)
+
+    def refuse(error: OSError) -> None:
+        if not _HIDDEN.fullmatch(Path(error.filename).name):
+            raise FileError(error.filename, f"cannot be read ({error.strerror}); check its permissions")
+
+    walk = os.walk(place, onerror=refuse, followlinks=True)
+    return sorted(Path(root, name).relative_to(place).parts for root, _, found in walk for name in found)
+
+
+def _is_data(parts: Parts) -> bool:
+    return not any(_HIDDEN.fullmatch(part) or _NOTES.fullmatch(part) for part in parts)
+
+
+def _data_names(names: list[Parts], has_classes: bool) -> list[Parts]:
+    """Less hidden files, READMEs and licences. But no class is lost for its own name, or its files'."""
+    kept = set(filter(_is_data, names))
+    if not has_classes:
+        return sorted(kept)
+    endings = {Path(parts[-1]).suffix for parts in kept if len(parts) > 1}
+    for folder, inside in itertools.groupby((parts for parts in names if len(parts) > 1), lambda parts: parts[0]):
+        visible = [parts for parts in inside if not any(map(_HIDDEN.fullmatch, parts[1:]))]
+        texts = [parts for parts in visible if _is_data(parts[1:])] or visible
+        is_like_the_others = all(Path(parts[-1]).suffix in endings for parts in texts)
+        if not _HIDDEN.fullmatch(folder) or (is_like_the_others and not _OF_A_TOOL.fullmatch(folder)):
+            kept.update(texts)
+    return sorted(kept)
+
+
+def list_files(place: Path, has_classes: bool = False, inside: Parts = ()) -> list[File]:
+    """The data in a folder or zip archive, or in the folder `inside` an archive, in a fixed order."""
+    names = [parts for parts in _all_names(place) if parts[: len(inside)] == inside]
+    if inside in names:
+        return [File(place, "/".join(inside))]
+    tops = {parts[0] for parts in _data_names(names, has_classes)}
+    if is_archive(place) and not inside and len(tops) == 1 and (*tops,) not in names:
+        return list_files(place, has_classes, (*tops,))  # Zipping a folder puts everything under its name.
     files = []
-    for parts in names:
+    for parts in _data_names([parts[len(inside) :] for parts in names], has_classes):
+        folder = parts[0] if len(parts) > 1 else ""
         path = place.joinpath(*parts)
-        files += list_files(path) if is_archive(path) else [File(path, folder=parts[0] if len(parts) > 1 else "")]
+        if is_archive(place):
+            files.append(File(place, "/".join(inside + parts), folder))
+        elif is_archive(path):
+            members = list_files(path, has_classes)
+            files += [dataclasses.replace(file, folder=folder) if has_classes and folder else file for file in members]
+        else:
+            files.append(File(path, folder=folder))
     return files
 
 
-def find_files(name: str | os.PathLike[str]) -> list[File]:
+def find_files(name: str | os.PathLike[str], has_classes: bool = False) -> list[File]:
     """The files of a path, folder, glob or archive. `corpus.zip/train.txt` names a part of an archive."""
     path = Path(name).expanduser()
     if str(name) == "-":
         return [File(path)]
     if archive := next((parent for parent in path.parents if is_archive(parent)), None):
-        inside = path.relative_to(archive).as_posix()
-        files = [
-            File(archive, file.member, file.member[len(inside) + 1 :].rpartition("/")[0].partition("/")[0])
-            for file in list_files(archive)
-            if f"{file.member}/".startswith(f"{inside}/")
-        ]
+        files = list_files(archive, has_classes, path.relative_to(archive).parts)
     else:
         paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         if not paths:
             raise FileError(name, f"does not exist; check the path (the current folder is {Path.cwd()})")
-        found = (list_files(path) if path.is_dir() or is_archive(path) else [File(path)] for path in paths)
+        found = (list_files(path, has_classes) if path.is_dir() or is_archive(path) else [File(path)] for path in paths)
         files = list({str(file): file for group in found for file in group}.values())
     if not files:
         raise FileError(name, "holds no files; give a text file, or a folder of them")

@@ -16,8 +16,11 @@ MAX_WORKBOOK_STRINGS = 10**9  # Bytes. A workbook's strings are all held in memo
 ONE_SHEET = "only the sheet"  # How the remark about a workbook's other sheets begins.
 
 
-def workbook_rows(file: File, notes: ReadingNotes) -> Iterator[Row]:
-    """The visible sheet with the most text. A formula gives the value that was last saved."""
+def workbook_rows(file: File, notes: ReadingNotes, whole: bool = False) -> Iterator[Row]:
+    """The visible sheet with the most text. A formula gives the value that was last saved.
+
+    Unless `whole`, cells to the right of all the first rows are left out, as notes in the margin.
+    """
     import openpyxl
     from openpyxl.utils.escape import unescape
 
@@ -44,6 +47,6 @@ def workbook_rows(file: File, notes: ReadingNotes) -> Iterator[Row]:
         sample = take_sample(rows, len)
         width = max(map(len, sample), default=0)
         for number, cells in enumerate(itertools.chain(sample, rows), 1):
-            yield number, (cells + [""] * width)[:width]
+            yield number, cells + [""] * (width - len(cells)) if whole else (cells + [""] * width)[:width]
     except (zipfile.BadZipFile, KeyError, SyntaxError, OSError, TypeError) as error:
         raise FileError(file, f"is not a workbook that can be read ({error}); save it again as .xlsx or CSV") from None

@@ -26,8 +26,11 @@ class HuggingFace(Tokenizer):
 
         try:
             self.content = path.read_bytes()
-            self.compiled = tokenizers.Tokenizer.from_str(self.content.decode()).compile()
-            model = json.loads(self.content)["model"]
+            settings = json.loads(self.content) | {"padding": None, "truncation": None}
+            read = tokenizers.Tokenizer.from_str(json.dumps(settings))
+            # From version 1 it must be compiled. transformers needs an earlier version, so both are in use.
+            self.compiled: Any = read.compile() if hasattr(read, "compile") else read
+            model = settings["model"]
         except Exception as error:  # The library raises plain exceptions.
             raise FileError(path, f"cannot be read ({error}); give a Hugging Face model's tokenizer.json") from None
         self.spellings = {
@@ -51,7 +54,7 @@ class HuggingFace(Tokenizer):
 
     def encode(self, text: str, framed: bool = False) -> list[int]:
         """Its own ids; if `framed`, between the special tokens that its model expects."""
-        return self.compiled.encode(text, add_special_tokens=framed, padding=None, truncation=None).ids
+        return self.compiled.encode(text, add_special_tokens=framed).ids
 
     def split(self, text: str, continued: bool = False) -> list[str]:
         parts = (" " * continued + " ".join(text.split())).split(UNKNOWN)

@@ -1,0 +1,175 @@
+"""The one place that knows older formats. Each function takes what is stored and gives today's form.
+
+Nothing here writes, or imports JAX.
+"""
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+from jaxlm.config.loading import CHOSEN, flatten
+from jaxlm.files import checksum, read_json
+
+# Keys that a stored config may lack, each with the value that goes on as such a run began.
+_FOR_ALL = {
+    "data.holdout_by": "position",
+    "data.holdout_seed": None,
+    "train.profile_from": None,
+    "parallel.cudnn": False,
+    "parallel.deterministic": False,
+}
+_FOR_LANGUAGE_MODELS = {"data.normalize": None, "model.context": False}
+_BY_TASK: dict[str, dict[str, Any]] = {
+    "awd": {
+        "model.lock_masks": True,
+        "train.follow_corpus": False,
+        "train.rotate_columns": False,
+        "train.dropout_warmup": 0.0,
+        "train.embedding_rate": 1.0,
+    },
+    "classifier": {
+        "model.ngrams": False,
+        "train.teacher": None,
+        "student.size": 256,
+        "student.augmented_texts": 30_000,
+        "student.epochs": 3,
+        "student.label_repeats": 3,
+        "student.vector_weight": 8.0,
+        "student.best_by": "loss",
+        "student.drop_mult": 0.4,
+    },
+    "seq2seq": {"train.batch_shapes": None},
+}
+# Format 1 does not say who set a key. These are the values that it chose itself for a stream model.
+_PLAIN_RECIPE: dict[str, list[Any]] = {
+    "model.lock_masks": [True],
+    "train.rotate_columns": [False],
+    "train.dropout_warmup": [0.0],
+    "train.embedding_rate": [1.0],
+    "optim.learning_rate": [0.012],
+    "optim.average": ["off"],
+}
+_FOR_A_SMALL_CORPUS: dict[str, list[Any]] = {
+    **_PLAIN_RECIPE,
+    "model.hidden_size": [256, 384],
+    "model.embedding_dropout": [0.14, 0.11],
+    "model.input_dropout": [0.45, 0.35],
+    "model.weight_dropout": [0.45, 0.35],
+    "model.hidden_dropout": [0.36, 0.28],
+    "model.output_dropout": [0.36, 0.28],
+    "model.alpha": [8.0, 4.0],
+    "model.beta": [4.0, 2.0],
+    "train.epochs": [14, 10],
+    "train.batch_size": [32],
+    "train.bptt": [20],
+    "optim.learning_rate": [0.02, 0.016],
+    "optim.weight_decay": [0.16, 0.1],
+}
+# Nor does it list the files that a task saved.
+_TOKENS = ("vocabulary.json", "tokenizer.json", "tokenizer.model")
+_CODE = ("task", "model.module", "model.cell", "data.tokenizer", "data.source_tokenizer")
+_SAVED = (
+    *_TOKENS,
+    *(f"source/{name}" for name in _TOKENS),
+    *("labels.json", "teacher.json", "ngrams.safetensors", "counts.json", "pairs.json"),
+    *(f"{key}.py" for key in _CODE),
+)
+
+
+def config(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's or an export's settings, with every key that they lack."""
+    keys = flatten(stored)
+    added = _FOR_ALL | _BY_TASK.get(stored["task"], {})
+    if "data.backwards" in keys and "model.cell" in keys:
+        added |= _FOR_LANGUAGE_MODELS
+    filled = copy.deepcopy(stored)
+    for key, value in added.items():
+        section, name = key.split(".")
+        filled.setdefault(section, {}).setdefault(name, value)
+    return filled
+
+
+def run_record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The whole of a run's config.json."""
+    record = config(stored)
+    chosen = flatten(record).keys() - flatten(stored).keys()
+    if stored["format_version"] == 1:
+        chosen |= _chosen_in_format_1(stored)
+        record["origins"] = {}
+        record["files"] = {name: checksum(folder / name) for name in _SAVED if (folder / name).exists()}
+        if stored["task"] == "seq2seq" and not _pairs_file(folder).get("few_shapes"):
+            record["train"]["batch_shapes"] = 7
+    record["origins"] = dict.fromkeys(sorted(chosen), CHOSEN) | record["origins"]
+    return record
+
+
+def _chosen_in_format_1(stored: dict[str, Any]) -> set[str]:
+    keys = flatten(stored)
+    is_own_task = stored["task"].startswith("code:")
+    if stored["task"] != "awd" and not is_own_task:
+        return set()
+    if is_own_task or keys["train.init_from"] or keys["model.module"] or "train.follow_corpus" not in keys:
+        usual = _PLAIN_RECIPE
+    else:
+        usual = _FOR_A_SMALL_CORPUS if keys["train.follow_corpus"] else {}
+    return {key for key, values in usual.items() if keys.get(key) in values}
+
+
+def check_saved_files(stored: dict[str, Any], folder: Path) -> None:
+    """Format 1 has no checksums for these, but JSON that is cut short or zeroed does not parse."""
+    if stored["format_version"] == 1:
+        for name in stored["files"]:
+            if name.endswith(".json"):
+                read_json(folder / name)
+
+
+def progress(stored: dict[str, Any]) -> dict[str, Any]:
+    """A manifest's progress. Format 1 kept the text of each mistake, which is never written again."""
+    stored = copy.deepcopy(stored)
+    validations = stored["validations"]
+    if not any("contest" in validation for validation in validations):
+        return stored
+    first = validations[0]
+    by_perplexity = first["score"] == first["metrics"].get("perplexity")
+    for validation in validations:
+        validation["group"] = validation.pop("contest")
+        if by_perplexity and validation["group"] == first["group"]:  # Fine-tuning was scored by its loss.
+            validation["score"] = validation["metrics"]["perplexity"]
+        report = validation["metrics"].get("_report", {})
+        if "mistakes" in report:
+            report["mistakes"] = [[None, None, *others] for _, *others in report["mistakes"]]
+            report.setdefault("coverage", [])
+    return stored
+
+
+def kept_mistakes(folder: Path) -> dict[float, str]:
+    """The texts that a classifier of format 1 got wrong, by the probability that it gave each."""
+    texts: dict[float, str] = {}
+    for path in folder.glob("checkpoints/*/manifest.json"):
+        try:
+            validations = json.loads(path.read_bytes())["progress"]["validations"]
+        except (ValueError, KeyError):
+            continue
+        for validation in validations:
+            if "contest" in validation:
+                mistakes = validation["metrics"].get("_report", {}).get("mistakes", [])
+                texts |= {probability: text for text, *_, probability in mistakes}
+    return texts
+
+
+def kept_pairs(folder: Path) -> list[Any]:
+    """The validation pairs that a translator of format 1 kept, as tokens."""
+    return _pairs_file(folder).get("samples", [])
+
+
+def _pairs_file(folder: Path) -> dict[str, Any]:
+    path = folder / "pairs.json"
+    return read_json(path) if path.exists() else {}
+
+
+def teacher_record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A run's teacher.json. Format 1 followed none of the teacher's modules but one setting."""
+    pooling = folder / "1_Pooling/config.json"
+    by_first_token = pooling.exists() and read_json(pooling).get("pooling_mode_cls_token")
+    return {"steps": ["cls" if by_first_token else "mean"]} | stored
