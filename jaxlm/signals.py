@@ -16,12 +16,12 @@ from typing import Any
 _REPEAT_SECONDS = 0.02
 
 
-class Stopped(KeyboardInterrupt):
-    """A signal has asked the program to end."""
+class Terminated(KeyboardInterrupt):
+    """SIGTERM has asked the program to end, as Ctrl-C does."""
 
-    def __init__(self, number: int) -> None:
-        super().__init__()
-        self.number = number
+
+def _stop(number: int) -> KeyboardInterrupt:
+    return KeyboardInterrupt() if number == signal.SIGINT else Terminated()
 
 
 def _imports_under_way(frame: FrameType | None) -> int:
@@ -33,9 +33,9 @@ def _imports_under_way(frame: FrameType | None) -> int:
 
 
 def _is_stopping() -> bool:
-    """Whether the main thread is cleaning up after `Stopped`."""
+    """Whether the main thread is cleaning up after a signal."""
     error = sys.exception()
-    while error is not None and not isinstance(error, Stopped):
+    while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None
 
@@ -56,7 +56,7 @@ class _Handler:
                 self.repeater.start()
         is_importing = _imports_under_way(frame) > self._outer_imports
         if not (is_importing or self.ended.is_set() or _is_stopping()):
-            raise Stopped(self.number)
+            raise _stop(self.number)
 
     def _repeat(self) -> None:
         while not self.ended.wait(_REPEAT_SECONDS):
@@ -68,7 +68,7 @@ class _Handler:
 
 @contextlib.contextmanager
 def stopping_on(*numbers: int) -> Iterator[None]:
-    """Inside, these signals raise `Stopped`. One that the caller handles or ignores is left alone."""
+    """Inside, these signals raise KeyboardInterrupt. One that the caller handles or ignores is left alone."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -79,7 +79,7 @@ def stopping_on(*numbers: int) -> Iterator[None]:
     report_swallowed = sys.unraisablehook
 
     def report_others(swallowed: Any) -> None:
-        if not isinstance(swallowed.exc_value, Stopped):
+        if not isinstance(swallowed.exc_value, KeyboardInterrupt):
             report_swallowed(swallowed)
 
     sys.unraisablehook = report_others
@@ -93,4 +93,4 @@ def stopping_on(*numbers: int) -> Iterator[None]:
         for number, earlier in before.items():
             signal.signal(number, earlier)
     if handler.number:
-        raise Stopped(handler.number)
+        raise _stop(handler.number)

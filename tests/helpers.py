@@ -174,3 +174,11 @@ def masks_for(settings, params, noise, time, strength=1.0):
         masks["hidden_last"] = by_row(settings.hidden_size, settings.hidden_dropout)
     masks["output"] = by_row(settings.embedding_size, settings.output_dropout)
     return {name: np.array(mask) for name, mask in masks.items()}
+
+
+def edit_saved_file(run, name, old, new):
+    """As the manual says to, it also deletes the file's checksum."""
+    (run / name).write_text((run / name).read_text("utf-8").replace(old, new), "utf-8")
+    config = json.loads((run / "config.json").read_bytes())
+    del config["files"][name]
+    (run / "config.json").write_text(json.dumps(config))

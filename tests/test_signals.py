@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from jaxlm.signals import Stopped, stopping_on
+from jaxlm.signals import Terminated, stopping_on
 
 
 @pytest.fixture(autouse=True)
@@ -41,11 +41,11 @@ def test_an_import_is_finished_first_and_cleaning_up_is_not_interrupted(tmp_path
     (tmp_path / "slow_to_import.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)\nwhole = True\n")
     monkeypatch.syspath_prepend(tmp_path)
     cleaned = []
-    with pytest.raises(Stopped) as stop, stopping_on(signal.SIGTERM):
+    with pytest.raises(Terminated), stopping_on(signal.SIGTERM):
         try:
             __import__("slow_to_import")
             work()
         finally:
             time.sleep(0.1)
             cleaned.append(True)
-    assert sys.modules.pop("slow_to_import").whole and cleaned and stop.value.number == signal.SIGTERM
+    assert sys.modules.pop("slow_to_import").whole and cleaned

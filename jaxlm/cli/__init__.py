@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from jaxlm.cli import check, classify, convert, evaluate, generate, rescore, score, similar, train, translate
 from jaxlm.errors import Interrupted, JaxlmError, UsageError, for_terminal, in_command
-from jaxlm.signals import Stopped, stopping_on
+from jaxlm.signals import Terminated, stopping_on
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with stopping_on(signal.SIGINT, signal.SIGTERM):
             _run(argv)
     except KeyboardInterrupt as stop:
-        number = stop.number if isinstance(stop, Stopped) else signal.SIGINT
+        number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
         print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         if argv is None:  # Python's own exit may crash, if XLA is still compiling in another thread.
             with contextlib.suppress(OSError):

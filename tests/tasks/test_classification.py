@@ -14,7 +14,16 @@ from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier import figures
 from jaxlm.tasks.classifier.calibration import Calibration
 from jaxlm.text.writers.tables import inert
-from tests.helpers import PLAIN_CLASSIFIER, assert_close, assert_same_run, metrics, sentences, tiny, tiny_flags
+from tests.helpers import (
+    PLAIN_CLASSIFIER,
+    assert_close,
+    assert_same_run,
+    edit_saved_file,
+    metrics,
+    sentences,
+    tiny,
+    tiny_flags,
+)
 
 LEARNT = PLAIN_CLASSIFIER | {"train__epochs": 5, "optim__learning_rate": 0.1}
 LINES = ["the cat sees it", "a dog likes the big fox now", "the bird hears it"]
@@ -86,10 +95,7 @@ def test_no_added_cell_can_run_as_a_formula(run, cli, tmp_path):
     import openpyxl
 
     mine = shutil.copytree(run, tmp_path / "run")
-    (mine / "labels.json").write_text((mine / "labels.json").read_text().replace("Sees", "=SUM(1)"))
-    config = json.loads((mine / "config.json").read_bytes())
-    del config["files"]["labels.json"]  # As the manual says to, after a change on purpose.
-    (mine / "config.json").write_text(json.dumps(config))
+    edit_saved_file(mine, "labels.json", "Sees", "=SUM(1)")
     book = openpyxl.Workbook()
     for row in (["text", "size"], [LINES[0], 1.5]):
         book.active.append(row)

@@ -11,7 +11,7 @@ import jaxlm
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.seq2seq.figures import error_rates
-from tests.helpers import PLAIN_LM, TINY, as_source, assert_close, curve, metrics, sentences, tiny
+from tests.helpers import PLAIN_LM, TINY, as_source, assert_close, curve, edit_saved_file, metrics, sentences, tiny
 from tests.loading import loaded_once  # noqa: F401
 
 TARGETS = sentences(30, 2)
@@ -62,8 +62,7 @@ def test_fusion_adds_the_language_models_own_score(kind, translator, trained):
 
 
 def test_a_language_model_that_lacks_target_words_is_refused_with_a_fix_that_works(run, trained, refused, cli):
-    words = shutil.copytree(trained("awd"), Path("lm")) / "vocabulary.json"
-    words.write_bytes(words.read_bytes().replace(b'"cat"', b'"gnu"'))
+    edit_saved_file(shutil.copytree(trained("awd"), Path("lm")), "vocabulary.json", '"cat"', '"gnu"')
     message, short = refused("translate", run, "--lm=lm"), {"train__max_steps": 1, **PLAIN_LM}
     assert "lacks" in message and f"--config.data.vocabulary={run}" in message
     assert cli("translate", run, f"--lm={trained('awd', data__vocabulary=run, **short)}", stdin="a\n")[0] == 0

@@ -27,9 +27,9 @@ class HuggingFace(Tokenizer):
         try:
             self.content = path.read_bytes()
             settings = json.loads(self.content) | {"padding": None, "truncation": None}
-            read = tokenizers.Tokenizer.from_str(json.dumps(settings))
+            read: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
             # From version 1 it must be compiled. transformers needs an earlier version, so both are in use.
-            self.compiled: Any = read.compile() if hasattr(read, "compile") else read
+            self.compiled = read.compile() if hasattr(read, "compile") else read
             model = settings["model"]
         except Exception as error:  # The library raises plain exceptions.
             raise FileError(path, f"cannot be read ({error}); give a Hugging Face model's tokenizer.json") from None
