@@ -1,7 +1,7 @@
 """What XLA's GPU compiler makes of each training step, for an H100 that need not be there. Nothing is run or tuned.
 
 pip install --no-deps --target PLUGIN jax-cuda12-pjrt==V jax-cuda12-plugin==V nvidia-cuda-nvcc-cu12   V is JAX's version
-python -m benchmarks.h100_compile PLUGIN       --before=CHECKOUT compiles another version of jaxlm too
+python -m benchmarks.h100_compile PLUGIN
 """
 
 import argparse
@@ -39,7 +39,7 @@ gpu_device_info {
   shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448 shared_memory_per_core: 233472
   block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
 }"""
-_COLUMNS = "case, version, GPUs, batch, launches, per time step, open loops, branches, MB, exchanges, of them in loops"
+_COLUMNS = "case, GPUs, batch, launches, per time step, open loops, branches, MB, exchanges, of them in loops"
 
 
 def write_data(folder: Path) -> None:
@@ -102,13 +102,13 @@ def compile_step(case: str, count: int, keys: dict[str, str]) -> tuple[Any, np.n
     return traced.lower(lowering_platforms=("cuda",)).compile({"xla_gpu_autotune_level": 0}), batches.shapes[largest]
 
 
-def report(version: str, given: argparse.Namespace) -> None:
+def report(given: argparse.Namespace) -> None:
     warnings.filterwarnings("ignore", "Some donated buffers")  # The carried state is not placed on the absent GPUs.
     for case in given.cases:
         for count in given.gpus:
             compiled, (rows, length) = compile_step(case, count, dict(key.split("=", 1) for key in given.set))
             found, megabytes = tally(compiled.as_text()), compiled.memory_analysis().temp_size_in_bytes / 1e6
-            row = [case, version, count, f"{rows} × {length}", found["launches"], f"{found['launches'] / length:.1f}"]
+            row = [case, count, f"{rows} × {length}", found["launches"], f"{found['launches'] / length:.1f}"]
             row += [found["open loops"], found["branches"], round(megabytes), found["exchanges"], found["in loops"]]
             print(*row, sep="\t", flush=True)
 
@@ -116,25 +116,22 @@ def report(version: str, given: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("plugin", type=Path)
-    parser.add_argument("--before", type=Path)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--gpus", nargs="+", type=int, default=[1, 4])
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config keys, for every case")
-    parser.add_argument("--as-version", help=argparse.SUPPRESS)
+    parser.add_argument("--in-child", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if given.as_version:
-        return report(given.as_version, given)
+    if given.in_child:  # The plugin and XLA's flags must be set before Python starts.
+        return report(given)
     print(_COLUMNS.replace(", ", "\t"), flush=True)
     plugin, script = given.plugin.resolve(), Path(__file__).resolve()
     xla = f"--xla_gpu_cuda_data_dir={plugin}/nvidia/cuda_nvcc {os.environ.get('XLA_FLAGS', '')}".strip()
     flags = {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": xla}
-    checkouts = ({"before": given.before} if given.before else {}) | {"now": script.parents[1]}
     with tempfile.TemporaryDirectory() as folder:
         write_data(Path(folder))
-        for version, checkout in checkouts.items():
-            paths = {"PYTHONPATH": f"{checkout.resolve()}{os.pathsep}{plugin}", "JAXLM_CACHE": f"{folder}/{version}"}
-            command = [sys.executable, "-P", str(script), *sys.argv[1:], f"--as-version={version}"]
-            subprocess.run(command, cwd=folder, env=os.environ | flags | paths, check=True)
+        flags |= {"PYTHONPATH": f"{script.parents[1]}{os.pathsep}{plugin}", "JAXLM_CACHE": f"{folder}/cache"}
+        command = [sys.executable, "-P", str(script), *sys.argv[1:], "--in-child"]
+        subprocess.run(command, cwd=folder, env=os.environ | flags, check=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from pathlib import Path
 import jaxlm
 from benchmarks.harness import describe_machine
 from benchmarks.kenlm_model import kneser_ney
-from configs.awd import PLAIN_RECIPE
 from jaxlm.formats.arpa import Arpa
 from jaxlm.text.readers.decoding import read_lines
 
@@ -47,13 +46,12 @@ def main() -> None:
     valid, test = first_lines(given.ptb / "ptb.valid.txt", VALID_TOKENS), list(read_lines(given.ptb / "ptb.test.txt"))
     for tokens in given.tokens:
         train = first_lines(next(given.ptb.glob("ptb.train.txt*")), tokens)
-        for who, follows in ("the default", True), ("the first release's default", False):
-            keys = {"data.train": train, "data.valid": valid, "data.test": test, "train.follow_corpus": follows}
-            keys |= {} if follows else PLAIN_RECIPE
-            start, run = time.process_time(), given.runs / f"{tokens}-{follows}"
-            result = jaxlm.train(jaxlm.get_config("awd", keys), run)
-            figures = (f"{result[split]['perplexity']:.1f}" for split in ("valid", "test"))
-            print(tokens, who, *figures, f"{time.process_time() - start:.0f}", sep="\t", flush=True)
+        keys = {"data.train": train, "data.valid": valid, "data.test": test}
+        start = time.process_time()
+        run = given.runs / str(tokens)
+        result = jaxlm.train(jaxlm.get_config("awd", keys), run)
+        figures = (f"{result[split]['perplexity']:.1f}" for split in ("valid", "test"))
+        print(tokens, "the default", *figures, f"{time.process_time() - start:.0f}", sep="\t", flush=True)
         known, file = set(jaxlm.load(run).tokens), given.runs / f"{tokens}.arpa"
         figures = (f"{five_gram_perplexity(train, lines, known, file):.1f}" for lines in (valid, test))
         print(tokens, "the 5-gram", *figures, sep="\t", flush=True)

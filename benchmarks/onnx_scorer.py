@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.torch_awd import TorchAWD
-from jaxlm.formats.portable import runtime
+from jaxlm.onnx.portable import runtime
 
 _BATCH = 64
 

@@ -4,7 +4,7 @@ python -m benchmarks.portable cost RUN [FILE]      any run; a classifier needs a
 python -m benchmarks.portable score RUN FILE       an LSTM with a white-space tokenizer; FILE is repeated as needed
 python -m benchmarks.portable memory RUN FILE
 python -m benchmarks.portable translate RUN        the default translator
-python -m benchmarks.portable start RUN LINE       --before=CHECKOUT times another version of jaxlm too
+python -m benchmarks.portable start RUN LINE
 """
 
 import argparse
@@ -150,18 +150,17 @@ def cost(model: Any, int8: Path, given: argparse.Namespace) -> None:
         print(f"{folder.name}: {figure:.2f}, {megabytes:.2f} MB; {gap}")
 
 
-def _one_line(verb: str, line: str, folder: Path, checkout: Path) -> float:
+def _one_line(verb: str, line: str, folder: Path) -> float:
     before, command = resource.getrusage(resource.RUSAGE_CHILDREN), [sys.executable, "-m", "jaxlm", verb, str(folder)]
-    subprocess.run(command, input=f"{line}\n".encode(), check=True, capture_output=True, cwd=checkout)
+    subprocess.run(command, input=f"{line}\n".encode(), check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def start(model: Any, int8: Path, given: argparse.Namespace) -> None:
-    run, here = Path(given.run).resolve(), Path.cwd()
-    ways = ({"before": (run, given.before)} if given.before else {}) | {"the run": (run, here), "int8": (int8, here)}
+    ways = {"the run": Path(given.run), "int8": int8}
     one_line = functools.partial(_one_line, VERBS[model.config.task], given.text)
-    rounds = np.array([[one_line(*way) for way in ways.values()] for _ in range(1 + ROUNDS)])[1:]
+    rounds = np.array([[one_line(way) for way in ways.values()] for _ in range(1 + ROUNDS)])[1:]
     for name, seconds in zip(ways, rounds.T, strict=True):
         share = ratio(rounds[:, 0].tolist(), seconds.tolist())
         print(f"{name}: {np.median(seconds):.2f} s; as a share of the first, {share}")
@@ -174,7 +173,6 @@ def main() -> None:
     parser.add_argument("run")
     parser.add_argument("text", nargs="?")
     parser.add_argument("--lines", type=int, default=100_000)
-    parser.add_argument("--before", type=Path)
     given = parser.parse_args()
     os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("jax", "torch", "onnxruntime"), flush=True)

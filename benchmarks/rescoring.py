@@ -30,9 +30,7 @@ def main() -> None:
     model, file = jaxlm.load(given.run), four_gram(given.text, given.lists / "words.arpa")
     arpa, peer, tuned = Arpa(str(file), read_lines(file)), kenlm.Model(str(file)), dict[str, dict[str, float]]()
     for split in "dev_other", "test_other":
-        flat = sorted(
-            read_nbest(given.lists / "inference" / split, read_lines, "auto", {}), key=lambda h: (h.utterance, h.rank)
-        )
+        flat = sorted(read_nbest(given.lists / "inference" / split, "auto", {}), key=lambda h: (h.utterance, h.rank))
         texts: dict[str, list[str]] = {}
         for hypothesis in flat:
             texts.setdefault(hypothesis.utterance, []).append(hypothesis.text)

@@ -69,7 +69,7 @@ def load_run(arguments: argparse.Namespace, verb: str) -> Any:
 
 
 def _load_run(arguments: argparse.Namespace, verb: str) -> Any:
-    from jaxlm.formats.portable import is_portable
+    from jaxlm.onnx.portable import is_portable
 
     if not (portable := is_portable(arguments.run)):
         from jaxlm.runs.compilation import compilation_cache

@@ -26,12 +26,6 @@ def add_commands(commands: Any) -> None:
     option(parser, "run RUN", "the run folder to make")
     option(parser, "--vocabulary FILE", "a language model's words (default: the list beside it)")
     flag(parser, "--backwards", "the language model was trained on reversed text")
-    option(
-        parser,
-        "--format",
-        "not needed: the content tells",
-        choices=("word2vec", "word2vec-binary", "fastai", "awd-lstm-lm"),
-    )
 
     parser = add_command(commands, "report", _report, "runs/small runs/large --out=comparison.html")
     option(parser, "runs RUN", "run folders", nargs="+")

@@ -4,11 +4,13 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxlm.errors import FileError, Place, UsageError, suggestion
+from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.readers.kinds import nbest_kind
 
 FORMATS = ("auto", "kaldi", "espnet", "moses", "jsonl")
 _KALDI_NAMES = {
@@ -16,8 +18,6 @@ _KALDI_NAMES = {
     "graph": "lmwt.nolm",
     "old_lm": "lmwt.lmonly",
 }  # As its scripts name them.
-
-Read = Callable[[str | Path], Iterable[str]]  # Gives a file's lines.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Hypothesis:
     reference: str | None = None
 
 
-def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str | Path]) -> list[Hypothesis]:
+def read_nbest(path: str | Path, kind: str, costs: Mapping[str, str | Path]) -> list[Hypothesis]:
     """`costs` names Kaldi's cost files, by "acoustic", "graph" and "old_lm"."""
     if kind not in FORMATS:
         raise UsageError(f"there is no n-best format {kind}; {suggestion(kind, FORMATS)}")
@@ -38,23 +38,20 @@ def read_nbest(path: str | Path, read: Read, kind: str, costs: Mapping[str, str 
         beside = {name: path / file for name, file in _KALDI_NAMES.items() if (path / file).exists()}
         path, kind, costs = path / "words_text", "kaldi", {**beside, **costs}
     if path.is_dir() or kind == "espnet":
-        kind, hypotheses = "espnet", _espnet(path, read)
+        kind, hypotheses = "espnet", _espnet(path)
     else:
-        rows = list(_numbered(path, read))
+        rows = list(_numbered(path))
         if kind == "auto":
-            first = [line.lstrip() for _, line in rows[:5]]
-            is_json = any(line.startswith(("{", "[{")) or line.rstrip() == "[" for line in first)
-            is_moses = any("|||" in line for line in first)
-            kind = "jsonl" if is_json else "moses" if is_moses else "kaldi"
-        hypotheses = _kaldi(rows, read, costs) if kind == "kaldi" else _moses(rows) if kind == "moses" else _json(rows)
+            kind = nbest_kind([line for _, line in rows[:5]])
+        hypotheses = _kaldi(rows, costs) if kind == "kaldi" else _moses(rows) if kind == "moses" else _json(rows)
     if costs and kind != "kaldi":
         raise UsageError(f"cost files go with a Kaldi list, and {path} is in {kind} form; leave them out")
     return list(hypotheses)
 
 
-def _numbered(path: str | Path, read: Read) -> Iterator[tuple[Place, str]]:
+def _numbered(path: str | Path) -> Iterator[tuple[Place, str]]:
     name = "standard input" if str(path) == "-" else str(path)
-    return ((Place(name, number), line) for number, line in enumerate(read(path), 1) if line.strip())
+    return ((Place(name, number), line) for number, line in enumerate(read_lines(path), 1) if line.strip())
 
 
 def _keyed(rows: Iterable[tuple[Place, str]]) -> dict[str, tuple[Place, str]]:
@@ -85,8 +82,8 @@ def _score_of(key: str, table: Mapping[str, tuple[Place, str]], file: str | Path
     return _number(place, tensor[1] if tensor else text)
 
 
-def _kaldi(rows: list[tuple[Place, str]], read: Read, costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
-    tables = {name: _keyed(_numbered(file, read)) for name, file in costs.items()}
+def _kaldi(rows: list[tuple[Place, str]], costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
+    tables = {name: _keyed(_numbered(file)) for name, file in costs.items()}
     for key, (place, text) in _keyed(rows).items():
         utterance, _, rank = key.rpartition("-")
         if not utterance or not rank.isdecimal():
@@ -95,14 +92,14 @@ def _kaldi(rows: list[tuple[Place, str]], read: Read, costs: Mapping[str, str | 
         yield Hypothesis(utterance, text, scores, int(rank))
 
 
-def _espnet(folder: Path, read: Read) -> Iterator[Hypothesis]:
+def _espnet(folder: Path) -> Iterator[Hypothesis]:
     """Any `Nbest_recog` folders below this one, as there is a set for each decoding job."""
     ranks = [path for path in folder.rglob("*best_recog") if path.name.removesuffix("best_recog").isdecimal()]
     if not ranks:
         raise FileError(folder, "has neither ESPnet's 1best_recog/text nor Kaldi's words_text; give the list itself")
     for path in sorted(ranks):
-        scores = _keyed(_numbered(path / "score", read))
-        for key, (place, text) in _keyed(_numbered(path / "text", read)).items():
+        scores = _keyed(_numbered(path / "score"))
+        for key, (place, text) in _keyed(_numbered(path / "text")).items():
             score = _score_of(key, scores, path / "score", place)
             yield Hypothesis(key, text, {"score": score}, int(path.name.removesuffix("best_recog")))
 

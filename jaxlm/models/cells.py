@@ -46,7 +46,7 @@ class Cell(nn.Module):
         raise _cannot_export(self, "safetensors")
 
     def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
-        """Add one time step to a `formats.onnx_step.Graph`. Returns the names of the output and of the new state."""
+        """Add one time step to a `jaxlm.onnx.graph.Graph`. Returns the names of the output and of the new state."""
         raise _cannot_export(self, "onnx")
 
 
@@ -68,12 +68,6 @@ class LSTM(Cell):
         """PyTorch has two biases, which are only ever added together."""
         return {_TORCH_NAMES[name]: value for name, value in weights.items()} | {"bias_hh_l0": np.zeros(4 * self.units)}
 
-    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
-        from_x = graph.linear(x, weights["input_weight"], weights["bias"])
-        summed = graph("Add", from_x, graph.linear(state[0], weights["hidden_weight"]))
-        h, c = graph.lstm_cell(summed, state[1], self.units)
-        return h, [h, c]
-
 
 class GRU(Cell):
     @nn.compact
@@ -84,14 +78,6 @@ class GRU(Cell):
 
     def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
         return {_TORCH_NAMES[name]: value for name, value in weights.items()}
-
-    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
-        x_r, x_z, x_n = graph.gates(graph.linear(x, weights["input_weight"], weights["bias"]), 3, self.units)
-        from_h = graph.linear(state[0], weights["hidden_weight"], weights["hidden_bias"])
-        h_r, h_z, h_n = graph.gates(from_h, 3, self.units)
-        candidate = graph("Tanh", graph("Add", x_n, graph("Mul", graph("Sigmoid", graph("Add", x_r, h_r)), h_n)))
-        h = graph.towards(candidate, state[0], graph("Sigmoid", graph("Add", x_z, h_z)))
-        return h, [h]
 
 
 def _gated_weights(layer: Cell, gates: int, x: Array, noise: Noise | None) -> tuple[Array, Array, Array]:
@@ -129,13 +115,6 @@ class QRNN(Cell):
 
     def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
         return {f"linear.{name}": value for name, value in weights.items()}
-
-    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
-        seen = graph("Concat", x, state[1], axis=1) if self.first else x
-        z, f, o = graph.gates(graph.linear(seen, weights["weight"], weights["bias"]), 3, self.units)
-        update = graph("Mul", graph("Sigmoid", f), np.array(1 - self.zoneout, np.float32))
-        c = graph.towards(state[0], graph("Tanh", z), update)
-        return graph("Mul", graph("Sigmoid", o), c), [c, x][: len(state)]
 
 
 CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "gru": GRU, "qrnn": QRNN}

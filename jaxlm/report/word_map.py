@@ -1,30 +1,24 @@
 """The report's 2-D map of frequent words."""
 
+import warnings
 from collections.abc import Sequence
 from html import escape
 
 import numpy as np
-from scipy.linalg import eigh
-from scipy.sparse.csgraph import shortest_path
+from sklearn.manifold import Isomap
 
 _WIDTH, _HEIGHT, _LETTER, _LINE = 900, 620, 7, 13
 _NEIGHBOURS = 5
-
-
-def _isomap(units: np.ndarray) -> np.ndarray:
-    """Classical scaling of distances along the graph of nearest neighbours (Tenenbaum et al., 2000)."""
-    distances = np.sqrt(np.maximum(2 - 2 * units @ units.T, 1e-9))
-    near = distances.argsort(axis=1).argsort(axis=1) <= _NEIGHBOURS
-    squares = shortest_path(np.where(near, distances, 10 * distances), directed=False) ** 2
-    centred = squares - squares.mean(axis=0) - squares.mean(axis=1, keepdims=True) + squares.mean()
-    return eigh(-centred)[1][:, :-3:-1]
 
 
 def word_map(words: Sequence[str], units: np.ndarray) -> str:
     """An SVG whose labels are text, so that the browser's fonts draw any script. One that would overlap is a dot."""
     if len(words) < 3:
         return ""
-    ranks = _isomap(units.astype(np.float64)).argsort(axis=0).argsort(axis=0)  # Ranks spread the words evenly.
+    with warnings.catch_warnings(action="ignore"):  # It warns when it has to join islands of words.
+        isomap = Isomap(n_neighbors=min(_NEIGHBOURS, len(words) - 1), eigen_solver="dense")
+        places = isomap.fit_transform(units.astype(np.float64))
+    ranks = places.argsort(axis=0).argsort(axis=0)  # Ranks spread the words evenly.
     points = (0.05 + 0.9 * ranks / (len(words) - 1)) * (_WIDTH, _HEIGHT)
     marks, taken = [], np.zeros((0, 3))
     for word, (x, y) in zip(words, points, strict=True):

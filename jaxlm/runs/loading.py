@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.errors import UsageError
-from jaxlm.formats.portable import is_portable
+from jaxlm.onnx.portable import is_portable
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.portable import open_portable
 from jaxlm.tasks.table import BUILT_IN, PORTABLE, system_type

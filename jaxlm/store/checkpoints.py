@@ -5,7 +5,6 @@ file, and only that makes the folder a checkpoint. Older ones are deleted last. 
 written as safetensors too, which load more quickly.
 """
 
-import functools
 import hashlib
 import json
 import logging
@@ -19,6 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxlm.errors import FileError, JaxlmError, UsageError, first_line, log
 from jaxlm.files import checksum, seal, write_json
@@ -51,19 +51,13 @@ def _digest(content: Any) -> str:
 
 def _flattened(weights: Tree) -> dict[str, np.ndarray] | None:
     """By their paths. A task of the user's own may have weights that would not come back from these as they were."""
-    flat = {}
-    for path, leaf in jax.tree.leaves_with_path(weights):
-        flat[jax.tree_util.keystr(path, simple=True, separator="/")] = np.asarray(leaf, order="C")
-    alike = len({jax.tree.structure(tree) for tree in (weights, _nested(flat))}) == 1
-    return flat if alike and all(leaf.dtype.kind in "biuf" for leaf in flat.values()) else None
-
-
-def _nested(flat: dict[str, np.ndarray]) -> Tree:
-    weights: dict[str, Any] = {}
-    for path, leaf in flat.items():
-        *groups, name = path.split("/")
-        functools.reduce(lambda at, group: at.setdefault(group, {}), groups, weights)[name] = leaf
-    return weights
+    if not isinstance(weights, dict):
+        return None
+    flat = {"/".join(map(str, path)): leaf for path, leaf in flatten_dict(weights).items()}
+    if not all(isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" for leaf in flat.values()):
+        return None
+    comes_back = len({jax.tree.structure(tree) for tree in (weights, unflatten_dict(flat, "/"))}) == 1
+    return {path: np.asarray(leaf, order="C") for path, leaf in flat.items()} if comes_back else None
 
 
 def _besides_weights(state: State, carry: Tree) -> dict[str, Tree]:
@@ -251,7 +245,7 @@ class Checkpoints:
 
     def _read(self, name: str, item: str) -> Tree:
         if item == "weights" and self._has_quick_weights(name):
-            return _nested(safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS))
+            return unflatten_dict(safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS), "/")
         from jaxlm.store import orbax_files
 
         return orbax_files.read(self.folder / name / item)

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import jaxlm
-from jaxlm.formats.onnx_layers import Layers, integers
+from jaxlm.onnx.graph import Graph, integers
 from tests.helpers import assert_close
 from tests.tasks.test_portable import at_random
 
@@ -48,7 +48,7 @@ def write_transducer(folder, tokens, choices, streaming):
 
     width, frames = len(tokens), len(choices)
     table = np.float32([[0 if token in some else -40 for token in tokens] for some in choices])
-    g = Layers(False)
+    g = Graph(False)
     rows = g("Gather", g("Shape", g.input("x", ["N", "T", 80])), integers(0))
     g.output("out", g("Expand", table, g("Concat", rows, integers(frames, width), axis=0)), ["N", frames, width])
     if streaming:
@@ -58,11 +58,11 @@ def write_transducer(folder, tokens, choices, streaming):
         lengths = g.input("x_lens", ["N"], TensorProto.INT64)
         g.output("out_lens", g("Expand", integers(frames), g("Shape", lengths)), ["N"], TensorProto.INT64)
     sizes = dict.fromkeys(("num_encoder_layers", "rnn_hidden_size", "d_model"), 1) | {"T": 9, "decode_chunk_len": 9}
-    encoder, g = save("encoder", g, model_type="lstm", **sizes), Layers(False)
+    encoder, g = save("encoder", g, model_type="lstm", **sizes), Graph(False)
     g.output(
         "out", g("MatMul", g.floats(g.input("y", ["N", 2], TensorProto.INT64)), np.zeros((2, width), "f")), ["N", width]
     )
-    decoder, g = save("decoder", g, vocab_size=width, context_size=2), Layers(False)
+    decoder, g = save("decoder", g, vocab_size=width, context_size=2), Graph(False)
     g.output("out", g("Add", g.input("heard", ["N", width]), g.input("said", ["N", width])), ["N", width])
     (folder / "tokens.txt").write_text("".join(f"{token} {n}\n" for n, token in enumerate(tokens)), encoding="utf-8")
     return {"encoder": encoder, "decoder": decoder, "joiner": save("joiner", g), "tokens": str(folder / "tokens.txt")}

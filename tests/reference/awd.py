@@ -3,50 +3,34 @@
 Every function is analytic, so `gradient` can differentiate it exactly by the complex-step method.
 """
 
-import itertools
-
 import numpy as np
 
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def log_softmax(logits):
-    shifted = logits - logits.real.max()
-    return shifted - np.log(np.exp(shifted).sum())
+from jaxlm.runs.check.definitions import adaptive_log_softmax, gru_cell, log_softmax, lstm_cell, qrnn_cell, sigmoid
 
 
 def lstm_step(layer, x, state, weight_mask, update):
     h, c = state
-    i, f, g, o = np.split(layer["input_weight"] @ x + (layer["hidden_weight"] * weight_mask) @ h + layer["bias"], 4)
-    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
-    h = sigmoid(o) * np.tanh(c)
+    h, c = lstm_cell(layer["input_weight"] @ x + (layer["hidden_weight"] * weight_mask) @ h + layer["bias"], c)
     return h, (h, c)
 
 
 def gru_step(layer, x, state, weight_mask, update):
-    x_r, x_z, x_n = np.split(layer["input_weight"] @ x + layer["bias"], 3)
-    h_r, h_z, h_n = np.split((layer["hidden_weight"] * weight_mask) @ state[0] + layer["hidden_bias"], 3)
-    z = sigmoid(x_z + h_z)
-    h = z * state[0] + (1 - z) * np.tanh(x_n + sigmoid(x_r + h_r) * h_n)
+    from_h = (layer["hidden_weight"] * weight_mask) @ state[0] + layer["hidden_bias"]
+    h = gru_cell(layer["input_weight"] @ x + layer["bias"], from_h, state[0])
     return h, (h,)
 
 
 def qrnn_step(layer, x, state, weight_mask, update):
-    z, f, o = np.split((layer["weight"] * weight_mask) @ np.concatenate([x, *state[1:]]) + layer["bias"], 3)
-    f = sigmoid(f) * update
-    c = f * np.tanh(z) + (1 - f) * state[0]
-    return sigmoid(o) * c, (c, x)[: len(state)]
+    summed = (layer["weight"] * weight_mask) @ np.concatenate([x, *state[1:]]) + layer["bias"]
+    output, c = qrnn_cell(summed, state[0], update)
+    return output, (c, x)[: len(state)]
 
 
 def next_log_probs(params, h, cutoffs=()):
     logits = params.get("softmax_weight", params["embedding"]) @ h + params.get("softmax_bias", 0)
     if not cutoffs:
         return log_softmax(logits)
-    head = log_softmax(np.concatenate([logits[: cutoffs[0]], params["cluster_weight"] @ h + params["cluster_bias"]]))
-    spans = enumerate(itertools.pairwise([*cutoffs, len(logits)]), cutoffs[0])
-    return np.concatenate([head[: cutoffs[0]], *(head[k] + log_softmax(logits[a:b]) for k, (a, b) in spans)])
+    return adaptive_log_softmax(logits, params["cluster_weight"] @ h + params["cluster_bias"], cutoffs)
 
 
 def unit_mask(masks, name, row, time):

@@ -3,9 +3,11 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.onnx.portable import runtime
 from tests.helpers import PLAIN_LM, assert_close, curve, tiny_flags
 
 CONFIG = """
@@ -139,3 +141,26 @@ def test_an_optimizer_that_fails_without_a_message_is_refused_in_one_line(corpus
     )
     (tmp_path / "mine.py").write_text(silent)
     assert "check optim.function" in refused("train", "--config=mine.py", f"--config.data.dir={corpus}")
+
+
+def test_a_cell_of_ones_own_that_writes_an_onnx_step_is_exported(corpus, tmp_path, cli):
+    step = """
+    def onnx_step(self, graph, weights, x, state):
+        from_x = graph.linear(x, weights["Dense_0"]["kernel"].T, weights["Dense_0"]["bias"])
+        h = graph("Tanh", graph("Add", from_x, graph("MatMul", state[0], weights["weight"])))
+        return h, [h]
+
+def get_config"""
+    (tmp_path / "mine.py").write_text(CELL.replace("\ndef get_config", step))
+    flags = tiny_flags("awd", corpus, train__max_steps=2)[1:]
+    assert cli("train", "--config=mine.py", *flags, "--workdir=run")[0] == 0
+    model = jaxlm.load("run", trust_code=True)
+    model.export("step.onnx")
+    session = runtime().InferenceSession("step.onnx")
+    state = model.initial_state(2)
+    given = {x.name: np.zeros((2, x.shape[1]), np.float32) for x in session.get_inputs()[1:]}
+    for tokens in np.array([[1, 2], [3, 4]]):
+        wanted, state = model.step(state, tokens)
+        found, *carried = session.run(None, {"tokens": tokens, **given})
+        given = dict(zip(given, carried, strict=True))
+        np.testing.assert_allclose(found, wanted, atol=1e-5)

@@ -18,9 +18,9 @@ from scipy.special import softmax
 
 import jaxlm
 from jaxlm.files import files_in
-from jaxlm.formats import portable
-from jaxlm.formats.onnx_layers import rounded
 from jaxlm.models import Cell
+from jaxlm.onnx import portable
+from jaxlm.onnx.graph import rounded
 from jaxlm.tasks.classifier.task import make_model as make_classifier
 from jaxlm.tasks.classifier.task import make_student
 from jaxlm.tasks.lm.task import make_model as make_language_model
@@ -185,7 +185,7 @@ def test_export_prints_the_size_and_the_change(name, figure, trained, cli, caplo
 
 @pytest.mark.parametrize("keys", [{"model__positions": 7}, {"model__positions": 30, "model__cell": "qrnn"}])
 def test_a_classifiers_graph_reads_in_windows_and_pools_across_them(keys, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxlm.formats.onnx_encoders._WINDOW", 5)
+    monkeypatch.setattr("jaxlm.onnx.classifier._WINDOW", 5)
     model = at_random(trained("classifier"), model__ngrams=False, **keys)
     model.export(tmp_path / "out", "portable")
     texts = [" ".join(["the", "cat", "sees", "it", "now", "dog"][: 1 + n % 6] * (1 + n // 6)) for n in range(40)]

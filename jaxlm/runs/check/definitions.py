@@ -1,10 +1,14 @@
-"""What each op should give, worked out the slow way in float64 NumPy, so that no fault of XLA's is on both sides."""
+"""What each op should give, worked out the slow way in float64 NumPy, so that no fault of XLA's is on both sides.
+
+The tests build whole models from the first six functions, which also take complex numbers.
+"""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import softmax
 
 TIME, ROWS, DIM, VOCAB = 11, 4, 16, 40
 LENGTHS = np.array([4, TIME, 0, 1], np.int32)
@@ -12,6 +16,41 @@ REAL = np.arange(TIME)[:, None] < LENGTHS
 TARGETS = (np.arange(TIME * ROWS, dtype=np.int32) * 7) % VOCAB
 CUTOFF, KEY_WORDS, RATE = 25, np.array([12345, 67890], np.uint32), 0.25
 Array = np.ndarray
+
+
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.real.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def adaptive_log_softmax(logits: Array, cluster_logits: Array, cutoffs: Sequence[int]) -> Array:
+    common, *tails = np.split(logits, cutoffs, axis=-1)
+    head = log_softmax(np.concatenate([common, cluster_logits], axis=-1))
+    rare = [head[..., [column]] + log_softmax(tail) for column, tail in enumerate(tails, cutoffs[0])]
+    return np.concatenate([head[..., : cutoffs[0]], *rare], axis=-1)
+
+
+def lstm_cell(summed: Array, c: Array) -> tuple[Array, Array]:
+    i, f, g, o = np.split(summed, 4, axis=-1)
+    c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+    return sigmoid(o) * np.tanh(c), c
+
+
+def gru_cell(from_x: Array, from_h: Array, h: Array) -> Array:
+    x_reset, x_keep, x_new = np.split(from_x, 3, axis=-1)
+    h_reset, h_keep, h_new = np.split(from_h, 3, axis=-1)
+    keep = sigmoid(x_keep + h_keep)
+    return keep * h + (1 - keep) * np.tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
+
+
+def qrnn_cell(summed: Array, c: Array, update: Array | float = 1) -> tuple[Array, Array]:
+    z, f, o = np.split(summed, 3, axis=-1)
+    c = c + sigmoid(f) * update * (np.tanh(z) - c)
+    return sigmoid(o) * c, c
 
 
 def _over_time(cell: Any, x: Array, *state: Array) -> tuple[Array, ...]:
@@ -23,36 +62,25 @@ def _over_time(cell: Any, x: Array, *state: Array) -> tuple[Array, ...]:
     return np.array(outputs), *state
 
 
-def _lstm_gates(summed: Array, c: Array) -> tuple[Array, Array]:
-    i, f, g, o = np.split(summed, 4, axis=-1)
-    c = expit(f) * c + expit(i) * np.tanh(g)
-    return expit(o) * np.tanh(c), c
-
-
 def lstm(x: Array, h: Array, c: Array, w: Array, u: Array, b: Array) -> Any:
-    return _over_time(lambda x, h, c: _lstm_gates(x @ w.T + h @ u.T + b, c), x, h, c)
+    return _over_time(lambda x, h, c: lstm_cell(x @ w.T + h @ u.T + b, c), x, h, c)
 
 
 def gru(x: Array, h: Array, w: Array, u: Array, b: Array, hidden_b: Array) -> Any:
-    def cell(x: Array, h: Array) -> tuple[Array]:
-        seen, kept = np.split(x @ w.T + b, 3, axis=1), np.split(h @ u.T + hidden_b, 3, axis=1)
-        reset, keep = expit(seen[0] + kept[0]), expit(seen[1] + kept[1])
-        return (keep * h + (1 - keep) * np.tanh(seen[2] + reset * kept[2]),)
-
-    return _over_time(cell, x, h)
+    return _over_time(lambda x, h: [gru_cell(x @ w.T + b, h @ u.T + hidden_b, h)], x, h)
 
 
 def qrnn(x: Array, c: Array, w: Array, b: Array) -> Any:
-    gates = np.stack(np.split(x @ w.T + b, 3, axis=2), axis=1)
-    cells, last = _over_time(lambda now, c: (c + expit(now[1]) * (np.tanh(now[0]) - c),), gates, c)
-    return expit(gates[:, 2]) * cells, last
+    summed = x @ w.T + b
+    cells, last = _over_time(lambda now, c: qrnn_cell(now, c)[1:], summed, c)
+    return qrnn_cell(summed, cells, update=0)[0], last
 
 
 def decoder(added: Array, h: Array, c: Array, values: Array, w: Array) -> Any:
     """One layer with dot attention, in which the keys are the values."""
     context, outputs = np.zeros_like(h), []
     for now in added:
-        h, c = _lstm_gates(np.concatenate([context, h], axis=2) @ w.T + now, c)
+        h, c = lstm_cell(np.concatenate([context, h], axis=2) @ w.T + now, c)
         context = softmax(np.where(REAL.T[:, None], h @ values.swapaxes(1, 2), -1e30), axis=2) @ values
         outputs.append(np.concatenate([h, context], axis=2))
     return np.array(outputs)
@@ -64,18 +92,16 @@ def _picked(log_probs: Array) -> tuple[Array, Array]:
 
 
 def plain_softmax(x: Array, w: Array, b: Array) -> Any:
-    return _picked(log_softmax(x @ w.T + b, axis=1))
+    return _picked(log_softmax(x @ w.T + b))
 
 
 def adaptive_softmax(x: Array, w: Array, b: Array, cluster_w: Array, cluster_b: Array) -> Any:
-    logits = x @ w.T + b
-    head = log_softmax(np.hstack([logits[:, :CUTOFF], x @ cluster_w.T + cluster_b]), axis=1)
-    return _picked(np.hstack([head[:, :-1], head[:, -1:] + log_softmax(logits[:, CUTOFF:], axis=1)]))
+    return _picked(adaptive_log_softmax(x @ w.T + b, x @ cluster_w.T + cluster_b, [CUTOFF]))
 
 
 def likeliest(x: Array, w: Array, b: Array) -> Any:
     """The best three words but for word 0, and then that one."""
-    log_probs = log_softmax(x @ w.T + b, axis=1)
+    log_probs = log_softmax(x @ w.T + b)
     words = np.pad(1 + np.argsort(-log_probs[:, 1:])[:, :3], [(0, 0), (0, 1)])
     return words, np.take_along_axis(log_probs, words, axis=1)
 
@@ -108,8 +134,8 @@ def penalties(h: Array) -> Any:
 def cbow(vectors: Array, targets: Array, negatives: Array) -> Any:
     """With one word on each side, and the same negatives for a whole row."""
     context = (vectors[:, :-2] + vectors[:, 2:]) / 2
-    noise = np.log(expit(-context @ negatives[:, 0].swapaxes(1, 2))).sum(axis=2)
-    return -np.log(expit((context * targets).sum(axis=2))) - noise
+    noise = np.log(sigmoid(-context @ negatives[:, 0].swapaxes(1, 2))).sum(axis=2)
+    return -np.log(sigmoid((context * targets).sum(axis=2))) - noise
 
 
 def neural_cache(features: Array) -> Any:

@@ -1,14 +1,16 @@
 """Cosine geometry over word vectors: neighbours, and the usual word tests, by gensim's conventions."""
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxlm.formats.word2vec import Vectors
-from jaxlm.formats.word_tests import Analogy, Pair
+from jaxlm.text.readers.kinds import word_test_kind
+from jaxlm.text.readers.word_tests import Analogy, Pair, read_analogies, read_pairs
 from jaxlm.text.tokenizers.rules import normalise
 
 TESTED_WORDS = 300_000  # The word tests see only this many of the first words.
@@ -91,3 +93,17 @@ class Space:
             "coverage": float(covered.mean()),
             "sections": {name: float(np.mean(answers)) for name, answers in sections.items() if name},
         }
+
+
+def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy] | None:
+    """None if the lines are neither kind. Blank lines and `#` comments are passed over."""
+    rows = (
+        (number, line.strip())
+        for number, line in enumerate(lines, 1)
+        if line.strip(" \t,;") and not line.startswith("#")
+    )
+    sample = list(itertools.islice(rows, 200))
+    kind = word_test_kind([line for _, line in sample])
+    if kind == "pairs":
+        return list(read_pairs(name, itertools.chain(sample, rows)))
+    return list(read_analogies(name, itertools.chain(sample, rows))) if kind else None

@@ -10,8 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.errors import Place, UsageError, check_positive
 from jaxlm.files import read_json
-from jaxlm.formats.word_tests import Analogy, Pair, read_word_test
-from jaxlm.tasks.cbow.space import Space
+from jaxlm.tasks.cbow.space import Space, read_word_test
 from jaxlm.tasks.cbow.task import make_task
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.inputs import checked_text
@@ -20,6 +19,7 @@ from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.readers.decoding import lines
 from jaxlm.text.readers.streams import find_files
+from jaxlm.text.readers.word_tests import Analogy, Pair
 from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
 

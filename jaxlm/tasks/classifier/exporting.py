@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from jaxlm.files import write_json
-from jaxlm.formats.onnx_encoders import Stack, classifier_graph, student_graph
-from jaxlm.formats.portable import GRAPH
 from jaxlm.models.classifier import Classifier
 from jaxlm.models.encoder import state_widths_of
 from jaxlm.models.student import CORRECTION, Student
+from jaxlm.onnx.classifier import classifier_graph, student_graph
+from jaxlm.onnx.encoder import Stack
+from jaxlm.onnx.portable import GRAPH
 from jaxlm.tasks.classifier import figures
 from jaxlm.tasks.classifier.portable import PortableClassifier
 from jaxlm.tasks.classifier.task import classifier_settings, truth_of

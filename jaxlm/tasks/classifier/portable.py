@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.formats.portable import GRAPH, Session
+from jaxlm.onnx.portable import GRAPH, Session
 from jaxlm.tasks.classifier.verbs import ClassifierVerbs
 from jaxlm.text.batching.padding import padded
 

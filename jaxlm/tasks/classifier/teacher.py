@@ -19,9 +19,9 @@ from tqdm import tqdm
 from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import cache_folder, checksum, read_json, write_atomically, write_json
-from jaxlm.formats.onnx_bert import MODEL_TYPES, bert_graph, first_position
-from jaxlm.formats.portable import runtime
 from jaxlm.kernels.policy import cores
+from jaxlm.onnx.bert import MODEL_TYPES, bert_graph, first_position
+from jaxlm.onnx.portable import runtime
 from jaxlm.store import migrate
 from jaxlm.tasks.classifier import teacher_modules
 from jaxlm.text.tokenizers.hugging_face import HuggingFace

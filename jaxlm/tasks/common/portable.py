@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.storing import from_stored, names_code, own_code, to_stored, without_paths
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.files import files_in, write_json
-from jaxlm.formats.portable import SETTINGS, draft_of, read_settings, runtime, write_manifest
+from jaxlm.onnx.portable import SETTINGS, draft_of, read_settings, runtime, write_manifest
 from jaxlm.store import migrate
 
 COMPARED_LINES = 5000  # The most validation lines on which an export is compared with its run.

@@ -15,14 +15,14 @@ from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.files import in_the_way, output_path, write_output
-from jaxlm.formats import sherpa, word2vec
-from jaxlm.formats.onnx_encoders import Stack, language_model_graph
-from jaxlm.formats.onnx_step import to_onnx
-from jaxlm.formats.portable import GRAPH
+from jaxlm.formats import word2vec
 from jaxlm.formats.pytorch import state_dict
 from jaxlm.formats.stablehlo import to_stablehlo
 from jaxlm.models import AWDLanguageModel
 from jaxlm.models.encoder import cells_of, state_widths_of
+from jaxlm.onnx.encoder import Stack
+from jaxlm.onnx.language_model import SHERPA_FORMATS, LanguageModelGraph
+from jaxlm.onnx.portable import GRAPH
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors
 from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
@@ -35,7 +35,7 @@ from jaxlm.tasks.lm.reading import read_independently
 from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.tokenizers.subwords import SentencePiece
 
-FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *sherpa.FORMATS, *word2vec.FORMATS)
+FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *SHERPA_FORMATS, *word2vec.FORMATS)
 _VOCABULARY = ".vocabulary.json"
 _PIECES = ".sentencepiece.model"
 
@@ -88,15 +88,18 @@ def _model_bytes(network: Network, kind: str, metadata: dict[str, str]) -> bytes
         return to_stablehlo(functools.partial(network.step, params), state)
     if type(model) is not AWDLanguageModel:
         raise UsageError(f"a model of your own class cannot be written as {kind}; use --format=stablehlo")
-    if kind in sherpa.FORMATS:
+    if kind in SHERPA_FORMATS:
         if network.backwards:
             raise UsageError("this model reads backwards, which sherpa-onnx cannot; train one without data.backwards")
-        return sherpa.to_sherpa(kind, params, _stack(model), model.cutoffs, network.start, network.vocabulary.end)
+        graph = LanguageModelGraph(params, _stack(model), model.cutoffs)
+        return graph.sherpa(kind, network.start, network.vocabulary.end)
     cells, name = cells_of(model), getattr(model.cell, "__name__", model.cell)
     metadata |= {"cell": str(name), "zoneout": str(model.zoneout), "adaptive_cutoffs": json.dumps(model.cutoffs)}
     if kind == "safetensors":
         return safetensors.numpy.save(state_dict(params, cells), {"format": "pt", **metadata})
-    return to_onnx(params, cells, model.cutoffs, metadata)
+    own_cells = cells if callable(model.cell) else ()
+    stack = Stack(str(name), model.zoneout, state_widths_of(model), own_cells)
+    return LanguageModelGraph(params, stack, model.cutoffs).step(metadata)
 
 
 def _stack(model: AWDLanguageModel) -> Stack:
@@ -110,8 +113,8 @@ def to_portable(
 ) -> list[Path]:
     def write(folder: Path) -> dict[str, Any]:
         model: Any = network.model
-        graph = language_model_graph(jax.device_get(network.params), _stack(model), model.cutoffs, int8)
-        (folder / GRAPH).write_bytes(graph)
+        graph = LanguageModelGraph(jax.device_get(network.params), _stack(model), model.cutoffs, int8)
+        (folder / GRAPH).write_bytes(graph.sequences())
         codec.save(folder)
         return {"start_id": network.start}
 

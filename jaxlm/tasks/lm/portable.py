@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from numpy.typing import ArrayLike
 
-from jaxlm.formats.portable import GRAPH, Session
+from jaxlm.onnx.portable import GRAPH, Session
 from jaxlm.tasks.lm.predictor import Predictor
 from jaxlm.tasks.lm.verbs import LanguageModelVerbs
 from jaxlm.text.corpus.codec import Codec

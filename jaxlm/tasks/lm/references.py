@@ -1,6 +1,5 @@
 """The right transcript of each utterance: `id words` lines, a table, or plain lines in order."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from jaxlm.errors import FileError, Place, log
 from jaxlm.text.readers.columns import TEXT_NAMES, fold
 from jaxlm.text.readers.decoding import lines
 from jaxlm.text.readers.delimited import Row, delimited_rows
-from jaxlm.text.readers.kinds import kind_by_name, kind_of
+from jaxlm.text.readers.kinds import are_numbers, kind_of, transcript_kind
 from jaxlm.text.readers.records import ReadingNotes, Record, cell_text, field_text, is_sequence
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.readers.streams import File
@@ -19,7 +18,6 @@ from jaxlm.text.readers.tables import table_records
 
 _ID_NAMES = ("id", "utt_id", "uttid", "utterance_id", "utt", "utterance", "key")
 _REFERENCE_NAMES = ("reference", "references", "ref", *TEXT_NAMES, "words", "target")
-_FIRST_CELL = re.compile(r'\s*"?([^\s",;|]*)"?([\t,;|]?)')
 _DEEPEST_HEADER = 20
 
 
@@ -42,24 +40,16 @@ def _records(source: Source, file: File, utterances: Set[str]) -> Iterator[Recor
     if kind == "xlsx":
         return _from_table(name, list(source.table(file, kind)[1]), source.data, utterances)
     every = list(lines(file))
-    words = [line.split(None, 1) for line in every]
-    spaced = [first for first, *_ in filter(None, words) if first in utterances]
-    marks = [cell[2] for cell in map(_FIRST_CELL.match, every) if cell and cell[2] and cell[1] in utterances]
-    enough = min(len(utterances), sum(map(bool, words))) / 2
-    if len(marks) > enough or (kind in ("csv", "tsv") and len(spaced) <= enough):
-        delimiter = max(",\t;|", key=marks.count) if marks else "," if kind_by_name(file) == "csv" else "\t"
-        rows = list(delimited_rows(name, every[:500], iter(every[500:]), delimiter)[1])
-        if marks or sum(len(cells) > 1 for _, cells in rows) > len(rows) / 2:
-            return _from_table(name, rows, source.data, utterances)
-    if _are_numbers(utterances) and len(spaced) <= enough and not _are_numbers(w[0] for w in words if w):
+    kind = transcript_kind(file, kind, every, utterances)
+    if kind == "text":
         return _in_order(name, list(enumerate(every, 1)), utterances)
+    if kind != "kaldi":
+        rows = list(delimited_rows(name, every[:500], iter(every[500:]), kind)[1])
+        return _from_table(name, rows, source.data, utterances)
+    words = [line.split(None, 1) for line in every]
     rows = [(number, some) for number, some in enumerate(words, 1) if some]
     has_header = bool(rows) and rows[0][1][0] not in utterances and fold(rows[0][1][0]) in _ID_NAMES
     return (Record(Place(name, number), ("".join(text),), (key,)) for number, (key, *text) in rows[has_header:])
-
-
-def _are_numbers(ids: Iterable[str]) -> bool:
-    return all(map(str.isdecimal, ids))
 
 
 def _as_rows(objects: Iterable[tuple[Place, Any]]) -> list[Row]:
@@ -82,7 +72,7 @@ def _from_table(name: str, rows: list[Row], data: DataSettings, utterances: Set[
     text = next((column for column in _REFERENCE_NAMES if column in header), None)
     named_id = next((header.index(column) for column in _ID_NAMES if column in header), None)
     id_column = named_id if named_id is not None and hits[named_id] else hits.index(max(hits)) if any(hits) else None
-    if id_column is None and named_id is None and _are_numbers(utterances):
+    if id_column is None and named_id is None and are_numbers(utterances):
         records = table_records(name, rows, data.replace(text_column=text), ReadingNotes(keeps_blanks=True))
         return _in_order(name, [(r.place.row or 0, field_text(r.fields[0])) for r in records], utterances)
     id_column = (named_id or 0) if id_column is None else id_column

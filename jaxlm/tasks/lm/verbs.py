@@ -117,7 +117,7 @@ class LanguageModelVerbs:
         if unknown := set(costs or {}) - {"acoustic", "graph", "old_lm"}:
             raise UsageError(f"there is no cost called {unknown.pop()}; choose from acoustic, graph, old_lm")
         if isinstance(nbest, str | Path):
-            hypotheses = read_nbest(nbest, read_lines, format, costs or {})
+            hypotheses = read_nbest(nbest, format, costs or {})
         elif isinstance(nbest, Iterable):
             items = [nbest] if isinstance(nbest, Mapping) else frame_rows(nbest)
             hypotheses = list(from_objects((Place("the list", n, "item"), item) for n, item in enumerate(items, 1)))

@@ -8,8 +8,8 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from jaxlm.formats.onnx_translator import Layout, decoder_graph, encoder_graph
-from jaxlm.formats.portable import DECODER, ENCODER
+from jaxlm.onnx.portable import DECODER, ENCODER
+from jaxlm.onnx.translator import Layout, decoder_graph, encoder_graph
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
 from jaxlm.tasks.seq2seq.figures import ERROR_RATES
 from jaxlm.tasks.seq2seq.network import JaxSearcher

@@ -7,7 +7,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.formats.portable import DECODER, ENCODER, Session
+from jaxlm.onnx.portable import DECODER, ENCODER, Session
 from jaxlm.tasks.seq2seq.search import Decoding, Found, Searcher
 from jaxlm.tasks.seq2seq.verbs import TranslatorVerbs
 from jaxlm.text.datasets.pairs import Codecs

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, check_positive, log
 from jaxlm.files import output_path
-from jaxlm.formats.portable import is_portable
+from jaxlm.onnx.portable import is_portable
 from jaxlm.report import heat_maps
 from jaxlm.tasks.common.inputs import FROM_PYTHON, CaughtUp, in_groups, is_one
 from jaxlm.tasks.common.portable import open_portable

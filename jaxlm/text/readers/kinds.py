@@ -1,22 +1,26 @@
-"""What kind of file this is. Training and every verb ask here."""
+"""What kind of file this is. Training and every command ask here."""
 
 import contextlib
 import json
 import re
+from collections.abc import Iterable, Set
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.text.readers.columns import ANY_SOURCE, column_names
 from jaxlm.text.readers.decoding import take_sample, text_chunks
-from jaxlm.text.readers.delimited import sniff_delimiter, split_rows
+from jaxlm.text.readers.delimited import delimited_rows, sniff_delimiter, split_rows
 from jaxlm.text.readers.headers import familiarity, looks_like_header
-from jaxlm.text.readers.line_formats import sniff_line_format
+from jaxlm.text.readers.line_formats import is_fasttext
 from jaxlm.text.readers.streams import File
+from jaxlm.text.readers.word_tests import pair_in
 
 GRIDS = ("csv", "tsv", "xlsx")  # Rows of cells, whose header has to be found.
 TABLES = (*GRIDS, "jsonl", "parquet")
 _ENDINGS = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
 _ENDINGS |= {"xlsx": "xlsx", "xlsm": "xlsx", "parquet": "parquet", "pq": "parquet"}
 _FIRST_OBJECT = re.compile(r"\s*\[?\s*(?=\{)")
+_FIRST_CELL = re.compile(r'\s*"?([^\s",;|]*)"?([\t,;|]?)')
+_FEWEST_TO_GUESS = 10
 
 
 def kind_by_name(file: File) -> str | None:
@@ -44,10 +48,71 @@ def kind_of(file: File, data: DataSettings, may_be_lines: bool = False) -> str:
         return "jsonl"
     if not file.folder and _has_header(sample, data):
         return "tsv"
-    kind = sniff_line_format(file.name, sample)
+    kind = _kind_of_lines(file.name, sample)
     numbered = data.text_column not in (None, ANY_SOURCE) and data.text_column.replace(",", "").isdecimal()
     needs_columns = data.label_column is not None or numbered
     return "tsv" if kind == "text" and needs_columns and not file.folder and _all_have_tabs(sample) else kind
+
+
+def _kind_of_lines(name: str, sample: list[str]) -> str:
+    """One of "labelled", "kaldi" and "text", from a file's name and first lines."""
+    rows = [line.split(None, 1) for line in sample if line.strip()]
+    firsts = [row[0] for row in rows]
+    if is_fasttext(sample):
+        return "labelled"
+    if firsts and name == "text" and all(re.search(r"[\d_-]", first) for first in firsts):
+        return "kaldi"
+    if len(firsts) < _FEWEST_TO_GUESS:
+        return "text"
+    if all(re.fullmatch(r"[A-Z]+:[a-z]+", first) for first in firsts):
+        return "labelled"
+    are_small = all(re.fullmatch(r"[-+]?\d{1,2}", first) for first in firsts)
+    recur = 3 * len(set(firsts)) <= len(firsts)
+    have_words = 2 * sum(bool(re.search(r"[^\W\d]", row[-1])) for row in rows) > len(rows)
+    return "labelled" if are_small and recur and have_words else "text"
+
+
+def nbest_kind(sample: list[str]) -> str:
+    """One of "jsonl", "moses" and "kaldi", from an n-best list's first lines."""
+    if any(line.lstrip().startswith(("{", "[{")) or line.strip() == "[" for line in sample):
+        return "jsonl"
+    return "moses" if any("|||" in line for line in sample) else "kaldi"
+
+
+def word_test_kind(sample: list[str]) -> str | None:
+    """Either "pairs" or "analogies", or None if these first lines are no test of word vectors."""
+    if not sample:
+        return None
+    if 2 * sum(pair_in(line) is not None for line in sample) >= len(sample):
+        return "pairs"
+    if sample[0].startswith(": ") or all(len(line.split()) == 4 for line in sample):
+        return "analogies"
+    return None
+
+
+def transcript_kind(file: File, kind: str, lines: list[str], ids: Set[str]) -> str:
+    """A table's delimiter, "kaldi" for `id words` lines, or "text" for bare lines in order.
+
+    `kind` is what `kind_of` says, and the `ids` of the utterances that are wanted tell the rest.
+    """
+    firsts = [line.split(None, 1)[0] for line in lines if line.strip()]
+    enough = min(len(ids), len(firsts)) / 2
+    is_keyed = sum(first in ids for first in firsts) > enough
+    cells = filter(None, map(_FIRST_CELL.match, lines))
+    marks = [cell[2] for cell in cells if cell[2] and cell[1] in ids]
+    may_be_table = kind in ("csv", "tsv") and not is_keyed
+    if marks and (may_be_table or len(marks) > enough):
+        return max(",\t;|", key=marks.count)
+    if may_be_table:
+        delimiter = "," if kind_by_name(file) == "csv" else "\t"
+        rows = list(delimited_rows(str(file), lines[:500], iter(lines[500:]), delimiter)[1])
+        if 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
+            return delimiter
+    return "text" if are_numbers(ids) and not is_keyed and not are_numbers(firsts) else "kaldi"
+
+
+def are_numbers(ids: Iterable[str]) -> bool:
+    return all(map(str.isdecimal, ids))
 
 
 def has_header(file: File, data: DataSettings) -> bool:

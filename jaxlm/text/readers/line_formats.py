@@ -9,29 +9,11 @@ from jaxlm.text.readers.decoding import take_sample
 from jaxlm.text.readers.records import ReadingNotes, Record, make_record
 
 _FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)\s*")
-_FEWEST_TO_GUESS = 10
 _LONGEST_TITLE = 1000
 _TITLE = re.compile(rf"\n ?= [^\n]{{1,{_LONGEST_TITLE}}} = ?(?=\n)")
 
 
-def sniff_line_format(name: str, sample: list[str]) -> str:
-    """ "labelled", "kaldi" or "text", from a file's name and first lines."""
-    rows = [line.split(None, 1) for line in sample if line.strip()]
-    firsts = [row[0] for row in rows]
-    if _is_fasttext(sample):
-        return "labelled"
-    if firsts and name == "text" and all(re.search(r"[\d_-]", first) for first in firsts):
-        return "kaldi"
-    if len(firsts) >= _FEWEST_TO_GUESS:
-        if all(re.fullmatch(r"[A-Z]+:[a-z]+", first) for first in firsts):
-            return "labelled"
-        numbers = all(re.fullmatch(r"[-+]?\d{1,2}", first) for first in firsts) and 3 * len(set(firsts)) <= len(firsts)
-        if numbers and 2 * sum(bool(re.search(r"[^\W\d]", row[-1])) for row in rows) > len(rows):
-            return "labelled"
-    return "text"
-
-
-def _is_fasttext(sample: list[str]) -> bool:
+def is_fasttext(sample: list[str]) -> bool:
     marked = ["__label__" in line and bool(_FASTTEXT.search(line)) for line in sample if line.strip()]
     return 2 * sum(marked) > len(marked)
 
@@ -44,7 +26,7 @@ def labelled_records(
     At most the first `ready` lines are read to tell which.
     """
     sample = take_sample(itertools.islice(lines := iter(lines), ready), len)
-    fasttext = _is_fasttext(sample) or bool(_FASTTEXT.match("".join(sample[:1])))
+    fasttext = is_fasttext(sample) or bool(_FASTTEXT.match("".join(sample[:1])))
     where = "each __label__ word" if fasttext else "the first word of each line"
     notes.remark(f"{where} is a label (data.format=text keeps it)")
     for number, line in enumerate(itertools.chain(sample, lines), 1):

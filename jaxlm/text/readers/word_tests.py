@@ -1,6 +1,5 @@
 """Tests of word vectors: pairs with a human score, and analogies."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +7,6 @@ from typing import NamedTuple
 
 from jaxlm.errors import FileError, Place
 
-_SAMPLE = 200
 _SCORE = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _BAD_SCORE = re.compile(r".*\d.*|-?(nan|inf|infinity)|n/?a|#.*|", re.IGNORECASE)
 
@@ -23,20 +21,6 @@ class Analogy(NamedTuple):
     section: str
 
 
-def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy] | None:
-    """None if the lines are neither kind. Blank lines and `#` comments are passed over."""
-    rows = ((n, line.strip()) for n, line in enumerate(lines, 1) if line.strip(" \t,;") and not line.startswith("#"))
-    sample = list(itertools.islice(rows, _SAMPLE))
-    rows_again = itertools.chain(sample, rows)
-    if not sample:
-        return None
-    if 2 * sum(_pair(line) is not None for _, line in sample) >= len(sample):
-        return list(_pairs(name, rows_again))
-    if sample[0][1].startswith(": ") or all(len(line.split()) == 4 for _, line in sample):
-        return list(_analogies(name, rows_again))
-    return None
-
-
 def _cells(line: str) -> tuple[list[str], str | None]:
     delimiter = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
     return [cell.strip(' "') for cell in line.split(delimiter)], delimiter
@@ -48,7 +32,7 @@ def _is_heading(line: str) -> bool:
     return not (delimiter and all(cells[:2]) and _BAD_SCORE.fullmatch(cells[2]))
 
 
-def _pair(line: str) -> Pair | None:
+def pair_in(line: str) -> Pair | None:
     """In a table the score is the first number after the words, which suits SimLex-999 as it is published."""
     cells, delimiter = _cells(line)
     if not all(cells[:2]) or (delimiter is None and len(cells) != 3) or any(c.count(" ") > 2 for c in cells[:2]):
@@ -57,15 +41,15 @@ def _pair(line: str) -> Pair | None:
     return next((Pair(cells[:2], score) for score in scores if math.isfinite(score)), None)
 
 
-def _pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
+def read_pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
     for index, (number, line) in enumerate(rows):
-        if pair := _pair(line):
+        if pair := pair_in(line):
             yield pair
         elif index or not _is_heading(line):
             raise FileError(Place(name, number), "not two words and a score; correct it, or start it with #")
 
 
-def _analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
+def read_analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
     section = ""
     for number, line in rows:
         if line.startswith(": "):

@@ -1,0 +1,1 @@
+"""Builds and runs ONNX graphs: one builder for each model."""

@@ -1,0 +1,138 @@
+"""The recurrent layers and the AWD encoder, as ONNX nodes over padded sequences."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlm.onnx.graph import INT32, RUNTIME, Graph, Value, Weights, integers, number, rounded
+from jaxlm.ops.arrays import RMS_FLOOR
+
+Read = tuple[str, list[str]]  # Every output, and the state at each row's length.
+
+
+class Stack(NamedTuple):
+    """What an encoder's weights do not say."""
+
+    cell: str
+    zoneout: float
+    state_widths: Sequence[Sequence[int]]  # For each layer, and then for any context layer.
+    own_cells: Sequence[Any] = ()  # A user's layers, which can write only one time step.
+
+    @property
+    def flat_widths(self) -> list[int]:
+        return list(itertools.chain(*self.state_widths))
+
+
+def _in_order(gates: np.ndarray, order: list[int]) -> np.ndarray:
+    return gates.reshape(len(order), -1, *gates.shape[1:])[order].reshape(gates.shape)
+
+
+def lstm(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str]) -> Read:
+    """ONNX's gates are in the order i, o, f, g."""
+    names = "input_weight", "hidden_weight", "bias"
+    from_x, from_h, bias = (_in_order(weights[name], [0, 3, 1, 2]) for name in names)
+    biases = np.r_[bias, np.zeros_like(bias)][None]
+    units = from_h.shape[1]
+    if not g.int8:
+        return _recurrent(g, "LSTM", [x, from_x[None], from_h[None], biases], lengths, state, hidden_size=units)
+    from_x, x_scales = rounded(from_x)
+    from_h, h_scales = rounded(from_h)
+    centres = np.zeros((1, 4 * units), np.int8)
+    given = x, from_x.T[None], from_h.T[None], biases
+    scaling = "", x_scales[None], centres, h_scales[None], centres
+    return _recurrent(g, "DynamicQuantizeLSTM", given, lengths, state, *scaling, hidden_size=units, domain=RUNTIME)
+
+
+def _gru(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str]) -> Read:
+    """ONNX's gates are in the order z, r, n. There is no int8 GRU, so int8 only saves space."""
+
+    def stored(weight: np.ndarray) -> Value:
+        if not g.int8:
+            return weight[None]
+        values, scales = rounded(weight)
+        return g("Mul", g.floats(values[None]), scales[:, None])
+
+    names = "input_weight", "hidden_weight", "bias", "hidden_bias"
+    from_x, from_h, *biases = (_in_order(weights[name], [1, 0, 2]) for name in names)
+    given = x, stored(from_x), stored(from_h), np.concatenate(biases)[None]
+    units = from_h.shape[1]
+    return _recurrent(g, "GRU", given, lengths, state, hidden_size=units, linear_before_reset=1)
+
+
+def _recurrent(
+    g: Graph, operator: str, given: Sequence[Value], lengths: str, state: Sequence[str], *more: Any, **attributes: Any
+) -> Read:
+    reach = g("Cast", lengths, to=INT32)
+    first = [g.with_axis(part, 0) for part in state]
+    outputs, *last = g.several(1 + len(state), operator, *given, reach, *first, *more, **attributes)
+    return g.without_axis(outputs, 1), [g.without_axis(part, 0) for part in last]
+
+
+def _qrnn(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str], zoneout: float) -> Read:
+    """A second part of the state is the input before the first."""
+    carried = []
+    if state[1:]:
+        history = g("Concat", g.with_axis(state[1], 0), x, axis=0)
+        x = g("Concat", x, g("Slice", history, integers(0), integers(-1)), axis=2)
+        carried.append(g.at(history, lengths))
+    summed = g.linear(x, weights["weight"], weights["bias"])
+    candidate, forget, output = g.gates(summed, 3, len(weights["bias"]) // 3)
+    update = g("Mul", g("Sigmoid", forget), number(1 - zoneout))
+    added = g("Mul", update, g("Tanh", candidate))
+    cells, last = g.fading_sums(state[0], added, g("Sub", number(1), update), lengths)
+    return g("Mul", g("Sigmoid", output), cells), [last, *carried]
+
+
+def _rms_normalised(g: Graph, x: str, scale: np.ndarray) -> str:
+    square = g("Add", g("ReduceMean", g("Mul", x, x), axes=[-1]), number(RMS_FLOOR))
+    return g("Mul", g("Div", x, g("Sqrt", square)), scale)
+
+
+def _recalled(
+    g: Graph, weights: Weights, embedded: str, outputs: str, lengths: str, first: str
+) -> tuple[list[str], str]:
+    """What each part of a context layer adds to the features, and its last sums."""
+    count = len(weights["bias"]) // 2
+    summed = g.linear(outputs, weights["weight"], weights["bias"])
+    gates = g.gates(g("Sigmoid", summed), 2 * count, 1)
+    written = g("Concat", *(g("Mul", write, embedded) for write in gates[count:]), axis=-1)
+    sums, last = g.fading_sums(first, written, g("Sigmoid", weights["decay"]), lengths)
+    scales = np.split(weights["scale"], count)
+    parts = zip(gates[:count], g.gates(sums, count, len(scales[0])), scales, strict=True)
+    return [g("Mul", _rms_normalised(g, part, scale), read) for read, part, scale in parts], last
+
+
+def encoded(g: Graph, params: Weights, stack: Stack, embedded: str, lengths: str, state: Sequence[str] = ()) -> Read:
+    """The features of embedded tokens, and the new state. The state is flat, and zero by default."""
+
+    def layer(depth: int, weights: Weights, x: str, first: list[str]) -> Read:
+        if stack.own_cells:
+            output, last = stack.own_cells[depth].onnx_step(g, weights, g.without_axis(x, 0), first)
+            return g.with_axis(output, 0), last
+        if stack.cell == "qrnn":
+            return _qrnn(g, weights, x, lengths, first, stack.zoneout)
+        return {"lstm": lstm, "gru": _gru}[stack.cell](g, weights, x, lengths, first)
+
+    parts = iter(state or [g.zeros(lengths, width) for width in stack.flat_widths])
+    context = params.get("context_layer")
+    x = embedded
+    carried = []
+    for depth, widths in enumerate(stack.state_widths[:-1] if context else stack.state_widths):
+        first = [next(parts) for _ in widths]
+        below = x
+        x, last = layer(depth, params[f"layer_{depth}"], below, first)
+        carried += last
+        if f"reverse_layer_{depth}" in params:
+            weights = params[f"reverse_layer_{depth}"]
+            backwards, _ = layer(depth, weights, g.reversed(below, lengths), first)
+            x = g("Concat", x, g.reversed(backwards, lengths), axis=2)
+    features = x
+    if "projector" in params:
+        projector = params["projector"]
+        features = _rms_normalised(g, g.linear(x, projector["weight"]), projector["scale"])
+    if not context:
+        return features, carried
+    added, last_sums = _recalled(g, context, embedded, x, lengths, next(parts))
+    return g("Sum", features, *added), [*carried, last_sums]

@@ -1,0 +1,223 @@
+"""An ONNX graph that is built node by node, with float32 or int8 weights."""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlm.errors import need_extra
+
+RUNTIME = "com.microsoft"  # The domain of onnxruntime's own operators.
+FLOAT = 1  # These four are numbers of ONNX's TensorProto.DataType.
+INT32 = 6
+INT64 = 7
+BOOL = 9
+LOWEST = np.array(-1e30, np.float32)
+_LARGEST = 63  # With larger weights, products saturate on processors that have no VNNI.
+
+Weights = Mapping[str, Any]
+Shape = Sequence[int | str] | None
+Value = str | np.ndarray  # The name of a node's result, or a constant.
+
+
+def rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix as int8, and each row's scale."""
+    scales = np.abs(weight).max(axis=1).clip(min=1e-12) / _LARGEST
+    return np.round(weight / scales[:, None]).astype(np.int8), scales
+
+
+def integers(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+def integer(value: int) -> np.ndarray:
+    return np.array(value, np.int64)
+
+
+def number(value: float) -> np.ndarray:
+    return np.array(value, np.float32)
+
+
+class Graph:
+    """Calling it adds an operator, and gives the name of the result.
+
+    A sequence is (time, batch, dim). Each matrix is stored once, however it is used: onnxruntime
+    transposes and packs it while loading.
+    """
+
+    def __init__(self, int8: bool = False) -> None:
+        need_extra("onnx", "writing an ONNX graph", "onnx")
+        import onnx
+
+        self.int8 = int8
+        self._onnx = onnx
+        self._nodes: list[Any] = []
+        self._numbers = itertools.count()
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._renamed: dict[str, str] = {}
+        # These two are by id(). They hold the array too, which keeps its id from being reused.
+        self._constants: dict[int, tuple[np.ndarray, str]] = {}
+        self._rounded: dict[int, tuple[np.ndarray, ...]] = {}
+
+    def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> str:
+        return self.several(1, operator, *inputs, **attributes)[0]
+
+    def several(self, count: int, operator: str, *inputs: Value, **attributes: Any) -> list[str]:
+        """An operator with `count` outputs."""
+        given = [self._name(value) for value in inputs]
+        results = [f"{operator.lower()}_{next(self._numbers)}" for _ in range(count)]
+        self._nodes.append(self._onnx.helper.make_node(operator, given, results, **attributes))
+        return results
+
+    def _name(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        new_name = f"constant_{len(self._constants)}"
+        return self._constants.setdefault(id(value), (value, new_name))[1]
+
+    def _declared(self, name: str, kind: int, shape: Shape) -> Any:
+        return self._onnx.helper.make_tensor_value_info(name, kind, shape)
+
+    def input(self, name: str, shape: Shape, kind: int = FLOAT) -> str:
+        self._inputs.append(self._declared(name, kind, shape))
+        return name
+
+    def output(self, name: str, value: str, shape: Shape, kind: int = FLOAT) -> None:
+        """The value itself takes the name if it can, since onnxruntime copies for an Identity."""
+        if value in self._renamed or any(given.name == value for given in self._inputs):
+            value = self("Identity", value)
+        self._renamed[value] = name
+        self._outputs.append(self._declared(name, kind, shape))
+
+    def state_inputs(self, widths: Sequence[int], rows: str = "batch") -> list[str]:
+        return [self.input(f"state_{index}", [rows, width]) for index, width in enumerate(widths)]
+
+    def state_outputs(self, prefix: str, state: Sequence[str], widths: Sequence[int], rows: str = "batch") -> None:
+        for index, (value, width) in enumerate(zip(state, widths, strict=True)):
+            self.output(f"{prefix}_{index}", value, [rows, width])
+
+    def finished(self, name: str, metadata: Mapping[str, Any] | None = None, opset: int = 13) -> bytes:
+        helper = self._onnx.helper
+        for node in self._nodes:
+            for values in (node.input, node.output):
+                values[:] = [self._renamed.get(value, value) for value in values]
+        constants = [self._onnx.numpy_helper.from_array(*pair) for pair in self._constants.values()]
+        graph = helper.make_graph(self._nodes, name, self._inputs, self._outputs, constants)
+        opsets = [helper.make_opsetid("", opset)]
+        version = helper.find_min_ir_version_for(opsets)
+        if self.int8:
+            opsets.append(helper.make_opsetid(RUNTIME, 1))
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="jaxlm")
+        helper.set_model_props(model, {key: str(value) for key, value in (metadata or {}).items()})
+        return model.SerializeToString()
+
+    def _body(self, step: Callable[..., list[str]], taken: Sequence[int], given: Sequence[int]) -> Any:
+        """The inner graph of a Loop or a Scan, from the types of what `step` takes and gives.
+
+        The step may use any value from outside. Floats are (batch, dim), and the rest are scalars.
+        """
+        start = len(self._nodes)
+        names = [f"inner_{next(self._numbers)}" for _ in taken]
+        results = [self("Identity", value) for value in step(*names)]
+
+        def declared(name: str, kind: int) -> Any:
+            return self._declared(name, kind, ["batch", None] if kind == FLOAT else [])
+
+        inputs = list(map(declared, names, taken))
+        outputs = list(map(declared, results, given))
+        body = self._onnx.helper.make_graph(self._nodes[start:], names[0], inputs, outputs)
+        del self._nodes[start:]
+        return body
+
+    def loop(self, count: str, first: Sequence[str], step: Callable[..., list[str]]) -> list[str]:
+        """Apply `step(turn, *values)` `count` times. All the values are float32."""
+
+        def turn(index: str, goes_on: str, *values: str) -> list[str]:
+            return [goes_on, *step(index, *values)]
+
+        kinds = [BOOL, *[FLOAT] * len(first)]
+        body = self._body(turn, [INT64, *kinds], kinds)
+        return self.several(len(first), "Loop", count, np.array(True), *first, body=body)
+
+    def fading_sums(self, first: str, added: str, kept: str, lengths: str) -> tuple[str, str]:
+        """Every sₜ = addedₜ + keptₜ · sₜ₋₁, and the one at each row's length."""
+
+        def step(total: str, added: str, kept: str) -> list[str]:
+            return [self("Add", added, self("Mul", kept, total))] * 2
+
+        real = self.real(added, lengths)
+        added = self("Mul", self.floats(real), added)
+        kept = self("Where", real, kept, number(1))
+        body = self._body(step, [FLOAT] * 3, [FLOAT] * 2)
+        last, sums = self.several(2, "Scan", first, added, kept, body=body, num_scan_inputs=2)
+        return sums, last
+
+    def _stored(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+        if id(weight) not in self._rounded:
+            self._rounded[id(weight)] = *rounded(weight), weight
+        return self._rounded[id(weight)][:2]
+
+    def linear(self, x: str, weight: np.ndarray, bias: np.ndarray | None = None) -> str:
+        if not self.int8:
+            product = self("MatMul", x, self("Transpose", weight))
+            return product if bias is None else self("Add", product, bias)
+        values, scales = self._stored(weight)
+        added = () if bias is None else ("", bias)
+        matrix = self("Transpose", values)
+        return self("DynamicQuantizeMatMul", x, matrix, scales, *added, domain=RUNTIME)
+
+    def embedded(self, table: np.ndarray, ids: str) -> str:
+        if not self.int8:
+            return self("Gather", table, ids)
+        values, scales = self._stored(table)
+        rows = self.floats(self("Gather", values, ids))
+        return self("Mul", rows, self.with_axis(self("Gather", scales, ids), -1))
+
+    def columns(self, x: str, start: int, stop: int) -> str:
+        return self("Slice", x, integers(start), integers(stop), integers(-1))
+
+    def gates(self, x: str, count: int, units: int) -> list[str]:
+        return [self.columns(x, gate * units, (gate + 1) * units) for gate in range(count)]
+
+    def floats(self, x: Value) -> str:
+        return self("Cast", x, to=FLOAT)
+
+    def with_axis(self, x: Value, axis: int) -> str:
+        return self("Unsqueeze", x, integers(axis))
+
+    def without_axis(self, x: str, axis: int) -> str:
+        return self("Squeeze", x, integers(axis))
+
+    def sum(self, x: str, axis: int) -> str:
+        return self("ReduceSum", x, integers(axis), keepdims=0)
+
+    def batch_first(self, x: str) -> str:
+        return self("Transpose", x, perm=[1, 0, 2])
+
+    def times(self, x: str) -> str:
+        """Each step's number, as (time, 1)."""
+        count = self("Gather", self("Shape", x), integer(0))
+        return self.with_axis(self("Range", integer(0), count, integer(1)), 1)
+
+    def real(self, x: str, lengths: str) -> str:
+        """Which positions are not padding, as (time, batch, 1)."""
+        return self.with_axis(self("Less", self.times(x), lengths), 2)
+
+    def zeros(self, lengths: str, width: int) -> str:
+        """(batch, width)."""
+        shape = self("Concat", self("Shape", lengths), integers(width), axis=0)
+        return self("ConstantOfShape", shape)
+
+    def at(self, x: str, times: str) -> str:
+        """Each row's value at its own time, as (batch, dim)."""
+        return self("GatherND", self.batch_first(x), self.with_axis(times, 1), batch_dims=1)
+
+    def reversed(self, x: str, lengths: str) -> str:
+        return self("ReverseSequence", x, lengths, time_axis=0, batch_axis=1)
+
+    def padded_ids(self, length_name: str = "time") -> tuple[str, str]:
+        """Adds the inputs `ids` and `lengths`, and gives the ids with time first."""
+        ids = self.input("ids", ["batch", length_name], INT64)
+        return self("Transpose", ids), self.input("lengths", ["batch"], INT64)

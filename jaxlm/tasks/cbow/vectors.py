@@ -1,3 +1,0 @@
-"""A released import path."""
-
-from jaxlm.tasks.cbow.trained import Neighbour, WordVectors  # noqa: F401

@@ -1,1 +1,0 @@
-"""Released import paths, whose code is in `jaxlm.tasks.lm`."""

@@ -1,3 +1,0 @@
-"""A released import path."""
-
-from jaxlm.tasks.lm.rescoring import Ranked, Rescored  # noqa: F401

@@ -1,3 +1,0 @@
-"""A released import path."""
-
-from jaxlm.tasks.seq2seq.trained import TrainedTranslator  # noqa: F401
