@@ -1,4 +1,7 @@
-"""The same as `jaxlm train`. Example: python train.py --config=configs/awd.py --config.data.dir=my_corpus"""
+"""The same as `jaxlm train`.
+
+Example: python train.py --config=configs/awd.py --config.data.dir=my_corpus
+"""
 
 import sys
 

@@ -1,1 +1,4 @@
-"""Each benchmark runs jaxlm and a peer side by side. Run them from the checkout: python -m benchmarks.NAME"""
+"""Each benchmark runs jaxlm and a peer side by side.
+
+Run them from the checkout: python -m benchmarks.NAME
+"""

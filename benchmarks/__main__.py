@@ -1,4 +1,5 @@
-"""Every ratio in docs/benchmarks.md: python -m benchmarks DATA, where DATA holds the public corpora.
+"""Every ratio in docs/benchmarks.md: python -m benchmarks DATA, where DATA holds the public
+corpora.
 
 Training uses a GPU if there is one. The benchmarks that are about CPUs stay on the CPU.
 """
@@ -15,7 +16,13 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
     """Each benchmark's commands, after any that train the model which it needs."""
 
     def train(config: str, *keys: str) -> list[str]:
-        return ["jaxlm", "train", f"--config={config}", *(f"--config.{k}" for k in keys), f"--workdir={runs / config}"]
+        return [
+            "jaxlm",
+            "train",
+            f"--config={config}",
+            *(f"--config.{k}" for k in keys),
+            f"--workdir={runs / config}",
+        ]
 
     steps = {
         "train_step": ([], []),
@@ -33,12 +40,22 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
         "pronunciation": ([], [data / "g2p"]),
         "classification": ([], [data]),
     }
-    found = {name: [*first, [f"benchmarks.{name}", *map(str, words)]] for name, (first, words) in steps.items()}
-    stream, text = runs / "awd", data / "ptb/ptb.train.txt.gz"
+    found = {
+        name: [*first, [f"benchmarks.{name}", *map(str, words)]]
+        for name, (first, words) in steps.items()
+    }
+    stream = runs / "awd"
+    text = data / "ptb/ptb.train.txt.gz"
     jobs: list[list[object]] = [["cost", stream], ["score", stream, text], ["memory", stream, text]]
-    jobs += [["start", stream, "the market fell"], ["cost", runs / "seq2seq"], ["translate", runs / "seq2seq"]]
+    jobs += [
+        ["start", stream, "the market fell"],
+        ["cost", runs / "seq2seq"],
+        ["translate", runs / "seq2seq"],
+    ]
     models = [train("awd", f"data.dir={data / 'ptb'}", "train.epochs=1"), *steps["translation"][0]]
-    return found | {"portable": [*models, *(["benchmarks.portable", *map(str, words)] for words in jobs)]}
+    return found | {
+        "portable": [*models, *(["benchmarks.portable", *map(str, words)] for words in jobs)]
+    }
 
 
 def main() -> None:

@@ -1,6 +1,9 @@
-"""Accuracy against speed on Banking77's test texts: TF-IDF, the teacher in int8, and jaxlm's models.
+"""Accuracy against speed on Banking77's test texts: TF-IDF, the teacher in int8, and jaxlm's
+models.
 
-python -m benchmarks.classifying_speed DATA MODEL..., where a MODEL is a run on its ten-shot set, or its export.
+python -m benchmarks.classifying_speed DATA MODEL...
+
+A MODEL is a run on its ten-shot set, or its export.
 """
 
 import argparse
@@ -25,7 +28,7 @@ def peer(name: str, train: list[dict[str, str]]) -> Classify:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import FunctionTransformer
 
-    from jaxlm.tasks.classifier.teacher import Teacher
+    from jaxlm.tasks.classifier.distill.teacher import Teacher
 
     def vectors(texts: list[str]) -> np.ndarray:
         """Past the cache."""
@@ -53,14 +56,23 @@ def main() -> None:
     splits = splits_of("banking10", arguments.data)
     texts, truth = ([row[key] for row in splits["test"]] for key in ("text", "label"))
     with contextlib.ExitStack() as stack:
-        sides = {name: stack.enter_context(contender(peer, name, splits["train"])) for name in ("teacher", "TF-IDF")}
-        sides |= {path.name: stack.enter_context(contender(ours, path)) for path in arguments.models}
-        answers = {name: classify(texts)[1] for name, classify in sides.items()}  # This also compiles.
-        rounds = [{name: classify(texts)[0] for name, classify in sides.items()} for _ in range(ROUNDS)]
+        sides = {
+            name: stack.enter_context(contender(peer, name, splits["train"]))
+            for name in ("teacher", "TF-IDF")
+        }
+        sides |= {
+            path.name: stack.enter_context(contender(ours, path)) for path in arguments.models
+        }
+        # This also compiles.
+        answers = {name: classify(texts)[1] for name, classify in sides.items()}
+        rounds = [
+            {name: classify(texts)[0] for name, classify in sides.items()} for _ in range(ROUNDS)
+        ]
     print("who\taccuracy\ttexts a second\ttimes the teacher's speed (range)")
     for name, found in answers.items():
         mine, teachers = ([seconds[who] for seconds in rounds] for who in (name, "teacher"))
-        accuracy, speed = np.mean(np.array(found) == truth), len(texts) / statistics.median(mine)
+        accuracy = np.mean(np.array(found) == truth)
+        speed = len(texts) / statistics.median(mine)
         print(name, f"{accuracy:.3f}", f"{speed:,.0f}", ratio(mine, teachers), sep="\t")
 
 

@@ -1,7 +1,9 @@
 """`decode` beside pyctcdecode with KenLM, at one beam. It needs those two packages.
 
-python -m benchmarks.ctc_decoding SPEECH RUN, where SPEECH is what `benchmarks.spoken_captions` wrote, and RUN was
-trained on its text. Each side's weights are tuned on the development utterances. Times are CPU seconds.
+python -m benchmarks.ctc_decoding SPEECH RUN
+
+SPEECH is what `benchmarks.spoken_captions` wrote, and RUN was trained on its text. Each side's
+weights are tuned on the development utterances. Times are CPU seconds.
 """
 
 import argparse
@@ -18,15 +20,20 @@ import numpy as np
 import jaxlm
 from benchmarks.harness import contender, describe_machine, ratio
 from benchmarks.kenlm_model import four_gram
-from jaxlm.tasks.lm.error_rates import edits, interval
-from jaxlm.text.corpus.token_list import read_labels
+from jaxlm.speech.references import edits, interval
+from jaxlm.text.corpus.vocabulary import read_labels
 
-BEAM, ROUNDS, FRAMES_A_SECOND = 25, 3, 50
+BEAM = 25
+ROUNDS = 3
+FRAMES_A_SECOND = 50
 Decode = Callable[[], tuple[float, list[str], Any]]
 
 
 def references(speech: Path, split: str) -> list[str]:
-    return [line.partition(" ")[2] for line in (speech / f"{split}.text").read_text(encoding="utf-8").splitlines()]
+    return [
+        line.partition(" ")[2]
+        for line in (speech / f"{split}.text").read_text(encoding="utf-8").splitlines()
+    ]
 
 
 def word_errors(texts: list[str], wanted: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -35,18 +42,25 @@ def word_errors(texts: list[str], wanted: list[str]) -> tuple[np.ndarray, np.nda
 
 def clocked(work: Callable[[], list[str]], weights: Any) -> Decode:
     def run() -> tuple[float, list[str], Any]:
-        start, texts = time.process_time(), work()
+        start = time.process_time()
+        texts = work()
         return time.process_time() - start, texts, weights
 
     return run
 
 
 def ours(speech: Path, run: Path) -> Decode:
-    model, labels = jaxlm.load(run), speech / "vocab.json"
-    tuned = model.decode_ctc(speech / "dev.npz", labels, beam=BEAM, references=speech / "dev.text", tune=True).weights
+    model = jaxlm.load(run)
+    labels = speech / "vocab.json"
+    tuned = model.decode_ctc(
+        speech / "dev.npz", labels, beam=BEAM, references=speech / "dev.text", tune=True
+    ).weights
     weights = {name: tuned[name] for name in ("lm", "length", "unknown")}
     return clocked(
-        lambda: [*model.decode_ctc(speech / "test.npz", labels, beam=BEAM, weights=weights).best.values()], weights
+        lambda: [
+            *model.decode_ctc(speech / "test.npz", labels, beam=BEAM, weights=weights).best.values()
+        ],
+        weights,
     )
 
 
@@ -54,7 +68,9 @@ def peer(speech: Path, arpa: Path) -> Decode:
     from pyctcdecode import build_ctcdecoder
 
     logging.disable(logging.WARNING)
-    decoder = build_ctcdecoder([label.lower() for label in read_labels(speech / "vocab.json")], str(arpa))
+    decoder = build_ctcdecoder(
+        [label.lower() for label in read_labels(speech / "vocab.json")], str(arpa)
+    )
     dev, test = (list(np.load(speech / f"{split}.npz").values()) for split in ("dev", "test"))
 
     def decoded(arrays: list[np.ndarray], weights: dict[str, float]) -> list[str]:
@@ -69,9 +85,12 @@ def peer(speech: Path, arpa: Path) -> Decode:
     }
     errors: dict[str, int] = {}
     for name in itertools.chain(grid, grid):
-        for candidate in (candidates := [weights | {name: value} for value in grid[name]]):
+        candidates = [weights | {name: value} for value in grid[name]]
+        for candidate in candidates:
             if str(candidate) not in errors:
-                errors[str(candidate)] = word_errors(decoded(dev, candidate), references(speech, "dev"))[0].sum()
+                errors[str(candidate)] = word_errors(
+                    decoded(dev, candidate), references(speech, "dev")
+                )[0].sum()
         weights = min(candidates, key=lambda candidate: errors[str(candidate)])
     return clocked(lambda: decoded(test, weights), weights)
 
@@ -84,16 +103,28 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("jax", "pyctcdecode"))
     arpa = four_gram(given.speech / "train.txt", given.speech / "words.arpa")
-    with contender(ours, given.speech, given.run) as mine, contender(peer, given.speech, arpa) as theirs:
+    with (
+        contender(ours, given.speech, given.run) as mine,
+        contender(peer, given.speech, arpa) as theirs,
+    ):
         rounds = [(mine()[1], theirs()[1]) for _ in range(ROUNDS)]
     audio = sum(map(len, np.load(given.speech / "test.npz").values())) / FRAMES_A_SECOND
-    counts, seconds = [], [[turn[side][0] for turn in rounds] for side in (0, 1)]
-    for name, (_, texts, weights), times in zip(("jaxlm", "pyctcdecode"), rounds[0], seconds, strict=True):
+    counts = []
+    seconds = [[turn[side][0] for turn in rounds] for side in (0, 1)]
+    for name, (_, texts, weights), times in zip(
+        ("jaxlm", "pyctcdecode"), rounds[0], seconds, strict=True
+    ):
         errors, lengths = word_errors(texts, references(given.speech, "test"))
         counts.append(errors)
-        print(f"{name}: {errors.sum() / lengths.sum():.2%}, in {np.median(times) / audio:.3f} of real time; {weights}")
+        print(
+            f"{name}: {errors.sum() / lengths.sum():.2%}, "
+            f"in {np.median(times) / audio:.3f} of real time; {weights}"
+        )
     low, high = interval(counts[0] - counts[1], lengths)
-    print(f"{1 - counts[0].sum() / counts[1].sum():.1%} fewer errors; {100 * low:+.2f} to {100 * high:+.2f} points")
+    print(
+        f"{1 - counts[0].sum() / counts[1].sum():.1%} fewer errors; "
+        f"{100 * low:+.2f} to {100 * high:+.2f} points"
+    )
     print(f"Speed ratio, on {audio:,.0f} seconds of speech: {ratio(*seconds)}")
 
 

@@ -1,6 +1,9 @@
-"""What each part of the stream model's recipe is worth: a small copy of the default is trained without it.
+"""What each part of the stream model's recipe is worth: a small copy of the default is trained
+without it.
 
-python -m benchmarks.leave_one_out FOLDER, where FOLDER holds Penn Treebank or WikiText-2. No test text is read.
+python -m benchmarks.leave_one_out FOLDER
+
+FOLDER holds Penn Treebank or WikiText-2. No test text is read.
 """
 
 import argparse
@@ -12,9 +15,15 @@ from benchmarks.harness import describe_machine
 from benchmarks.little_text import first_lines
 from configs.awd import PLAIN_RECIPE
 
-TRAIN_TOKENS, VALID_TOKENS = 250_000, 30_000
+TRAIN_TOKENS = 250_000
+VALID_TOKENS = 30_000
 SMALL: dict[str, Any] = {"data.max_vocab": 2500, "data.min_count": 1, "train.follow_corpus": False}
-SMALL |= {"model.embedding_size": 96, "model.hidden_size": 256, "train.batch_size": 32, "train.bptt": 24}
+SMALL |= {
+    "model.embedding_size": 96,
+    "model.hidden_size": 256,
+    "train.batch_size": 32,
+    "train.bptt": 24,
+}
 
 
 CHANGES: dict[str, dict[str, Any]] = {
@@ -33,14 +42,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--runs", type=Path, default=Path("runs/leave_one_out"), help="kept, so that it can resume")
+    parser.add_argument(
+        "--runs", type=Path, default=Path("runs/leave_one_out"), help="kept, so that it can resume"
+    )
     given = parser.parse_args()
     print(describe_machine("jax"))
     print("recipe\tvalidation perplexity")
     train = first_lines(next(given.folder.glob("*train*")), TRAIN_TOKENS)
     valid = first_lines(next(given.folder.glob("*valid*")), VALID_TOKENS)
     for name, changes in CHANGES.items():
-        config = jaxlm.get_config("awd", SMALL | changes | {"data.train": train, "data.valid": valid})
+        config = jaxlm.get_config(
+            "awd", SMALL | changes | {"data.train": train, "data.valid": valid}
+        )
         config.seed = given.seed
         result = jaxlm.train(config, given.runs / f"{given.folder.name}-{given.seed}" / name)
         print(name, f"{result['valid']['perplexity']:.2f}", sep="\t", flush=True)

@@ -8,12 +8,16 @@ _BLOCK = 1_000_000
 
 
 def write_corpus(path: Path, tokens: int, words: int, line_end: str = "\n") -> None:
-    """Whole millions of tokens with Zipf's frequencies, the commonest shortest, in lines of about 60.
+    """Whole millions of tokens with Zipf's frequencies, the commonest shortest, in lines of about
+    60.
 
     The first million holds every word.
     """
     random = np.random.default_rng(0)
-    spelt = np.array([np.base_repr(rank * 37 + 40, 36).lower() + " " for rank in range(words)] + [line_end], object)
+    spelt = np.array(
+        [np.base_repr(rank * 37 + 40, 36).lower() + " " for rank in range(words)] + [line_end],
+        object,
+    )
     shares = np.cumsum(1 / np.arange(1, words + 1))
     with path.open("w") as file:
         for block in range(tokens // _BLOCK):

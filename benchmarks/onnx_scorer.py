@@ -1,4 +1,6 @@
-"""What a user would write to score lines in int8: PyTorch's ONNX export, onnxruntime's quantiser, and a loop."""
+"""What a user would write to score lines in int8: PyTorch's ONNX export, onnxruntime's quantiser,
+and a loop.
+"""
 
 import itertools
 import json
@@ -22,7 +24,9 @@ class Scorer(torch.nn.Module):
     def __init__(self, model: TorchAWD) -> None:
         super().__init__()
         if hasattr(model, "context"):
-            raise SystemExit("the plain script has no context layer; give a run without model.context")
+            raise SystemExit(
+                "the plain script has no context layer; give a run without model.context"
+            )
         self.model = model
 
     def forward(self, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -30,33 +34,47 @@ class Scorer(torch.nn.Module):
         for layer in self.model.rnns:
             x, _ = layer(x)
         if hasattr(self.model, "projection"):
-            x, norm = self.model.projection(x), self.model.norm  # The exporter does not know nn.RMSNorm.
+            # The exporter does not know nn.RMSNorm.
+            x = self.model.projection(x)
+            norm = self.model.norm
             x = x * torch.rsqrt(x.square().mean(2, keepdim=True) + norm.eps) * norm.weight
         return self.model.decoder(x).log_softmax(2).gather(2, targets[..., None]).sum((0, 2))
 
 
-def plain_onnxruntime(weights: Path, settings: dict[str, Any], threads: int) -> Callable[[list[str]], list[float]]:
+def plain_onnxruntime(
+    weights: Path, settings: dict[str, Any], threads: int
+) -> Callable[[list[str]], list[float]]:
     options = runtime().SessionOptions()
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     about = json.loads(weights.with_suffix(".vocabulary.json").read_bytes())
-    index, model = {token: i for i, token in enumerate(about["tokens"])}, TorchAWD(len(about["tokens"]), settings)
+    index = {token: i for i, token in enumerate(about["tokens"])}
+    model = TorchAWD(len(about["tokens"]), settings)
     model.load_state_dict(load_file(weights))
-    exact, small, names = weights.with_name("float32.onnx"), weights.with_name("int8.onnx"), ["inputs", "targets"]
+    exact = weights.with_name("float32.onnx")
+    small = weights.with_name("int8.onnx")
+    names = ["inputs", "targets"]
     example = tuple(torch.zeros(5, 1, dtype=torch.long) for _ in names)
     axes = {name: {0: "time", 1: "batch"} for name in names}
-    torch.onnx.export(Scorer(model).eval(), example, exact, input_names=names, dynamic_axes=axes, dynamo=False)
+    torch.onnx.export(
+        Scorer(model).eval(), example, exact, input_names=names, dynamic_axes=axes, dynamo=False
+    )
     quantize_dynamic(exact, small, weight_type=QuantType.QInt8, reduce_range=True)
     options.intra_op_num_threads = threads
     session = runtime().InferenceSession(small, options)
 
     def score(lines: list[str]) -> list[float]:
         """Lines of one length go together, so nothing is padded."""
-        start, end, unknown = about["start_id"], about["end_id"], about["unknown_id"]
-        rows = [[start, *(index.get(word, unknown) for word in line.split()), end] for line in lines]
-        totals, order = np.zeros(len(rows)), sorted(range(len(rows)), key=lambda i: len(rows[i]))
+        start = about["start_id"]
+        end = about["end_id"]
+        unknown = about["unknown_id"]
+        rows = [
+            [start, *(index.get(word, unknown) for word in line.split()), end] for line in lines
+        ]
+        totals = np.zeros(len(rows))
+        order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
         for _, group in itertools.groupby(order, lambda i: len(rows[i])):
             while chosen := list(itertools.islice(group, _BATCH)):
                 ids = np.array([rows[i] for i in chosen]).T

@@ -1,10 +1,14 @@
-"""Portable exports: what int8 costs, and their speed, memory and time to start. Times are CPU seconds.
+"""Portable exports: what int8 costs, and their speed, memory and time to start.
+
+Times are CPU seconds.
 
 python -m benchmarks.portable cost RUN [FILE]      any run; a classifier needs a table of test texts
-python -m benchmarks.portable score RUN FILE       an LSTM with a white-space tokenizer; FILE is repeated as needed
+python -m benchmarks.portable score RUN FILE       an LSTM with a white-space tokenizer
 python -m benchmarks.portable memory RUN FILE
 python -m benchmarks.portable translate RUN        the default translator
 python -m benchmarks.portable start RUN LINE
+
+For score and memory, FILE is repeated as needed.
 """
 
 import argparse
@@ -35,29 +39,49 @@ from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.readers.sources import Source
 
 ROUNDS = 5
-VERBS = {"awd": "score", "sentence_lm": "score", "classifier": "classify", "seq2seq": "translate"}
+RUN_COMMANDS = {
+    "awd": "score",
+    "sentence_lm": "score",
+    "classifier": "classify",
+    "seq2seq": "translate",
+}
 
 
 def _clocked(prepare: Callable[..., Any], *arguments: Any) -> Callable[[Any], tuple[float, Any]]:
     work = prepare(*arguments)
 
     def clocked(request: Any) -> tuple[float, Any]:
-        start, result = time.process_time(), work(request)
+        start = time.process_time()
+        result = work(request)
         return time.process_time() - start, result
 
     return clocked
 
 
-def race(entries: dict[str, tuple[Any, ...]], warm_up: Any, requests: list[Any]) -> dict[str, list[Any]]:
-    """The contenders take each request in turn. Prints how the first compares, and returns each one's results."""
+def race(
+    entries: dict[str, tuple[Any, ...]], warm_up: Any, requests: list[Any]
+) -> dict[str, list[Any]]:
+    """The contenders take each request in turn.
+
+    Prints how the first compares, and returns each one's results.
+    """
     with contextlib.ExitStack() as stack:
-        runs = {name: stack.enter_context(contender(_clocked, *entry)) for name, entry in entries.items()}
-        _, *rounds = ({name: run(request) for name, run in runs.items()} for request in (warm_up, *requests))
+        runs = {
+            name: stack.enter_context(contender(_clocked, *entry))
+            for name, entry in entries.items()
+        }
+        _, *rounds = (
+            {name: run(request) for name, run in runs.items()} for request in (warm_up, *requests)
+        )
     seconds = {name: [turn[name][1][0] for turn in rounds] for name in entries}
     results = {name: [line for turn in rounds for line in turn[name][1][1]] for name in entries}
     for name in entries:
-        speed, lead = len(results[name]) / sum(seconds[name]), ratio(next(iter(seconds.values())), seconds[name])
-        print(f"{name}: {speed:,.0f} lines a CPU second, {rounds[-1][name][2]:,.0f} MB; int8's speed ratio {lead}")
+        speed = len(results[name]) / sum(seconds[name])
+        lead = ratio(next(iter(seconds.values())), seconds[name])
+        print(
+            f"{name}: {speed:,.0f} lines a CPU second, {rounds[-1][name][2]:,.0f} MB; "
+            f"int8's speed ratio {lead}"
+        )
     return results
 
 
@@ -72,7 +96,8 @@ def _repeated(file: str, count: int) -> Any:
 
 
 def score(model: Any, int8: Path, given: argparse.Namespace) -> None:
-    lines, settings = list(_repeated(given.text, given.lines)), model.config.model.to_dict()
+    lines = list(_repeated(given.text, given.lines))
+    settings = model.config.model.to_dict()
     weights, *_ = model.export(int8.with_name("lm.safetensors"))
     entries: dict[str, tuple[Any, ...]] = {
         "int8": (scoring.ours, int8),
@@ -81,28 +106,52 @@ def score(model: Any, int8: Path, given: argparse.Namespace) -> None:
     entries["a plain onnxruntime int8 script"] = _plain_script, weights, settings, loky.cpu_count()
     results = race(entries, lines[:300], [lines[part::ROUNDS] for part in range(ROUNDS)])
     for name, totals in results.items():
-        print(f"{name}: a line's score is {np.abs(np.subtract(totals, results['PyTorch'])).mean():.4f} from PyTorch's")
+        print(
+            f"{name}: a line's score is "
+            f"{np.abs(np.subtract(totals, results['PyTorch'])).mean():.4f} from PyTorch's"
+        )
 
 
 def memory(model: Any, int8: Path, given: argparse.Namespace) -> None:
     """Of the command, with its input on a pipe."""
-    script = "from benchmarks.harness import peak_megabytes; from jaxlm.cli import main; import sys; main(); "
-    command = [sys.executable, "-c", f"{script}print(round(peak_megabytes()), file=sys.stderr)", "score", str(int8)]
+    script = (
+        "from benchmarks.harness import peak_megabytes; "
+        "from jaxlm.cli import main; import sys; main(); "
+    )
+    command = [
+        sys.executable,
+        "-c",
+        f"{script}print(round(peak_megabytes()), file=sys.stderr)",
+        "score",
+        str(int8),
+    ]
     for count in (given.lines, 10 * given.lines):
         text = "".join(f"{line}\n" for line in _repeated(given.text, count))
-        done = subprocess.run(command, input=text, check=True, capture_output=True, encoding="utf-8")
-        print(f"{done.stderr.split()[-1]} MB after {len(done.stdout.splitlines()):,} lines", flush=True)
+        done = subprocess.run(
+            command, input=text, check=True, capture_output=True, encoding="utf-8"
+        )
+        print(
+            f"{done.stderr.split()[-1]} MB after {len(done.stdout.splitlines()):,} lines",
+            flush=True,
+        )
 
 
 def _translator(folder: Path, lines: list[str]) -> Callable[[str], list[str]]:
     model = jaxlm.load(folder)
-    return lambda _: model.translate(lines, beam=translation.BEAM, length_penalty=1.0, replace_unknown=False)
+    return lambda _: model.translate(
+        lines, beam=translation.BEAM, length_penalty=1.0, replace_unknown=False
+    )
 
 
 def translate(model: Any, int8: Path, given: argparse.Namespace) -> None:
-    lines = list(map(" ".join, spelt_lines(translation.open_run(given.run)[1].task.pairs["valid"].source)))
+    lines = list(
+        map(" ".join, spelt_lines(translation.open_run(given.run)[1].task.pairs["valid"].source))
+    )
     entries: dict[str, tuple[Any, ...]] = {"int8": (_translator, int8, lines)}
-    entries |= {"the run": (_translator, given.run, lines), "PyTorch": (translation.pytorch, given.run)}
+    entries |= {
+        "the run": (_translator, given.run, lines),
+        "PyTorch": (translation.pytorch, given.run),
+    }
     race(entries, "search", ["search"] * ROUNDS)
 
 
@@ -111,7 +160,8 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
     data = DataSettings.of(model.config)
     if model.config.task == "classifier":
         rows = list(Source(file, data).records())
-        texts, truth = [" ".join(map(str, row.fields)) for row in rows], [row.labels[0] for row in rows]
+        texts = [" ".join(map(str, row.fields)) for row in rows]
+        truth = [row.labels[0] for row in rows]
 
         def accuracy(form: Any) -> tuple[float, list[Any]]:
             labels = [found.label for found in form.classify(texts)]
@@ -121,13 +171,19 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
     if model.config.task == "seq2seq":
         from sacrebleu import corpus_bleu
 
-        sources, references = (list(map(" ".join, spelt_lines(side))) for side in model._find_pairs(data, ()))
-        return lambda form: (corpus_bleu(found := form.translate(sources), [references], force=True).score, found)
-    lines = list(map(" ".join, spelt_lines(model._own_text.unless_given(model._codec, ()))))
+        sources, references = (
+            list(map(" ".join, spelt_lines(side))) for side in model._find_pairs(data, ())
+        )
+        return lambda form: (
+            corpus_bleu(found := form.translate(sources), [references], force=True).score,
+            found,
+        )
+    lines = list(map(" ".join, spelt_lines(model._own_text.unless_given(model._processor, ()))))
 
     def perplexity(form: Any) -> tuple[float, list[Any]]:
         scores = form.score(lines)
-        total, count = sum(line.log_prob for line in scores), sum(len(line.tokens) for line in scores)
+        total = sum(line.log_prob for line in scores)
+        count = sum(len(line.tokens) for line in scores)
         return float(np.exp(-total / count)), [line.log_probs for line in scores]
 
     return perplexity
@@ -135,7 +191,8 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
 
 def cost(model: Any, int8: Path, given: argparse.Namespace) -> None:
     judge = _test_figure(model, given.text)
-    model.export(exact := int8.with_name("float32"), "portable")
+    exact = int8.with_name("float32")
+    model.export(exact, "portable")
     figure, wanted = judge(model)
     print(f"The run: {figure:.2f} on {len(wanted):,} test lines")
     for folder in (exact, int8):
@@ -144,14 +201,16 @@ def cost(model: Any, int8: Path, given: argparse.Namespace) -> None:
             gap = f"{sum(map(str.__ne__, found, wanted))} lines differ"
         else:
             gap = (
-                f"a token's log-probability differs by at most {np.abs(np.hstack(found) - np.hstack(wanted)).max():.1e}"
+                "a token's log-probability differs by at most "
+                f"{np.abs(np.hstack(found) - np.hstack(wanted)).max():.1e}"
             )
         megabytes = sum(file.stat().st_size for file in files_in(folder).values()) / 1e6
         print(f"{folder.name}: {figure:.2f}, {megabytes:.2f} MB; {gap}")
 
 
 def _one_line(verb: str, line: str, folder: Path) -> float:
-    before, command = resource.getrusage(resource.RUSAGE_CHILDREN), [sys.executable, "-m", "jaxlm", verb, str(folder)]
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command = [sys.executable, "-m", "jaxlm", verb, str(folder)]
     subprocess.run(command, input=f"{line}\n".encode(), check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -159,7 +218,7 @@ def _one_line(verb: str, line: str, folder: Path) -> float:
 
 def start(model: Any, int8: Path, given: argparse.Namespace) -> None:
     ways = {"the run": Path(given.run), "int8": int8}
-    one_line = functools.partial(_one_line, VERBS[model.config.task], given.text)
+    one_line = functools.partial(_one_line, RUN_COMMANDS[model.config.task], given.text)
     rounds = np.array([[one_line(way) for way in ways.values()] for _ in range(1 + ROUNDS)])[1:]
     for name, seconds in zip(ways, rounds.T, strict=True):
         share = ratio(rounds[:, 0].tolist(), seconds.tolist())
@@ -168,7 +227,9 @@ def start(model: Any, int8: Path, given: argparse.Namespace) -> None:
 
 def main() -> None:
     jobs = {job.__name__: job for job in (cost, score, memory, translate, start)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("job", choices=jobs)
     parser.add_argument("run")
     parser.add_argument("text", nargs="?")
@@ -178,7 +239,8 @@ def main() -> None:
     print(describe_machine("jax", "torch", "onnxruntime"), flush=True)
     with tempfile.TemporaryDirectory() as folder:
         model = jaxlm.load(given.run)
-        model.export(int8 := Path(folder, "int8"), "portable", int8=True)
+        int8 = Path(folder, "int8")
+        model.export(int8, "portable", int8=True)
         jobs[given.job](model, int8, given)
 
 

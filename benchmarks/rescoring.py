@@ -1,6 +1,7 @@
-"""Rescoring a recogniser's lists for LibriSpeech with RUN, a KenLM 4-gram of TEXT, and both. It needs jiwer and kenlm.
+"""Rescoring a recogniser's lists for LibriSpeech with RUN, a KenLM 4-gram of TEXT, and both.
 
-python -m benchmarks.rescoring LISTS RUN TEXT, where LISTS holds `inference` and `ground_truth`.
+It needs jiwer and kenlm. python -m benchmarks.rescoring LISTS RUN TEXT, where LISTS holds
+`inference` and `ground_truth`.
 """
 
 import argparse
@@ -11,12 +12,12 @@ import numpy as np
 
 import jaxlm
 from benchmarks.kenlm_model import four_gram
-from jaxlm.formats.arpa import Arpa
-from jaxlm.formats.nbest import read_nbest
-from jaxlm.tasks.lm.references import read_references
-from jaxlm.tasks.lm.rescoring import WEIGHTS, ranking
+from jaxlm.speech.arpa import Arpa
+from jaxlm.speech.nbest import read_nbest
+from jaxlm.speech.references import read_references
+from jaxlm.speech.rescoring import WEIGHTS, ranking
 from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.tokenizers.speech import as_spoken
+from jaxlm.text.tokenizers.rules import as_spoken
 
 
 def main() -> None:
@@ -27,20 +28,31 @@ def main() -> None:
     for name in "lists", "run", "text":
         parser.add_argument(name, type=Path)
     given = parser.parse_args()
-    model, file = jaxlm.load(given.run), four_gram(given.text, given.lists / "words.arpa")
-    arpa, peer, tuned = Arpa(str(file), read_lines(file)), kenlm.Model(str(file)), dict[str, dict[str, float]]()
+    model = jaxlm.load(given.run)
+    file = four_gram(given.text, given.lists / "words.arpa")
+    arpa = Arpa(str(file), read_lines(file))
+    peer = kenlm.Model(str(file))
+    tuned = dict[str, dict[str, float]]()
     for split in "dev_other", "test_other":
-        flat = sorted(read_nbest(given.lists / "inference" / split, "auto", {}), key=lambda h: (h.utterance, h.rank))
+        flat = sorted(
+            read_nbest(given.lists / "inference" / split, "auto", {}),
+            key=lambda h: (h.utterance, h.rank),
+        )
         texts: dict[str, list[str]] = {}
         for hypothesis in flat:
             texts.setdefault(hypothesis.utterance, []).append(hypothesis.text)
         references = read_references(given.lists / "ground_truth" / split / "text", texts.keys())
-        outside = jiwer.wer([references[utterance] for utterance in texts], [some[0] for some in texts.values()])
+        outside = jiwer.wer(
+            [references[utterance] for utterance in texts], [some[0] for some in texts.values()]
+        )
         spoken = [as_spoken(hypothesis.text) for hypothesis in flat]
         ids = [arpa.ids(text.split()) for text in spoken]
         ngram = arpa.totals(ids)
         gap = np.abs(ngram - [peer.score(text) * math.log(10) for text in spoken]).max()
-        print(f"{split}: jiwer gives {outside:.4%} before. No n-gram score is over {gap:.1e} from KenLM's.")
+        print(
+            f"{split}: jiwer gives {outside:.4%} before. "
+            f"No n-gram score is over {gap:.1e} from KenLM's."
+        )
         neural, unknown = np.transpose(
             [(line.log_prob, -line.unknown) for line in model.iter_scores(h.text for h in flat)]
         )
@@ -49,7 +61,10 @@ def main() -> None:
             "length": np.array([len(h.text.split()) for h in flat]),
         }
         systems = {
-            "KenLM": {"lm": ngram, "unknown": -np.array([np.sum(some == arpa.unknown) for some in ids])},
+            "KenLM": {
+                "lm": ngram,
+                "unknown": -np.array([np.sum(some == arpa.unknown) for some in ids]),
+            },
             "jaxlm": {"lm": neural, "unknown": unknown},
             "both": {"lm": neural, "unknown": unknown, "ngram": ngram},
         }
@@ -57,10 +72,13 @@ def main() -> None:
             weights = tuned.get(name) or {key: WEIGHTS[key] for key in shared | features}
             result = ranking(texts, shared | features, weights, references, tune=name not in tuned)
             assert result.errors and result.intervals
-            tuned[name], (low, high) = result.weights, result.intervals["wer"]
+            tuned[name] = result.weights
+            low, high = result.intervals["wer"]
             rates = ", ".join(f"{rate:.4%} {when}" for when, rate in result.errors["wer"].items())
             print(
-                f"  {name}: {rates}; change {100 * low:+.2f} to {100 * high:+.2f} points; {result.weights}", flush=True
+                f"  {name}: {rates}; "
+                f"change {100 * low:+.2f} to {100 * high:+.2f} points; {result.weights}",
+                flush=True,
             )
 
 

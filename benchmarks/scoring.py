@@ -1,6 +1,8 @@
 """Scoring lines on the CPU, beside length-batched PyTorch on the same weights; memory; and latency.
 
-python -m benchmarks.scoring RUN FILE, where RUN is an LSTM with a white-space tokenizer. FILE is repeated as needed.
+python -m benchmarks.scoring RUN FILE
+
+RUN is an LSTM with a white-space tokenizer. FILE is repeated as needed.
 """
 
 import argparse
@@ -37,26 +39,34 @@ def pytorch(weights: Path, settings: dict[str, Any]) -> Callable[[list[str]], li
     from benchmarks.torch_awd import TorchAWD
 
     about = json.loads(weights.with_suffix(".vocabulary.json").read_bytes())
-    index, model = (
-        {token: i for i, token in enumerate(about["tokens"])},
-        TorchAWD(len(about["tokens"]), settings).eval(),
-    )
+    index = {token: i for i, token in enumerate(about["tokens"])}
+    model = TorchAWD(len(about["tokens"]), settings).eval()
     model.load_state_dict(load_file(weights))
 
     @torch.inference_mode()
     def score(lines: list[str]) -> list[float]:
         """Lines of one length go together, so nothing is padded."""
-        start, end, unknown = about["start_id"], about["end_id"], about["unknown_id"]
-        rows = [[start, *(index.get(word, unknown) for word in line.split()), end] for line in lines]
-        totals, order = np.zeros(len(rows)), sorted(range(len(rows)), key=lambda i: len(rows[i]))
+        start = about["start_id"]
+        end = about["end_id"]
+        unknown = about["unknown_id"]
+        rows = [
+            [start, *(index.get(word, unknown) for word in line.split()), end] for line in lines
+        ]
+        totals = np.zeros(len(rows))
+        order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
         for length, group in itertools.groupby(order, lambda i: len(rows[i])):
             while chosen := list(itertools.islice(group, 256)):
                 ids = torch.tensor([rows[i] for i in chosen]).T
                 x, *_ = model(ids[:-1], [None] * settings["layers"])
                 parts = zip(
-                    x.flatten(0, 1).split(TORCH_BATCH_TOKENS), ids[1:].flatten().split(TORCH_BATCH_TOKENS), strict=True
+                    x.flatten(0, 1).split(TORCH_BATCH_TOKENS),
+                    ids[1:].flatten().split(TORCH_BATCH_TOKENS),
+                    strict=True,
                 )
-                losses = [torch.nn.functional.cross_entropy(model.decoder(h), y, reduction="none") for h, y in parts]
+                losses = [
+                    torch.nn.functional.cross_entropy(model.decoder(h), y, reduction="none")
+                    for h, y in parts
+                ]
                 totals[chosen] = -torch.cat(losses).view(length - 1, -1).sum(0).numpy()
         return totals.tolist()
 
@@ -83,12 +93,23 @@ def compare_speed(run: str, lines: list[str], folder: Path) -> None:
         rounds = [(a(lines[part::ROUNDS]), b(lines[part::ROUNDS])) for part in range(ROUNDS)]
     gap = max(np.abs(np.subtract(mine[1], theirs[1])).max() for mine, theirs in rounds)
     mine, theirs = (len(lines) / sum(pair[side][0] for pair in rounds) for side in (0, 1))
-    print(f"{len(lines):,} lines: jaxlm {mine:,.0f} lines/s, PyTorch {theirs:,.0f}, ratio {mine / theirs:.2f}")
-    print(f"Peak MB: jaxlm {rounds[-1][0][2]:,.0f}, PyTorch {rounds[-1][1][2]:,.0f}. Largest gap in a score: {gap:.1e}")
+    print(
+        f"{len(lines):,} lines: "
+        f"jaxlm {mine:,.0f} lines/s, PyTorch {theirs:,.0f}, ratio {mine / theirs:.2f}"
+    )
+    print(
+        f"Peak MB: jaxlm {rounds[-1][0][2]:,.0f}, PyTorch {rounds[-1][1][2]:,.0f}. "
+        f"Largest gap in a score: {gap:.1e}"
+    )
 
 
 def measure_memory(file: str, count: int, folder: Path) -> None:
-    sizes = {"model.embedding_size": 8, "model.hidden_size": 8, "data.max_vocab": 50, "train.max_steps": 1}
+    sizes = {
+        "model.embedding_size": 8,
+        "model.hidden_size": 8,
+        "data.max_vocab": 50,
+        "train.max_steps": 1,
+    }
     command = [
         sys.executable,
         "-m",
@@ -98,26 +119,39 @@ def measure_memory(file: str, count: int, folder: Path) -> None:
         f"--config.data.train={file}",
         f"--workdir={folder}",
     ]
-    subprocess.run([*command, *(f"--config.{k}={v}" for k, v in sizes.items())], check=True, capture_output=True)
+    subprocess.run(
+        [*command, *(f"--config.{k}={v}" for k, v in sizes.items())],
+        check=True,
+        capture_output=True,
+    )
     with contender(small_model, file, folder) as score:
-        peaks = [f"{score(lines)[2]:,.0f} MB after {lines:,} lines" for lines in (count, 10 * count)]
+        peaks = [
+            f"{score(lines)[2]:,.0f} MB after {lines:,} lines" for lines in (count, 10 * count)
+        ]
     print(f"Peak memory with a tiny model: {', '.join(peaks)}")
 
 
 def measure_latency(run: str, line: str) -> None:
     command = [sys.executable, "-m", "jaxlm", "score", run]
     starts = [
-        timed(lambda: subprocess.run(command, input=line.encode(), check=True, capture_output=True))[0]
+        timed(
+            lambda: subprocess.run(command, input=line.encode(), check=True, capture_output=True)
+        )[0]
         for _ in range(4)
     ]
     print(f"One line from a warm start: {statistics.median(starts[1:]):.1f} s")
     model = jaxlm.load(run)
 
     def step_seconds(rows: int) -> float:
-        state, tokens = model.initial_state(rows), np.zeros(rows, np.int32)
-        return statistics.median(timed(lambda: np.asarray(model.step(state, tokens)[0]))[0] for _ in range(300))
+        state = model.initial_state(rows)
+        tokens = np.zeros(rows, np.int32)
+        return statistics.median(
+            timed(lambda: np.asarray(model.step(state, tokens)[0]))[0] for _ in range(300)
+        )
 
-    print(", ".join(f"step at batch {rows}: {1000 * step_seconds(rows):.1f} ms" for rows in (1, 16)))
+    print(
+        ", ".join(f"step at batch {rows}: {1000 * step_seconds(rows):.1f} ms" for rows in (1, 16))
+    )
 
 
 def main() -> None:

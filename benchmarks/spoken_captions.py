@@ -1,7 +1,8 @@
-"""Make the synthetic speech that `benchmarks.ctc_decoding` decodes. It needs flite, PyTorch and transformers.
+"""Make the synthetic speech that `benchmarks.ctc_decoding` decodes.
 
-python -m benchmarks.spoken_captions DATA OUT: Multi30k's English captions, spoken by flite under white noise, and heard
-by wav2vec2. OUT gets the text to train on, the recogniser's vocab.json, and log-probabilities with their references.
+It needs flite, PyTorch and transformers. python -m benchmarks.spoken_captions DATA OUT: Multi30k's
+English captions, spoken by flite under white noise, and heard by wav2vec2. OUT gets the text to
+train on, the recogniser's vocab.json, and log-probabilities with their references.
 """
 
 import argparse
@@ -16,9 +17,10 @@ import numpy as np
 from scipy.io import wavfile
 
 from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.tokenizers.speech import as_spoken
+from jaxlm.text.tokenizers.rules import as_spoken
 
-RECOGNISER, VOICES = "facebook/wav2vec2-base-960h", ("slt", "rms", "awb")
+RECOGNISER = "facebook/wav2vec2-base-960h"
+VOICES = ("slt", "rms", "awb")
 UTTERANCES = {"dev": ("val.en", 100), "test": ("test2016.en", 500)}
 
 
@@ -29,10 +31,13 @@ def captions(file: Path) -> list[str]:
 
 def noisy_speech(text: str, number: int, decibels: float) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
-        voice, file = VOICES[number % len(VOICES)], Path(folder, "speech.wav")
+        voice = VOICES[number % len(VOICES)]
+        file = Path(folder, "speech.wav")
         subprocess.run(["flite", "-voice", voice, "-t", text, "-o", file], check=True)
         clean = wavfile.read(file)[1].astype(np.float32)
-    noisy = clean + np.random.default_rng(number).normal(0, clean.std() / 10 ** (decibels / 20), len(clean))
+    noisy = clean + np.random.default_rng(number).normal(
+        0, clean.std() / 10 ** (decibels / 20), len(clean)
+    )
     return ((noisy - noisy.mean()) / noisy.std()).astype(np.float32)
 
 
@@ -44,15 +49,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--decibels", type=float, default=20, help="signal to noise; at 8, nine words in ten are lost")
+    parser.add_argument(
+        "--decibels",
+        type=float,
+        default=20,
+        help="signal to noise; at 8, nine words in ten are lost",
+    )
     arguments = parser.parse_args()
-    folder, out, held_out = arguments.data / "multi30k", arguments.out, {}
+    folder = arguments.data / "multi30k"
+    out = arguments.out
+    held_out = {}
     out.mkdir(parents=True, exist_ok=True)
     for split, (file, count) in UTTERANCES.items():
         spoken = (" ".join(as_spoken(line).split()) for line in captions(folder / file))
         held_out[split] = [line for line in spoken if not re.search(r"\d", line)][:count]
     heard = {line for lines in held_out.values() for line in lines}
-    kept = (line for line in captions(folder / "train.en.gz") if " ".join(as_spoken(line).split()) not in heard)
+    kept = (
+        line
+        for line in captions(folder / "train.en.gz")
+        if " ".join(as_spoken(line).split()) not in heard
+    )
     (out / "train.txt").write_text("\n".join(kept) + "\n", encoding="utf-8")
     shutil.copyfile(hf_hub_download(RECOGNISER, "vocab.json"), out / "vocab.json")
     model = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()

@@ -1,6 +1,9 @@
-"""The time to a validation perplexity: our default beside the published recipe in PyTorch, at the same size.
+"""The time to a validation perplexity: our default beside the published recipe in PyTorch, at the
+same size.
 
-python -m benchmarks.time_to_perplexity FOLDER, where FOLDER holds Penn Treebank. A GPU is used if found. Each side
+python -m benchmarks.time_to_perplexity FOLDER
+
+FOLDER holds Penn Treebank. A GPU is used if found. Each side
 starts in a new process with empty caches, and its time runs from there.
 """
 
@@ -26,34 +29,50 @@ from jaxlm.text.batching.windows import even_windows, training_windows
 from jaxlm.text.datasets.splits import load_splits
 
 Curve = list[tuple[float, float]]  # (seconds, perplexity) after each epoch.
-SIZE = {"embedding_size": 256, "hidden_size": 656, "layers": 2}  # The paper's shape, with our default's parameters.
+# The paper's shape, with our default's parameters.
+SIZE = {"embedding_size": 256, "hidden_size": 656, "layers": 2}
 
 
-def published_recipe(folder: str, rate: float, drop_mult: float, target: float, epochs: int) -> None:
-    """Clipped SGD with NT-ASGD, at the paper's batch, window lengths, penalties and weight decay."""
+def published_recipe(
+    folder: str, rate: float, drop_mult: float, target: float, epochs: int
+) -> None:
+    """Clipped SGD with NT-ASGD, at the paper's batch, window lengths, penalties and decay."""
     import torch
 
     from benchmarks.torch_awd import TorchAWD
 
-    paper, device = jaxlm.get_config("awd:ptb", {"data.dir": folder}), torch_device()
-    settings = {key: value * drop_mult if key.endswith("dropout") else value for key, value in paper.model.items()}
+    paper = jaxlm.get_config("awd:ptb", {"data.dir": folder})
+    device = torch_device()
+    settings = {
+        key: value * drop_mult if key.endswith("dropout") else value
+        for key, value in paper.model.items()
+    }
     settings |= SIZE
-    codec, corpora = load_splits(DataSettings.of(paper), wanted=("train", "valid"))
+    processor, corpora = load_splits(DataSettings.of(paper), wanted=("train", "valid"))
     torch.manual_seed(0)
-    model, cursor, average = TorchAWD(len(codec.vocabulary), settings).to(device), Cursor(), None
-    optimizer = torch.optim.SGD(model.parameters(), rate, weight_decay=paper.optim.weight_decay, fused=True)
+    model = TorchAWD(len(processor.vocabulary), settings).to(device)
+    cursor = Cursor()
+    average = None
+    optimizer = torch.optim.SGD(
+        model.parameters(), rate, weight_decay=paper.optim.weight_decay, fused=True
+    )
 
     def losses(model: Any, windows: Any) -> Any:
         state = [None] * SIZE["layers"]
         for index, (rows, _) in enumerate(windows.shapes):
             batch = windows.read(index, range(rows))
-            if length := int(batch["lengths"].min()):
-                ids = torch.from_numpy(np.stack([batch["inputs"].T, batch["targets"].T])[:, :length]).long()
+            length = int(batch["lengths"].min())
+            if length:
+                ids = torch.from_numpy(
+                    np.stack([batch["inputs"].T, batch["targets"].T])[:, :length]
+                ).long()
                 *found, state = model.losses(*ids.to(device, non_blocking=True), state)
                 yield length, *found
 
     for epoch in range(1, epochs + 1):
-        windows = training_windows(corpora["train"], paper.train.batch_size, paper.train.bptt, True, False, 0, epoch)
+        windows = training_windows(
+            corpora["train"], paper.train.batch_size, paper.train.bptt, True, False, 0, epoch
+        )
         for length, _, loss in losses(model.train(), windows):
             if length > 1:
                 optimizer.param_groups[0]["lr"] = rate * length / paper.train.bptt
@@ -65,10 +84,19 @@ def published_recipe(folder: str, rate: float, drop_mult: float, target: float, 
                 average.update_parameters(model)
         with torch.no_grad():
             found = list(
-                losses((average.module if average else model).eval(), even_windows(corpora["valid"], 10, 70, False))
+                losses(
+                    (average.module if average else model).eval(),
+                    even_windows(corpora["valid"], 10, 70, False),
+                )
             )
-        cursor.scores.append(float(sum(n * loss for n, loss, _ in found) / sum(n for n, *_ in found)))
-        print(f"Epoch {epoch}: perplexity {math.exp(cursor.scores[-1]):.2f}", file=sys.stderr, flush=True)
+        cursor.scores.append(
+            float(sum(n * loss for n, loss, _ in found) / sum(n for n, *_ in found))
+        )
+        print(
+            f"Epoch {epoch}: perplexity {math.exp(cursor.scores[-1]):.2f}",
+            file=sys.stderr,
+            flush=True,
+        )
         if math.exp(cursor.scores[-1]) <= target:
             return
         if average is None and cursor.stalled(5):
@@ -79,7 +107,9 @@ def watch(*words: Any, limit: float = math.inf) -> Curve:
     """Runs Python with these words, until it ends or an epoch ends after `limit` seconds."""
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, *(str(word).replace("RUN", f"{cache}/run") for word in words)]
-        start, curve, lines = time.perf_counter(), [], []
+        start = time.perf_counter()
+        curve = []
+        lines = []
         process = subprocess.Popen(
             command,
             stdout=subprocess.DEVNULL,
@@ -89,7 +119,8 @@ def watch(*words: Any, limit: float = math.inf) -> Curve:
         )
         for line in process.stderr or ():
             lines.append(line)
-            if found := re.match(r"Epoch .*perplexity ([\d.e+]+)", line):
+            found = re.match(r"Epoch .*perplexity ([\d.e+]+)", line)
+            if found:
                 curve.append((round(time.perf_counter() - start, 1), float(found[1])))
                 if curve[-1][0] > limit:
                     process.kill()
@@ -105,13 +136,17 @@ def seconds_to(target: float, curve: Curve) -> float:
 
 
 def verdict(mine: Curve, theirs: Curve, target: float) -> str:
-    ours, peers = seconds_to(target, mine), seconds_to(target, theirs)
+    ours = seconds_to(target, mine)
+    peers = seconds_to(target, theirs)
     if math.isinf(ours):
         return f"jaxlm did not reach {target:g}"
     start = f"Seconds to {target:g}: jaxlm {ours:,.0f}, PyTorch"
     if math.isinf(peers):
         seconds, perplexity = theirs[-1]
-        return f"{start} still at {perplexity:.1f} after {seconds:,.0f}, ratio over {seconds / ours:.2f}"
+        return (
+            f"{start} still at {perplexity:.1f} after {seconds:,.0f}, "
+            f"ratio over {seconds / ours:.2f}"
+        )
     return f"{start} {peers:,.0f}, ratio {peers / ours:.2f}"
 
 
@@ -123,7 +158,12 @@ def plot(curves: dict[str, Curve], target: float, out: Path) -> None:
     for name, curve in curves.items():
         axes.plot(*zip(*curve, strict=True), marker="o", markersize=3, label=name)
     axes.axhline(target, color="grey", linestyle=":")
-    axes.set(xlabel="seconds from the start of the process", ylabel="validation perplexity", xlim=0, ylim=(70, 200))
+    axes.set(
+        xlabel="seconds from the start of the process",
+        ylabel="validation perplexity",
+        xlim=0,
+        ylim=(70, 200),
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(out, dpi=110)
@@ -134,16 +174,29 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("--target", type=float, default=90)
     parser.add_argument("--rate", type=float, default=20, help="PyTorch's")
-    parser.add_argument("--drop-mult", type=float, default=0.5, help="times the paper's dropouts, for PyTorch")
+    parser.add_argument(
+        "--drop-mult", type=float, default=0.5, help="times the paper's dropouts, for PyTorch"
+    )
     parser.add_argument("--epochs", type=int, default=100, help="the most that PyTorch may take")
-    parser.add_argument("--give-up", type=float, default=5, help="stop PyTorch after this many times our time; or inf")
+    parser.add_argument(
+        "--give-up",
+        type=float,
+        default=5,
+        help="stop PyTorch after this many times our time; or inf",
+    )
     parser.add_argument("--out", type=Path, default=Path("time-to-perplexity.png"))
-    parser.add_argument("--peer-only", action="store_true", help="just train PyTorch, as when tuning it")
+    parser.add_argument(
+        "--peer-only", action="store_true", help="just train PyTorch, as when tuning it"
+    )
     given = parser.parse_args()
     if given.peer_only:
-        return published_recipe(given.folder, given.rate, given.drop_mult, given.target, given.epochs)
+        return published_recipe(
+            given.folder, given.rate, given.drop_mult, given.target, given.epochs
+        )
     print(describe_machine("jax", "torch"))
-    mine = watch("-m", "jaxlm", "train", "--config=awd", f"--config.data.dir={given.folder}", "--workdir=RUN")
+    mine = watch(
+        "-m", "jaxlm", "train", "--config=awd", f"--config.data.dir={given.folder}", "--workdir=RUN"
+    )
     limit = given.give_up * min(seconds_to(given.target, mine), mine[-1][0])
     theirs = watch("-m", "benchmarks.time_to_perplexity", *sys.argv[1:], "--peer-only", limit=limit)
     curves = {"jaxlm's default": mine, "the published recipe, in PyTorch": theirs}

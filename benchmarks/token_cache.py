@@ -1,4 +1,6 @@
-"""Building the token cache for 100M tokens of 250,000 words, beside the usual Python dictionary loop."""
+"""Building the token cache for 100M tokens of 250,000 words, beside the usual Python dictionary
+loop.
+"""
 
 import array
 import os
@@ -21,20 +23,24 @@ def ours(path: Path) -> Callable[[], str]:
 
     def read() -> str:
         """All that training does first: checksum, cache, vocabulary, and holding out a share."""
-        codec, corpora = load_splits(data)
-        return f"{sum(corpus.size for corpus in corpora.values()):,} tokens, {len(codec.vocabulary):,} types"
+        processor, corpora = load_splits(data)
+        return (
+            f"{sum(corpus.size for corpus in corpora.values()):,} tokens, "
+            f"{len(processor.vocabulary):,} types"
+        )
 
     return read
 
 
 def dictionary_loop(path: Path) -> Callable[[], str]:
     def read() -> str:
-        """Count, rank, and look each word up; with a Counter and a compact array, so as to be fair."""
+        """Count, rank, and look each word up; with a Counter and a compact array, to be fair."""
         counts: Counter[str] = Counter()
         with path.open() as file:
             for line in file:
                 counts.update([*line.split(), "<eos>"])
-        index, ids = {word: i for i, (word, _) in enumerate(counts.most_common())}, array.array("i")
+        index = {word: i for i, (word, _) in enumerate(counts.most_common())}
+        ids = array.array("i")
         with path.open() as file:
             for line in file:
                 ids.extend([index[word] for word in [*line.split(), "<eos>"]])
@@ -54,7 +60,8 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"
     print(describe_machine("pyarrow"))
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["JAXLM_CACHE"], path = folder, Path(folder, "corpus.txt")
+        os.environ["JAXLM_CACHE"] = folder
+        path = Path(folder, "corpus.txt")
         write_corpus(path, 25_000_000, WORDS, line_end="a ")
         measure(f"jaxlm, one line of {path.stat().st_size / 1e6:.0f} MB", ours, path)
         write_corpus(path, 10_000_000, WORDS)

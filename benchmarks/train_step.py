@@ -1,4 +1,6 @@
-"""The whole training step beside PyTorch's: five dropouts, both penalties, clipping and AdamW, on a GPU if any."""
+"""The whole training step beside PyTorch's: five dropouts, both penalties, clipping and AdamW, on a
+GPU if any.
+"""
 
 import argparse
 import itertools
@@ -19,8 +21,19 @@ SIZES = {  # Cell, embedding, hidden, layers, batch, bptt; and the steps in a ro
     "qrnn-small": (("qrnn", 200, 256, 2, 20, 35), 6),
     "qrnn-paper": (("qrnn", 400, 1550, 4, 20, 70), 1),
 }
-_KEYS = ("model.cell", "model.embedding_size", "model.hidden_size", "model.layers", "train.batch_size", "train.bptt")
-_PAPERS_SHAPE: dict[str, Any] = {"model.projection": False, "model.unigram_bias": False, "model.lock_masks": True}
+_KEYS = (
+    "model.cell",
+    "model.embedding_size",
+    "model.hidden_size",
+    "model.layers",
+    "train.batch_size",
+    "train.bptt",
+)
+_PAPERS_SHAPE: dict[str, Any] = {
+    "model.projection": False,
+    "model.unigram_bias": False,
+    "model.lock_masks": True,
+}
 _PAPERS_SHAPE |= {"optim.average": "off"}
 
 
@@ -42,15 +55,25 @@ def ours(size: str, bfloat16: bool) -> Callable[[int], float]:
 
     config, ids = _setting(size)
     config.train.precision = "bfloat16" if bfloat16 else "float32"
-    batch = {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.full(len(ids), config.train.bptt, np.int32)}
-    batches: Any = SimpleNamespace(shapes=np.array([ids[:, 1:].shape]), rate_scales=[1], read=lambda *_: batch)
+    batch = {
+        "inputs": ids[:, :-1],
+        "targets": ids[:, 1:],
+        "lengths": np.full(len(ids), config.train.bptt, np.int32),
+    }
+    batches: Any = SimpleNamespace(
+        shapes=np.array([ids[:, 1:].shape]), rate_scales=[1], read=lambda *_: batch
+    )
     task: Any = StreamTask(LanguageSettings.of(config), make_model(config.model, VOCABULARY), {})
     task.train_batches = lambda epoch: batches
-    runner = Runner(Stage("train", task, config.optim, 1), Setup(config).settings, Devices(jax.devices()[:1]))
+    runner = Runner(
+        Stage("train", task, config.optim, 1), Setup(config).settings, Devices(jax.devices()[:1])
+    )
     runner.try_batch(runner.new_state(runner.new_params()), batches, 0)
 
     def steps(count: int) -> float:
-        runner.devices.fetch([runner.advance(batches, 0, step, 1e-3, 0.8) for step in range(count)][-1])
+        runner.devices.fetch(
+            [runner.advance(batches, 0, step, 1e-3, 0.8) for step in range(count)][-1]
+        )
         return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e6
 
     return steps
@@ -61,9 +84,13 @@ def pytorch(size: str, bfloat16: bool) -> Callable[[int], float]:
 
     from benchmarks.torch_awd import TorchAWD
 
-    (config, array), device = _setting(size), torch_device()
-    ids, model = torch.tensor(array.T.copy()).long().to(device), TorchAWD(VOCABULARY, config.model.to_dict()).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, (0.8, 0.99), weight_decay=0.1, fused=True)
+    config, array = _setting(size)
+    device = torch_device()
+    ids = torch.tensor(array.T.copy()).long().to(device)
+    model = TorchAWD(VOCABULARY, config.model.to_dict()).to(device)
+    optimizer = torch.optim.AdamW(
+        model.parameters(), 1e-3, (0.8, 0.99), weight_decay=0.1, fused=True
+    )
     state = [None] * config.model.layers
 
     def steps(count: int) -> float:
@@ -91,11 +118,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--no-bfloat16", action="store_true", help="as on a processor that would emulate it")
-    arguments, on_gpu = parser.parse_args(), torch_device() == "cuda"
+    parser.add_argument(
+        "--no-bfloat16", action="store_true", help="as on a processor that would emulate it"
+    )
+    arguments = parser.parse_args()
+    on_gpu = torch_device() == "cuda"
     print(describe_machine("jax", "torch"))
-    print("size\tprecision\ttokens/s: jaxlm, PyTorch\tspeed ratio (range)\tshare of float32 peak\tMB: jaxlm, PyTorch")
-    for size, bfloat16 in itertools.product(arguments.sizes, (False, True)[: 2 - arguments.no_bfloat16]):
+    print(
+        "size\tprecision\ttokens/s: "
+        "jaxlm, PyTorch\tspeed ratio (range)\tshare of float32 peak\tMB: jaxlm, PyTorch"
+    )
+    for size, bfloat16 in itertools.product(
+        arguments.sizes, (False, True)[: 2 - arguments.no_bfloat16]
+    ):
         (*shape, rows, length), steps = SIZES[size]
         steps = 50 if on_gpu else steps
         with contender(ours, size, bfloat16) as mine, contender(pytorch, size, bfloat16) as theirs:
@@ -104,7 +139,12 @@ def main() -> None:
         speeds = [rows * length * steps / statistics.median(seconds) for seconds in times]
         share = speeds[0] * flops_per_token(*shape) / 1e9 / peak_gigaflops()  # type: ignore[arg-type]
         memory = ", ".join(f"{accelerator or host:,.0f}" for _, accelerator, host in rounds[-1])
-        figures = ", ".join(f"{speed:,.0f}" for speed in speeds), ratio(*times), f"{share:.1%}", memory
+        figures = (
+            ", ".join(f"{speed:,.0f}" for speed in speeds),
+            ratio(*times),
+            f"{share:.1%}",
+            memory,
+        )
         print(size, "bfloat16" if bfloat16 else "float32", *figures, sep="\t", flush=True)
 
 

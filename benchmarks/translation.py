@@ -1,6 +1,8 @@
 """The translator's training step and beam search, on the CPU, beside the same model in PyTorch.
 
-python -m benchmarks.translation RUN, where RUN has the default model and its data is still in place.
+python -m benchmarks.translation RUN
+
+RUN has the default model and its data is still in place.
 """
 
 import argparse
@@ -16,7 +18,9 @@ import jaxlm
 from benchmarks.harness import contender, describe_machine, ratio
 from jaxlm.text.datasets.pairs import spelt_lines
 
-STEPS, ROUNDS, BEAM = 20, 5, 5
+STEPS = 20
+ROUNDS = 5
+BEAM = 5
 TORCH_LINES = 64  # In a batch of the search.
 
 
@@ -33,14 +37,17 @@ def ours(run: str) -> Callable[[str], Any]:
     from jaxlm.training.runner import Runner
 
     model, stage = open_run(run)
-    runner, batches = Runner(stage, Setup(model.config).settings, Devices()), stage.task.train_batches(0)
+    runner = Runner(stage, Setup(model.config).settings, Devices())
+    batches = stage.task.train_batches(0)
     runner.start(runner.new_state(model.params))
     lines = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source)))
 
     def work(job: str) -> Any:
         if job == "search":
             return model.translate(lines, beam=BEAM, length_penalty=1.0, replace_unknown=False)
-        runner.devices.fetch([runner.advance(batches, index, index, 1e-4, 0.9) for index in range(STEPS)])
+        runner.devices.fetch(
+            [runner.advance(batches, index, index, 1e-4, 0.9) for index in range(STEPS)]
+        )
         return int(batches.tokens[:STEPS].sum())
 
     return work
@@ -52,10 +59,17 @@ def pytorch(run: str) -> Callable[[str], Any]:
     from benchmarks.torch_translator import TorchTranslator
 
     model, stage = open_run(run)
-    config, searcher, batches = model.config, stage.task.searcher, stage.task.train_batches(0)
-    learner, fixed = (TorchTranslator(model.params, config.model.to_dict()).train(mode) for mode in (True, False))
-    optimizer = torch.optim.AdamW(learner.parameters(), 1e-4, (0.9, 0.98), weight_decay=0.1, fused=True)
-    lines, (source, target) = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source))), searcher.codecs
+    config = model.config
+    searcher = stage.task.searcher
+    batches = stage.task.train_batches(0)
+    learner, fixed = (
+        TorchTranslator(model.params, config.model.to_dict()).train(mode) for mode in (True, False)
+    )
+    optimizer = torch.optim.AdamW(
+        learner.parameters(), 1e-4, (0.9, 0.98), weight_decay=0.1, fused=True
+    )
+    lines = list(map(" ".join, spelt_lines(stage.task.pairs["valid"].source)))
+    source, target = searcher.processors
 
     def search() -> list[str]:
         ids = [searcher.framed(source.vocabulary.encode(line.split())) for line in lines]
@@ -65,7 +79,11 @@ def pytorch(run: str) -> Callable[[str], Any]:
             chosen = order[start : start + TORCH_LINES]
             limits = [searcher.limit(len(ids[index]) - 1) for index in chosen]
             found |= dict(
-                zip(chosen, fixed.search([ids[i] for i in chosen], limits, target.vocabulary, BEAM), strict=True)
+                zip(
+                    chosen,
+                    fixed.search([ids[i] for i in chosen], limits, target.vocabulary, BEAM),
+                    strict=True,
+                )
             )
         return [" ".join(target.tokens(found[index])) for index in range(len(lines))]
 
@@ -95,10 +113,13 @@ def main() -> None:
             rounds = [(a(job), b(job)) for _ in range(1 + ROUNDS)][1:]
             mine, theirs = (side[1] for side in rounds[0])
             amount = mine if job == "train" else len(mine)
-            speeds = [amount / statistics.median(pair[side][0] for pair in rounds) for side in (0, 1)]
+            speeds = [
+                amount / statistics.median(pair[side][0] for pair in rounds) for side in (0, 1)
+            ]
             times = [[pair[side][0] for pair in rounds] for side in (0, 1)]
             print(
-                f"{job}: jaxlm {speeds[0]:,.0f} {unit}/s, PyTorch {speeds[1]:,.0f}, ratio {ratio(*times)}",
+                f"{job}: "
+                f"jaxlm {speeds[0]:,.0f} {unit}/s, PyTorch {speeds[1]:,.0f}, ratio {ratio(*times)}",
                 flush=True,
             )
     print(f"The same translation for {sum(map(str.__eq__, mine, theirs)):,} of {len(mine):,} lines")

@@ -1,4 +1,6 @@
-"""The peak memory of the wikitext103 preset at its full vocabulary: a few steps, a validation and a checkpoint."""
+"""The peak memory of the wikitext103 preset at its full vocabulary: a few steps, a validation and a
+checkpoint.
+"""
 
 import os
 import tempfile
@@ -27,7 +29,10 @@ def main() -> None:
         write_corpus(Path(folder, "train.txt"), 2_000_000, WORDS)
         with contender(train, Path(folder)) as run:
             _, result, megabytes = run()
-    print(f"{result['params']:,} parameters, {result['steps']} steps, {megabytes / 1000:.1f} GB at the peak")
+    print(
+        f"{result['params']:,} parameters, {result['steps']} steps, "
+        f"{megabytes / 1000:.1f} GB at the peak"
+    )
 
 
 if __name__ == "__main__":

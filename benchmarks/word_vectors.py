@@ -46,9 +46,12 @@ model.wv.save_word2vec_format(out, binary=True)
 
 def _paragraphs(data: Path) -> Iterator[str]:
     for entry in gzip.decompress(GCIDE.read_bytes()).decode("cp1252", "replace").split("\n\n"):
-        yield re.sub(r"\\[^\\]*\\|\[[^]]*\]|[{}*`]|--", " ", entry)  # Pronunciations, sources and markup.
+        # Pronunciations, sources and markup.
+        yield re.sub(r"\\[^\\]*\\|\[[^]]*\]|[{}*`]|--", " ", entry)
     for pattern in TEXTS:
-        for record in Source(str(data / pattern), DataSettings.of(jaxlm.get_config("cbow"))).records():
+        for record in Source(
+            str(data / pattern), DataSettings.of(jaxlm.get_config("cbow"))
+        ).records():
             yield " ".join(map(str, record.fields)).replace("<unk>", "").replace("=", "")
 
 
@@ -62,11 +65,16 @@ def write_corpus(path: Path, data: Path) -> int:
 def run(script: str, text: Path, data: Path, *arguments: Any) -> dict[str, float]:
     """One new process with empty caches, timed from its start to its end."""
     with tempfile.TemporaryDirectory() as folder:
-        out, environment = Path(folder, "vectors.bin"), os.environ | {"JAXLM_CACHE": folder}
+        out = Path(folder, "vectors.bin")
+        environment = os.environ | {"JAXLM_CACHE": folder}
         command = [sys.executable, "-c", script, *map(str, (text, out, *arguments))]
-        seconds, done = timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment))
+        seconds, done = timed(
+            lambda: subprocess.run(command, check=True, capture_output=True, env=environment)
+        )
         jaxlm.import_run(out, Path(folder, "imported"))
-        *sets, analogies = jaxlm.load(Path(folder, "imported")).eval(data / "wordsim", data / "analogies").values()
+        *sets, analogies = (
+            jaxlm.load(Path(folder, "imported")).eval(data / "wordsim", data / "analogies").values()
+        )
     similarity = statistics.mean(found["spearman"] for found in sets)
     return {
         "seconds": seconds,
@@ -92,16 +100,25 @@ def main() -> None:
         for size in arguments.sizes:
             runs: dict[str, list[dict[str, float]]] = {"jaxlm": [], "gensim": []}
             for seed in range(arguments.seeds):
-                runs["jaxlm"].append(run(_OURS, text, arguments.data, size, seed, not arguments.no_kernel))
+                runs["jaxlm"].append(
+                    run(_OURS, text, arguments.data, size, seed, not arguments.no_kernel)
+                )
                 runs["gensim"].append(run(_GENSIM, text, arguments.data, size, seed))
             print(json.dumps(runs), file=sys.stderr)
-            means = {who: {key: statistics.mean(r[key] for r in some) for key in some[0]} for who, some in runs.items()}
+            means = {
+                who: {key: statistics.mean(r[key] for r in some) for key in some[0]}
+                for who, some in runs.items()
+            }
             for who, mean in means.items():
                 speed = words * jaxlm.get_config("cbow").train.epochs / mean["training"]
                 print(
                     f"{size}\t{who}\t{mean['seconds']:.1f}\t{speed:,.0f}\t{mean['similarity']:.3f}\t{mean['analogies']:.3f}"
                 )
-            print(f"{size}\tspeed ratio\t{means['gensim']['seconds'] / means['jaxlm']['seconds']:.2f}", flush=True)
+            print(
+                f"{size}\tspeed "
+                f"ratio\t{means['gensim']['seconds'] / means['jaxlm']['seconds']:.2f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

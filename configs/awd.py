@@ -1,4 +1,4 @@
-"""The AWD-LSTM and AWD-QRNN language model (Merity, Keskar and Socher, 2018), on one unbroken stream of text.
+"""The AWD-LSTM and AWD-QRNN language model (Merity et al., 2018), on one stream of text.
 
 The keys not set here are listed in jaxlm/config/keys.py.
 """
@@ -10,8 +10,8 @@ from ml_collections import ConfigDict
 from jaxlm.config import language_model_config, with_preset
 from jaxlm.config.sizing import with_sizes
 
-# Without the five parts that were tuned for training our own model from scratch, on a million tokens.
-# Fine-tuning, and a model or task of the user's own, get these values.
+# Without the five parts that were tuned for training our own model from scratch, on a million
+# tokens. Fine-tuning, and a model or task of the user's own, get these values.
 PLAIN_RECIPE: dict[str, Any] = {
     "model.lock_masks": True,
     "train.rotate_columns": False,
@@ -21,7 +21,8 @@ PLAIN_RECIPE: dict[str, Any] = {
     "optim.average": "off",
 }
 
-# For a corpus with fewer training tokens than each number, these take the place of the values in get_config.
+# For a corpus with fewer training tokens than each number, these take the place of the values in
+# get_config.
 SIZES: dict[int, dict[str, Any]] = {
     75_000: {
         **PLAIN_RECIPE,
@@ -172,7 +173,8 @@ def get_config(preset: str = "") -> ConfigDict:
     model = config.model
     model.embedding_size = 256  # Also the width of the last layer, if there is no projection.
     model.hidden_size = 768  # The width of the recurrent layers.
-    model.layers = 1  # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
+    # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
+    model.layers = 1
     model.projection = True  # A normalised map from the last layer to embedding_size.
     model.unigram_bias = True  # Start as a unigram model, not a uniform one.
     model.embedding_dropout = 0.08  # Whole words.
@@ -185,15 +187,18 @@ def get_config(preset: str = "") -> ConfigDict:
     model.beta = 0.5  # and outputs that change quickly.
 
     train = config.train
-    train.follow_corpus = True  # With a small corpus, choose the size, dropouts, batch and epochs that you leave unset.
+    # With a small corpus, choose the size, dropouts, batch and epochs that you leave unset.
+    train.follow_corpus = True
     train.epochs = 8  # Passes over the text.
     train.batch_size = 64  # The text is cut into this many columns.
     train.bptt = 35  # Tokens in a window; no gradient passes from one window to the next.
-    train.random_lengths = False  # Draw every window's length, as the paper does, not only each epoch's first.
+    # Draw every window's length, as the paper does, not only each epoch's first.
+    train.random_lengths = False
     train.rotate_columns = True  # In each epoch, start each column at a random place.
     train.dropout_warmup = 8.0  # The dropouts rise from zero to their rates over this many epochs.
     train.embedding_rate = 2.0  # The embedding's learning rate is this many times the others'.
-    train.finetune_epochs = 0  # Then restart from the best weights for this many epochs, averaging from the start.
+    # Then restart from the best weights for this many epochs, averaging from the start.
+    train.finetune_epochs = 0
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
@@ -203,5 +208,6 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.weight_decay = 0.08  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
-    optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
+    # Up over 5% of the steps, flat to a third, then straight down to zero.
+    optim.schedule = "trapezoid"
     return with_preset(with_sizes(config, SIZES, PLAIN_RECIPE), PRESETS, preset)

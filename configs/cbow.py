@@ -39,13 +39,16 @@ def get_config(preset: str = "") -> ConfigDict:
     data.drop_titles = True  # Leave out WikiText's title lines.
     data.min_count = 5  # Rarer words are left out.
     data.holdout = 0.01  # Held-out text trains no vector, so keep it small.
-    data.subsample = 1e-3  # Words that make up more of the text than about this are thinned out; 0 keeps all.
-    data.paragraphs = False  # A row is a whole line, padded from itself, and not a stretch of the stream.
+    # Words that make up more of the text than about this are thinned out; 0 keeps all.
+    data.subsample = 1e-3
+    # A row is a whole line, padded from itself, and not a stretch of the stream.
+    data.paragraphs = False
 
     model = config.model
     model.embedding_size = 100  # The length of a word's vector.
     model.window = 5  # Context words on each side.
-    model.shrink_window = True  # Draw each window from 1 to model.window, so that nearer words count for more.
+    # Draw each window from 1 to model.window, so that nearer words count for more.
+    model.shrink_window = True
     model.combine = "mean"  # mean or sum of the context's vectors.
     model.objective = "negative_sampling"  # negative_sampling or softmax.
     model.negatives = 5  # Noise words for each word.
@@ -59,12 +62,16 @@ def get_config(preset: str = "") -> ConfigDict:
     train.batch_size = 64  # Rows in a step.
     train.valid_batch_size = 64  # The same for validation.
     train.row_length = 256  # Tokens in a row, before subsampling.
-    train.epoch_steps = 200  # For a short text, the batch shrinks until an epoch has this many steps.
-    train.loss_per = "batch"  # Descend the loss per token, per row, or summed over the batch as word2vec does.
+    # For a short text, the batch shrinks until an epoch has this many steps.
+    train.epoch_steps = 200
+    # Descend the loss per token, per row, or summed over the batch as word2vec does.
+    train.loss_per = "batch"
     train.sparse = True  # With plain SGD, update only the rows that a batch touches.
-    train.max_repeats = 32.0  # A word used more often in one batch moves only as far as this many uses; 0 for no limit.
+    # A word used more often in one batch moves only as far as this many uses; 0 for no limit.
+    train.max_repeats = 32.0
     train.accuracy_tokens = Setting(1000, int)  # Take accuracy on about this many. Unset: on all.
-    train.best_by = "loss"  # The validation figure that picks the best checkpoint: loss or accuracy.
+    # The validation figure that picks the best checkpoint: loss or accuracy.
+    train.best_by = "loss"
     train.log_every = 100  # Steps between lines of metrics.jsonl.
 
     optim = config.optim

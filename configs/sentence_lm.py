@@ -1,4 +1,4 @@
-"""A sentence-level language model, as speech recognisers use: each line is read alone, from a zero state.
+"""A language model for speech recognisers: each line is read alone, from a zero state.
 
 The keys not set here are listed in jaxlm/config/keys.py.
 """
@@ -42,7 +42,8 @@ def get_config(preset: str = "") -> ConfigDict:
     train.epochs = 8  # Passes over the sentences.
     train.batch_size = 128  # Sentences in a batch, while they are short.
     train.valid_batch_size = 128  # The same for validation.
-    train.max_length = 16  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
+    # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
+    train.max_length = 16
     train.sortagrad = 0  # Run this many epochs from short sentences to long; -1 for all.
 
     optim = config.optim
@@ -52,5 +53,6 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.beta2 = 0.99  # and its second.
     optim.weight_decay = 0.1  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
-    optim.schedule = "trapezoid"  # Up over 5% of the steps, flat to a third, then straight down to zero.
+    # Up over 5% of the steps, flat to a third, then straight down to zero.
+    optim.schedule = "trapezoid"
     return with_preset(config, PRESETS, preset)

@@ -58,10 +58,12 @@ def get_config(preset: str = "") -> ConfigDict:
     config.task = "seq2seq"
 
     data = config.data
-    data.tokenizer = "auto"  # For each side: characters if its lines are single words, and otherwise whitespace.
+    # For each side: characters if its lines are single words, and otherwise whitespace.
+    data.tokenizer = "auto"
     data.source_tokenizer = placeholder(object)  # Unset: the same as data.tokenizer.
     data.max_vocab = 30_000  # On each side. Rarer words become <unk>.
-    data.max_length = 200  # Training skips longer pairs, and translation cuts a longer line into parts.
+    # Training skips longer pairs, and translation cuts a longer line into parts.
+    data.max_length = 200
     data.reverse_source = False  # Read the source from its end to its start.
 
     model = config.model
@@ -72,8 +74,10 @@ def get_config(preset: str = "") -> ConfigDict:
     model.bidirectional = True  # The first encoder layer has half its units each way.
     model.attention = "additive"  # none, additive or dot.
     model.attention_size = 128  # The width of additive attention's hidden layer.
-    model.tie_weights = True  # The softmax shares the target embedding, through a projection to its width.
-    model.projection_size = placeholder(int)  # If untied: the width of a projection before the softmax, if any.
+    # The softmax shares the target embedding, through a projection to its width.
+    model.tie_weights = True
+    # If untied: the width of a projection before the softmax, if any.
+    model.projection_size = placeholder(int)
     model.embedding_range = 0.1  # Embeddings start uniform within ± this.
     model.embedding_scale = 5.0  # Embeddings are multiplied by this on their way in.
     model.unigram_bias = True  # The softmax's bias starts at the words' log-frequencies.
@@ -85,17 +89,23 @@ def get_config(preset: str = "") -> ConfigDict:
     train.epochs = 10  # Passes over the pairs.
     train.batch_size = 64  # Pairs in a batch, while they are short.
     train.valid_batch_size = 64  # The same for validation.
-    train.max_length = 32  # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
-    train.batch_shapes = placeholder(int)  # The most shapes to compile. Unset: from 2 to 7, by the size of the data.
+    # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
+    train.max_length = 32
+    # The most shapes to compile. Unset: from 2 to 7, by the size of the data.
+    train.batch_shapes = placeholder(int)
     train.label_smoothing = 0.1  # This share of each target is spread evenly over the vocabulary.
     train.loss_per = "token"  # Descend the loss per token, per row (a sentence's sum) or per batch.
-    train.best_by = "loss"  # Or perplexity, bleu, chrf, exact_match, word_error_rate or symbol_error_rate.
+    # Or perplexity, bleu, chrf, exact_match, word_error_rate or symbol_error_rate.
+    train.best_by = "loss"
 
     config.decode = decode = ConfigDict()  # For validation and eval, and the defaults of translate.
     decode.beam = 5  # 1 is greedy decoding.
-    decode.length_penalty = 1.0  # Ended hypotheses are ranked by their score over their length to this power.
-    decode.replace_unknown = True  # Write an unknown token as the source token that it attended to most.
-    decode.bleu_tokenizer = "13a"  # sacrebleu's: 13a, intl, char, zh, or none for text that is already tokenized.
+    # Ended hypotheses are ranked by their score over their length to this power.
+    decode.length_penalty = 1.0
+    # Write an unknown token as the source token that it attended to most.
+    decode.replace_unknown = True
+    # sacrebleu's: 13a, intl, char, zh, or none for text that is already tokenized.
+    decode.bleu_tokenizer = "13a"
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.

@@ -1,4 +1,7 @@
-"""Small recurrent text models in JAX and Flax. JAX itself is imported only when something needs it."""
+"""Small recurrent text models in JAX and Flax.
+
+JAX itself is imported only when something needs it.
+"""
 
 import importlib
 import signal
@@ -14,7 +17,11 @@ if TYPE_CHECKING:
     from jaxlm.runs.training import train
 
 __all__ = ["JaxlmError", "UsageError", "get_config", "import_run", "load", "train"]
-_LAZY = {"import_run": "jaxlm.runs.importing", "load": "jaxlm.runs.loading", "train": "jaxlm.runs.training"}
+_LAZY = {
+    "import_run": "jaxlm.runs.importing",
+    "load": "jaxlm.runs.loading",
+    "train": "jaxlm.runs.training",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Fetching what is named and not given as a file: a model on the Hugging Face Hub, or an archive."""
+"""Fetching what is only named: a model on the Hugging Face Hub, or an archive."""
 
 import hashlib
 import http.client
@@ -12,8 +12,11 @@ from jaxlm.errors import UsageError, need_extra
 
 
 def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
-    """A local folder, or a snapshot of these files of `OWNER/MODEL[@REVISION]`, which is named by its revision."""
-    if (folder := Path(name).expanduser()).is_dir():
+    """A local folder, or a snapshot of these files of `OWNER/MODEL[@REVISION]`, which is named by
+    its revision.
+    """
+    folder = Path(name).expanduser()
+    if folder.is_dir():
         return folder
     need_extra("hub", key, "huggingface_hub")
     from huggingface_hub import errors, snapshot_download
@@ -21,13 +24,17 @@ def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
     model, _, revision = name.partition("@")
     try:
         return Path(snapshot_download(model, revision=revision or None, allow_patterns=list(files)))
-    except Exception as error:  # Each version of the library has its own kinds for a failed connection.
-        causes = error, error.__cause__  # A mirror's refusal comes wrapped as a file that the cache lacks.
+    except Exception as error:
+        # Each version of the library has its own kinds for a failed connection.
+        # A mirror's refusal comes wrapped as a file that the cache lacks.
+        causes = error, error.__cause__
         answers = [cause.response for cause in causes if isinstance(cause, errors.HfHubHTTPError)]
-        if isinstance(error, errors.HFValidationError) or any(some.status_code in (401, 403, 404) for some in answers):
+        if isinstance(error, errors.HFValidationError) or any(
+            some.status_code in (401, 403, 404) for some in answers
+        ):
             raise UsageError(
-                f"{key} is {name}, which is neither a folder nor a model that the Hugging Face Hub will give; "
-                "check its spelling, and for a private model set HF_TOKEN"
+                f"{key} is {name}, which is neither a folder nor a model that the Hugging Face "
+                "Hub will give; check its spelling, and for a private model set HF_TOKEN"
             ) from None
         raise UsageError(
             f"{name} could not be downloaded ({type(error).__name__}); connect to the network, "
@@ -39,15 +46,20 @@ def download(url: str, path: Path, size: int, head_md5: str) -> None:
     """Check the file as fastai does: by its size, and the MD5 of its first megabyte."""
     try:
         with urllib.request.urlopen(url, timeout=30) as response, path.open("wb") as file:
-            bar = tqdm.wrapattr(file, "write", size, desc=f"Downloading {path.name}", leave=False, disable=None)
+            bar = tqdm.wrapattr(
+                file, "write", size, desc=f"Downloading {path.name}", leave=False, disable=None
+            )
             with bar as counted:
                 while file.tell() <= size and (chunk := response.read(2**20)):
                     counted.write(chunk)
     except (OSError, http.client.HTTPException) as error:
         raise UsageError(
-            f"{url} could not be downloaded ({getattr(error, 'reason', error)}); connect to the network, "
-            "or fetch it elsewhere, unpack it, and use jaxlm import"
+            f"{url} could not be downloaded ({getattr(error, 'reason', error)}); "
+            "connect to the network, or fetch it elsewhere, unpack it, and use jaxlm import"
         ) from None
     with path.open("rb") as saved:
-        if (path.stat().st_size, hashlib.md5(saved.read(2**20), usedforsecurity=False).hexdigest()) != (size, head_md5):
-            raise UsageError(f"{url} is not the published file, or came cut short; run the command again")
+        head_digest = hashlib.md5(saved.read(2**20), usedforsecurity=False).hexdigest()
+        if path.stat().st_size != size or head_digest != head_md5:
+            raise UsageError(
+                f"{url} is not the published file, or came cut short; run the command again"
+            )

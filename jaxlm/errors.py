@@ -12,7 +12,8 @@ in_command = contextvars.ContextVar("in_command", default=False)  # As against a
 
 
 class Quoting(str):
-    """A message for the log, with examples from the user's text that only a command's terminal shows.
+    """A message for the log, with examples from the user's text that only a command's terminal
+    shows.
 
     A service's log, and the one in a run folder, are read by people who may not see that text.
     """
@@ -38,7 +39,12 @@ class JaxlmError(Exception):
 
 
 class UsageError(JaxlmError, ValueError):
-    """Bad input: a file, a setting or a command that cannot work as given."""
+    """Bad input: a file, a setting or a command that cannot work as given.
+
+    Attributes:
+        file: The file at fault, or None.
+        row: Its line or row, from 1, or None.
+    """
 
     exit_code = 2
     file: str | None = None
@@ -57,7 +63,10 @@ class Place(NamedTuple):
 
 
 class FileError(UsageError):
-    """A fault in a file. The message is `FILE, line ROW: problem` for a `Place`, and `FILE problem` for a name."""
+    """A fault in a file.
+
+    The message is `FILE, line ROW: problem` for a `Place`, and `FILE problem` for a name.
+    """
 
     def __init__(self, at: object, problem: str) -> None:
         super().__init__(at, problem)
@@ -82,8 +91,11 @@ def check_positive(name: str, value: int | None) -> None:
 
 def need_extra(extra: str, feature: str, *modules: str) -> None:
     """Refuse a feature whose libraries are not in the base install, and are missing."""
-    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise UsageError(f'{feature} needs {missing[0]}; in the jaxlm checkout, run: pip install ".[{extra}]"')
+    missing = [module for module in modules if importlib.util.find_spec(module) is None]
+    if missing:
+        raise UsageError(
+            f'{feature} needs {missing[0]}; in the jaxlm checkout, run: pip install ".[{extra}]"'
+        )
 
 
 def first_line(error: BaseException) -> str:

@@ -17,8 +17,11 @@ from typing import Any, BinaryIO
 from jaxlm.errors import FileError
 
 COPY_AGAIN = "copy the whole run folder again"
-TOKEN_CACHE = "tokens-v2"  # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
-_CURRENT_FOLDER, _EXCHANGE = -100, 2  # Linux's AT_FDCWD and RENAME_EXCHANGE.
+# Raise this when the layout changes, or any reader or tokenizer would give other tokens.
+TOKEN_CACHE = "tokens-v2"
+# Linux's AT_FDCWD and RENAME_EXCHANGE.
+_CURRENT_FOLDER = -100
+_EXCHANGE = 2
 
 
 def cache_folder(name: str) -> Path:
@@ -52,7 +55,7 @@ def output_path(name: str | Path, endings: tuple[str, ...] = ("",)) -> Path:
 
 
 def check_unnamed_output(path: Path, is_ours: Callable[[bytes], bool], advice: str) -> None:
-    """A file that the user did not name is replaced only if its first bytes show that we wrote it."""
+    """A file that the user did not name is replaced only if its first bytes show it is ours."""
     if not os.path.lexists(path):
         return
     with contextlib.suppress(OSError), path.open("rb") as file:
@@ -69,9 +72,10 @@ def paired_names(name: str) -> list[str]:
     """The two halves of `FILE,FILE`; or none, if this is one name that may hold a comma."""
     for comma in (at for at, letter in enumerate(name) if letter == ","):
         halves = [name[:comma], name[comma + 1 :]]
-        if not os.path.exists(name) and any(
+        halves_found = (
             glob.glob(os.path.expanduser(half)) or os.path.exists(half) for half in halves
-        ):
+        )
+        if not os.path.exists(name) and any(halves_found):
             return halves
     return []
 
@@ -189,15 +193,18 @@ def draft_folder(folder: Path, check_replaceable: Callable[[Path], None]) -> Ite
 
 
 def _replace_folder(new: Path, place: Path) -> None:
-    """What was at `place` is left in `new`'s parent folder. On Linux, the two change in one step."""
+    """What was at `place` is left in `new`'s parent folder.
+
+    On Linux, the two change in one step.
+    """
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     if swap and swap(_CURRENT_FOLDER, bytes(new), _CURRENT_FOLDER, bytes(place), _EXCHANGE) == 0:
         return
-    earlier = new.with_name(f"{new.name}.earlier")
+    set_aside = new.with_name(f"{new.name}.earlier")
     try:
         if place.exists():
-            place.rename(earlier)
+            place.rename(set_aside)
         new.rename(place)
     finally:
-        if earlier.exists() and not place.exists():
-            earlier.rename(place)
+        if set_aside.exists() and not place.exists():
+            set_aside.rename(place)

@@ -68,7 +68,10 @@ class _Handler:
 
 @contextlib.contextmanager
 def stopping_on(*numbers: int) -> Iterator[None]:
-    """Inside, these signals raise KeyboardInterrupt. One that the caller handles or ignores is left alone."""
+    """Inside, these signals raise KeyboardInterrupt.
+
+    One that the caller handles or ignores is left alone.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -90,7 +93,7 @@ def stopping_on(*numbers: int) -> Iterator[None]:
         if handler.repeater.is_alive():
             handler.repeater.join()
         sys.unraisablehook = report_swallowed
-        for number, earlier in before.items():
-            signal.signal(number, earlier)
+        for number, old_handler in before.items():
+            signal.signal(number, old_handler)
     if handler.number:
         raise _stop(handler.number)

@@ -9,7 +9,9 @@ from filelock import FileLock
 from hypothesis import settings
 
 # The models here are tiny, so compiling takes longer than running.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later versions refuse this flag.
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 else:
@@ -23,7 +25,9 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="how often to kill each task's run")
-    parser.addoption("--thorough", action="store_true", help="try every command on every damaged file")
+    parser.addoption(
+        "--thorough", action="store_true", help="try every command on every damaged file"
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,7 +52,9 @@ def corpus(shared_folder):
 
 @pytest.fixture(scope="session")
 def trained(shared_folder, corpus):
-    """A function from a config's name and overrides to a finished run folder, which must not be changed."""
+    """A function from a config's name and overrides to a finished run folder, which must not be
+    changed.
+    """
     import jaxlm
     from tests.helpers import tiny
 
@@ -64,8 +70,12 @@ def trained(shared_folder, corpus):
 
 @pytest.fixture
 def one_bucket(monkeypatch):
-    """Pads all lines to one length, so that a test which is not about batching compiles each step once."""
-    monkeypatch.setattr("jaxlm.text.batching.sentences.choose_buckets", lambda lengths, *_: lengths[-1:])
+    """Pads all lines to one length, so that a test which is not about batching compiles each step
+    once.
+    """
+    monkeypatch.setattr(
+        "jaxlm.text.batching.sentences.choose_buckets", lambda lengths, *_: lengths[-1:]
+    )
 
 
 @pytest.fixture
@@ -73,14 +83,19 @@ def set_sizes(monkeypatch):
     """A function that changes some of this platform's batch, chunk and unroll sizes."""
     import jax
 
-    from jaxlm.kernels.sizes import SIZES, sizes
+    from jaxlm.kernels.platforms import SIZES, sizes
 
-    return lambda **changes: monkeypatch.setitem(SIZES, jax.default_backend(), sizes()._replace(**changes))
+    return lambda **changes: monkeypatch.setitem(
+        SIZES, jax.default_backend(), sizes()._replace(**changes)
+    )
 
 
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
-    """Runs the command in this process and in an empty folder. Gives the exit code, the output and the log."""
+    """Runs the command in this process and in an empty folder.
+
+    Gives the exit code, the output and the log.
+    """
     from jaxlm.cli import main
 
     monkeypatch.chdir(tmp_path)

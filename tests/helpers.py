@@ -16,29 +16,80 @@ from jaxlm.text.readers.sources import Source
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public corpora are not beside the checkout")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the public corpora are not beside the checkout"
+)
 
-_SMALL = {"model.embedding_size": 8, "model.hidden_size": 12, "train.epochs": 2, "train.log_every": 4}
+_SMALL = {
+    "model.embedding_size": 8,
+    "model.hidden_size": 12,
+    "train.epochs": 2,
+    "train.log_every": 4,
+}
 _SMALL |= {"train.batch_size": 6, "train.valid_batch_size": 3, "optim.learning_rate": 0.05}
 _SMALL |= {"model.alpha": 0.05, "model.beta": 0.02}
-# Every shipped config needs an entry here: the tests of killing and of several devices run for them all.
-TINY = {"awd": _SMALL | {"train.bptt": 10, "optim.warmup": 0.3, "train.follow_corpus": False}, "sentence_lm": _SMALL}
-TINY["cbow"] = {"model.embedding_size": 8, "model.window": 2, "data.subsample": 0.05, "train.row_length": 8}
-TINY["cbow"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "train.epoch_steps": 1}
+# Every shipped config needs an entry here: the tests of killing and of several devices run for them
+# all.
+TINY = {
+    "awd": _SMALL | {"train.bptt": 10, "optim.warmup": 0.3, "train.follow_corpus": False},
+    "sentence_lm": _SMALL,
+}
+TINY["cbow"] = {
+    "model.embedding_size": 8,
+    "model.window": 2,
+    "data.subsample": 0.05,
+    "train.row_length": 8,
+}
+TINY["cbow"] |= {
+    "train.epochs": 2,
+    "train.log_every": 4,
+    "train.batch_size": 6,
+    "train.epoch_steps": 1,
+}
 TINY["cbow"] |= {"train.max_repeats": 8, "model.input_std": 0.3}
-TINY["seq2seq"] = {"model.source_embedding_size": 6, "model.embedding_size": 8, "model.attention_size": 5}
+TINY["seq2seq"] = {
+    "model.source_embedding_size": 6,
+    "model.embedding_size": 8,
+    "model.attention_size": 5,
+}
 TINY["seq2seq"] |= {"model.encoder_units": "12", "model.decoder_units": "10", "decode.beam": 2}
-TINY["seq2seq"] |= {"train.epochs": 2, "train.log_every": 4, "train.batch_size": 6, "optim.learning_rate": 0.02}
+TINY["seq2seq"] |= {
+    "train.epochs": 2,
+    "train.log_every": 4,
+    "train.batch_size": 6,
+    "optim.learning_rate": 0.02,
+}
 TINY["seq2seq"] |= {"data.source": "src", "data.target": "txt"}
-TINY["classifier"] = _SMALL | {"model.layers": 1, "model.head_units": "5", "train.bptt": 4, "model.positions": 7}
-TINY["classifier"] |= {"data.tokenizer": "whitespace", "lm.epochs": 1, "lm.batch_size": 6, "lm.bptt": 20}
-TINY["classifier"] |= {"train.batch_size": 10, "train.valid_batch_size": 30, "optim.learning_rate": 0.02}
-TINY["classifier"] |= {"model.batch_norm": True, "model.embedding_dropout": 0.05, "optim.weight_decay": 0.1}
+TINY["classifier"] = _SMALL | {
+    "model.layers": 1,
+    "model.head_units": "5",
+    "train.bptt": 4,
+    "model.positions": 7,
+}
+TINY["classifier"] |= {
+    "data.tokenizer": "whitespace",
+    "lm.epochs": 1,
+    "lm.batch_size": 6,
+    "lm.bptt": 20,
+}
+TINY["classifier"] |= {
+    "train.batch_size": 10,
+    "train.valid_batch_size": 30,
+    "optim.learning_rate": 0.02,
+}
+TINY["classifier"] |= {
+    "model.batch_norm": True,
+    "model.embedding_dropout": 0.05,
+    "optim.weight_decay": 0.1,
+}
 TINY["classifier"] |= {"train.epoch_steps": 1, "model.rare_dropout": 0.3}
-# For tests that need a compilation of their own and are not about regularisation: these take far less time.
+# For tests that need a compilation of their own and are not about regularisation: these take far
+# less time.
 PLAIN_CLASSIFIER = {"model.drop_mult": 0.0, "model.batch_norm": False, "model.head_units": ""}
 PLAIN_CLASSIFIER |= {"lm.drop_mult": 0.0, "model.alpha": 0.0, "model.beta": 0.0}
-PLAIN_LM = {f"model.{name}_dropout": 0.0 for name in ("embedding", "input", "weight", "hidden", "output")}
+PLAIN_LM = {
+    f"model.{name}_dropout": 0.0 for name in ("embedding", "input", "weight", "hidden", "output")
+}
 PLAIN_LM |= {"model.alpha": 0.0, "model.beta": 0.0}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
@@ -47,7 +98,9 @@ LANGUAGE_MODELS = ["awd", "sentence_lm"]
 def sentences(count, seed, nouns=("cat", "dog", "bird", "café", "fox", "horse")):
     """From a small grammar, with four or seven words."""
     pick = random.Random(seed).choice
-    clauses = ((pick(["the", "a"]), pick(nouns), pick(["sees", "likes", "hears"])) for _ in range(count))
+    clauses = (
+        (pick(["the", "a"]), pick(nouns), pick(["sees", "likes", "hears"])) for _ in range(count)
+    )
     return [" ".join([*c, *pick([["it"], ["the", "big", pick(nouns), "now"]])]) for c in clauses]
 
 
@@ -57,18 +110,31 @@ def as_source(line):
 
 
 def write_corpus(folder, **options):
-    """The folder `pairs` has the same lines again, with their sources, and `labelled` has them with their verbs.
+    """The folder `pairs` has the same lines again, with their sources, and `labelled` has them with
+    their verbs.
 
-    Most of the training pairs are long, so that one batch shape serves them all and the step compiles once.
+    Most of the training pairs are long, so that one batch shape serves them all and the step
+    compiles once.
     """
     for inner in ("pairs", "labelled"):
         (folder / inner).mkdir(parents=True, exist_ok=True)
     for seed, (split, count) in enumerate({"train": 150, "valid": 30, "test": 30}.items()):
         lines = sentences(count, seed, **options)
-        pairs = [line for i, line in enumerate(sentences(220, 0, **options)) if i < 40 or len(line.split()) > 4]
+        pairs = [
+            line
+            for i, line in enumerate(sentences(220, 0, **options))
+            if i < 40 or len(line.split()) > 4
+        ]
         pairs = pairs if split == "train" else lines
-        files = {f"{split}.txt": lines, f"pairs/{split}.txt": pairs, f"pairs/{split}.src": map(as_source, pairs)}
-        files[f"labelled/{split}.csv"] = ["text,label", *(f"{line},{line.split()[2].title()}" for line in lines)]
+        files = {
+            f"{split}.txt": lines,
+            f"pairs/{split}.txt": pairs,
+            f"pairs/{split}.src": map(as_source, pairs),
+        }
+        files[f"labelled/{split}.csv"] = [
+            "text,label",
+            *(f"{line},{line.split()[2].title()}" for line in lines),
+        ]
         for name, some in files.items():
             (folder / name).write_text("\n".join(some) + "\n", encoding="utf-8")
     return folder
@@ -76,7 +142,11 @@ def write_corpus(folder, **options):
 
 def _settings(name, corpus, overrides):
     corpus = corpus and corpus / {"seq2seq": "pairs", "classifier": "labelled"}.get(name, "")
-    keys = TINY[name] | {"data.dir": corpus} | {key.replace("__", "."): value for key, value in overrides.items()}
+    keys = (
+        TINY[name]
+        | {"data.dir": corpus}
+        | {key.replace("__", "."): value for key, value in overrides.items()}
+    )
     return {key: value for key, value in keys.items() if value is not ...}
 
 
@@ -86,11 +156,16 @@ def tiny(name, corpus, **overrides):
 
 
 def tiny_flags(name, corpus, **overrides):
-    return [f"--config={name}", *(f"--config.{k}={v}" for k, v in _settings(name, corpus, overrides).items())]
+    return [
+        f"--config={name}",
+        *(f"--config.{k}={v}" for k, v in _settings(name, corpus, overrides).items()),
+    ]
 
 
 def lines_written(run):
-    return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+    return (
+        (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else 0
+    )
 
 
 def metrics(run, split=None):
@@ -107,7 +182,11 @@ def curve(run, split=None):
 def last_arrays(run):
     """Every array of the newest checkpoint."""
     checkpoints = Checkpoints(run)
-    items = [path.name for path in (checkpoints.folder / checkpoints.names()[0]).iterdir() if path.is_dir()]
+    items = [
+        path.name
+        for path in (checkpoints.folder / checkpoints.names()[0]).iterdir()
+        if path.is_dir()
+    ]
     return {item: checkpoints._read(checkpoints.names()[0], item) for item in items}
 
 
@@ -128,7 +207,9 @@ def assert_close(actual, wanted, tolerance=1e-5):
 
 def data_config(**keys):
     return DataSettings.of(
-        jaxlm.get_config("awd", {f"data.{key}": value for key, value in {"min_count": 1, **keys}.items()})
+        jaxlm.get_config(
+            "awd", {f"data.{key}": value for key, value in {"min_count": 1, **keys}.items()}
+        )
     )
 
 
@@ -150,13 +231,22 @@ def tokens_of(corpus):
 
 def masks_for(settings, params, noise, time, strength=1.0):
     """The masks that the encoder draws from `noise`, for the reference and for PyTorch."""
-    draws, vocab = iter(noise.split(2 + 3 * settings.layers + settings.projection)), len(params["embedding"])
+    draws, vocab = (
+        iter(noise.split(2 + 3 * settings.layers + settings.projection)),
+        len(params["embedding"]),
+    )
 
     def by_row(width, rate):
         shape = (width,) if settings.lock_masks else (time, width)
-        return np.stack([dropout_mask(key, shape, strength * rate) for key in next(draws).row_keys()], axis=-2)
+        return np.stack(
+            [dropout_mask(key, shape, strength * rate) for key in next(draws).row_keys()], axis=-2
+        )
 
-    masks = {"embedding": dropout_mask(next(draws).key, (vocab,), strength * settings.embedding_dropout)[:, None]}
+    masks = {
+        "embedding": dropout_mask(next(draws).key, (vocab,), strength * settings.embedding_dropout)[
+            :, None
+        ]
+    }
     for depth in range(settings.layers):
         if depth:
             masks[f"hidden_{depth}"] = by_row(settings.hidden_size, settings.hidden_dropout)

@@ -16,7 +16,10 @@ def _load(folder, written, trust_code):
 
 @pytest.fixture(autouse=True)
 def loaded_once(monkeypatch):
-    """Import this into a test file. A loaded run keeps its traced functions, so only its first command traces them."""
+    """Import this into a test file.
+
+    A loaded run keeps its traced functions, so only its first command traces them.
+    """
 
     def cached(run, *, trust_code=False):
         if not (result := Path(run, "result.json").resolve()).exists():

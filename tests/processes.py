@@ -1,4 +1,7 @@
-"""Running the command in a process of its own. Each is forked from a server that has only imported the libraries."""
+"""Running the command in a process of its own.
+
+Each is forked from a server that has only imported the libraries.
+"""
 
 import gc
 import multiprocessing
@@ -11,7 +14,12 @@ import time
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_PRELOADED = ["jaxlm.cli", "jaxlm.runs.training", "jaxlm.tasks.classifier.system", "jaxlm.store.orbax_files"]
+_PRELOADED = [
+    "jaxlm.cli",
+    "jaxlm.runs.training",
+    "jaxlm.tasks.classifier.system",
+    "jaxlm.store.orbax_files",
+]
 _CONTEXT.set_forkserver_preload([*_PRELOADED, "tensorboardX", "pyarrow.compute"])
 
 
@@ -34,7 +42,11 @@ class Process:
     def __init__(self, *words, devices=1, file_size=None):
         flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
         self._files = [tempfile.NamedTemporaryFile() for _ in range(2)]  # noqa: SIM115
-        arguments = list(map(str, words)), os.environ | {"XLA_FLAGS": flags}, [file.name for file in self._files]
+        arguments = (
+            list(map(str, words)),
+            os.environ | {"XLA_FLAGS": flags},
+            [file.name for file in self._files],
+        )
         self._process = _CONTEXT.Process(target=_run, args=(*arguments, file_size), daemon=True)
         self._process.start()
         self.kill, self.terminate = self._process.kill, self._process.terminate
@@ -57,4 +69,7 @@ class Process:
 
 def two_hosts():
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return {"parallel__coordinator": f"127.0.0.1:{probe.getsockname()[1]}", "parallel__processes": 2}
+        return {
+            "parallel__coordinator": f"127.0.0.1:{probe.getsockname()[1]}",
+            "parallel__processes": 2,
+        }

@@ -1,4 +1,4 @@
-"""Marks the tests that `pytest -m quick` runs: those that compile little, or share a few tiny runs."""
+"""Marks the tests that `pytest -m quick` runs: they compile little, or share tiny runs."""
 
 import pytest
 

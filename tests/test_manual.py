@@ -1,4 +1,6 @@
-"""Every command and code sample in the README and the manual is run at a tiny size, and its output is checked."""
+"""Every command and code sample in the README and the manual is run at a tiny size, and its output
+is checked.
+"""
 
 import contextlib
 import io
@@ -36,7 +38,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SIZES = TINY | {"classifier": TINY["classifier"] | PLAIN_CLASSIFIER}
 KEYS = {key for name in shipped_configs() for key in flatten(jaxlm.get_config(name))}
 SIDES = ("data.source", "data.target")
-NOUNS = ("company", "king", "man", "woman", "paris", "queen")  # As many as the other tests have, to share compilations.
+# As many as the other tests have, to share compilations.
+NOUNS = ("company", "king", "man", "woman", "paris", "queen")
 
 
 def samples_of(page):
@@ -44,16 +47,30 @@ def samples_of(page):
 
 
 def write_files():
-    """Those in `downloads` stand in for what a tutorial fetches, and those in `heard` for a recogniser's output."""
+    """Those in `downloads` stand in for what a tutorial fetches, and those in `heard` for a
+    recogniser's output.
+    """
     lines = sentences(150, 0, NOUNS)
     write_corpus(Path("my_corpus"), nouns=NOUNS)
     table = ["text,label", *(f"{line},{line.split()[2]}" for line in lines)]
     ids = [f"utt-{number} {line}" for number, line in enumerate(lines)]
-    nbest = [json.dumps({"id": f"utt-{n // 2}", "text": lines[n // 2 + n % 2], "score": n % 2}) for n in range(8)]
-    files = {"data/train/text": ids, "dev/text": ids[:4], "dev.jsonl": nbest, "test.jsonl": nbest, "lists.jsonl": nbest}
+    nbest = [
+        json.dumps({"id": f"utt-{n // 2}", "text": lines[n // 2 + n % 2], "score": n % 2})
+        for n in range(8)
+    ]
+    files = {
+        "data/train/text": ids,
+        "dev/text": ids[:4],
+        "dev.jsonl": nbest,
+        "test.jsonl": nbest,
+        "lists.jsonl": nbest,
+    }
     files |= dict.fromkeys(("tickets.csv", "new.csv", "checked.csv"), table)
     files |= dict.fromkeys(("corpus.txt", "transcripts.txt", "a.txt", "b.txt"), lines)
-    files |= {"sentences.txt": [line.capitalize() for line in lines[:20]], "new.de": map(as_source, lines[:2])}
+    files |= {
+        "sentences.txt": [line.capitalize() for line in lines[:20]],
+        "new.de": map(as_source, lines[:2]),
+    }
     for split, name in {"train": "train", "valid": "val", "test": "test"}.items():
         targets = Path(f"my_corpus/pairs/{split}.txt").read_text(encoding="utf-8").splitlines()
         files |= {f"pairs/{name}.de": map(as_source, targets), f"pairs/{name}.en": targets}
@@ -66,7 +83,10 @@ def write_files():
         targets = files[f"pairs/{split}.en"]
         files[f"downloads/fre_{name}.tsv"] = [f"{as_source(line)}\t{line}" for line in targets]
     files |= {"downloads/train.lc.norm.tok.en": lines, "downloads/val.lc.norm.tok.en": lines[:3]}
-    files |= {f"heard/{split}.text": [f"{split}-{n} {lines[n]}" for n in range(3)] for split in ("dev", "test")}
+    files |= {
+        f"heard/{split}.text": [f"{split}-{n} {lines[n]}" for n in range(3)]
+        for split in ("dev", "test")
+    }
     files["heard/vocab.json"] = [json.dumps(test_decoding.LABELS)]
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -74,8 +94,14 @@ def write_files():
     Path("words.arpa").write_text(test_arpa.TEXT, encoding="utf-8")
     Path("vocab.json").write_text(json.dumps(test_decoding.LABELS))
     for split in "dev", "test":
-        np.savez(split, **{f"utt-{number}": test_decoding.heard(lines[number], 0, 0) for number in range(4)})
-        np.savez(f"heard/{split}", **{f"{split}-{n}": test_decoding.heard(lines[n], 0, 0) for n in range(3)})
+        np.savez(
+            split,
+            **{f"utt-{number}": test_decoding.heard(lines[number], 0, 0) for number in range(4)},
+        )
+        np.savez(
+            f"heard/{split}",
+            **{f"{split}-{n}": test_decoding.heard(lines[n], 0, 0) for n in range(3)},
+        )
     Path("bpe.model").write_bytes(SentencePiece.train("lines", ["\n".join(lines) + "\n"], 40).model)
     with zipfile.ZipFile(ROOT / "tests/fixtures/fastai.zip") as archive:
         archive.extractall("wt103")
@@ -83,7 +109,10 @@ def write_files():
 
 @pytest.fixture
 def shrunk(monkeypatch, one_bucket, shared_folder):
-    """Built-in tasks get tiny sizes and one step. A task that a page defines is trained as it stands."""
+    """Built-in tasks get tiny sizes and one step.
+
+    A task that a page defines is trained as it stands.
+    """
     begin = setup.Setup.__init__
 
     def shrink(self, config, folder=None):
@@ -92,15 +121,22 @@ def shrunk(monkeypatch, one_bucket, shared_folder):
         config, sizes = copy_config(config), SIZES[config.task]
         if config.task == "sentence_lm" and config.data.vocabulary is not None:
             sizes = sizes | PLAIN_LM | {"model.layers": 1}
-        config.update_from_flattened_dict({key: value for key, value in sizes.items() if key not in SIDES})
+        config.update_from_flattened_dict(
+            {key: value for key, value in sizes.items() if key not in SIDES}
+        )
         if config.train.get("teacher"):
             write_teacher(Path("teacher"))
-            config.train.teacher, config.student.size, config.student.augmented_texts = "teacher", 8, 10
+            config.train.teacher, config.student.size, config.student.augmented_texts = (
+                "teacher",
+                8,
+                10,
+            )
         if config.data.dir is None and config.data.train is None:
             config.data.dir = str(shared_folder / "readme/my_corpus")
         if config.task == "seq2seq":
             config.data.source_tokenizer = None  # The stand-in pairs are sentences.
-            config.model.hidden_dropout, config.optim.weight_decay = 0.25, 0.1  # So that presets share compilations.
+            # So that presets share compilations.
+            config.model.hidden_dropout, config.optim.weight_decay = 0.25, 0.1
         config.train.max_steps, config.data.max_vocab = 1, 50
         config.train.minutes = config.train.minutes and 0.01
         begin(self, config, folder)
@@ -112,12 +148,19 @@ def run_jaxlm(words, given):
     """In this process, where the models are shrunk. Gives what it prints."""
     if any("coordinator" in word for word in words):  # One host on this machine stands for several.
         more = two_hosts() | {"parallel__processes": 1, "train__max_steps": 1} | TINY["awd"]
-        return Process(*words, *(f"--config.{k.replace('__', '.')}={v}" for k, v in more.items())).finish()[0]
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as stdin, pytest.MonkeyPatch.context() as patch:
+        return Process(
+            *words, *(f"--config.{k.replace('__', '.')}={v}" for k, v in more.items())
+        ).finish()[0]
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8") as stdin,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         stdin.write(given)
         stdin.seek(0)
         patch.setattr(sys, "stdin", stdin)
-        patch.setattr(sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True))
+        patch.setattr(
+            sys, "stdout", out := io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+        )
         if "2>&1" in words:
             patch.setattr(sys, "stderr", out)
             patch.setattr(logging.root, "handlers", [logging.StreamHandler(out)])
@@ -134,12 +177,16 @@ def run_command(command, downloads):
         shutil.copy(downloads / name, name)
         return ""
     assert "://" not in command, "only curl's downloads have stand-ins"
-    command = re.sub(r"^.*\bpython train\.py\b", "jaxlm train", command).replace("=configs/", f"={ROOT}/configs/")
+    command = re.sub(r"^.*\bpython train\.py\b", "jaxlm train", command).replace(
+        "=configs/", f"={ROOT}/configs/"
+    )
     printed = ""
     for part in command.replace("\\\n", "").split(" | "):
         if not part.startswith("jaxlm "):
             path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-            printed = subprocess.check_output(["bash", "-c", part], input=printed, encoding="utf-8", env=path)
+            printed = subprocess.check_output(
+                ["bash", "-c", part], input=printed, encoding="utf-8", env=path
+            )
             continue
         part, _, redirected = shlex.join(shlex.split(part, comments=True)).partition(" '>' ")
         printed = run_jaxlm(shlex.split(part)[1:], printed)
@@ -160,17 +207,27 @@ def run_page(page, downloads):
                 exec(sample.code, names)
             for command in sample.commands if sample.language == "sh" else ():
                 print(run_command(command, downloads), end="")
-        for command in re.findall(r"^  (jaxlm \w+ .+)", printed.getvalue().partition("Next:")[2], re.M):
-            if page.name in ("extending.md", "language-models.md"):  # Their runs hold code of the user's own.
+        for command in re.findall(
+            r"^  (jaxlm \w+ .+)", printed.getvalue().partition("Next:")[2], re.M
+        ):
+            # Their runs hold code of the user's own.
+            if page.name in ("extending.md", "language-models.md"):
                 run_jaxlm(shlex.split(command)[1:], "")
         if sample.output is not None:
             check_output(sample, printed.getvalue(), "same" in sample.options)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if samples_of(page)], ids=lambda page: page.name)
-def test_every_sample_runs_and_prints_what_is_shown(page, shared_folder, shrunk, tmp_path, monkeypatch):
-    """A tutorial starts in an empty folder, and any other page from what the README's samples leave."""
-    monkeypatch.setattr("jaxlm.cli.train._program", lambda: "jaxlm")  # As in an activated environment.
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if samples_of(page)], ids=lambda page: page.name
+)
+def test_every_sample_runs_and_prints_what_is_shown(
+    page, shared_folder, shrunk, tmp_path, monkeypatch
+):
+    """A tutorial starts in an empty folder, and any other page from what the README's samples
+    leave.
+    """
+    # As in an activated environment.
+    monkeypatch.setattr("jaxlm.cli.train._program", lambda: "jaxlm")
     start = shared_folder / "readme"
     with FileLock(f"{start}.lock"):
         if not (start / "done").exists():
@@ -179,9 +236,15 @@ def test_every_sample_runs_and_prints_what_is_shown(page, shared_folder, shrunk,
             write_files()
             run_page(PAGES[0], start / "downloads")
             (start / "done").touch()
-    assert {json.loads(path.read_bytes())["task"] for path in start.glob("runs/*/config.json")} == set(TINY)
+    assert {
+        json.loads(path.read_bytes())["task"] for path in start.glob("runs/*/config.json")
+    } == set(TINY)
     if page != PAGES[0]:
-        monkeypatch.chdir(tmp_path if page.name.startswith("tutorial") else shutil.copytree(start, tmp_path / "work"))
+        monkeypatch.chdir(
+            tmp_path
+            if page.name.startswith("tutorial")
+            else shutil.copytree(start, tmp_path / "work")
+        )
         if page.name == "tutorial-speech.md":
             shutil.copytree(start / "heard", tmp_path, dirs_exist_ok=True)
         run_page(page, start / "downloads")
@@ -197,21 +260,39 @@ def test_the_check_of_shown_output_notices_each_kind_of_change():
     for old, new in ("30 s", "900 s"), ("4.00", "4.30"), ("spam", "ham"):
         check_output(sample, shown.replace(old, new), same_job=True)
     check_output(sample, shown.replace("4.00", "9.00"), same_job=False)
-    changes = ("loss", "cost"), ("\t0.50", ""), ("0.50\n", "0.50\n\n"), ("1\t", "0\t"), ("cat", "dog"), ("4.00", "4.50")
+    changes = (
+        ("loss", "cost"),
+        ("\t0.50", ""),
+        ("0.50\n", "0.50\n\n"),
+        ("1\t", "0\t"),
+        ("cat", "dog"),
+        ("4.00", "4.50"),
+    )
     for old, new in changes:
         with pytest.raises(AssertionError, match="the page shows"):
             check_output(sample, shown.replace(old, new), same_job=old == "4.00")
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name
+)
 def test_every_key_and_link_exists(page):
     text = page.read_text(encoding="utf-8")
-    named = set(re.findall(r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|student|decode)\.\w+)(?=[`=])", text))
-    files_and_members = r"train\.(py|txt|de|en|log)|model\.(safetensors|onnx|params|tokens|iter_scores)"
+    named = set(
+        re.findall(
+            r"(?:`|config\.)((?:data|model|train|optim|parallel|lm|student|decode)\.\w+)(?=[`=])",
+            text,
+        )
+    )
+    files_and_members = (
+        r"train\.(py|txt|de|en|log)|model\.(safetensors|onnx|params|tokens|iter_scores)"
+    )
     assert not {key for key in named - KEYS if not re.fullmatch(files_and_members, key)}
     for target, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         path = page.parent / (target or page.name)
         assert path.exists(), target
         if heading:
             found = re.findall(r"^#+ (.+)", path.read_text(encoding="utf-8"), re.M)
-            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in found]
+            assert heading in [
+                re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in found
+            ]

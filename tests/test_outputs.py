@@ -42,26 +42,43 @@ def write(name, text="mine"):
         ("seq2seq", "train FLAGS --workdir=out", ["out/source/vocabulary.json"]),
     ],
 )
-def test_a_users_own_file_is_never_replaced_unless_it_is_named(task, words, mine, trained, corpus, refused):
+def test_a_users_own_file_is_never_replaced_unless_it_is_named(
+    task, words, mine, trained, corpus, refused
+):
     for name in mine:
         write(name, '{"format_version": 1, "files": {}}')
     before, meant = content(), {"RUN": [trained(task)], "FLAGS": tiny_flags(task, corpus)}
     message = refused(*(part for word in words.split() for part in meant.get(word, [word])))
     assert any(Path(name).name in message for name in mine)
-    assert {name: found for name, found in content().items() if not name.endswith(".lock")} == before
+    assert {
+        name: found for name, found in content().items() if not name.endswith(".lock")
+    } == before
 
 
-def test_what_jaxlm_wrote_is_replaced_but_not_a_file_that_another_export_needs(trained, corpus, cli, refused):
+def test_what_jaxlm_wrote_is_replaced_but_not_a_file_that_another_export_needs(
+    trained, corpus, cli, refused
+):
     for _ in range(2):
-        assert cli("export", trained("awd"), "lm.safetensors")[0] == cli("report", trained("awd"))[0] == 0
-        assert cli("export", trained("seq2seq"), "words.txt")[0] == cli("export", trained("awd"), "lm.onnx")[0] == 0
+        assert (
+            cli("export", trained("awd"), "lm.safetensors")[0]
+            == cli("report", trained("awd"))[0]
+            == 0
+        )
+        assert (
+            cli("export", trained("seq2seq"), "words.txt")[0]
+            == cli("export", trained("awd"), "lm.onnx")[0]
+            == 0
+        )
         assert cli("export", trained("awd"), "out", "--format=portable")[0] == 0
         assert cli("lr-find", *tiny_flags("awd", corpus), "--steps=2")[0] == 0
         write("out/.DS_Store")
     write("lm.vocabulary.json", Path("lm.vocabulary.json").read_text().replace("cat", "gnu"))
     assert "lm.vocabulary.json is in the way" in refused("export", trained("awd"), "lm.onnx")
     Path("lm.safetensors").unlink()
-    assert cli("export", trained("awd"), "lm.onnx")[0] == 0 and "gnu" not in Path("lm.vocabulary.json").read_text()
+    assert (
+        cli("export", trained("awd"), "lm.onnx")[0] == 0
+        and "gnu" not in Path("lm.vocabulary.json").read_text()
+    )
     write("out/model.onnx")
     assert "holds model.onnx" in refused("export", trained("awd"), "out", "--format=portable")
 
@@ -94,7 +111,11 @@ def test_an_output_keeps_its_permissions_and_a_link_stays_one(task, words, train
     target.chmod(0o600)
     link.symlink_to(target)
     assert cli(*(trained(task) if word == "RUN" else word for word in words.split()))[0] == 0
-    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600 and target.read_bytes() != b"mine"
+    assert (
+        link.is_symlink()
+        and target.stat().st_mode & 0o777 == 0o600
+        and target.read_bytes() != b"mine"
+    )
 
 
 def test_a_portable_export_keeps_its_permissions(trained, cli):
@@ -104,7 +125,10 @@ def test_a_portable_export_keeps_its_permissions(trained, cli):
         assert cli("export", trained("awd"), "link", "--format=portable")[0] == 0
         mode = Path("link/vocabulary.json").stat().st_mode & 0o777
         Path("link/vocabulary.json").chmod(0o600)
-    assert Path("link").is_symlink() and (Path("private").stat().st_mode & 0o777, mode) == (0o700, 0o600)
+    assert Path("link").is_symlink() and (Path("private").stat().st_mode & 0o777, mode) == (
+        0o700,
+        0o600,
+    )
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
@@ -133,7 +157,10 @@ def test_a_failed_write_names_its_file_and_sigterm_leaves_no_draft(trained, cli)
     write("out.csv")
     before = content()
     process = start("resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))")
-    assert process.communicate()[1].startswith("Error: out.csv: File too large; ") and process.returncode == 1
+    assert (
+        process.communicate()[1].startswith("Error: out.csv: File too large; ")
+        and process.returncode == 1
+    )
     process = start()
     while not list(Path().glob(".out.csv.*")):
         assert process.poll() is None
@@ -143,18 +170,28 @@ def test_a_failed_write_names_its_file_and_sigterm_leaves_no_draft(trained, cli)
     assert content() == before
     if Path("/dev/full").exists():
         with open("/dev/full", "w") as full:
-            assert start(out=(), stdout=full).communicate()[1].startswith("Error: standard output: No space left")
+            assert (
+                start(out=(), stdout=full)
+                .communicate()[1]
+                .startswith("Error: standard output: No space left")
+            )
 
 
 @pytest.mark.parametrize("task", ["classifier", "seq2seq", "sentence_lm"])
-def test_a_run_folder_holds_no_validation_text_and_its_report_reads_that_from_the_data(task, corpus, cli):
+def test_a_run_folder_holds_no_validation_text_and_its_report_reads_that_from_the_data(
+    task, corpus, cli
+):
     data = shutil.copytree(corpus, Path("data"))
     for file in data.glob("**/valid.*"):
         file.write_text(file.read_text().replace(" it", " account4711").replace(",Sees", ",Likes"))
     keys = {"model__ngrams": False} if task == "classifier" else {}
-    code, _, log = cli("train", *tiny_flags(task, data, train__max_steps=1, **keys), "--workdir=run")
+    code, _, log = cli(
+        "train", *tiny_flags(task, data, train__max_steps=1, **keys), "--workdir=run"
+    )
     assert code == 0 and "account4711" in log
-    assert not [name for name, path in files_in(Path("run")).items() if b"account4711" in path.read_bytes()]
+    assert not [
+        name for name, path in files_in(Path("run")).items() if b"account4711" in path.read_bytes()
+    ]
     if task != "sentence_lm":
         assert cli("report", "run")[0] == 0 and "account4711" in Path("report.html").read_text()
         shutil.rmtree(data)
@@ -167,4 +204,7 @@ def test_no_code_is_run_from_a_cache_that_others_can_write_to(tmp_path):
     (tmp_path / "compiled").mkdir()
     (tmp_path / "compiled").chmod(0o777)
     environment = os.environ | {"JAXLM_CACHE": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "None\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+        == "None\n"
+    )

@@ -34,11 +34,16 @@ def test_a_signal_that_the_garbage_collector_swallows_comes_again(capsys):
         gc.callbacks.append(callback)
         gc.collect()
         work()
-    assert not capsys.readouterr().err and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert (
+        not capsys.readouterr().err
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
 
 
 def test_an_import_is_finished_first_and_cleaning_up_is_not_interrupted(tmp_path, monkeypatch):
-    (tmp_path / "slow_to_import.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)\nwhole = True\n")
+    (tmp_path / "slow_to_import.py").write_text(
+        "import signal\nsignal.raise_signal(signal.SIGTERM)\nwhole = True\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     cleaned = []
     with pytest.raises(Terminated), stopping_on(signal.SIGTERM):

@@ -19,7 +19,10 @@ from jaxlm.store.run_folder import FORMAT_VERSION, RunFolder
 from tests.helpers import TASKS, as_source, assert_close, curve, tiny_flags
 
 FIXTURES = Path(__file__).with_name("fixtures")
-STORED = [*(f"format-1/{task}" for task in TASKS), *(f"193e00f/{name}" for name in (*TASKS, "student", "unfinished"))]
+STORED = [
+    *(f"format-1/{task}" for task in TASKS),
+    *(f"193e00f/{name}" for name in (*TASKS, "student", "unfinished")),
+]
 LINE = "the café sees the big dog now"
 
 
@@ -29,7 +32,11 @@ def answers(run):
         return model.classify(LINE).probabilities
     if hasattr(model, "translate"):
         return [model.translate(as_source(LINE)), model.score(as_source(LINE), LINE).log_prob]
-    return dict(model.similar("café", top=3)) if hasattr(model, "similar") else model.score(LINE).bits.tolist()
+    return (
+        dict(model.similar("café", top=3))
+        if hasattr(model, "similar")
+        else model.score(LINE).bits.tolist()
+    )
 
 
 def unpacked(name):
@@ -74,7 +81,11 @@ def test_a_stored_run_finds_the_lines_that_it_held_out(task, cli, monkeypatch):
         monkeypatch.setattr("jaxlm.tasks.classifier.trained.find_sources", lambda *_: {})
     else:
         model.config.data.test = None
-    assert_close(model.eval(batch_size=model.config.train.valid_batch_size)["loss"], wanted["valid_loss"], 1e-4)
+    assert_close(
+        model.eval(batch_size=model.config.train.valid_batch_size)["loss"],
+        wanted["valid_loss"],
+        1e-4,
+    )
 
 
 def test_a_stored_config_resumes_its_run(cli):
@@ -82,7 +93,10 @@ def test_a_stored_config_resumes_its_run(cli):
     folder = RunFolder("run")
     before = folder.read_result()
     assert (
-        jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")["steps"] == before["steps"]
+        jaxlm.train(from_stored(folder.read_config(), folder.path, trust_code=False), "run")[
+            "steps"
+        ]
+        == before["steps"]
     )
 
 
@@ -94,7 +108,9 @@ def test_a_stored_config_resumes_its_run(cli):
         ("cbow", "--config.data.holdout_by=text", "data.holdout_by (position there, text here)"),
     ],
 )
-def test_a_flag_that_a_stored_run_cannot_take_is_refused_and_not_overwritten(task, flag, message, refused):
+def test_a_flag_that_a_stored_run_cannot_take_is_refused_and_not_overwritten(
+    task, flag, message, refused
+):
     unpacked(f"format-1/{task}")
     assert message in refused("train", *tiny_flags(task, Path("data")), flag, "--workdir=run")
 
@@ -109,24 +125,38 @@ def test_the_report_of_a_stored_run_shows_the_texts_that_it_kept(task, cli):
 
 def test_a_stored_classifier_that_trains_on_writes_none_of_its_texts_again(cli):
     unpacked("format-1/classifier")
-    assert cli("train", *tiny_flags("classifier", Path("data"), train__epochs=3), "--workdir=run")[0] == 0
+    assert (
+        cli("train", *tiny_flags("classifier", Path("data"), train__epochs=3), "--workdir=run")[0]
+        == 0
+    )
     old, new = (
-        Path("run/checkpoints", name, "manifest.json").read_text() for name in Checkpoints(Path("run")).names()[1::-1]
+        Path("run/checkpoints", name, "manifest.json").read_text()
+        for name in Checkpoints(Path("run")).names()[1::-1]
     )
     assert " sees " in old and " sees " not in new
 
 
-@pytest.mark.parametrize(("task", "file"), [("classifier", "ngrams.safetensors"), ("seq2seq", "pairs.json")])
+@pytest.mark.parametrize(
+    ("task", "file"), [("classifier", "ngrams.safetensors"), ("seq2seq", "pairs.json")]
+)
 def test_damage_to_a_stored_run_is_found_without_checksums(task, file, refused):
     unpacked(f"193e00f/{task}")
     whole = Path("run", file).read_bytes()
     Path("run", file).write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
-    assert f"run/{file} is missing or damaged" in refused("export", "run", "out", "--format=portable")
+    assert f"run/{file} is missing or damaged" in refused(
+        "export", "run", "out", "--format=portable"
+    )
 
 
 def test_scores_that_were_stored_on_two_scales_are_put_on_one():
-    figures = [(7.49, {"perplexity": 7.49, "loss": 2.01}), (3.64, {"perplexity": 38.0, "loss": 3.64})]
-    stored = [dict(contest="train", checkpoint=str(n), score=a, metrics=b) for n, (a, b) in enumerate(figures)]
+    figures = [
+        (7.49, {"perplexity": 7.49, "loss": 2.01}),
+        (3.64, {"perplexity": 38.0, "loss": 3.64}),
+    ]
+    stored = [
+        dict(contest="train", checkpoint=str(n), score=a, metrics=b)
+        for n, (a, b) in enumerate(figures)
+    ]
     progress = Progress.from_json(migrate.progress({"stages": {}, "validations": stored}))
     assert progress.ranking()[0].checkpoint == "0"
 

@@ -1,4 +1,7 @@
-"""The `jaxlm` command. It parses arguments and prints; JAX is imported only once there is work to do."""
+"""The `jaxlm` command.
+
+It parses arguments and prints; JAX is imported only once there is work to do.
+"""
 
 import argparse
 import contextlib
@@ -12,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import check, classify, convert, evaluate, generate, rescore, score, similar, train, translate
+from jaxlm.cli import check, convert, speech, train, using
 from jaxlm.errors import Interrupted, JaxlmError, UsageError, for_terminal, in_command
 from jaxlm.signals import Terminated, stopping_on
 
@@ -30,7 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, evaluate, score, rescore, generate, classify, translate, similar, convert, check):
+    for module in (train, using, speech, convert, check):
         module.add_commands(commands)
     parser.set_defaults(commands=commands.choices)
     return parser
@@ -40,10 +43,12 @@ def _parse(words: list[str]) -> argparse.Namespace:
     parser = make_parser()
     if not words or (command := parser.get_default("commands").get(words[0])) is None:
         return parser.parse_args(words or ["--help"])
-    if command.get_default("signed_words"):  # A space in front keeps `-man` from being taken for an option.
+    # A space in front keeps `-man` from being taken for an option.
+    if command.get_default("signed_words"):
         words = [f" {word}" if re.match(r"-(?!-|h$)", word) else word for word in words]
     if command.get_default("overrides") is None:
-        return command.parse_intermixed_args(words[1:])  # So that an option may stand between RUN and FILE.
+        # So that an option may stand between RUN and FILE.
+        return command.parse_intermixed_args(words[1:])
     words = train.expand_flags(words)
     if {"-h", "--help"} & set(words):
         command.epilog = f"{command.epilog}\n\n{train.config_help(words)}"
@@ -60,14 +65,16 @@ class _WithExamples(logging.Formatter):
 def main(argv: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_WithExamples())
-    logging.basicConfig(handlers=[handler])  # Or a library would, with a level and a name before each warning.
+    # Or a library would, with a level and a name before each warning.
+    logging.basicConfig(handlers=[handler])
     try:
         with stopping_on(signal.SIGINT, signal.SIGTERM):
             _run(argv)
     except KeyboardInterrupt as stop:
         number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
         print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
-        if argv is None:  # Python's own exit may crash, if XLA is still compiling in another thread.
+        # Python's own exit may crash, if XLA is still compiling in another thread.
+        if argv is None:
             with contextlib.suppress(OSError):
                 sys.stdout.flush()
             os._exit(128 + number)
@@ -81,8 +88,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
         _discard_output()
     except OSError as error:
-        is_output = error.filename is None and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
-        place = "standard output" if is_output else error.filename  # Every other write names its file.
+        is_output = error.filename is None and error.errno in (
+            errno.ENOSPC,
+            errno.EFBIG,
+            errno.EDQUOT,
+        )
+        # Every other write names its file.
+        place = "standard output" if is_output else error.filename
         problem = f"{place}: {error.strerror}" if place else error
         if is_output:
             _discard_output()

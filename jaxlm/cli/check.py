@@ -12,18 +12,26 @@ def add_commands(commands: Any) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    """Test the ops and each task's training on this machine's devices, and print a table for a bug report."""
-    from jaxlm.runs.check import table
+    """Test the ops and each task on this machine's devices, and print a table for a bug report."""
     from jaxlm.runs.compilation import compilation_cache
+    from jaxlm.selfcheck import table
 
-    print(*table.heading(), "", _row("check", "result", "figures"), _row("---", "---", "---"), sep="\n")
+    print(
+        *table.heading(),
+        "",
+        _row("check", "result", "figures"),
+        _row("---", "---", "---"),
+        sep="\n",
+    )
     failed = []
     with compilation_cache():
         for name, passed, figures in table.rows():
             print(_row(name, "ok" if passed else "FAILED", figures))
             failed += [name] * (not passed)
     if failed:
-        raise JaxlmError(f"these checks failed: {'; '.join(failed)}. Put the whole table in a bug report")
+        raise JaxlmError(
+            f"these checks failed: {'; '.join(failed)}. Put the whole table in a bug report"
+        )
 
 
 def _row(name: str, result: str, figures: str) -> str:

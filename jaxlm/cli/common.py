@@ -10,18 +10,34 @@ from typing import Any
 import jaxlm
 from jaxlm.config.checks import TEXT_FORMATS
 
-VERBS = ("eval", "score", "rescore", "decode", "generate", "classify", "translate", "similar", "export")
-_PORTABLE_VERBS = ("score", "rescore", "decode", "classify", "translate")
+RUN_COMMANDS = (
+    "eval",
+    "score",
+    "rescore",
+    "decode",
+    "generate",
+    "classify",
+    "translate",
+    "similar",
+    "export",
+)
+_PORTABLE_METHODS = ("score", "rescore", "decode", "classify", "translate")
 
 
-def add_command(commands: Any, name: str, run: Callable[[argparse.Namespace], None], example: str) -> Any:
-    """The function's docstring is the command's description. A verb takes a run folder first."""
+def add_command(
+    commands: Any, name: str, run: Callable[[argparse.Namespace], None], example: str
+) -> Any:
+    """The function's docstring is the command's description. Most take a run folder first."""
     epilog = f"Example: jaxlm {name} {example}"
-    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)
+    parser = commands.add_parser(
+        name, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False
+    )
     parser.set_defaults(run_command=run)
-    if name in VERBS:
+    if name in RUN_COMMANDS:
         parser.add_argument(
-            "run", metavar="RUN", help="a run folder" + ", or a portable export" * (name in _PORTABLE_VERBS)
+            "run",
+            metavar="RUN",
+            help="a run folder" + ", or a portable export" * (name in _PORTABLE_METHODS),
         )
         flag(parser, "--trust-code", "run the Python code that the folder names, if any")
     return parser
@@ -38,59 +54,89 @@ def option(parser: Any, form: str, meaning: str, type: Any = None, **more: Any) 
 
 
 def add_input(parser: Any, meaning: str, name: str = "file") -> None:
-    parser.add_argument(name, nargs="?", default="-", metavar=name.upper(), help=f"{meaning} (default: standard input)")
+    parser.add_argument(
+        name,
+        nargs="?",
+        default="-",
+        metavar=name.upper(),
+        help=f"{meaning} (default: standard input)",
+    )
 
 
 def add_reading(parser: Any) -> None:
-    option(parser, "--format", "how to read the file (default: worked out, as in training)", choices=TEXT_FORMATS)
+    option(
+        parser,
+        "--format",
+        "how to read the file (default: worked out, as in training)",
+        choices=TEXT_FORMATS,
+    )
     option(parser, "--text-column", "for tables (default: as in training)")
 
 
 def add_ngram(parser: Any) -> None:
-    option(parser, "--ngram FILE", "an ARPA model, perhaps gzipped, whose probabilities are mixed in")
-    option(parser, "--ngram-share X", "its share, from 0 to 1 (default: tuned on the validation split)", float)
+    option(
+        parser, "--ngram FILE", "an ARPA model, perhaps gzipped, whose probabilities are mixed in"
+    )
+    option(
+        parser,
+        "--ngram-share X",
+        "its share, from 0 to 1 (default: tuned on the validation split)",
+        float,
+    )
 
 
 def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:
     """Those of the named options that were set."""
-    return {name: value for name in names.split() if (value := getattr(arguments, name)) is not None}
+    values = {name: getattr(arguments, name) for name in names.split()}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def load_run(arguments: argparse.Namespace, verb: str) -> Any:
-    """What is imported lives as long as the command, so the garbage collector is kept from searching it."""
+def load_run(arguments: argparse.Namespace, command: str) -> Any:
+    """What is imported lives as long as the command, so the garbage collector is kept from
+    searching it.
+    """
     if not arguments.own_process:
-        return _load_run(arguments, verb)
+        return _load_run(arguments, command)
     gc.disable()
     try:
-        return _load_run(arguments, verb)
+        return _load_run(arguments, command)
     finally:
         gc.freeze()
         gc.enable()
 
 
-def _load_run(arguments: argparse.Namespace, verb: str) -> Any:
+def _load_run(arguments: argparse.Namespace, command: str) -> Any:
     from jaxlm.onnx.portable import is_portable
 
-    if not (portable := is_portable(arguments.run)):
+    portable = is_portable(arguments.run)
+    if not portable:
         from jaxlm.runs.compilation import compilation_cache
 
         arguments.until_done.enter_context(compilation_cache())
     model = jaxlm.load(arguments.run, trust_code=arguments.trust_code)
-    if not hasattr(model, verb):
-        verbs = [name for name in VERBS if hasattr(model, name)]
+    if not hasattr(model, command):
+        possible = [name for name in RUN_COMMANDS if hasattr(model, name)]
         if portable:
             raise jaxlm.UsageError(
-                f"{arguments.run} is an export, which cannot {verb}; its verbs are {', '.join(verbs)}"
+                f"{arguments.run} is an export, which cannot {command}; "
+                f"its commands are {', '.join(possible)}"
             )
-        raise jaxlm.UsageError(f"{arguments.run} cannot {verb}; its verbs are {', '.join([*verbs, 'report'])}")
+        raise jaxlm.UsageError(
+            f"{arguments.run} cannot {command}; its commands are {', '.join([*possible, 'report'])}"
+        )
     return model
 
 
 def given_options(method: Callable[..., Any], **options: Any) -> dict[str, Any]:
     """The options that were set. One that this kind of run does not take is refused."""
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
-    if extra := [name for name in given if name not in inspect.signature(method).parameters]:
-        raise jaxlm.UsageError(f"--{extra[0].replace('_', '-')} does not apply to this kind of run; leave it out")
+    given = {
+        name: value for name, value in options.items() if value is not None and value is not False
+    }
+    extra = [name for name in given if name not in inspect.signature(method).parameters]
+    if extra:
+        raise jaxlm.UsageError(
+            f"--{extra[0].replace('_', '-')} does not apply to this kind of run; leave it out"
+        )
     return given
 
 
@@ -111,4 +157,6 @@ def print_row(values: Iterable[Any]) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(_cell, value))
-    return f"{value:.6f}" if isinstance(value, float) else str(int(value) if isinstance(value, bool) else value)
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,4 +1,6 @@
-"""The commands that turn a run into other files, or a file into a run: `export`, `import` and `report`."""
+"""The commands that turn a run into other files, or a file into a run: `export`, `import` and
+`report`.
+"""
 
 import argparse
 from typing import Any
@@ -12,17 +14,31 @@ _REPORT = "report.html"
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "export", _export, "runs/mine step.onnx --format=onnx")
-    option(parser, "out OUT", "the file to write, with a whole model's vocabulary beside it; or a portable folder")
+    option(
+        parser,
+        "out OUT",
+        "the file to write, with a whole model's vocabulary beside it; or a portable folder",
+    )
     option(
         parser,
         "--format",
-        "portable, safetensors, stablehlo, onnx, sherpa-offline, sherpa-streaming, word2vec or word2vec-binary "
-        "(default: as OUT ends)",
+        "portable, safetensors, stablehlo, onnx, sherpa-offline, "
+        "sherpa-streaming, word2vec or word2vec-binary (default: as OUT ends)",
     )
-    flag(parser, "--int8", "make a portable model smaller and quicker, at a small cost that is printed")
+    flag(
+        parser,
+        "--int8",
+        "make a portable model smaller and quicker, at a small cost that is printed",
+    )
 
-    parser = add_command(commands, "import", _import, "lstm_fwd.pth runs/wt103 --vocabulary=itos_wt103.pkl")
-    option(parser, "file FILE", "word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm")
+    parser = add_command(
+        commands, "import", _import, "lstm_fwd.pth runs/wt103 --vocabulary=itos_wt103.pkl"
+    )
+    option(
+        parser,
+        "file FILE",
+        "word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm",
+    )
     option(parser, "run RUN", "the run folder to make")
     option(parser, "--vocabulary FILE", "a language model's words (default: the list beside it)")
     flag(parser, "--backwards", "the language model was trained on reversed text")
@@ -35,13 +51,20 @@ def add_commands(commands: Any) -> None:
 def _export(arguments: argparse.Namespace) -> None:
     """Write a model for other tools, and print the names of the files."""
     export = load_run(arguments, "export").export
-    for path in export(arguments.out, arguments.format, **given_options(export, int8=arguments.int8)):
+    for path in export(
+        arguments.out, arguments.format, **given_options(export, int8=arguments.int8)
+    ):
         print(path)
 
 
 def _import(arguments: argparse.Namespace) -> None:
     """Make a run folder from another tool's file, and print its name."""
-    jaxlm.import_run(arguments.file, arguments.run, vocabulary=arguments.vocabulary, backwards=arguments.backwards)
+    jaxlm.import_run(
+        arguments.file,
+        arguments.run,
+        vocabulary=arguments.vocabulary,
+        backwards=arguments.backwards,
+    )
     print(arguments.run)
 
 
@@ -54,5 +77,7 @@ def _report(arguments: argparse.Namespace) -> None:
     out = output_path(arguments.out or _REPORT)
     if arguments.out is None:
         check_unnamed_output(out, is_report, "name the page with --out")
-    write_output(out, render_report([RunFolder(run) for run in arguments.runs], illustrate).encode())
+    write_output(
+        out, render_report([RunFolder(run) for run in arguments.runs], illustrate).encode()
+    )
     print(out)

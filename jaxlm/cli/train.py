@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 import jaxlm
 from jaxlm.cli.common import add_command, option, positive
 from jaxlm.config.checks import check_config
-from jaxlm.config.describing import describe
+from jaxlm.config.keys import describe
 from jaxlm.config.loading import flatten, key_type, override, shipped_configs
 from jaxlm.config.storing import own_code
 from jaxlm.errors import Interrupted, UsageError
@@ -24,11 +24,20 @@ _PLOT = "lr-find.png"
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "train", _train, "--config=awd --config.data.dir=my_corpus --config.train.epochs=4")
+    parser = add_command(
+        commands,
+        "train",
+        _train,
+        "--config=awd --config.data.dir=my_corpus --config.train.epochs=4",
+    )
     _add_config(parser)
-    option(parser, "--workdir RUN", "the run folder (default: one under runs/, named by the config)")
+    option(
+        parser, "--workdir RUN", "the run folder (default: one under runs/, named by the config)"
+    )
 
-    parser = add_command(commands, "lr-find", _find_rate, "--config=awd --config.data.dir=my_corpus")
+    parser = add_command(
+        commands, "lr-find", _find_rate, "--config=awd --config.data.dir=my_corpus"
+    )
     _add_config(parser)
     option(parser, "--steps", "how many rates to try (default: %(default)s)", positive, default=100)
     option(parser, "--lowest", "the first rate (default: %(default)s)", float, default=1e-5)
@@ -40,10 +49,15 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
     option(
         parser,
         "--config NAME[:PRESET]",
-        f"{', '.join(shipped_configs())} or a config file; set any of its keys with --config.KEY=VALUE",
+        f"{', '.join(shipped_configs())} or a config file; "
+        "set any of its keys with --config.KEY=VALUE",
         required=True,
     )
-    option(parser, "--flagfile FILE", "read flags from this file, one on each line, as if they stood here")
+    option(
+        parser,
+        "--flagfile FILE",
+        "read flags from this file, one on each line, as if they stood here",
+    )
     parser.set_defaults(overrides=[])
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
@@ -57,8 +71,12 @@ def expand_flags(words: list[str]) -> list[str]:
             words = flags.FlagValues().read_flags_from_files(words)
         except (flags.Error, UnicodeError) as error:
             reason = str(error).rpartition("flagfile: ")[2]
-            raise UsageError(f"a flag file cannot be read ({reason}); give a UTF-8 file as --flagfile=FILE") from None
-        bare = (word.removeprefix("\ufeff") for word in words if not re.match(r"\ufeff(#|//|$)", word))
+            raise UsageError(
+                f"a flag file cannot be read ({reason}); give a UTF-8 file as --flagfile=FILE"
+            ) from None
+        bare = (
+            word.removeprefix("\ufeff") for word in words if not re.match(r"\ufeff(#|//|$)", word)
+        )
         words = list(bare)  # Notepad starts a file with a byte-order mark.
     return [f"-{word}" if re.match(r"-((no)?config|workdir)\b", word) else word for word in words]
 
@@ -68,11 +86,16 @@ def config_help(words: list[str]) -> str:
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--config", nargs="?")
     name = finder.parse_known_args(words)[0].config
-    return describe(name) if name else "With --config=NAME, this help also lists that config's keys and presets."
+    return (
+        describe(name)
+        if name
+        else "With --config=NAME, this help also lists that config's keys and presets."
+    )
 
 
 def _read_config(arguments: argparse.Namespace) -> ConfigDict:
-    """Overrides have ml_collections' forms: `--config.KEY=VALUE`, `--config.KEY VALUE`, `--[no]config.FLAG`.
+    """Overrides have ml_collections' forms: `--config.KEY=VALUE`, `--config.KEY VALUE`,
+    `--[no]config.FLAG`.
 
     Repeating a tuple's flag adds to it.
     """
@@ -83,7 +106,9 @@ def _read_config(arguments: argparse.Namespace) -> ConfigDict:
         flag, equals, value = words.pop(0).partition("=")
         prefix, _, key = flag.partition(".")
         if prefix not in ("--config", "--noconfig"):
-            raise UsageError(f"{flag} is not an option; set a config key as --config.KEY=VALUE, or see --help")
+            raise UsageError(
+                f"{flag} is not an option; set a config key as --config.KEY=VALUE, or see --help"
+            )
         if not equals:
             if words and not words[0].startswith("--") and prefix == "--config":
                 value = words.pop(0)
@@ -103,17 +128,26 @@ def _train(arguments: argparse.Namespace) -> None:
     import jax
 
     from jaxlm.runs.setup import default_workdir
-    from jaxlm.training.writers import format_metrics
+    from jaxlm.training.recorder import format_metrics
 
     workdir = str(arguments.workdir or default_workdir(config))
     try:
         result = jaxlm.train(config, workdir)
     except (Interrupted, KeyboardInterrupt) as stop:
-        again = ["train", f"--config={arguments.config}", *arguments.overrides, f"--workdir={workdir}"]
+        again = [
+            "train",
+            f"--config={arguments.config}",
+            *arguments.overrides,
+            f"--workdir={workdir}",
+        ]
         stop.add_note(f"To resume:\n  {_program()} {shlex.join(again)}")
         raise
     if jax.process_index() == 0:
-        print("Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(**result))
+        print(
+            "Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(
+                **result
+            )
+        )
         for name, split in (("Validation", "valid"), ("Test", "test")):
             if result[split] is not None:
                 print(f"{name}: {format_metrics(result[split])}")
@@ -131,7 +165,9 @@ def _program() -> str:
         return "jaxlm"
     if not script.exists():
         return f"{shlex.quote(sys.executable)} -m jaxlm"
-    return shlex.quote(str(script.relative_to(Path.cwd()) if script.is_relative_to(Path.cwd()) else script))
+    if script.is_relative_to(Path.cwd()):
+        script = script.relative_to(Path.cwd())
+    return shlex.quote(str(script))
 
 
 def _find_rate(arguments: argparse.Namespace) -> None:
@@ -145,8 +181,14 @@ def _find_rate(arguments: argparse.Namespace) -> None:
 
     if arguments.out is None:
         check_unnamed_output(out, is_plot, "name the plot with --out")
-    with (setup := Setup(config)).tracing():
-        sweep = sweep_rates(setup.plan(), setup.settings, arguments.lowest, arguments.highest, arguments.steps)
+    setup = Setup(config)
+    with setup.tracing():
+        sweep = sweep_rates(
+            setup.plan(), setup.settings, arguments.lowest, arguments.highest, arguments.steps
+        )
     sweep.plot(out)
-    print(f"The plot is {out}. To use the rate: --config.optim.learning_rate={sweep.suggestion:g}", file=sys.stderr)
+    print(
+        f"The plot is {out}. To use the rate: --config.optim.learning_rate={sweep.suggestion:g}",
+        file=sys.stderr,
+    )
     print(f"{sweep.suggestion:g}")

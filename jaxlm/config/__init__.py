@@ -1,4 +1,7 @@
-"""Configs: the shared keys, loading and overriding, checking, and storing. Nothing here imports JAX."""
+"""Configs: the shared keys, loading and overriding, checking, and storing.
+
+Nothing here imports JAX.
+"""
 
 from jaxlm.config.keys import base_config, language_model_config
 from jaxlm.config.loading import Setting, get_config, with_preset

@@ -15,7 +15,12 @@ from jaxlm.errors import UsageError, suggestion
 
 TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "parquet", "labelled", "kaldi")
 
-_MAY_BE_UNSET: tuple[str, ...] = ("train.accuracy_tokens", "model.projection_size", "lm.max_steps", "data.normalize")
+_MAY_BE_UNSET: tuple[str, ...] = (
+    "train.accuracy_tokens",
+    "model.projection_size",
+    "lm.max_steps",
+    "data.normalize",
+)
 _MAY_BE_UNSET += ("train.batch_shapes",)
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -27,7 +32,9 @@ def _one_of(*choices: str) -> Rule:
 
 def _is_rising_list(text: str) -> bool:
     items = [item.strip() for item in text.split(",")] if text else []
-    return all(map(str.isdecimal, items)) and all(a < b for a, b in itertools.pairwise([0, *map(int, items)]))
+    if not all(map(str.isdecimal, items)):
+        return False
+    return all(a < b for a, b in itertools.pairwise([0, *map(int, items)]))
 
 
 def _is_size_list(text: str) -> bool:
@@ -35,37 +42,53 @@ def _is_size_list(text: str) -> bool:
 
 
 _RULES: dict[str, Rule] = {
-    "model.*_dropout model.zoneout optim.momentum optim.momentum_dip optim.beta2 optim.warmup train.label_smoothing": (
+    "model.*_dropout model.zoneout optim.momentum optim.momentum_dip optim.beta2 optim.warmup "
+    "train.label_smoothing": (
         lambda value: 0 <= value < 1,
         "at least 0 and under 1",
     ),
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
     "seed data.holdout_seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
-    "*.learning_rate *.embedding_rate train.rate_ratio train.*minutes model.embedding_range model.embedding_scale": (
+    "*.learning_rate *.embedding_rate train.rate_ratio train.*minutes model.embedding_range "
+    "model.embedding_scale": (
         lambda value: 0 < value < math.inf,
         "over 0",
     ),
-    "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience train.profile_steps "
-    "train.finetune_epochs parallel.process_id data.subsample model.noise_power model.input_std model.output_range "
-    "train.max_repeats decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
+    "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience "
+    "train.profile_steps train.finetune_epochs parallel.process_id data.subsample "
+    "model.noise_power model.input_std model.output_range train.max_repeats "
+    "decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
     "student.augmented_texts student.vector_weight train.dropout_warmup": (
         lambda value: 0 <= value < math.inf,
         "at least 0",
     ),
-    "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation train.patience "
-    "train.log_every train.max_skips train.bptt train.max_length data.max_vocab data.min_count data.pieces "
-    "parallel.processes model.window model.negatives model.negatives_shared_by train.row_length train.epoch_steps "
-    "train.accuracy_tokens data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions "
-    "student.size student.epochs student.label_repeats train.profile_from train.batch_shapes": (
+    "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation "
+    "train.patience train.log_every train.max_skips train.bptt train.max_length data.max_vocab "
+    "data.min_count data.pieces parallel.processes model.window model.negatives "
+    "model.negatives_shared_by train.row_length train.epoch_steps train.accuracy_tokens "
+    "data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions student.size "
+    "student.epochs student.label_repeats train.profile_from train.batch_shapes": (
         lambda value: value >= 1,
         "at least 1",
     ),
     "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
-    "model.adaptive_cutoffs": (_is_rising_list, "rising ids with commas between, such as 2800,20000"),
-    "optim.function optim.schedule_function": (callable, "a function, which only a config file can set"),
-    "model.*coder_units": (_is_size_list, "each layer's size, with commas between, such as 512,512"),
-    "model.head_units": (lambda text: not text or _is_size_list(text), "sizes with commas between, or empty"),
+    "model.adaptive_cutoffs": (
+        _is_rising_list,
+        "rising ids with commas between, such as 2800,20000",
+    ),
+    "optim.function optim.schedule_function": (
+        callable,
+        "a function, which only a config file can set",
+    ),
+    "model.*coder_units": (
+        _is_size_list,
+        "each layer's size, with commas between, such as 512,512",
+    ),
+    "model.head_units": (
+        lambda text: not text or _is_size_list(text),
+        "sizes with commas between, or empty",
+    ),
     "model.attention": _one_of("none", "additive", "dot"),
     "decode.bleu_tokenizer": _one_of("13a", "none", "intl", "char", "zh"),
     "model.objective": _one_of("negative_sampling", "softmax"),
@@ -81,13 +104,16 @@ _RULES: dict[str, Rule] = {
 
 
 def check_config(config: ConfigDict) -> None:
-    values, shared = flatten(config), flatten(base_config())
+    values = flatten(config)
+    shared = flatten(base_config())
     task = values.get("task")
     is_built_in = isinstance(task, str) and task in shipped_configs()
     for key in flatten(get_config(str(task))) if is_built_in else shared:
         if key not in values:
             start = f"jaxlm.get_config({task!r})" if is_built_in else "base_config()"
-            raise UsageError(f"the config has no key {key}; add it, or build the config from {start}")
+            raise UsageError(
+                f"the config has no key {key}; add it, or build the config from {start}"
+            )
     for key, default in shared.items():
         if values[key] is None and default is not None:
             raise UsageError(f"{key} needs a value, such as {default!r}")
@@ -96,15 +122,28 @@ def check_config(config: ConfigDict) -> None:
             raise UsageError(f"there is no config key {key}; {suggestion(key, shared)}")
         for patterns, (allowed, wanted) in _RULES.items():
             unset = value is None and (key in shared or key in _MAY_BE_UNSET)
-            if not unset and any(fnmatch(key, p) for p in patterns.split()) and (value is None or not allowed(value)):
+            applies = not unset and any(fnmatch(key, pattern) for pattern in patterns.split())
+            if applies and (value is None or not allowed(value)):
                 raise UsageError(f"{key} is {value}, but must be {wanted}")
     if config.optim.learning_rate * config.optim.weight_decay >= 1:
-        raise UsageError("optim.learning_rate × optim.weight_decay is 1 or more, which wipes the weights; lower one")
+        raise UsageError(
+            "optim.learning_rate × optim.weight_decay is 1 or more, which wipes the weights; "
+            "lower one"
+        )
     if config.train.profile_from is not None and not config.train.profile_steps:
-        raise UsageError("train.profile_from is set, but train.profile_steps is 0; set it to the steps to trace")
-    by_hand = [config.parallel[key] is not None for key in ("coordinator", "processes", "process_id")]
-    if any(by_hand) and not (all(by_hand) and config.parallel.process_id < config.parallel.processes):
-        raise UsageError("set parallel.coordinator, parallel.processes and a smaller parallel.process_id together")
+        raise UsageError(
+            "train.profile_from is set, but train.profile_steps is 0; set it to the steps to trace"
+        )
+    by_hand = [
+        config.parallel[key] is not None for key in ("coordinator", "processes", "process_id")
+    ]
+    if any(by_hand) and not (
+        all(by_hand) and config.parallel.process_id < config.parallel.processes
+    ):
+        raise UsageError(
+            "set parallel.coordinator, "
+            "parallel.processes and a smaller parallel.process_id together"
+        )
 
 
 def parse_options(key: str, text: str) -> dict[str, Any]:
@@ -115,4 +154,7 @@ def parse_options(key: str, text: str) -> dict[str, Any]:
             return {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
     except (SyntaxError, ValueError):
         pass
-    raise UsageError(f'{key} is {text!r}, but must be written as keyword arguments, such as "eps=1e-6, nesterov=True"')
+    raise UsageError(
+        f"{key} is {text!r}, but must be written as keyword arguments, "
+        'such as "eps=1e-6, nesterov=True"'
+    )

@@ -1,4 +1,4 @@
-"""From a config file, its preset and the user's overrides to a config that knows who set each key."""
+"""From a config file, its preset and the user's overrides to a config with each key's origin."""
 
 import ast
 import contextlib
@@ -21,7 +21,10 @@ from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
 # Where a key's value came from. What jaxlm works out by itself is `CHOSEN`.
-FILE, PRESET, USER, CHOSEN = "file", "preset", "user", "chosen"
+FILE = "file"
+PRESET = "preset"
+USER = "user"
+CHOSEN = "chosen"
 
 _FILE_KEYS = ("data.train", "data.valid", "data.test", "data.unlabelled")
 _COMMA_KEYS = re.compile(r"model\.(adaptive_cutoffs|\w+_units)|data\.(text|label)_column")
@@ -36,7 +39,10 @@ _WANTED = {
 
 
 class Setting(FieldReference):
-    """A key's value and its origin. Assigning to the key, even the same value, makes it the user's."""
+    """A key's value and its origin.
+
+    Assigning to the key, even the same value, makes it the user's.
+    """
 
     def __init__(self, value: Any, kind: type | None = None, origin: str = FILE) -> None:
         super().__init__(value, kind)
@@ -64,7 +70,9 @@ def import_file(path: Path) -> ModuleType:
     name = FILE_MODULE_PREFIX + hashlib.sha256(str(path.resolve()).encode()).hexdigest()[:12]
     spec = importlib.util.spec_from_file_location(name, path.resolve())
     if spec is None:
-        raise FileError(path, "is not a Python file; a config is a .py file that defines get_config(preset)")
+        raise FileError(
+            path, "is not a Python file; a config is a .py file that defines get_config(preset)"
+        )
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     exec(compile(path.read_bytes(), path.resolve(), "exec"), module.__dict__)
     return module
@@ -108,13 +116,18 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
         place = Place(str(path), lines[-1] if lines else None)
         raise FileError(place, f"{type(error).__name__}: {' '.join(str(error).split())}") from error
     if not isinstance(config, ConfigDict):
-        raise FileError(Place(str(path)), "get_config must return a ConfigDict; start from jaxlm.get_config('awd')")
+        raise FileError(
+            Place(str(path)),
+            "get_config must return a ConfigDict; start from jaxlm.get_config('awd')",
+        )
     for key, value in (overrides or {}).items():
         override(config, key, value)
     return config.lock()
 
 
-def with_preset(config: ConfigDict, presets: Mapping[str, Mapping[str, Any]], preset: str) -> ConfigDict:
+def with_preset(
+    config: ConfigDict, presets: Mapping[str, Mapping[str, Any]], preset: str
+) -> ConfigDict:
     """The last line of a config file. It applies the preset, and locks out misspelt keys.
 
     Whatever is set after this counts as the user's.
@@ -190,7 +203,9 @@ def key_type(config: ConfigDict, key: str) -> Any:
             with contextlib.suppress(LookupError, TypeError, ValueError):
                 if not isinstance(value, str | tuple):
                     return config_path.get_type(key, config)
-            raise UsageError(f"{key} cannot be set, since {whole} is {value!r}; set the whole of {whole}")
+            raise UsageError(
+                f"{key} cannot be set, since {whole} is {value!r}; set the whole of {whole}"
+            )
     namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
     hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, keys)
     raise UsageError(f"there is no config key {key}; {hint}")
@@ -199,7 +214,8 @@ def key_type(config: ConfigDict, key: str) -> Any:
 def override(config: ConfigDict, key: str, *values: Any) -> None:
     """Set one key, or those of a section that a dictionary names. `None` unsets a key.
 
-    Text is read as `config_flags` reads it, so a tuple takes all the values and any other key the last.
+    Text is read as `config_flags` reads it, so a tuple takes all the values and any other key the
+    last.
     """
     kind = key_type(config, key)
     value = _as_given(key, kind, values[-1])
@@ -246,7 +262,9 @@ def _set_as_flags(config: ConfigDict, key: str, texts: Sequence[str]) -> None:
 
     words = ["jaxlm", *(f"--config.{key}={text}" for text in texts)]
     parser = flags.FlagValues()
-    config_flags.DEFINE_config_dict("config", config, flag_values=parser, lock_config=False, sys_argv=words)
+    config_flags.DEFINE_config_dict(
+        "config", config, flag_values=parser, lock_config=False, sys_argv=words
+    )
     try:
         with warnings.catch_warnings(action="ignore"):  # About text that is not Python.
             parser(words)
@@ -255,15 +273,22 @@ def _set_as_flags(config: ConfigDict, key: str, texts: Sequence[str]) -> None:
 
 
 class FrozenConfig(ConfigDict):
-    """A resolved config. Unlike ml_collections' own, it can hold the user's lists and data frames."""
+    """A resolved config.
+
+    Unlike ml_collections' own, it can hold the user's lists and data frames.
+    """
 
     def __setitem__(self, key: str, *value: Any) -> None:
-        raise AttributeError(f"{key} cannot change once the config is resolved; set it before training")
+        raise AttributeError(
+            f"{key} cannot change once the config is resolved; set it before training"
+        )
 
     __delitem__ = __setitem__
 
 
-def copy_config(config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **changes: Any) -> ConfigDict:
+def copy_config(
+    config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **changes: Any
+) -> ConfigDict:
     """A copy, editable unless `kind` is `FrozenConfig`. Lists and data frames are shared."""
     copy = kind()
     origin_of = origins(config)

@@ -1,4 +1,7 @@
-"""Small typed views of a config, which are what the parts below a system take. `keys.py` says what each field means."""
+"""Small typed views of a config, which are what the parts below a system take.
+
+`keys.py` says what each field means.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -19,7 +22,8 @@ def filled(kind: type[T], values: Mapping[str, Any]) -> T:
 class Settings:
     """Every subclass is a frozen dataclass."""
 
-    sections: ClassVar[tuple[str, ...]] = ("data", "model", "train")  # Where to look for each field. The last wins.
+    # Where to look for each field. The last wins.
+    sections: ClassVar[tuple[str, ...]] = ("data", "model", "train")
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)

@@ -1,4 +1,7 @@
-"""Values that jaxlm chooses: by the size of the corpus, or for fine-tuning. The user's always win."""
+"""Values that jaxlm chooses: by the size of the corpus, or for fine-tuning.
+
+The user's always win.
+"""
 
 from collections.abc import Mapping
 from fnmatch import fnmatch
@@ -21,11 +24,19 @@ _PHRASES = {
 }
 
 
-def with_sizes(config: ConfigDict, sizes: Mapping[int, Mapping[str, Any]], plain: Mapping[str, Any]) -> ConfigDict:
+def with_sizes(
+    config: ConfigDict, sizes: Mapping[int, Mapping[str, Any]], plain: Mapping[str, Any]
+) -> ConfigDict:
     """Let jaxlm choose other values for some keys, unless a preset or the user sets them.
 
-    `sizes` maps a number of training tokens to the values for a corpus that has fewer. The least that
-    fits wins. `plain` has the values for fine-tuning, and for a model or task of the user's own.
+    Args:
+        config: The config, which is changed in place.
+        sizes: For a number of training tokens, the values for a corpus that has fewer. The least
+            number that fits wins.
+        plain: The values for fine-tuning, and for a model or task of the user's own.
+
+    Returns:
+        The same config.
     """
     for key in set(plain).union(*sizes.values()):
         setting = Setting(config[key])
@@ -38,7 +49,11 @@ def with_sizes(config: ConfigDict, sizes: Mapping[int, Mapping[str, Any]], plain
 def adjustable(config: ConfigDict) -> dict[str, Setting]:
     """The keys that `with_sizes` has named, whoever has set them since."""
     settings = {key: field for key, field in fields(config).items() if isinstance(field, Setting)}
-    return {key: field for key, field in settings.items() if field.by_corpus or field.in_plain_recipe is not None}
+    return {
+        key: field
+        for key, field in settings.items()
+        if field.by_corpus or field.in_plain_recipe is not None
+    }
 
 
 def choose(config: ConfigDict, key: str, value: Any) -> None:
@@ -56,9 +71,14 @@ def follow_corpus(config: ConfigDict, tokens: int) -> list[str]:
 
 
 def use_plain_recipe(config: ConfigDict, reason: str) -> list[str]:
-    """Leave out what was tuned only for training our own model from scratch. Returns any line for the log."""
+    """Leave out what was tuned only for training our own model from scratch.
+
+    Returns any line for the log.
+    """
     values = {key: setting.in_plain_recipe for key, setting in adjustable(config).items()}
-    return _choose_all(config, {key: value for key, value in values.items() if value is not None}, reason)
+    return _choose_all(
+        config, {key: value for key, value in values.items() if value is not None}, reason
+    )
 
 
 def _choose_all(config: ConfigDict, values: Mapping[str, Any], reason: str) -> list[str]:
@@ -67,7 +87,9 @@ def _choose_all(config: ConfigDict, values: Mapping[str, Any], reason: str) -> l
     for key, value in values.items():
         if settings[key].origin == FILE and value != config[key]:
             choose(config, key, value)
-            patterns = next(some for some in _PHRASES if any(fnmatch(key, one) for one in some.split()))
+            patterns = next(
+                some for some in _PHRASES if any(fnmatch(key, one) for one in some.split())
+            )
             said[patterns] = _PHRASES[patterns].format(value)
     if not said:
         return []

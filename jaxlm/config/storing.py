@@ -1,4 +1,7 @@
-"""A config as JSON. Functions and classes are stored by name, and are imported again only when the caller allows it."""
+"""A config as JSON.
+
+Functions and classes are stored by name, and are imported again only when the caller allows it.
+"""
 
 import copy
 import functools
@@ -15,7 +18,14 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.keys import base_config
-from jaxlm.config.loading import FILE, FILE_MODULE_PREFIX, Setting, flatten, import_file, replace_field
+from jaxlm.config.loading import (
+    FILE,
+    FILE_MODULE_PREFIX,
+    Setting,
+    flatten,
+    import_file,
+    replace_field,
+)
 from jaxlm.config.sizing import adjustable
 from jaxlm.errors import UsageError
 from jaxlm.files import paired_names, write_atomically
@@ -28,9 +38,14 @@ _TOKENIZER_KEYS = ("data.tokenizer", "data.source_tokenizer")
 _NEEDED_TO_LOAD = ("task", "model.module", "model.cell", *_TOKENIZER_KEYS)
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
 _PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
-_TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}  # The run folder keeps the file itself.
-_LENGTH = "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
-_HOUSEKEEPING = "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips"
+# The run folder keeps the file itself.
+_TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}
+_LENGTH = (
+    "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
+)
+_HOUSEKEEPING = (
+    "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips"
+)
 
 
 def to_stored(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
@@ -38,7 +53,9 @@ def to_stored(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
     stored = {}
     for name, value in config.items():
         is_section = isinstance(value, ConfigDict | dict) and prefix + name not in _PATHS
-        stored[name] = to_stored(value, f"{prefix}{name}.") if is_section else _store(prefix + name, value)
+        stored[name] = (
+            to_stored(value, f"{prefix}{name}.") if is_section else _store(prefix + name, value)
+        )
     return stored
 
 
@@ -59,7 +76,10 @@ def _store(key: str, value: Any) -> Any:
             value = value.func
         name = getattr(value, "__qualname__", type(value).__qualname__)
         if key in _NEEDED_TO_LOAD and "<locals>" in name:
-            raise UsageError(f"{key} is {name}; define it at the top level of its file, so that the run can be loaded")
+            raise UsageError(
+                f"{key} is {name}; "
+                "define it at the top level of its file, so that the run can be loaded"
+            )
         return f"{CODE}{'' if _source_file(value) else value.__module__}:{name}"
     return list(value) if isinstance(value, tuple) else value
 
@@ -73,7 +93,11 @@ def _source_file(value: Any) -> str | None:
 
 def own_code(config: ConfigDict) -> dict[str, Any]:
     """The keys that name code of the user's own, without which the run cannot be loaded."""
-    return {key: value for key, value in flatten(config).items() if key in _NEEDED_TO_LOAD and callable(value)}
+    return {
+        key: value
+        for key, value in flatten(config).items()
+        if key in _NEEDED_TO_LOAD and callable(value)
+    }
 
 
 def names_code(stored: dict[str, Any]) -> bool:
@@ -90,9 +114,10 @@ def without_paths(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def copy_code(config: ConfigDict, folder: Path) -> None:
-    """Keep the files that define the user's own task or model, so that the run folder stands alone."""
+    """Keep the files that define the user's own task or model, so that the run stands alone."""
     for key, value in own_code(config).items():
-        if source := _source_file(value):
+        source = _source_file(value)
+        if source:
             write_atomically(folder / f"{key}.py", Path(source).read_bytes())
 
 
@@ -100,7 +125,9 @@ def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> Confi
     config = ConfigDict(stored)
     for key, value in flatten(stored).items():
         if key in _NEEDED_TO_LOAD and str(value).startswith(CODE):
-            replace_field(config, key, Setting(_import_code(key, value, folder, trust_code), object))
+            replace_field(
+                config, key, Setting(_import_code(key, value, folder, trust_code), object)
+            )
     return config
 
 
@@ -123,7 +150,11 @@ def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide what a run computes. The others may change when it resumes."""
     free = (*_PATHS, *_LENGTH.split(), *_HOUSEKEEPING.split(), "parallel.*")
     values = flatten(stored)
-    fixed = {key: value for key, value in values.items() if not any(fnmatch(key, pattern) for pattern in free)}
+    fixed = {
+        key: value
+        for key, value in values.items()
+        if not any(fnmatch(key, pattern) for pattern in free)
+    }
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}
 
 
@@ -143,7 +174,9 @@ def run_digest(config: ConfigDict) -> str:
             sources[key] = os.path.abspath(os.path.expanduser(value))
         elif key in _PATHS and key != "data.test" and value is not None:
             sources[key] = _data_name(key, value)
-    return hashlib.sha256(json.dumps([settings, pinned, sources], sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps([settings, pinned, sources], sort_keys=True).encode()
+    ).hexdigest()
 
 
 def _data_name(key: str, value: Any) -> str:

@@ -1,7 +1,7 @@
 """Reading pickles and PyTorch's files without PyTorch, and without running anything that they name.
 
-No name in a file is ever imported. Each class or function is replaced by a stand-in that only remembers what it was
-given, except for the few that rebuild a dictionary or a tensor.
+No name in a file is ever imported. Each class or function is replaced by a stand-in that only
+remembers what it was given, except for the few that rebuild a dictionary or a tensor.
 """
 
 import collections
@@ -17,8 +17,16 @@ import numpy as np
 
 from jaxlm.errors import FileError, UsageError, first_line
 
-_OLD_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # Files from before PyTorch 1.6 start so.
-_TYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": ml_dtypes.bfloat16, "Long": "<i8", "Int": "<i4"}
+# Files from before PyTorch 1.6 start so.
+_OLD_MAGIC = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
+_TYPES = {
+    "Float": "<f4",
+    "Double": "<f8",
+    "Half": "<f2",
+    "BFloat16": ml_dtypes.bfloat16,
+    "Long": "<i8",
+    "Int": "<i4",
+}
 _TYPES |= {"Short": "<i2", "Char": "i1", "Byte": "u1", "Bool": "?"}
 
 
@@ -32,7 +40,8 @@ class Inert:
 
     def __new__(cls, *arguments: Any, **options: Any) -> "Inert":
         made = super().__new__(cls)
-        made.arguments, made.items = arguments, []
+        made.arguments = arguments
+        made.items = []
         return made
 
     def __call__(self, *arguments: Any) -> "Inert":
@@ -51,20 +60,29 @@ class Inert:
 class Tensor:
     """A view of a storage, which an old file fills only after all its objects."""
 
-    def __init__(self, storage: "_Storage", offset: int, shape: Any, strides: Any, *more: Any) -> None:
-        self.storage, self.offset, self.shape, self.strides = storage, offset, shape, strides
+    def __init__(
+        self, storage: "_Storage", offset: int, shape: Any, strides: Any, *more: Any
+    ) -> None:
+        self.storage = storage
+        self.offset = offset
+        self.shape = shape
+        self.strides = strides
 
     def array(self) -> np.ndarray:
-        kind, content = np.dtype(self.storage.kind), self.storage.read()
+        kind = np.dtype(self.storage.kind)
+        content = self.storage.read()
         if math.prod(self.shape) * kind.itemsize > len(content):
             raise ValueError("a tensor is larger than its storage")
         strides = [stride * kind.itemsize for stride in self.strides]
-        return np.ndarray(tuple(self.shape), kind, content, self.offset * kind.itemsize, strides).astype(np.float32)
+        return np.ndarray(
+            tuple(self.shape), kind, content, self.offset * kind.itemsize, strides
+        ).astype(np.float32)
 
 
 class _Storage:
     def __init__(self, kind: Any, read: Callable[[], bytes]) -> None:
-        self.kind, self.read = kind, read
+        self.kind = kind
+        self.read = read
 
 
 class _Reader(pickle.Unpickler):
@@ -91,7 +109,9 @@ class _Reader(pickle.Unpickler):
 
 
 def is_pickle(head: bytes) -> bool:
-    """From a file's first 200 bytes: whether it is a binary pickle, or in either of PyTorch's formats."""
+    """From a file's first 200 bytes: whether it is a binary pickle, or in either of PyTorch's
+    formats.
+    """
     is_archive = head[:2] == b"PK" and b"/data.pkl" in head
     return is_archive or head[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
@@ -105,21 +125,28 @@ def read_pickle(name: str, content: bytes) -> Any:
 
 def unreadable(name: str, error: Exception) -> UsageError:
     reason = f"{type(error).__name__}: {first_line(error)[:80]}"
-    return FileError(name, f"is damaged, cut short or of a kind not known here ({reason}); copy it again")
+    return FileError(
+        name, f"is damaged, cut short or of a kind not known here ({reason}); copy it again"
+    )
 
 
 def _read_archive(content: bytes) -> Any:
     archive = zipfile.ZipFile(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > 100 * len(content):
         raise ValueError("it unpacks to over a hundred times its size")
-    (folder,) = (name.removesuffix("data.pkl") for name in archive.namelist() if name.endswith("/data.pkl"))
+    (folder,) = (
+        name.removesuffix("data.pkl") for name in archive.namelist() if name.endswith("/data.pkl")
+    )
     stream = io.BytesIO(archive.read(f"{folder}data.pkl"))
     return _Reader(stream, lambda key: archive.read(f"{folder}data/{key}")).load()
 
 
 def _read_stream(content: bytes) -> Any:
-    """An old PyTorch file is five pickles (a mark, a version, sizes, the object, storage keys), then the storages."""
-    stream, storages = io.BytesIO(content), dict[str, bytes]()
+    """An old PyTorch file is five pickles (a mark, a version, sizes, the object, storage keys),
+    then the storages.
+    """
+    stream = io.BytesIO(content)
+    storages = dict[str, bytes]()
 
     def following() -> tuple[Any, dict[str, Any]]:
         reader = _Reader(stream, storages.__getitem__)
@@ -131,6 +158,7 @@ def _read_stream(content: bytes) -> Any:
     for key in keys:
         size = int.from_bytes(stream.read(8), "little") * kinds[key].itemsize
         storages[key] = stream.read(size)
-        if len(storages[key]) < size or (not size and stream.tell() == len(content) and key != keys[-1]):
+        ends_early = not size and stream.tell() == len(content) and key != keys[-1]
+        if len(storages[key]) < size or ends_early:
             raise EOFError("its weights end early")
     return found

@@ -1,4 +1,7 @@
-"""Compiling a kernel, which takes a moment the first time that this machine wants it."""
+"""Compiling a kernel the first time that this machine wants it, and checking what it is given.
+
+The C reads memory by the sizes that it is told.
+"""
 
 import contextlib
 import ctypes
@@ -11,13 +14,16 @@ import subprocess
 import tempfile
 import threading
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxlm.errors import log
 from jaxlm.files import cache_folder, is_private
 
-_SOURCES, _BUILDING = Path(__file__).with_name("csrc"), threading.Lock()
+_SOURCES = Path(__file__).with_name("csrc")
+_BUILDING = threading.Lock()
 _FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
 _HANDLERS = {
     "matmul": ("matmul",),
@@ -51,9 +57,19 @@ _warn_once = functools.cache(log.warning)
 
 @functools.cache
 def _build(kernel: str, **macros: int) -> str:
-    """Why it failed, if it did. XLA refuses a second library under one name, so this must run only once for each."""
+    """Why it failed, if it did.
+
+    XLA refuses a second library under one name, so this must run only once for each.
+    """
     defines = [f"-D{name}={value}" for name, value in macros.items()]
-    command = [*compiler(), *_FLAGS, *defines, "-I", jax.ffi.include_dir(), str(_SOURCES / f"{kernel}_kernel.c")]
+    command = [
+        *compiler(),
+        *_FLAGS,
+        *defines,
+        "-I",
+        jax.ffi.include_dir(),
+        str(_SOURCES / f"{kernel}_kernel.c"),
+    ]
     for tuning in (["-march=native"], []):
         try:
             library = _library(kernel, [*command, *tuning])
@@ -63,33 +79,66 @@ def _build(kernel: str, **macros: int) -> str:
         if hasattr(library, "is_refused") and library.is_refused():
             return "the system does not allow its instructions"
         for name in _HANDLERS[kernel]:
-            jax.ffi.register_ffi_target(target(name, **macros), jax.ffi.pycapsule(library[name]), platform="cpu")
+            jax.ffi.register_ffi_target(
+                target(name, **macros), jax.ffi.pycapsule(library[name]), platform="cpu"
+            )
         return ""
     return next((line for line in said if "error" in line.lower()), said[0])
 
 
 def _run(command: list[str]) -> str:
-    return subprocess.run(command, check=True, capture_output=True, text=True, errors="replace").stdout
+    return subprocess.run(
+        command, check=True, capture_output=True, text=True, errors="replace"
+    ).stdout
 
 
 def _library(kernel: str, command: list[str]) -> ctypes.CDLL:
     """From the user's cache, or else compiled and put there.
 
-    An entry is named after the preprocessor's output. That has all the source, and macros for the compiler's version
-    and for each feature of this processor. The name ends with the entry's own checksum.
+    An entry is named after the preprocessor's output. That has all the source, and macros for the
+    compiler's version and for each feature of this processor. The name ends with the entry's own
+    checksum.
     """
-    folder, key = cache_folder("kernels"), _digest((shlex.join(command) + _run([*command, "-E", "-dD"])).encode())
+    folder = cache_folder("kernels")
+    key = _digest((shlex.join(command) + _run([*command, "-E", "-dD"])).encode())
     with contextlib.suppress(OSError):
         for entry in folder.glob(f"{kernel}-{key}-*.so") if is_private(folder) else ():
             if entry.stem.endswith(_digest(entry.read_bytes())):
                 return ctypes.CDLL(str(entry.absolute()))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        _run([*command, "-o", str(built := Path(scratch, "kernel.so")), "-lm"])
+        built = Path(scratch, "kernel.so")
+        _run([*command, "-o", str(built), "-lm"])
         # Without a cache, each process compiles its own.
         with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as drafts:
-            Path(shutil.copy(built, drafts)).replace(folder / f"{kernel}-{key}-{_digest(built.read_bytes())}.so")
+            kept_name = f"{kernel}-{key}-{_digest(built.read_bytes())}.so"
+            Path(shutil.copy(built, drafts)).replace(folder / kept_name)
         return ctypes.CDLL(str(built))
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def check_operands(kernel: str, **operands: tuple[Any, str]) -> None:
+    """Each operand comes with its form, such as "float32 time batch 4*units".
+
+    Raises ValueError unless each has its type and rank, and each name has one size, of at least 1.
+    """
+    sizes: dict[str, int] = {}
+
+    def fits(size: int, axis: str) -> bool:
+        factor, _, name = axis.rpartition("*")
+        each, rest = divmod(size, int(factor or 1))
+        return each > 0 and not rest and sizes.setdefault(name, each) == each
+
+    for name, (array, form) in operands.items():
+        dtype, *axes = form.split()
+        shape = jnp.shape(array)
+        known = ", ".join(f"{axis} is {size}" for axis, size in sizes.items())
+        has_shape = len(shape) == len(axes) and all(map(fits, shape, axes))
+        if jnp.result_type(array) != dtype or not has_shape:
+            raise ValueError(
+                f"the {kernel} kernel needs {name} as {dtype} of shape "
+                f"({', '.join(axes)}){f', where {known}' if known else ''}; it is "
+                f"{jnp.result_type(array)} of shape {shape}"
+            )

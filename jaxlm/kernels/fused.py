@@ -1,27 +1,37 @@
-"""Bindings of the kernels for products, recurrences and the softmax. Each equals the plain op but for rounding."""
+"""Bindings of the C kernels: products, recurrences, the softmax and CBOW's whole step.
+
+Each equals the plain op but for rounding.
+"""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxlm.kernels.build import target
-from jaxlm.kernels.operands import check_operands
-from jaxlm.kernels.policy import current, use_kernel
+from jaxlm.kernels.build import check_operands, target
+from jaxlm.kernels.policy import cores, current, use_kernel
 
 _FEW_ROWS = 256
+_MOST_THREADS = 4  # With more, they would only wait for the reader.
+Table = Float[Array, "vocab dim"]
 
 
 def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0) -> Any:
     """A result is float32 unless it is given as a `ShapeDtypeStruct`.
 
-    The caller has checked the operands. A backward pass has those of its forward pass, and cotangents that JAX checks.
+    The caller has checked the operands. A backward pass has those of its forward pass, and
+    cotangents that JAX checks.
     """
-    results = [jax.ShapeDtypeStruct(shape, jnp.float32) if isinstance(shape, tuple) else shape for shape in shapes]
+    results = [
+        jax.ShapeDtypeStruct(shape, jnp.float32) if isinstance(shape, tuple) else shape
+        for shape in shapes
+    ]
     aliases = {index: index for index in range(in_place)}
     name = target(handler, **current().macros)
-    return jax.ffi.ffi_call(name, results, input_output_aliases=aliases, vmap_method="sequential")(*arguments)
+    return jax.ffi.ffi_call(name, results, input_output_aliases=aliases, vmap_method="sequential")(
+        *arguments
+    )
 
 
 def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
@@ -29,19 +39,31 @@ def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = Fa
     right = "float32 columns depth" if transpose_b else "float32 depth columns"
     check_operands("matmul", a=(a, left), b=(b, right))
     shape = a.shape[transpose_a], b.shape[not transpose_b]
-    return _call("matmul", [shape], a, b, jnp.array([transpose_a, transpose_b, False, shape[1]], jnp.int32))[0]
+    return _call(
+        "matmul", [shape], a, b, jnp.array([transpose_a, transpose_b, False, shape[1]], jnp.int32)
+    )[0]
 
 
 def first_rows(x: Array, weight: Array, rows: Array | int) -> Array:
-    """x @ weight.T, for x's first `rows`, of which there is at least one. The others hold anything. It packs x."""
+    """x @ weight.T, for x's first `rows`, of which there is at least one.
+
+    The others hold anything. It packs x.
+    """
     check_operands("matmul", weight=(weight, "float32 out dim"), x=(x, "float32 rows dim"))
-    return _call("matmul", [(len(x), len(weight))], weight, x, jnp.array([False, True, True, rows], jnp.int32))[0]
+    return _call(
+        "matmul",
+        [(len(x), len(weight))],
+        weight,
+        x,
+        jnp.array([False, True, True, rows], jnp.int32),
+    )[0]
 
 
 @jax.custom_vjp
 def linear(x: Array, weight: Array) -> Array:
     """For a matrix x. Ask `use_kernel("matmul", ...)` first."""
-    if len(x) < min(len(weight), _FEW_ROWS):  # The right side is packed, so make it the smaller one.
+    # The right side is packed, so make it the smaller one.
+    if len(x) < min(len(weight), _FEW_ROWS):
         return first_rows(x, weight, len(x))
     return matmul(x, weight, transpose_b=True)
 
@@ -52,7 +74,9 @@ linear.defvjp(
 )
 
 
-def _recur_forwards(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Any, Any]:
+def _recur_forwards(
+    inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array
+) -> tuple[Any, Any]:
     check_operands(
         "LSTM",
         weight=(weight, "float32 4*units units"),
@@ -69,17 +93,30 @@ def _recur_forwards(inputs: Array, h: Array, c: Array, weight: Array, bias: Arra
 
 
 def _recur_backwards(saved: tuple[Array, ...], cotangents: Any) -> tuple[Array | None, ...]:
-    (gates, hs, cs, weight, lengths), (d_outputs, (d_h, d_c)) = saved, cotangents
+    gates, hs, cs, weight, lengths = saved
+    d_outputs, (d_h, d_c) = cotangents
     shapes = [gates.shape, d_h.shape, d_c.shape]
-    d_inputs, d_h, d_c = _call("lstm_backwards", shapes, gates, d_h, d_c, weight, d_outputs, lengths, cs, in_place=3)
-    flat, previous = d_inputs.reshape(-1, len(weight)), hs[:-1].reshape(-1, hs.shape[2])
-    d_weight = matmul(flat, previous, transpose_a=True) if use_kernel("matmul", previous, weight) else flat.T @ previous
+    d_inputs, d_h, d_c = _call(
+        "lstm_backwards", shapes, gates, d_h, d_c, weight, d_outputs, lengths, cs, in_place=3
+    )
+    flat = d_inputs.reshape(-1, len(weight))
+    previous = hs[:-1].reshape(-1, hs.shape[2])
+    d_weight = (
+        matmul(flat, previous, transpose_a=True)
+        if use_kernel("matmul", previous, weight)
+        else flat.T @ previous
+    )
     return d_inputs, d_h, d_c, d_weight, flat.sum(axis=0), None
 
 
 @jax.custom_vjp
-def recur(inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array) -> tuple[Array, Any]:
-    """An LSTM's outputs and last state, from its projected inputs. Ask `use_kernel("lstm", ...)` first."""
+def recur(
+    inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array
+) -> tuple[Array, Any]:
+    """An LSTM's outputs and last state, from its projected inputs.
+
+    Ask `use_kernel("lstm", ...)` first.
+    """
     return _recur_forwards(inputs, h, c, weight, bias, lengths)[0]
 
 
@@ -99,8 +136,11 @@ def _pool_forwards(inputs: Array, c: Array, bias: Array, lengths: Array) -> tupl
     return (hs, cs[-1]), (gates, cs)
 
 
-def _pool_backwards(saved: tuple[Array, Array], cotangents: tuple[Array, Array]) -> tuple[Array | None, ...]:
-    (gates, cs), (d_outputs, d_c) = saved, cotangents
+def _pool_backwards(
+    saved: tuple[Array, Array], cotangents: tuple[Array, Array]
+) -> tuple[Array | None, ...]:
+    gates, cs = saved
+    d_outputs, d_c = cotangents
     shapes = [gates.shape, d_c.shape, gates.shape[1:]]
     d_inputs, d_c, d_bias = _call("qrnn_backwards", shapes, gates, d_c, d_outputs, cs, in_place=2)
     return d_inputs, d_c, d_bias.sum(axis=0), None
@@ -108,37 +148,63 @@ def _pool_backwards(saved: tuple[Array, Array], cotangents: tuple[Array, Array])
 
 @jax.custom_vjp
 def pool(inputs: Array, c: Array, bias: Array, lengths: Array) -> tuple[Array, Array]:
-    """A QRNN's outputs and last cell, from its projected inputs. Ask `use_kernel("qrnn", ...)` first."""
+    """A QRNN's outputs and last cell, from its projected inputs.
+
+    Ask `use_kernel("qrnn", ...)` first.
+    """
     return _pool_forwards(inputs, c, bias, lengths)[0]
 
 
 pool.defvjp(_pool_forwards, _pool_backwards)
 
 
-def softmax_losses(x: Array, weight: Array, bias: Array, targets: Array, counted: Array, gradients: bool) -> Any:
-    """Each token's loss, and perhaps the gradients of their weighted sum. Ask `use_kernel("softmax", ...)` first."""
+def softmax_losses(
+    x: Array, weight: Array, bias: Array, targets: Array, counted: Array, gradients: bool
+) -> Any:
+    """Each token's loss, and perhaps the gradients of their weighted sum.
+
+    Ask `use_kernel("softmax", ...)` first.
+    """
     shapes = [targets.shape, *([x.shape, weight.shape, bias.shape] if gradients else [])]
-    return _softmax("softmax_gradients" if gradients else "softmax_losses", shapes, x, weight, bias, targets, counted)
+    return _softmax(
+        "softmax_gradients" if gradients else "softmax_losses",
+        shapes,
+        x,
+        weight,
+        bias,
+        targets,
+        counted,
+    )
 
 
 @jax.custom_vjp
 def target_log_probs(x: Array, weight: Array, bias: Array, targets: Array, wanted: Array) -> Array:
     """Zero for a token that is not `wanted`. Ask `use_kernel("softmax", ...)` first."""
-    return jnp.where(wanted, -softmax_losses(x, weight, bias, targets, wanted, gradients=False)[0], 0)
+    return jnp.where(
+        wanted, -softmax_losses(x, weight, bias, targets, wanted, gradients=False)[0], 0
+    )
 
 
-def _target_backwards(saved: tuple[Array, Array, Array, Array, Array], d_out: Array) -> tuple[Array | None, ...]:
-    _, d_x, d_weight, d_bias = softmax_losses(*saved[:4], jnp.where(saved[4], -d_out, 0), gradients=True)
+def _target_backwards(
+    saved: tuple[Array, Array, Array, Array, Array], d_out: Array
+) -> tuple[Array | None, ...]:
+    _, d_x, d_weight, d_bias = softmax_losses(
+        *saved[:4], jnp.where(saved[4], -d_out, 0), gradients=True
+    )
     return d_x, d_weight, d_bias.astype(saved[2].dtype), None, None
 
 
-target_log_probs.defvjp(lambda *arguments: (target_log_probs(*arguments), arguments), _target_backwards)
+target_log_probs.defvjp(
+    lambda *arguments: (target_log_probs(*arguments), arguments), _target_backwards
+)
 
 
 def softmax_best(
     x: Array, weight: Array, bias: Array, targets: Array, counted: Array, allowed: Array, count: int
 ) -> Any:
-    """Each token's loss, and the log-probabilities and ids of the `count` likeliest words that are allowed."""
+    """Each token's loss, and the log-probabilities and ids of the `count` likeliest words that are
+    allowed.
+    """
     check_operands("softmax", weight=(weight, "float32 vocab dim"), allowed=(allowed, "bool vocab"))
     if count < 1:
         raise ValueError(f"the softmax kernel needs a count of at least 1, not {count}")
@@ -149,7 +215,9 @@ def softmax_best(
 def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: Array) -> Any:
     types = jnp.float32, jnp.int32, jnp.float32, jnp.bool_
     if not jnp.issubdtype(jnp.result_type(others[1]), jnp.integer):
-        raise ValueError(f"the softmax kernel needs targets as integers, not {jnp.result_type(others[1])}")
+        raise ValueError(
+            f"the softmax kernel needs targets as integers, not {jnp.result_type(others[1])}"
+        )
     bias, targets, counted, *allowed = map(jnp.asarray, others, types)
     check_operands(
         "softmax",
@@ -160,3 +228,51 @@ def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: 
         counted=(counted, "float32 tokens"),
     )
     return _call(handler, shapes, x, weight, bias, targets, counted, *allowed)
+
+
+def sgd_step(
+    inputs: Table,
+    outputs: Table,
+    ids: Int[Array, "batch length+2*window"],
+    before: Int[Array, "batch length"],
+    after: Int[Array, "batch length"],
+    negatives: Int[Array, "batch groups count"],
+    *,
+    rate: ArrayLike,
+    mean: bool,
+    max_repeats: float,
+    clip: float,
+    scale: ArrayLike,
+) -> tuple[Table, Table, Array, Array]:
+    """Descend `scale` times the summed loss.
+
+    Returns both tables, that sum, and the gradient's norm. Build it first. It refuses an id outside
+    the tables, and a reach outside the window.
+    """
+    check_operands(
+        "CBOW",
+        inputs=(inputs, "float32 vocab dim"),
+        outputs=(outputs, "float32 vocab dim"),
+        ids=(ids, "int32 batch width"),
+        before=(before, "int32 batch length"),
+        after=(after, "int32 batch length"),
+        negatives=(negatives, "int32 batch groups count"),
+    )
+    margins = ids.shape[1] - before.shape[1]
+    if margins < 2 or margins % 2 or before.shape[1] % negatives.shape[1]:
+        raise ValueError(
+            "the CBOW kernel needs equal windows on both sides of a row, and groups that divide "
+            f"it; the ids are {ids.shape}, the reaches {before.shape} and the negatives "
+            f"{negatives.shape}"
+        )
+    settings = jnp.array(
+        [rate, mean, max_repeats, clip, scale, min(cores(), _MOST_THREADS)], jnp.float32
+    )
+    results = [
+        jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (inputs.shape, outputs.shape, (2,))
+    ]
+    call = jax.ffi.ffi_call(
+        target("cbow_step", DIM=inputs.shape[1]), results, input_output_aliases={0: 0, 1: 1}
+    )
+    inputs, outputs, report = call(inputs, outputs, ids, before, after, negatives, settings)
+    return inputs, outputs, report[0], report[1]

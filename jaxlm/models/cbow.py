@@ -9,7 +9,10 @@ from jaxlm.ops.cbow import Reach, contexts
 
 
 class CBOW(nn.Module):
-    """`embedding` holds the word vectors. A word's score is its row of `output` times the context's vector."""
+    """`embedding` holds the word vectors.
+
+    A word's score is its row of `output` times the context's vector.
+    """
 
     vocab_size: int
     embedding_size: int = 100
@@ -20,7 +23,9 @@ class CBOW(nn.Module):
     def setup(self) -> None:
         shape = self.vocab_size, self.embedding_size
         self.embedding = self.param("embedding", nn.initializers.normal(self.input_std), shape)
-        self.output = self.param("output", uniform(self.output_range) if self.output_range else nn.zeros, shape)
+        self.output = self.param(
+            "output", uniform(self.output_range) if self.output_range else nn.zeros, shape
+        )
 
     def __call__(
         self, ids: Int[Array, "batch length+2*window"], before: Reach, after: Reach

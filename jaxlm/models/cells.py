@@ -26,7 +26,10 @@ def uniform(limit: float) -> Any:
 
 
 class Cell(nn.Module):
-    """One recurrent layer. Subclass this, and set `model.cell` to the class, for a cell of your own."""
+    """One recurrent layer.
+
+    Subclass this, and set `model.cell` to the class, for a cell of your own.
+    """
 
     units: int
     weight_dropout: float = 0.0
@@ -37,21 +40,40 @@ class Cell(nn.Module):
         """The width of each array of the state, which starts at zero."""
         return (self.units,)
 
-    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
-        """Every output and the new state, from x of (time, batch, dim). No state may advance past its row's length."""
+    def __call__(
+        self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
+    ) -> tuple[Array, LayerState]:
+        """Run the layer over a padded batch.
+
+        Args:
+            x: The inputs, as (time, batch, dim).
+            lengths: Each row's real steps. No state may advance past them.
+            state: An array of (batch, width) for each of `state_widths`.
+            noise: The randomness for dropout, or None outside training.
+
+        Returns:
+            Every output, as (time, batch, units), and the new state.
+        """
         raise NotImplementedError("a cell must define __call__(x, lengths, state, noise)")
 
     def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
         """The layer's parameters under PyTorch's names."""
         raise _cannot_export(self, "safetensors")
 
-    def onnx_step(self, graph: Any, weights: Weights, x: str, state: list[str]) -> tuple[str, list[str]]:
-        """Add one time step to a `jaxlm.onnx.graph.Graph`. Returns the names of the output and of the new state."""
+    def onnx_step(
+        self, graph: Any, weights: Weights, x: str, state: list[str]
+    ) -> tuple[str, list[str]]:
+        """Add one time step to a `jaxlm.onnx.graph.Graph`.
+
+        Returns the names of the output and of the new state.
+        """
         raise _cannot_export(self, "onnx")
 
 
 def _cannot_export(cell: Cell, kind: str) -> UsageError:
-    return UsageError(f"the cell {type(cell).__name__} cannot be written as {kind}; use --format=stablehlo")
+    return UsageError(
+        f"the cell {type(cell).__name__} cannot be written as {kind}; use --format=stablehlo"
+    )
 
 
 class LSTM(Cell):
@@ -61,17 +83,23 @@ class LSTM(Cell):
         return self.units, self.units
 
     @nn.compact
-    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+    def __call__(
+        self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
+    ) -> tuple[Array, LayerState]:
         return lstm(x, (state[0], state[1]), *_gated_weights(self, 4, x, noise), lengths)
 
     def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
         """PyTorch has two biases, which are only ever added together."""
-        return {_TORCH_NAMES[name]: value for name, value in weights.items()} | {"bias_hh_l0": np.zeros(4 * self.units)}
+        return {_TORCH_NAMES[name]: value for name, value in weights.items()} | {
+            "bias_hh_l0": np.zeros(4 * self.units)
+        }
 
 
 class GRU(Cell):
     @nn.compact
-    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+    def __call__(
+        self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
+    ) -> tuple[Array, LayerState]:
         hidden_bias = self.param("hidden_bias", uniform(self.units**-0.5), (3 * self.units,))
         outputs, last = gru(x, state[0], *_gated_weights(self, 3, x, noise), hidden_bias, lengths)
         return outputs, (last,)
@@ -80,13 +108,20 @@ class GRU(Cell):
         return {_TORCH_NAMES[name]: value for name, value in weights.items()}
 
 
-def _gated_weights(layer: Cell, gates: int, x: Array, noise: Noise | None) -> tuple[Array, Array, Array]:
+def _gated_weights(
+    layer: Cell, gates: int, x: Array, noise: Noise | None
+) -> tuple[Array, Array, Array]:
     """The input weight, the dropped hidden weight and the bias, initialised as PyTorch does."""
-    init, size = uniform(layer.units**-0.5), gates * layer.units
+    init = uniform(layer.units**-0.5)
+    size = gates * layer.units
     hidden = layer.param("hidden_weight", init, (size, layer.units))
     if noise is not None and layer.weight_dropout:
         hidden = weight_dropout(noise.key, hidden, noise.scaled(layer.weight_dropout))
-    return layer.param("input_weight", init, (size, x.shape[-1])), hidden, layer.param("bias", init, (size,))
+    return (
+        layer.param("input_weight", init, (size, x.shape[-1])),
+        hidden,
+        layer.param("bias", init, (size,)),
+    )
 
 
 class QRNN(Cell):
@@ -96,7 +131,9 @@ class QRNN(Cell):
         return (self.units, input_size) if self.first else (self.units,)
 
     @nn.compact
-    def __call__(self, x: Array, lengths: Array, state: LayerState, noise: Noise | None) -> tuple[Array, LayerState]:
+    def __call__(
+        self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
+    ) -> tuple[Array, LayerState]:
         carried: LayerState = ()
         if self.first:
             x, previous = pair_with_previous(x, state[1], lengths)
@@ -110,7 +147,9 @@ class QRNN(Cell):
                 weight = weight_dropout(for_weight.key, weight, noise.scaled(self.weight_dropout))
             if self.zoneout:
                 update = zoneout_mask(for_zoneout.row_keys(), len(x), self.units, self.zoneout)
-        outputs, cell = qrnn(x, state[0], weight, self.param("bias", init, (3 * self.units,)), lengths, update)
+        outputs, cell = qrnn(
+            x, state[0], weight, self.param("bias", init, (3 * self.units,)), lengths, update
+        )
         return outputs, (cell, *carried)
 
     def torch_weights(self, weights: Weights) -> dict[str, np.ndarray]:
@@ -125,5 +164,7 @@ def find_cell(setting: Any) -> type[Cell]:
     if isinstance(setting, type) and issubclass(setting, Cell):
         return setting
     if setting not in CELLS:
-        raise UsageError(f"model.cell is {setting}, but must be one of {', '.join(CELLS)}, or a subclass of Cell")
+        raise UsageError(
+            f"model.cell is {setting}, but must be one of {', '.join(CELLS)}, or a subclass of Cell"
+        )
     return CELLS[setting]

@@ -9,15 +9,16 @@ from jaxtyping import Array, Float, Int
 
 from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import Encoded, Encoder
-from jaxlm.ops.adaptive_softmax import Softmax
 from jaxlm.ops.dropout import Noise
+from jaxlm.ops.softmax import Softmax
 
 
 class LanguageModel(nn.Module):
-    """Subclass this to plug in a model of your own. Its fields are filled from the `model.*` keys of the same name.
+    """Subclass this to plug in a model of your own.
 
-    Write `initial_state` and `__call__`. As it stands, the features are taken to be the logits; a model with a
-    separate output layer also overrides `log_probs`.
+    Its fields are filled from the `model.*` keys of the same name. Write `initial_state` and
+    `__call__`. As it stands, the features are taken to be the logits; a model with a separate
+    output layer also overrides `log_probs`.
     """
 
     vocab_size: int
@@ -28,10 +29,26 @@ class LanguageModel(nn.Module):
         return ()
 
     def __call__(
-        self, ids: Int[Array, "batch time"], lengths: Int[Array, " batch"], state: Any, noise: Noise | None = None
+        self,
+        ids: Int[Array, "batch time"],
+        lengths: Int[Array, " batch"],
+        state: Any,
+        noise: Noise | None = None,
     ) -> Encoded:
-        """Read each row up to its length; the state must not advance past it. `noise` is None outside training."""
-        raise NotImplementedError("a language model must define __call__(ids, lengths, state, noise)")
+        """Read a padded batch.
+
+        Args:
+            ids: The tokens.
+            lengths: Each row's real tokens. The state must not advance past them.
+            state: What `initial_state` or the last call gave.
+            noise: The randomness for dropout, or None outside training.
+
+        Returns:
+            The features and the new state.
+        """
+        raise NotImplementedError(
+            "a language model must define __call__(ids, lengths, state, noise)"
+        )
 
     def log_probs(self, features: Float[Array, "tokens dim"]) -> Float[Array, "tokens vocab"]:
         return jax.nn.log_softmax(features.astype(jnp.float32))
@@ -46,17 +63,27 @@ class LanguageModel(nn.Module):
         return self.target_log_probs(features, targets)
 
     def cross_entropy(
-        self, features: Float[Array, "tokens dim"], targets: Int[Array, " tokens"], counted: Float[Array, " tokens"]
+        self,
+        features: Float[Array, "tokens dim"],
+        targets: Int[Array, " tokens"],
+        counted: Float[Array, " tokens"],
     ) -> Float[Array, ""]:
         return -jnp.sum(self.target_log_probs(features, targets) * counted)
 
 
 class AWDLanguageModel(Encoder, LanguageModel):
-    """The AWD encoder under a softmax, which shares the embedding matrix if `tie_weights`."""
+    """The AWD encoder under a softmax. It has the fields of `Encoder` too.
+
+    Attributes:
+        tie_weights: The softmax shares the embedding matrix.
+        output_bias: The softmax has a bias.
+        adaptive_cutoffs: Ids at which an adaptive softmax starts a cluster, such as "2800,20000".
+            Those past the vocabulary's end are ignored.
+    """
 
     tie_weights: bool = True
     output_bias: bool = True
-    adaptive_cutoffs: str = ""  # Such as "2800,20000". Those past the vocabulary's end are ignored.
+    adaptive_cutoffs: str = ""
 
     @property
     def cutoffs(self) -> tuple[int, ...]:
@@ -67,14 +94,23 @@ class AWDLanguageModel(Encoder, LanguageModel):
         if self.bidirectional:
             raise ValueError("a bidirectional language model would see its own targets")
         super().setup()
-        shape, clusters = self.embedding.shape, len(self.cutoffs)
-        self.output = Softmax(
-            self.embedding if self.tie_weights else self.param("softmax_weight", uniform(0.1), shape),
-            self.param("softmax_bias", _zeros, shape[:1]) if self.output_bias else jnp.zeros(shape[:1]),
-            self.param("cluster_weight", _zeros, (clusters, shape[1])) if clusters else None,
-            self.param("cluster_bias", _zeros, (clusters,)) if clusters else None,
-            self.cutoffs,
+        shape = self.embedding.shape
+        clusters = len(self.cutoffs)
+        weight = (
+            self.embedding
+            if self.tie_weights
+            else self.param("softmax_weight", uniform(0.1), shape)
         )
+        bias = (
+            self.param("softmax_bias", _zeros, shape[:1])
+            if self.output_bias
+            else jnp.zeros(shape[:1])
+        )
+        cluster_weight = (
+            self.param("cluster_weight", _zeros, (clusters, shape[1])) if clusters else None
+        )
+        cluster_bias = self.param("cluster_bias", _zeros, (clusters,)) if clusters else None
+        self.output = Softmax(weight, bias, cluster_weight, cluster_bias, self.cutoffs)
 
     def log_probs(self, features: Array) -> Array:
         return self.output.log_probs(features)

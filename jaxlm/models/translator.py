@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from jaxlm.models.cells import LSTM, uniform
 from jaxlm.ops import decoder
 from jaxlm.ops.arrays import linear, linear_once, reverse_rows, time_mask
-from jaxlm.ops.attention import Memory
+from jaxlm.ops.decoder import Memory
 from jaxlm.ops.dropout import Noise, step_masks
 
 
@@ -24,7 +24,8 @@ class Translator(nn.Module):
     attention: str = "additive"
     attention_size: int = 256
     projection_size: int | None = None
-    tie_weights: bool = False  # The softmax shares the target embedding, through a projection to its width.
+    # The softmax shares the target embedding, through a projection to its width.
+    tie_weights: bool = False
     embedding_range: float = 0.1
     embedding_scale: float = 1.0
     input_dropout: float = 0.0
@@ -40,7 +41,12 @@ class Translator(nn.Module):
         self.encoder = [LSTM(units) for units in (first - first // 2 * self.bidirectional, *others)]
         self.reverse_encoder = LSTM(first // 2) if self.bidirectional else None
         self.bridges = [
-            [self._fitting(f"bridge_{depth}_{part}", units, self.encoder_units[self._origin(depth)]) for part in "hc"]
+            [
+                self._fitting(
+                    f"bridge_{depth}_{part}", units, self.encoder_units[self._origin(depth)]
+                )
+                for part in "hc"
+            ]
             for depth, units in enumerate(self.decoder_units)
         ]
         self._setup_decoder()
@@ -49,26 +55,44 @@ class Translator(nn.Module):
         projected = self.embedding_size if self.tie_weights else self.projection_size
         self.projection = self._matrix("projection", projected, width) if projected else None
         shape = self.vocab_size, projected or width
-        self.softmax_weight = self.embedding if self.tie_weights else self._matrix("softmax_weight", *shape)
-        self.softmax_bias = self.param("softmax_bias", nn.initializers.zeros, shape[:1], jnp.float32)
+        self.softmax_weight = (
+            self.embedding if self.tie_weights else self._matrix("softmax_weight", *shape)
+        )
+        self.softmax_bias = self.param(
+            "softmax_bias", nn.initializers.zeros, shape[:1], jnp.float32
+        )
 
     @nn.nowrap
     def _setup_decoder(self) -> None:
-        units, values = self.decoder_units, self.encoder_units[-1]
-        self.decoder_input = self.param("decoder_input", uniform(units[0] ** -0.5), (4 * units[0], self.embedding_size))
-        matrices, biases = [], []
-        for depth, (below, size) in enumerate(zip((self._context_size, *units), units, strict=False)):
-            matrices.append(self.param(f"decoder_{depth}_weight", uniform(size**-0.5), (4 * size, below + size)))
+        units = self.decoder_units
+        values = self.encoder_units[-1]
+        self.decoder_input = self.param(
+            "decoder_input", uniform(units[0] ** -0.5), (4 * units[0], self.embedding_size)
+        )
+        matrices = []
+        biases = []
+        for depth, (below, size) in enumerate(
+            zip((self._context_size, *units), units, strict=False)
+        ):
+            matrix_shape = 4 * size, below + size
+            matrices.append(
+                self.param(f"decoder_{depth}_weight", uniform(size**-0.5), matrix_shape)
+            )
             biases.append(self.param(f"decoder_{depth}_bias", uniform(size**-0.5), (4 * size,)))
         vector = key_weight = None
         if self.attention == "additive":
             key_weight = self._matrix("attention_key", self.attention_size, values)
             matrices.append(self._matrix("attention_query", self.attention_size, units[-1]))
             biases.append(jnp.zeros(self.attention_size))
-            vector = self.param("attention_vector", uniform(self.attention_size**-0.5), (self.attention_size,))
+            vector = self.param(
+                "attention_vector", uniform(self.attention_size**-0.5), (self.attention_size,)
+            )
         elif self.attention == "dot" and values != units[-1]:
-            key_weight = self._matrix("attention_query", values, units[-1]).T  # s · Ph = Pᵀs · h, outside the loop.
-        self.key_weight, self.weights, self.biases = key_weight, decoder.Weights(tuple(matrices), vector), tuple(biases)
+            # s · Ph = Pᵀs · h, outside the loop.
+            key_weight = self._matrix("attention_query", values, units[-1]).T
+        self.key_weight = key_weight
+        self.weights = decoder.Weights(tuple(matrices), vector)
+        self.biases = tuple(biases)
 
     @nn.nowrap
     def _matrix(self, name: str, rows: int, columns: int) -> Array:
@@ -80,7 +104,9 @@ class Translator(nn.Module):
 
     @nn.nowrap
     def _origin(self, depth: int) -> int:
-        """The encoder layer that a decoder layer starts from: the one as far from the top, or else the first."""
+        """The encoder layer that a decoder layer starts from: the one as far from the top, or else
+        the first.
+        """
         return max(depth + len(self.encoder_units) - len(self.decoder_units), 0)
 
     @property
@@ -96,7 +122,9 @@ class Translator(nn.Module):
     ) -> Float[Array, "time batch features"]:
         """What the softmax reads after each of the target's inputs."""
         count = 2 + len(self.decoder_units)
-        for_encoder, for_input, for_output, *between = [None] * count if noise is None else noise.split(count)
+        for_encoder, for_input, for_output, *between = (
+            [None] * count if noise is None else noise.split(count)
+        )
         memory, state = self.encode(source, lengths, for_encoder)
         x = _dropped(self._embed(self.embedding, inputs.T), for_input, self.input_dropout)
         masks = tuple(
@@ -104,15 +132,21 @@ class Translator(nn.Module):
             for draw, units in zip(between, self.decoder_units, strict=False)
             if draw is not None and self.hidden_dropout
         )
-        outputs = decoder.decode(self.weights, memory, state, self._added(x[:, :, None]), masks)[:, :, 0]
+        outputs = decoder.decode(self.weights, memory, state, self._added(x[:, :, None]), masks)[
+            :, :, 0
+        ]
         return _through(_dropped(outputs, for_output, self.output_dropout), self.projection)
 
     def encode(
-        self, source: Int[Array, "batch source"], lengths: Int[Array, " batch"], noise: Noise | None = None
+        self,
+        source: Int[Array, "batch source"],
+        lengths: Int[Array, " batch"],
+        noise: Noise | None = None,
     ) -> tuple[Memory | None, decoder.State]:
         """What the decoder attends to, and its first state, for a beam of one."""
         draws = [None] * len(self.encoder) if noise is None else noise.split(len(self.encoder))
-        x, finals = self._embed(self.source_embedding, source.T), []
+        x = self._embed(self.source_embedding, source.T)
+        finals = []
 
         def run(layer: LSTM, x: Array) -> tuple[Array, tuple[Array, ...]]:
             return layer(x, lengths, (jnp.zeros((len(source), layer.units)),) * 2, None)
@@ -123,12 +157,19 @@ class Translator(nn.Module):
             if self.reverse_encoder is not None and depth == 0:
                 backwards, other = run(self.reverse_encoder, reverse_rows(below, lengths))
                 x = jnp.concatenate([x, reverse_rows(backwards, lengths)], axis=-1)
-                final = tuple(jnp.concatenate(both, axis=-1) for both in zip(final, other, strict=True))
+                final = tuple(
+                    jnp.concatenate(both, axis=-1) for both in zip(final, other, strict=True)
+                )
             finals.append(final)
-        h, c = (
-            tuple(_through(finals[self._origin(d)][part], both[part])[:, None] for d, both in enumerate(self.bridges))
-            for part in (0, 1)
-        )
+
+        def bridged(part: int) -> tuple[Array, ...]:
+            return tuple(
+                _through(finals[self._origin(depth)][part], bridge[part])[:, None]
+                for depth, bridge in enumerate(self.bridges)
+            )
+
+        h = bridged(0)
+        c = bridged(1)
         state = decoder.State(h, c, jnp.zeros((len(source), 1, self._context_size)))
         if self.attention == "none":
             return None, state
@@ -136,11 +177,20 @@ class Translator(nn.Module):
         return Memory(values, _through(values, self.key_weight), time_mask(x, lengths).T), state
 
     def step(
-        self, memory: Memory | None, state: decoder.State, tokens: Int[Array, "batch beam"], origins: Array
+        self,
+        memory: Memory | None,
+        state: decoder.State,
+        tokens: Int[Array, "batch beam"],
+        origins: Array,
     ) -> tuple[Float[Array, "batch beam features"], Array | None, decoder.State]:
-        """What the softmax reads, the attention weights, and the new state. For `origins`, see `beam_search`."""
+        """What the softmax reads, the attention weights, and the new state.
+
+        For `origins`, see `beam_search`.
+        """
         added = self._added(self._embed(self.embedding, tokens), tokens)
-        state, attention, _ = decoder.decoder_step(self.weights, memory, state, added, origins=origins)
+        state, attention, _ = decoder.decoder_step(
+            self.weights, memory, state, added, origins=origins
+        )
         if self.projection is None:
             return state.output, attention, state
         own = jnp.where(origins < 0, -1, jnp.arange(origins.size).reshape(origins.shape))
@@ -151,7 +201,10 @@ class Translator(nn.Module):
 
     def _added(self, embedded: Array, tokens: Array | None = None) -> tuple[Array, ...]:
         first = linear_once(embedded, self.decoder_input, tokens) + self.biases[0]
-        others = (jnp.broadcast_to(b.astype(first.dtype), (*first.shape[:-1], len(b))) for b in self.biases[1:])
+        others = (
+            jnp.broadcast_to(b.astype(first.dtype), (*first.shape[:-1], len(b)))
+            for b in self.biases[1:]
+        )
         return first, *others
 
 
@@ -160,4 +213,6 @@ def _through(x: Array, weight: Array | None) -> Array:
 
 
 def _dropped(x: Float[Array, "time batch dim"], noise: Noise | None, rate: float) -> Array:
-    return x * step_masks(noise.row_keys(), len(x), x.shape[2], rate) if noise is not None and rate else x
+    if noise is None or not rate:
+        return x
+    return x * step_masks(noise.row_keys(), len(x), x.shape[2], rate)

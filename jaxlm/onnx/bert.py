@@ -1,4 +1,6 @@
-"""A BERT or RoBERTa encoder's weights, as Hugging Face stores them, as an ONNX graph with int8 products."""
+"""A BERT or RoBERTa encoder's weights, as Hugging Face stores them, as an ONNX graph with int8
+products.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +18,9 @@ def first_position(config: Mapping[str, Any]) -> int:
 
 
 def bert_graph(weights: Mapping[str, np.ndarray], config: Mapping[str, Any]) -> bytes:
-    """From `ids` of (batch, time), with no padding, and `positions` of (time,), to each token's `features`."""
+    """From `ids` of (batch, time), with no padding, and `positions` of (time,), to each token's
+    `features`.
+    """
     g = Graph(int8=True)
     heads = config["num_attention_heads"]
     scale = number((config["hidden_size"] / heads) ** -0.5)

@@ -26,7 +26,9 @@ def _pooled(g: Graph, params: Weights, x: str, lengths: str) -> str:
     return g("Concat", last, _largest(g, x, real), mean, axis=1)
 
 
-def _pooled_in_windows(g: Graph, params: Weights, stack: Stack, ids: str, lengths: str, positions: int) -> str:
+def _pooled_in_windows(
+    g: Graph, params: Weights, stack: Stack, ids: str, lengths: str, positions: int
+) -> str:
     """As `_pooled`, over each text's last `positions`. One window's features are held at a time."""
     window = integer(_WINDOW)
     one = integer(1)

@@ -36,13 +36,17 @@ def lstm(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str])
     biases = np.r_[bias, np.zeros_like(bias)][None]
     units = from_h.shape[1]
     if not g.int8:
-        return _recurrent(g, "LSTM", [x, from_x[None], from_h[None], biases], lengths, state, hidden_size=units)
+        return _recurrent(
+            g, "LSTM", [x, from_x[None], from_h[None], biases], lengths, state, hidden_size=units
+        )
     from_x, x_scales = rounded(from_x)
     from_h, h_scales = rounded(from_h)
     centres = np.zeros((1, 4 * units), np.int8)
     given = x, from_x.T[None], from_h.T[None], biases
     scaling = "", x_scales[None], centres, h_scales[None], centres
-    return _recurrent(g, "DynamicQuantizeLSTM", given, lengths, state, *scaling, hidden_size=units, domain=RUNTIME)
+    return _recurrent(
+        g, "DynamicQuantizeLSTM", given, lengths, state, *scaling, hidden_size=units, domain=RUNTIME
+    )
 
 
 def _gru(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str]) -> Read:
@@ -62,7 +66,13 @@ def _gru(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str])
 
 
 def _recurrent(
-    g: Graph, operator: str, given: Sequence[Value], lengths: str, state: Sequence[str], *more: Any, **attributes: Any
+    g: Graph,
+    operator: str,
+    given: Sequence[Value],
+    lengths: str,
+    state: Sequence[str],
+    *more: Any,
+    **attributes: Any,
 ) -> Read:
     reach = g("Cast", lengths, to=INT32)
     first = [g.with_axis(part, 0) for part in state]
@@ -70,7 +80,9 @@ def _recurrent(
     return g.without_axis(outputs, 1), [g.without_axis(part, 0) for part in last]
 
 
-def _qrnn(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str], zoneout: float) -> Read:
+def _qrnn(
+    g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str], zoneout: float
+) -> Read:
     """A second part of the state is the input before the first."""
     carried = []
     if state[1:]:
@@ -104,8 +116,13 @@ def _recalled(
     return [g("Mul", _rms_normalised(g, part, scale), read) for read, part, scale in parts], last
 
 
-def encoded(g: Graph, params: Weights, stack: Stack, embedded: str, lengths: str, state: Sequence[str] = ()) -> Read:
-    """The features of embedded tokens, and the new state. The state is flat, and zero by default."""
+def encoded(
+    g: Graph, params: Weights, stack: Stack, embedded: str, lengths: str, state: Sequence[str] = ()
+) -> Read:
+    """The features of embedded tokens, and the new state.
+
+    The state is flat, and zero by default.
+    """
 
     def layer(depth: int, weights: Weights, x: str, first: list[str]) -> Read:
         if stack.own_cells:

@@ -17,7 +17,7 @@ LOWEST = np.array(-1e30, np.float32)
 _LARGEST = 63  # With larger weights, products saturate on processors that have no VNNI.
 
 Weights = Mapping[str, Any]
-Shape = Sequence[int | str] | None
+Shape = Sequence[int | str | None] | None
 Value = str | np.ndarray  # The name of a node's result, or a constant.
 
 
@@ -94,11 +94,15 @@ class Graph:
     def state_inputs(self, widths: Sequence[int], rows: str = "batch") -> list[str]:
         return [self.input(f"state_{index}", [rows, width]) for index, width in enumerate(widths)]
 
-    def state_outputs(self, prefix: str, state: Sequence[str], widths: Sequence[int], rows: str = "batch") -> None:
+    def state_outputs(
+        self, prefix: str, state: Sequence[str], widths: Sequence[int], rows: str = "batch"
+    ) -> None:
         for index, (value, width) in enumerate(zip(state, widths, strict=True)):
             self.output(f"{prefix}_{index}", value, [rows, width])
 
-    def finished(self, name: str, metadata: Mapping[str, Any] | None = None, opset: int = 13) -> bytes:
+    def finished(
+        self, name: str, metadata: Mapping[str, Any] | None = None, opset: int = 13
+    ) -> bytes:
         helper = self._onnx.helper
         for node in self._nodes:
             for values in (node.input, node.output):
@@ -109,11 +113,15 @@ class Graph:
         version = helper.find_min_ir_version_for(opsets)
         if self.int8:
             opsets.append(helper.make_opsetid(RUNTIME, 1))
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="jaxlm")
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=version, producer_name="jaxlm"
+        )
         helper.set_model_props(model, {key: str(value) for key, value in (metadata or {}).items()})
         return model.SerializeToString()
 
-    def _body(self, step: Callable[..., list[str]], taken: Sequence[int], given: Sequence[int]) -> Any:
+    def _body(
+        self, step: Callable[..., list[str]], taken: Sequence[int], given: Sequence[int]
+    ) -> Any:
         """The inner graph of a Loop or a Scan, from the types of what `step` takes and gives.
 
         The step may use any value from outside. Floats are (batch, dim), and the rest are scalars.

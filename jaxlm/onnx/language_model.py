@@ -12,7 +12,9 @@ SHERPA_FORMATS = ("sherpa-offline", "sherpa-streaming")
 class LanguageModelGraph:
     """Call one of the public methods, once."""
 
-    def __init__(self, params: Weights, stack: Stack, cutoffs: Sequence[int], int8: bool = False) -> None:
+    def __init__(
+        self, params: Weights, stack: Stack, cutoffs: Sequence[int], int8: bool = False
+    ) -> None:
         self._graph = Graph(int8)
         self._params = params
         self._stack = stack

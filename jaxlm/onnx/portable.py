@@ -1,4 +1,7 @@
-"""The folder of a portable export, which is whole or absent, and running its graphs. Nothing here imports JAX."""
+"""The folder of a portable export, which is whole or absent, and running its graphs.
+
+Nothing here imports JAX.
+"""
 
 import contextlib
 import os
@@ -12,8 +15,11 @@ import numpy as np
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import checksum, draft_folder, read_json, seal, write_json
 
-MANIFEST, SETTINGS = "manifest.json", "settings.json"
-GRAPH, ENCODER, DECODER = "model.onnx", "encoder.onnx", "decoder.onnx"
+MANIFEST = "manifest.json"
+SETTINGS = "settings.json"
+GRAPH = "model.onnx"
+ENCODER = "encoder.onnx"
+DECODER = "decoder.onnx"
 FORMAT_VERSION = 1
 _ADVICE = "copy the whole folder again, or export it again under a new name"
 _FINDERS_NOTES = ".DS_Store"  # macOS adds this to any folder that is looked at.
@@ -24,7 +30,8 @@ _OURS |= {"ngrams.safetensors", "ngrams.npz", "tokenizer.json", "tokenizer.model
 def is_portable(folder: str | Path) -> bool:
     """Either file tells, so that the loss of the other can be reported."""
     path = Path(folder).expanduser()
-    return not (path / "config.json").exists() and any((path / name).is_file() for name in (MANIFEST, SETTINGS))
+    has_either = (path / MANIFEST).is_file() or (path / SETTINGS).is_file()
+    return has_either and not (path / "config.json").exists()
 
 
 def _read_manifest(folder: Path) -> dict[str, str | None]:
@@ -75,7 +82,8 @@ def _check_holds_only_an_export(folder: Path) -> None:
         if not is_ours and path.name != _FINDERS_NOTES:
             raise FileError(
                 folder,
-                f"holds {name}, which an export would delete, and which is not as one wrote it; name a new folder",
+                f"holds {name}, which an export would delete, and which is not as one wrote it; "
+                "name a new folder",
             )
 
 
@@ -99,28 +107,49 @@ def runtime() -> Any:
 
 
 class Session:
-    """A graph, ready to run from any thread. It has onnxruntime's own operators, and can read no other file."""
+    """A graph, ready to run from any thread.
+
+    It has onnxruntime's own operators, and can read no other file.
+    """
 
     def __init__(self, path: Path) -> None:
         options = runtime().SessionOptions()
         options.log_severity_level = 4  # A failure is raised as well.
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
-        if hasattr(os, "sched_getaffinity") and (cores := len(os.sched_getaffinity(0))) != os.cpu_count():
-            options.intra_op_num_threads = cores  # Or it would use the cores that this process was kept from.
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", os.devnull
+        )
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        if cores != os.cpu_count():
+            # Or it would use the cores that this process was kept from.
+            options.intra_op_num_threads = cores
         try:
             self._session = runtime().InferenceSession(
-                path.read_bytes(), options, ["CPUExecutionProvider"], read_config_from_model=0, enable_fallback=0
+                path.read_bytes(),
+                options,
+                ["CPUExecutionProvider"],
+                read_config_from_model=0,
+                enable_fallback=0,
             )
         except Exception as error:  # The library's exceptions have no base of their own.
             reason = " ".join(str(error).split())[-200:]
-            raise FileError(path, f"cannot be run ({reason}); upgrade onnxruntime, or export it again") from None
+            raise FileError(
+                path, f"cannot be run ({reason}); upgrade onnxruntime, or export it again"
+            ) from None
         self.inputs = {given.name: given.shape for given in self._session.get_inputs()}
         self.outputs = [given.name for given in self._session.get_outputs()]
         self.state = [name for name in self.inputs if name.startswith("state_")]
 
-    def __call__(self, wanted: Sequence[str], state: Sequence[np.ndarray] = (), **inputs: Any) -> list[np.ndarray]:
-        """The outputs that are `wanted`, and then the new state. Inputs that the graph lacks are left out."""
+    def __call__(
+        self, wanted: Sequence[str], state: Sequence[np.ndarray] = (), **inputs: Any
+    ) -> list[np.ndarray]:
+        """The outputs that are `wanted`, and then the new state.
+
+        Inputs that the graph lacks are left out.
+        """
         given = {name: np.asarray(value) for name, value in inputs.items() if name in self.inputs}
-        given = {name: x.astype(np.int64, copy=False) if x.dtype.kind in "iu" else x for name, x in given.items()}
+        given = {
+            name: x.astype(np.int64, copy=False) if x.dtype.kind in "iu" else x
+            for name, x in given.items()
+        }
         given |= zip(self.state, state, strict=True)
         return self._session.run([*wanted, *(f"next_{name}" for name in self.state)], given)

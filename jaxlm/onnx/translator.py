@@ -33,7 +33,9 @@ def _state_widths(params: Weights, layout: Layout) -> list[int]:
 
 
 def encoder_graph(params: Weights, layout: Layout, int8: bool) -> bytes:
-    """From `ids` and `lengths` to the decoder's first state, and with attention its `values`, `keys` and `padding`."""
+    """From `ids` and `lengths` to the decoder's first state, and with attention its `values`,
+    `keys` and `padding`.
+    """
     g = Graph(int8)
     ids, lengths = g.padded_ids("source")
 
@@ -97,7 +99,8 @@ def _lstm_cell(g: Graph, summed: str, c: str, units: int) -> list[str]:
 def decoder_graph(params: Weights, layout: Layout, int8: bool) -> bytes:
     """Each hypothesis reads its token of `tokens`, from the row of the state that `parents` names.
 
-    Those with one parent share its largest product. `best_tokens` are the `count` likeliest to come next.
+    Those with one parent share its largest product. `best_tokens` are the `count` likeliest to come
+    next.
     """
     g = Graph(int8)
     widths = _state_widths(params, layout)

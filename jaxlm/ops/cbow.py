@@ -1,7 +1,8 @@
 """Continuous bag of words (Mikolov et al., 2013).
 
-A row holds `length` middle words, with `window` more at each end that serve only as context. `before` and `after` say
-how far each middle word's context reaches; where both are zero, the position is padding.
+A row holds `length` middle words, with `window` more at each end that serve only as context.
+`before` and `after` say how far each middle word's context reaches; where both are zero, the
+position is padding.
 """
 
 import jax
@@ -13,10 +14,13 @@ from jaxlm.ops.arrays import product
 Reach = Int[Array, "batch length"]
 
 
-def _weights(before: Reach, after: Reach, window: int, mean: bool) -> dict[int, Float[Array, "batch length"]]:
+def _weights(
+    before: Reach, after: Reach, window: int, mean: bool
+) -> dict[int, Float[Array, "batch length"]]:
     """For each offset from the start of a window, what the word there counts for."""
     share = 1 / jnp.maximum(before + after, 1) if mean else 1.0
-    reached = {-k: before >= k for k in range(1, window + 1)} | {k: after >= k for k in range(1, window + 1)}
+    distances = range(1, window + 1)
+    reached = {-k: before >= k for k in distances} | {k: after >= k for k in distances}
     return {window + k: jnp.where(inside, share, 0) for k, inside in reached.items()}
 
 
@@ -26,14 +30,20 @@ def contexts(
     """The sum or mean of the vectors around each middle word."""
     length = before.shape[1]
     weights = _weights(before, after, (vectors.shape[1] - length) // 2, mean)
-    first, *others = (weight[..., None] * vectors[:, at : at + length] for at, weight in weights.items())
+    first, *others = (
+        weight[..., None] * vectors[:, at : at + length] for at, weight in weights.items()
+    )
     return sum(others, first)
 
 
-def context_uses(before: Reach, after: Reach, window: int, mean: bool) -> Float[Array, "batch length+2*window"]:
+def context_uses(
+    before: Reach, after: Reach, window: int, mean: bool
+) -> Float[Array, "batch length+2*window"]:
     """What each word counts for in all the contexts together."""
     weights = _weights(before, after, window, mean)
-    first, *others = (jnp.pad(weight, [(0, 0), (at, 2 * window - at)]) for at, weight in weights.items())
+    first, *others = (
+        jnp.pad(weight, [(0, 0), (at, 2 * window - at)]) for at, weight in weights.items()
+    )
     return sum(others, first)
 
 
@@ -42,7 +52,10 @@ def negative_sampling(
     targets: Float[Array, "batch length dim"],
     negatives: Float[Array, "batch groups count dim"],
 ) -> Float[Array, "batch length"]:
-    """Each position's logistic loss at telling its word from noise. Each run of positions shares its negatives."""
+    """Each position's logistic loss at telling its word from noise.
+
+    Each run of positions shares its negatives.
+    """
     grouped = context.reshape(*negatives.shape[:2], -1, context.shape[-1]).astype(negatives.dtype)
     wrong = jax.nn.softplus(product("bgsd,bgkd->bgsk", grouped, negatives)).sum(axis=-1)
     return jax.nn.softplus(-jnp.sum(context * targets, axis=-1)) + wrong.reshape(context.shape[:2])

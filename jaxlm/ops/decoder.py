@@ -1,23 +1,52 @@
-"""An LSTM decoder that attends to a memory, and is fed its last context (Luong et al., 2015)."""
+"""An LSTM decoder that attends to a memory, and is fed its last context (Luong et al., 2015).
+
+Attention is additive (Bahdanau et al., 2015) or dot, for several queries of each source.
+"""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from jaxlm.ops.arrays import linear, linear_once, weight_gradient
-from jaxlm.ops.attention import Memory, attend
-from jaxlm.ops.loops import scan_time
+from jaxlm.ops.arrays import linear, linear_once, scan_time, weight_gradient
 from jaxlm.ops.lstm import lstm_cell
 
 Arrays = tuple[Array, ...]
 
 
-class Weights(NamedTuple):
-    """A layer's matrix reads (what is below it, its own last output). Below the first is the last context."""
+class Memory(NamedTuple):
+    values: Float[Array, "batch source dim"]
+    # The values, already projected for comparison with a query.
+    keys: Float[Array, "batch source key"]
+    real: Bool[Array, "batch source"]
 
-    matrices: Arrays  # One for each layer, and with additive attention a last one that makes the query.
+
+def attend(
+    memory: Memory,
+    queries: Float[Array, "batch beam key"],
+    vector: Float[Array, " key"] | None = None,
+) -> tuple[Float[Array, "batch beam dim"], Float[Array, "batch beam source"]]:
+    """The context and the weights.
+
+    The score is vector · tanh(key + query), or without a vector key · query.
+    """
+    if vector is None:
+        scores = jnp.einsum("bsk,bqk->bqs", memory.keys, queries)
+    else:
+        scores = jnp.tanh(memory.keys[:, None] + queries[:, :, None]) @ vector.astype(queries.dtype)
+    weights = jax.nn.softmax(jnp.where(memory.real[:, None], scores, -1e30))
+    return jnp.einsum("bqs,bsd->bqd", weights, memory.values), weights
+
+
+class Weights(NamedTuple):
+    """A layer's matrix reads (what is below it, its own last output).
+
+    Below the first is the last context.
+    """
+
+    # One for each layer, and with additive attention a last one that makes the query.
+    matrices: Arrays
     vector: Float[Array, " key"] | None  # Additive attention's.
 
 
@@ -43,13 +72,20 @@ def decoder_step(
 ) -> tuple[State, Array | None, Arrays]:
     """The new state, the attention weights, and what each matrix read.
 
-    `added` goes onto each matrix's product: its bias, and for the first the input token's share. `masks` are the
-    dropout between layers. In a search, hypotheses with equal `origins` have the same state.
+    `added` goes onto each matrix's product: its bias, and for the first the input token's share.
+    `masks` are the dropout between layers. In a search, hypotheses with equal `origins` have the
+    same state.
     """
-    below, read, cells = state.context, [], []
+    below = state.context
+    read = []
+    cells = []
     for depth, (h, c) in enumerate(zip(state.h, state.c, strict=True)):
-        read.append(jnp.concatenate([below * masks[depth - 1] if masks and depth else below, h], axis=-1))
-        summed = linear_once(read[-1], weights.matrices[depth], None if depth else origins) + added[depth]
+        masked = below * masks[depth - 1] if masks and depth else below
+        read.append(jnp.concatenate([masked, h], axis=-1))
+        summed = (
+            linear_once(read[-1], weights.matrices[depth], None if depth else origins)
+            + added[depth]
+        )
         cells.append(lstm_cell(summed, c))
         below = cells[-1][0]
     hs, cs = zip(*cells, strict=True)
@@ -80,16 +116,25 @@ def decode(
     return _unroll(weights, memory, state, added, masks)[0]
 
 
-def _forward(weights: Weights, memory: Memory | None, state: State, added: Arrays, masks: Arrays) -> tuple[Array, Any]:
+def _forward(
+    weights: Weights, memory: Memory | None, state: State, added: Arrays, masks: Arrays
+) -> tuple[Array, Any]:
     def with_fixed_matrices(vector: Array | None, *others: Any) -> tuple[Array, Arrays]:
         return _unroll(Weights(weights.matrices, vector), others[0], others[1], others[2], masks)
 
-    outputs, pull_back, read = jax.vjp(with_fixed_matrices, weights.vector, memory, state, added, has_aux=True)
-    return outputs, (pull_back, tuple(x.astype(m.dtype) for x, m in zip(read, weights.matrices, strict=True)))
+    outputs, pull_back, read = jax.vjp(
+        with_fixed_matrices, weights.vector, memory, state, added, has_aux=True
+    )
+    return outputs, (
+        pull_back,
+        tuple(x.astype(m.dtype) for x, m in zip(read, weights.matrices, strict=True)),
+    )
 
 
 def _backward(saved: Any, d_outputs: Array) -> tuple[Any, ...]:
-    """What is added to a product has that product's gradient, so each matrix's is one product after the loop."""
+    """What is added to a product has that product's gradient, so each matrix's is one product after
+    the loop.
+    """
     pull_back, read = saved
     d_vector, d_memory, d_state, d_added = pull_back(d_outputs)
     d_matrices = tuple(map(weight_gradient, d_added, read))

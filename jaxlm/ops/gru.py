@@ -1,11 +1,12 @@
-"""A GRU layer (Cho et al., 2014) in PyTorch's form: gate order r, z, n, with the reset gate after the product."""
+"""A GRU layer (Cho et al., 2014) in PyTorch's form: gate order r, z, n, with the reset gate after
+the product.
+"""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxlm.ops.arrays import linear, product, time_mask
-from jaxlm.ops.loops import scan_time
+from jaxlm.ops.arrays import linear, product, scan_time, time_mask
 
 __all__ = ["gru"]
 
@@ -31,5 +32,7 @@ def gru(
         return h, h
 
     inputs = linear(x, input_weight) + bias
-    last, outputs = scan_time(step, state.T.astype(inputs.dtype), (inputs.swapaxes(1, 2), time_mask(x, lengths)))
+    last, outputs = scan_time(
+        step, state.T.astype(inputs.dtype), (inputs.swapaxes(1, 2), time_mask(x, lengths))
+    )
     return outputs.swapaxes(1, 2), last.T

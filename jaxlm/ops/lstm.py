@@ -1,7 +1,9 @@
-"""An LSTM layer (Hochreiter and Schmidhuber, 1997) with PyTorch's weight layout and gate order i, f, g, o.
+"""An LSTM layer (Hochreiter and Schmidhuber, 1997) with PyTorch's weight layout and gate order i,
+f, g, o.
 
-Only the hidden-to-hidden product is inside the time loop, in both directions. Inside the loop, arrays are laid out as
-(units, batch): XLA's CPU product is up to twice as fast when the large, unchanging matrix is its left operand.
+Only the hidden-to-hidden product is inside the time loop, in both directions. Inside the loop,
+arrays are laid out as (units, batch): XLA's CPU product is up to twice as fast when the large,
+unchanging matrix is its left operand.
 """
 
 from typing import Any
@@ -12,8 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.kernels import cudnn, fused
 from jaxlm.kernels.policy import use_cudnn, use_kernel
-from jaxlm.ops.arrays import linear, product, time_mask
-from jaxlm.ops.loops import scan_time
+from jaxlm.ops.arrays import linear, product, scan_time, time_mask
 
 __all__ = ["lstm"]
 
@@ -29,14 +30,30 @@ def lstm(
     bias: Float[Array, " 4*units"],
     lengths: Int[Array, " batch"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
-    """Return every output and the last (h, c). The state does not advance past a row's length."""
+    """Run an LSTM layer over a padded batch.
+
+    Args:
+        x: The inputs, with time first.
+        state: The first (h, c), each (batch, units).
+        input_weight: From an input to the gates i, f, g and o.
+        hidden_weight: From h to the same gates.
+        bias: Added to them.
+        lengths: Each row's real steps. Its state does not advance past them.
+
+    Returns:
+        Every output, and the last (h, c).
+    """
     if use_cudnn(x, hidden_weight):
         return cudnn.lstm(x, state, input_weight, hidden_weight, bias, time_mask(x, lengths))
     return projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
 
 
 def projected_lstm(
-    inputs: Float[Array, "time batch 4*units"], state: State, hidden_weight: Array, bias: Array, lengths: Array | None
+    inputs: Float[Array, "time batch 4*units"],
+    state: State,
+    hidden_weight: Array,
+    bias: Array,
+    lengths: Array | None,
 ) -> tuple[Float[Array, "time batch units"], State]:
     """The same, given the inputs' product with their weight."""
     real = time_mask(inputs, lengths)
@@ -67,10 +84,14 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _forward(
-    inputs: Float[Array, "time 4*units batch"], state: _Pair, weight: Array, real: Bool[Array, "time batch"]
+    inputs: Float[Array, "time 4*units batch"],
+    state: _Pair,
+    weight: Array,
+    real: Bool[Array, "time batch"],
 ) -> tuple[tuple[Array, _Pair], tuple[Array, ...]]:
     def step(state: _Pair, now: _Pair) -> tuple[_Pair, Any]:
-        (h, c), (projected, live) = state, now
+        h, c = state
+        projected, live = now
         summed = projected + product("gu,ub->gb", weight, h)
         i, f, g, o = _gates(summed)
         new_c = jnp.where(live, f * c + i * g, c)
@@ -81,7 +102,9 @@ def _forward(
     return (outputs, last), (state[0], outputs, cells, summed, weight, real)
 
 
-def _backward(saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]) -> tuple[Array, _Pair, Array, None]:
+def _backward(
+    saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]
+) -> tuple[Array, _Pair, Array, None]:
     """The loop yields only the gates' gradients; the weight's gradient is one product after it."""
     first, outputs, cells, summed, weight, real = saved
     d_outputs, d_last = cotangents
@@ -89,13 +112,17 @@ def _backward(saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]) -> tupl
 
     def step(d_state: _Pair, now: tuple[Array, ...]) -> tuple[_Pair, Array]:
         d_output, c, summed, live = now
-        d_h, d_c = d_state[0] + d_output, d_state[1]
+        d_h = d_state[0] + d_output
+        d_c = d_state[1]
         i, f, g, o = _gates(summed)
         squashed = jnp.tanh(f * c + i * g)
         d_live_h = jnp.where(live, d_h, 0)
         d_cell = jnp.where(live, d_c, 0) + d_live_h * o * (1 - squashed**2)
-        d_i, d_f = d_cell * g * i * (1 - i), d_cell * c * f * (1 - f)
-        d_summed = jnp.concatenate([d_i, d_f, d_cell * i * (1 - g**2), d_live_h * squashed * o * (1 - o)])
+        d_i = d_cell * g * i * (1 - i)
+        d_f = d_cell * c * f * (1 - f)
+        d_summed = jnp.concatenate(
+            [d_i, d_f, d_cell * i * (1 - g**2), d_live_h * squashed * o * (1 - o)]
+        )
         d_h = jnp.where(live, product("ug,gb->ub", transposed, d_summed), d_h)
         return (d_h, jnp.where(live, d_cell * f, d_c)), d_summed
 

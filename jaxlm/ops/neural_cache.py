@@ -12,12 +12,16 @@ def cache_probs(
     window: Int[Array, ""] | int,
     theta: Float[Array, ""] | float,
 ) -> Float[Array, " new"]:
-    """For each position from `history` on, the cache's probability of its target, or -1 if the cache is empty.
+    """For each position from `history` on, the cache's probability of its target, or -1 if the
+    cache is empty.
 
-    The cache is the `window` positions before, and never the position itself. It gives each the weight
-    softmax(θ·hₜ·hᵢ), and a word the weight of the positions that it followed. Negative targets mark empty positions.
+    The cache is the `window` positions before, and never the position itself. It gives each the
+    weight softmax(θ·hₜ·hᵢ), and a word the weight of the positions that it followed. Negative
+    targets mark empty positions.
     """
     ago = jnp.arange(history, len(targets))[:, None] - jnp.arange(len(targets))
     visible = (ago > 0) & (ago <= window) & (targets >= 0)
     weights = jax.nn.softmax(theta * (features[history:] @ features.T), where=visible)
-    return jnp.where(visible.any(axis=1), jnp.sum(weights, axis=1, where=targets[history:, None] == targets), -1)
+    return jnp.where(
+        visible.any(axis=1), jnp.sum(weights, axis=1, where=targets[history:, None] == targets), -1
+    )

@@ -1,4 +1,6 @@
-"""Concat pooling (Howard and Ruder, 2018) and batch normalisation (Ioffe and Szegedy, 2015), both blind to padding."""
+"""Concat pooling (Howard and Ruder, 2018) and batch normalisation (Ioffe and Szegedy, 2015), both
+blind to padding.
+"""
 
 from typing import NamedTuple
 
@@ -11,9 +13,14 @@ FEWEST_ROWS = 4  # A smaller batch says too little about the mean and variance.
 
 
 def concat_pool(
-    features: Float[Array, "batch time dim"], lengths: Int[Array, " batch"], bidirectional: bool = False
+    features: Float[Array, "batch time dim"],
+    lengths: Int[Array, " batch"],
+    bidirectional: bool = False,
 ) -> Float[Array, "batch 3*dim"]:
-    """The last value, the maximum and the mean. The half that is read backwards has its last value at the start."""
+    """The last value, the maximum and the mean.
+
+    The half that is read backwards has its last value at the start.
+    """
     real = (jnp.arange(features.shape[1]) < lengths[:, None])[..., None]
     last = features[jnp.arange(len(features)), jnp.maximum(lengths - 1, 0)]
     if bidirectional:
@@ -29,27 +36,38 @@ class Moments(NamedTuple):
 
     rows: Float[Array, ""]
     total: Float[Array, " dim"]
-    squares: Float[Array, " dim"]  # Of the distances from the batch's mean, scaled to estimate the variance unbiased.
+    # Of the distances from the batch's mean, scaled to estimate the variance unbiased.
+    squares: Float[Array, " dim"]
 
 
-def standardise(x: Float[Array, "batch dim"], mean: Array, variance: Array) -> Float[Array, "batch dim"]:
+def standardise(
+    x: Float[Array, "batch dim"], mean: Array, variance: Array
+) -> Float[Array, "batch dim"]:
     return (x - mean) * jax.lax.rsqrt(variance + VARIANCE_FLOOR)
 
 
 def batch_norm(
-    x: Float[Array, "batch dim"], real: Bool[Array, " batch"], mean: Array, variance: Array, axis_name: str | None
+    x: Float[Array, "batch dim"],
+    real: Bool[Array, " batch"],
+    mean: Array,
+    variance: Array,
+    axis_name: str | None,
 ) -> tuple[Float[Array, "batch dim"], Moments]:
-    """Standardise by the real rows of every device along `axis_name`, or if too few by the given statistics."""
+    """Standardise by the real rows of every device along `axis_name`, or if too few by the given
+    statistics.
+    """
 
     def everywhere(value: Array) -> Array:
         return value if axis_name is None else jax.lax.psum(value, axis_name)
 
     weights = real.astype(x.dtype)
-    rows, total = everywhere(weights.sum()), (weights[:, None] * x).sum(axis=0)
+    rows = everywhere(weights.sum())
+    total = (weights[:, None] * x).sum(axis=0)
     batch_mean = everywhere(total) / jnp.maximum(rows, 1)
     squares = (weights[:, None] * jnp.square(x - batch_mean)).sum(axis=0)
     enough = rows >= FEWEST_ROWS
     mean = jnp.where(enough, batch_mean, mean)
     variance = jnp.where(enough, everywhere(squares) / jnp.maximum(rows, 1), variance)
-    moments = Moments(enough * weights.sum(), enough * total, enough * squares * rows / jnp.maximum(rows - 1, 1))
+    unbiased_squares = enough * squares * rows / jnp.maximum(rows - 1, 1)
+    moments = Moments(enough * weights.sum(), enough * total, unbiased_squares)
     return standardise(x, mean, variance), moments

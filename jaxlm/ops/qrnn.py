@@ -6,16 +6,19 @@ from jaxtyping import Array, Float, Int
 
 from jaxlm.kernels import fused
 from jaxlm.kernels.policy import use_kernel
-from jaxlm.ops.arrays import linear, time_mask
-from jaxlm.ops.loops import fading_sums
+from jaxlm.ops.arrays import fading_sums, linear, time_mask
 
 __all__ = ["pair_with_previous", "qrnn"]
 
 
 def pair_with_previous(
-    x: Float[Array, "time batch dim"], previous: Float[Array, "batch dim"], lengths: Int[Array, " batch"]
+    x: Float[Array, "time batch dim"],
+    previous: Float[Array, "batch dim"],
+    lengths: Int[Array, " batch"],
 ) -> tuple[Float[Array, "time batch 2*dim"], Float[Array, "batch dim"]]:
-    """Join each input to the one before it (a window of 2), and return each row's last real input to carry on."""
+    """Join each input to the one before it (a window of 2), and return each row's last real input
+    to carry on.
+    """
     history = jnp.concatenate([previous[None], x])
     return jnp.concatenate([x, history[:-1]], axis=-1), history[lengths, jnp.arange(x.shape[1])]
 
@@ -30,12 +33,17 @@ def qrnn(
 ) -> tuple[Float[Array, "time batch units"], Float[Array, "batch units"]]:
     """Return every output and the last cell, where c = f·z + (1 - f)·c₋₁ and h = o·c.
 
-    `update` multiplies f: a zoneout mask in training, and that mask's mean otherwise. The cell does not advance past a
-    row's length.
+    `update` multiplies f: a zoneout mask in training, and that mask's mean otherwise. The cell does
+    not advance past a row's length.
     """
     real = time_mask(x, lengths)
     if isinstance(update, float | int) and update == 1 and use_kernel("qrnn", x, weight):
-        return fused.pool(linear(x, weight), jnp.float32(cell), jnp.float32(bias), real.sum(axis=0, dtype=jnp.int32))
+        return fused.pool(
+            linear(x, weight),
+            jnp.float32(cell),
+            jnp.float32(bias),
+            real.sum(axis=0, dtype=jnp.int32),
+        )
     z, f, o = jnp.split(linear(x, weight) + bias, 3, axis=-1)
     f = jax.nn.sigmoid(f) * update * real[..., None]
     cells = fading_sums(cell.astype(f.dtype), f * jnp.tanh(z), 1 - f)

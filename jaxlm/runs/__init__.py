@@ -1,1 +1,3 @@
-"""From a config or a folder to a system: `training.train`, `loading.load` and `importing.import_run`."""
+"""From a config or a folder to a system: `training.train`, `loading.load` and
+`importing.import_run`.
+"""

@@ -1,40 +1,153 @@
-"""`jaxlm.import_run`: a run folder from another tool's file."""
+"""A run folder from another tool's files: `jaxlm.import_run`, and `train.init_from=fastai:NAME`."""
 
-from pathlib import Path
+import tarfile
+import tempfile
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import filelock
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config import get_config
 from jaxlm.config.storing import IMPORTED
-from jaxlm.errors import FileError, UsageError, log
+from jaxlm.downloads import download
+from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.files import draft_folder, write_json
-from jaxlm.runs.importing_awd import find_weights, read_language_model
+from jaxlm.formats.pickles import is_pickle, read_pickle
+from jaxlm.formats.pytorch import read_weights, read_words
 from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
 from jaxlm.store.progress import Progress, State, Validation
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.embeddings import read_vectors
-from jaxlm.text.corpus.codec import Codec
-from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.tokenizers.rules import Tokenizer
+from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.corpus.vocabulary import END, Vocabulary
+from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.readers.streams import File
+from jaxlm.text.tokenizers.rules import BEGIN, UNKNOWN, Fastai, Tokenizer
 from jaxlm.training.task import Tree
 from jaxlm.training.trainer import count_params
 
+_WORD_LISTS = ("*itos*.pkl", "*vocab*.pkl", "corpus.*.data")
+_ADDRESS = "https://s3.amazonaws.com/fast-ai-modelzoo/"
+# Each one's archive, with the size and checksum that fastai 1 lists for it.
+_MODELS = {
+    "fastai:wt103": ("wt103-fwd.tgz", 105_067_061, "7d1114cd9684bf9d1ca3c9f6a54da6f9"),
+    "fastai:wt103-bwd": ("wt103-bwd.tgz", 105_205_312, "20b06f5830fd5a891d21044c28d3097f"),
+}
+
+
+def find_weights(place: Path) -> Path | None:
+    """The file itself if it is PyTorch's, or a folder's only `.pth` file."""
+    if place.is_dir():
+        found = list(place.glob("*.pth"))
+        return found[0] if len(found) == 1 else None
+    return place if place.is_file() and is_pickle(_content(place, 200)) else None
+
+
+def _content(path: Path, size: int = -1) -> bytes:
+    with File(path).open() as stream:
+        return stream.read(size)
+
+
+def read_language_model(
+    file: Path, words_file: str | Path | None, backwards: bool
+) -> tuple[ConfigDict, TextProcessor, Tree]:
+    params, settings, has_softmax = read_weights(str(file), read_pickle(str(file), _content(file)))
+    listed = _beside(file) if words_file is None else Path(words_file).expanduser()
+    content = _content(listed)
+    pickled = is_pickle(content[:200]) or listed.suffix == ".pkl"
+    if pickled:
+        words = read_words(str(listed), read_pickle(str(listed), content))
+    else:
+        words = list(read_lines(listed))
+    if len(words) != len(params["embedding"]):
+        raise FileError(
+            listed,
+            f"has {len(words):,} words, but {file} has {len(params['embedding']):,} rows; "
+            "give the list that it was trained with as --vocabulary",
+        )
+    processor = _processor(words, listed)
+    keys = {f"model.{key}": value for key, value in settings.items()}
+    keys |= {"model.projection": False, "model.unigram_bias": False}
+    keys |= {"data.tokenizer": processor.tokenizer.name, "data.backwards": backwards}
+    config = get_config("awd", keys)
+    task = StreamTask(LanguageSettings.of(config), make_model(config.model, len(words)), {})
+    wanted = jax.eval_shape(task.init, jax.random.key(0))
+    if jax.tree.map(np.shape, params) != jax.tree.map(lambda x: x.shape, wanted):
+        raise UsageError(
+            f"the layers of {file} are not an AWD model's, whose last is as wide as its embedding"
+        )
+    if not has_softmax:
+        log.warning(
+            f"Warning: {file} is an encoder with no softmax. "
+            "It can start a classifier, but scores text badly."
+        )
+    return config, processor, jax.tree.map(np.ascontiguousarray, params)
+
+
+def _beside(file: Path) -> Path:
+    found = sorted({path for pattern in _WORD_LISTS for path in file.parent.glob(pattern)})
+    if len(found) != 1:
+        raise FileError(
+            file,
+            f"has {len(found) or 'no'} word lists beside it; name its own with --vocabulary "
+            "(fastai's itos .pkl file, or awd-lstm-lm's corpus.*.data)",
+        )
+    return found[0]
+
+
+def _processor(words: list[str], listed: Path) -> TextProcessor:
+    """Every id is kept."""
+
+    def find(*spellings: str) -> int | None:
+        return next((words.index(word) for word in spellings if word in words), None)
+
+    end = find(BEGIN, END)
+    if end is None:
+        raise FileError(
+            listed, f"has neither {BEGIN} nor {END}; only a model of whole words can be imported"
+        )
+    reserved = [index for index, word in enumerate(words) if word in ("xxpad", "xxfake")]
+    vocabulary = Vocabulary(words, end, end, find("xxunk", UNKNOWN), reserved)
+    return TextProcessor(
+        Fastai() if words[end] == BEGIN else Tokenizer(), vocabulary, valid_unknown=0.03
+    )
+
 
 def import_run(
-    file: str | Path, run: str | Path, *, vocabulary: str | Path | None = None, backwards: bool = False
+    file: str | Path,
+    run: str | Path,
+    *,
+    vocabulary: str | Path | None = None,
+    backwards: bool = False,
 ) -> dict[str, Any]:
-    """Make a new run folder from word2vec or GloVe vectors, or from a fastai or awd-lstm-lm language model.
+    """Make a run folder from another tool's file.
 
-    `vocabulary` is that model's word list, by default the one beside it. Returns the folder's result.json.
+    Args:
+        file: word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm.
+        run: The folder to make.
+        vocabulary: A language model's word list. By default it is the one beside `file`.
+        backwards: The language model was trained on reversed text.
+
+    Returns:
+        The content of the folder's `result.json`.
+
+    Raises:
+        UsageError: The file is none of those, or the folder already holds something.
     """
     folder = Path(run).expanduser()
     _check_is_free(folder)
-    if weights := find_weights(Path(file).expanduser()):
+    weights = find_weights(Path(file).expanduser())
+    if weights:
         return _write_run(folder, *read_language_model(weights, vocabulary, backwards))
     if vocabulary is not None or backwards:
-        raise FileError(file, "is not a file that PyTorch saved; for word vectors, give only the file and the run")
+        raise FileError(
+            file,
+            "is not a file that PyTorch saved; for word vectors, give only the file and the run",
+        )
     return _write_run(folder, *_read_word_vectors(file))
 
 
@@ -43,7 +156,7 @@ def _check_is_free(folder: Path) -> None:
         raise UsageError(f"{folder} exists already; name a new folder")
 
 
-def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, Codec, Tree]:
+def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, TextProcessor, Tree]:
     vectors = read_vectors(file)
     for remark in vectors.remarks:
         log.warning(f"Warning: {file}: {remark}")
@@ -51,20 +164,62 @@ def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, Codec, Tree]:
     ids = {token: i for i, token in enumerate(vocabulary.tokens)}
     embedding = np.zeros((len(vocabulary), vectors.table.shape[1]), np.float32)
     embedding[[ids[word] for word in vectors.words]] = vectors.table
-    config = get_config("cbow", {"data.tokenizer": Tokenizer.name, "model.embedding_size": embedding.shape[1]})
-    return config, Codec(Tokenizer(), vocabulary), {"embedding": embedding}
+    config = get_config(
+        "cbow", {"data.tokenizer": Tokenizer.name, "model.embedding_size": embedding.shape[1]}
+    )
+    return config, TextProcessor(Tokenizer(), vocabulary), {"embedding": embedding}
 
 
-def _write_run(place: Path, config: ConfigDict, codec: Codec, weights: Tree) -> dict[str, Any]:
+def _write_run(
+    place: Path, config: ConfigDict, processor: TextProcessor, weights: Tree
+) -> dict[str, Any]:
     """It is made beside its place and then renamed, so it is whole or absent."""
     place.parent.mkdir(parents=True, exist_ok=True)
     with draft_folder(place, _check_is_free) as draft:
         folder = RunFolder(draft)
         name = checkpoint_name(0, validated=True)
-        folder.start(config, IMPORTED, codec.save)
+        folder.start(config, IMPORTED, processor.save)
         checkpoints = Checkpoints(folder.path)
-        checkpoints.save(name, State(weights, (), None), (), Progress(validations=[Validation("train", name, 0, {})]))
+        checkpoints.save(
+            name,
+            State(weights, (), None),
+            (),
+            Progress(validations=[Validation("train", name, 0, {})]),
+        )
         checkpoints.wait()
-        result = {"params": count_params(weights), "steps": 0, "train_seconds": 0.0, "valid": None, "test": None}
+        result = {
+            "params": count_params(weights),
+            "steps": 0,
+            "train_seconds": 0.0,
+            "valid": None,
+            "test": None,
+        }
         write_json(folder.result, result)
     return result
+
+
+def fetch_published(name: str, run: Path) -> None:
+    """Make the run folder `run`, unless it is there."""
+    if name not in _MODELS:
+        raise UsageError(
+            f"train.init_from is {name}, which is unknown; {suggestion(name, _MODELS)}"
+        )
+    file, size, checksum = _MODELS[name]
+    run.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{run}.lock"), tempfile.TemporaryDirectory(dir=run.parent) as scratch:
+        if run.exists():
+            return
+        download(_ADDRESS + file, Path(scratch, file), size, checksum)
+        with tarfile.open(Path(scratch, file)) as archive:
+            # As fastai does, take the weights and the word list by their endings.
+            for member in archive:
+                path = PurePosixPath(member.name)
+                content = member.isfile() and archive.extractfile(member)
+                if content and path.suffix in (".pth", ".pkl") and not path.name.startswith("."):
+                    Path(scratch, f"model{path.suffix}").write_bytes(content.read())
+        import_run(
+            Path(scratch, "model.pth"),
+            run,
+            vocabulary=Path(scratch, "model.pkl"),
+            backwards="bwd" in file,
+        )

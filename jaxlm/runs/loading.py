@@ -12,9 +12,17 @@ from jaxlm.tasks.table import BUILT_IN, PORTABLE, system_type
 
 
 def load(run: str | Path, *, trust_code: bool = False) -> Any:
-    """The best checkpoint of a run folder, or a portable export, as an object whose methods are the commands' verbs.
+    """Open a trained model.
 
-    A run of your own model or task names Python code. That is run only with `trust_code=True`.
+    Args:
+        run: A run folder, whose best checkpoint is taken, or a portable export.
+        trust_code: Run the Python code that a run of your own model or task names.
+
+    Returns:
+        An object with a method for each command that the model has, such as `score`.
+
+    Raises:
+        UsageError: The folder is missing, damaged or too new, or names code that is not trusted.
     """
     if is_portable(run):
         return open_portable(Path(run).expanduser(), PORTABLE)
@@ -26,7 +34,11 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
 def illustrate(run: RunFolder) -> str:
     """A built-in task's own part of the report."""
     stored = run.read_config()
-    if stored["task"] not in BUILT_IN or not run.used or not system_type(stored["task"]).illustrated:
+    if (
+        stored["task"] not in BUILT_IN
+        or not run.used
+        or not system_type(stored["task"]).illustrated
+    ):
         return ""
     try:
         return load(run.path)._illustration()

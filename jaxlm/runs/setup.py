@@ -11,14 +11,24 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import CHOSEN, FILE, USER, FrozenConfig, Setting, copy_config, flatten, origins, replace_field
+from jaxlm.config.loading import (
+    CHOSEN,
+    FILE,
+    USER,
+    FrozenConfig,
+    Setting,
+    copy_config,
+    flatten,
+    origins,
+    replace_field,
+)
 from jaxlm.config.sizing import adjustable, choose, use_plain_recipe
 from jaxlm.config.storing import CODE, PUBLISHED, run_digest, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
 from jaxlm.ops.cudnn_trial import with_cudnn
 from jaxlm.runs.compilation import compilation_cache
-from jaxlm.runs.published import fetch_published
+from jaxlm.runs.importing import fetch_published
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder, start_folder
 from jaxlm.tasks.common.embeddings import read_vectors, start_from_vectors
@@ -40,13 +50,16 @@ def default_workdir(config: ConfigDict) -> Path:
 
 
 class Setup:
-    """A config, resolved once for its run folder and then frozen, and the one system that is built from it."""
+    """A config, resolved once for its run folder and then frozen, and the one system that is built
+    from it.
+    """
 
     def __init__(self, given: ConfigDict, folder: RunFolder | None = None) -> None:
         check_config(given)
         if given.parallel.deterministic:
             make_repeatable()
-        config = self.config = copy_config(given)  # `plan` freezes it, once the corpus has had its say.
+        # `plan` freezes it, once the corpus has had its say.
+        config = self.config = copy_config(given)
         kind = system_type(config.task)
         self.folder = folder
         self.found_used = folder is not None and folder.used
@@ -81,7 +94,9 @@ class Setup:
         source.check_files()
         if _holds_only_vectors(source, config):
             if self.vectors is not None:
-                raise UsageError("train.init_from and train.init_vectors both name word vectors; set only one")
+                raise UsageError(
+                    "train.init_from and train.init_vectors both name word vectors; set only one"
+                )
             _inherit(config, ["model.embedding_size"], source)
             self.vectors = name
         else:
@@ -95,17 +110,23 @@ class Setup:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        """What holds while the run's functions are compiled. Only the training step has bfloat16 or cuDNN."""
-        with compilation_cache(), policy.applied(self.kernels._replace(bfloat16=False, cudnn=False)):
+        """What holds while the run's functions are compiled.
+
+        Only the training step has bfloat16 or cuDNN.
+        """
+        with (
+            compilation_cache(),
+            policy.applied(self.kernels._replace(bfloat16=False, cudnn=False)),
+        ):
             yield
 
     def plan(self) -> Plan:
         """Read the data."""
-        earlier = self.resumed or self.source
+        previous_run = self.resumed or self.source
         if self.folder is not None:
             self.folder.check_config(self.config)
         vectors = None if self.vectors is None else read_vectors(self.vectors)
-        plan = self.system.prepare(earlier.path if earlier else None)
+        plan = self.system.prepare(previous_run.path if previous_run else None)
         config = self.config = copy_config(self.system.config, FrozenConfig)
         if self.folder is not None:
             self.folder.check_config(config)
@@ -113,28 +134,36 @@ class Setup:
         best_by = config.train.best_by
         plan = ranked_alike(plan, (best_by, self.system.figures[best_by]))
         if self.source is not None:
-            kept = "tokenizer" if plan.initial_params else "vocabulary"  # A plan's own start may change the words.
+            # A plan's own start may change the words.
+            kept = "tokenizer" if plan.initial_params else "vocabulary"
             self.notes.append(f"Starting from {self.source.path}, with its sizes and {kept}.")
             initial = plan.initial_params or functools.partial(_weights_of, self.source, plan)
             plan = dataclasses.replace(plan, initial_params=initial)
         plan = dataclasses.replace(plan, notes=[*self.notes, *plan.notes])
-        return plan if vectors is None else start_from_vectors(plan, vectors, str(self.vectors), config.seed)
+        return (
+            plan
+            if vectors is None
+            else start_from_vectors(plan, vectors, str(self.vectors), config.seed)
+        )
 
 
 def _choose_as_before(config: ConfigDict, run: RunFolder) -> None:
     """What jaxlm chose when the run began holds again, and nothing more is chosen."""
     stored = flatten(run.read_config())
-    earlier = run.read_origins()
+    stored_origins = run.read_origins()
     could_change = adjustable(config)
     for key, origin in origins(config).items():
-        if origin == FILE and earlier.get(key) == CHOSEN:
+        if origin == FILE and stored_origins.get(key) == CHOSEN:
             choose(config, key, stored[key])
-        elif origin == FILE and key in could_change and key not in earlier:
+        elif origin == FILE and key in could_change and key not in stored_origins:
             replace_field(config, key, Setting(config[key]))
 
 
 def _inherit(config: ConfigDict, keys: Sequence[str], run: RunFolder) -> None:
-    """Set these keys as they are in the run. Its weights fit no other values, so the user's are refused."""
+    """Set these keys as they are in the run.
+
+    Its weights fit no other values, so the user's are refused.
+    """
     ours = flatten(to_stored(config))
     theirs = flatten(run.read_config())
     origin_of = origins(config)
@@ -142,9 +171,14 @@ def _inherit(config: ConfigDict, keys: Sequence[str], run: RunFolder) -> None:
         if key not in ours or ours[key] == theirs.get(key, ours[key]):
             continue
         if str(theirs[key]).startswith(CODE):
-            raise FileError(run.path, f"has a {key} of its own; start from the config file that defines it")
+            raise FileError(
+                run.path, f"has a {key} of its own; start from the config file that defines it"
+            )
         if origin_of[key] == USER:
-            raise FileError(run.path, f"has {key}={theirs[key]}, and cannot take {ours[key]}; leave that key out")
+            raise FileError(
+                run.path,
+                f"has {key}={theirs[key]}, and cannot take {ours[key]}; leave that key out",
+            )
         choose(config, key, theirs[key])
 
 
@@ -157,7 +191,9 @@ def _hold_out_alike(config: ConfigDict, source: RunFolder) -> None:
     seed = stored["seed"] if theirs["holdout_seed"] is None else theirs["holdout_seed"]
     if config.data.holdout_seed is None and seed != config.seed:
         choose(config, "data.holdout_seed", seed)
-    names = {Path(str(data["train"] or data["dir"])).name for data in (to_stored(config)["data"], theirs)}
+    names = {
+        Path(str(data["train"] or data["dir"])).name for data in (to_stored(config)["data"], theirs)
+    }
     if len(names) == 1 and origins(config)["data.holdout_by"] == FILE:
         choose(config, "data.holdout_by", theirs["holdout_by"])
 
@@ -171,5 +207,8 @@ def _weights_of(source: RunFolder, plan: Plan) -> Tree:
     weights, _ = Checkpoints(source.path).best()
     wanted = jax.eval_shape(plan.stages[0].task.init, jax.random.key(0))
     if jax.tree.map(lambda x: x.shape, weights) != jax.tree.map(lambda x: x.shape, wanted):
-        raise UsageError(f"the weights of {source.path} do not fit this model; use the config that it was trained with")
+        raise UsageError(
+            f"the weights of {source.path} do not fit this model; "
+            "use the config that it was trained with"
+        )
     return weights

@@ -15,14 +15,23 @@ from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.signals import stopping_on
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import describe_devices, wait_for_hosts
+from jaxlm.training.recorder import logging_to
 from jaxlm.training.trainer import Trainer
-from jaxlm.training.writers import logging_to
 
 
 def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[str, Any]:
-    """Train in the run folder `workdir`, or resume there, and return the content of its result.json.
+    """Train a model, or resume training it.
 
-    `config` is a config, or a name that `get_config` takes. By default the folder is under `runs/`.
+    Args:
+        config: A config, or a name that `get_config` takes.
+        workdir: The run folder. By default it is under `runs/`, and named after what you set.
+
+    Returns:
+        The content of `result.json`: `params`, `steps`, `train_seconds`, `valid` and any `test`.
+
+    Raises:
+        UsageError: A setting or the data is at fault, or the folder holds another run.
+        JaxlmError: Training diverged, or could not be saved.
     """
     config = get_config(config) if isinstance(config, str) else config
     folder = RunFolder(default_workdir(config) if workdir is None else workdir)
@@ -38,15 +47,19 @@ def _train(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     setup = Setup(config, folder)
     with setup.tracing(), contextlib.ExitStack() as stack:
         first_host = jax.process_index() == 0
-        # A new folder is made only once the data has been read, so that a mistake leaves nothing behind.
-        if locked := first_host and folder.path.exists():
+        # A new folder is made only once the data has been read, so that a mistake leaves nothing
+        # behind.
+        locked = first_host and folder.path.exists()
+        if locked:
             stack.enter_context(folder.lock())
         plan = setup.plan()
         wait_for_hosts("checked the run folder")
         if first_host and not locked:
             stack.enter_context(folder.lock())
         if first_host and folder.used and not setup.found_used:
-            raise UsageError(f"another process has just trained in {folder.path}; run the command again")
+            raise UsageError(
+                f"another process has just trained in {folder.path}; run the command again"
+            )
 
         def save(place: Path) -> None:
             plan.save(place)
@@ -57,6 +70,11 @@ def _train(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
         elif first_host:
             folder.start(setup.config, plan.fingerprint, save)
         stack.enter_context(logging_to(folder.path / "train.log", quiet=not first_host))
-        for line in (describe_devices(), str(setup.kernels), f"Run folder: {folder.path}", *plan.notes):
+        for line in (
+            describe_devices(),
+            str(setup.kernels),
+            f"Run folder: {folder.path}",
+            *plan.notes,
+        ):
             log.info(line)
         return Trainer(plan, setup.settings, folder).run()

@@ -1,8 +1,8 @@
 """Checkpoints that are whole or absent.
 
-Orbax writes the arrays in the background. Then a manifest is added, with the run's progress and a checksum of every
-file, and only that makes the folder a checkpoint. Older ones are deleted last. Weights that are the best so far are
-written as safetensors too, which load more quickly.
+Orbax writes the arrays in the background. Then a manifest is added, with the run's progress and a
+checksum of every file, and only that makes the folder a checkpoint. Older ones are deleted last.
+Weights that are the best so far are written as safetensors too, which load more quickly.
 """
 
 import hashlib
@@ -50,22 +50,39 @@ def _digest(content: Any) -> str:
 
 
 def _flattened(weights: Tree) -> dict[str, np.ndarray] | None:
-    """By their paths. A task of the user's own may have weights that would not come back from these as they were."""
+    """By their paths.
+
+    A task of the user's own may have weights that would not come back from these as they were.
+    """
     if not isinstance(weights, dict):
         return None
     flat = {"/".join(map(str, path)): leaf for path, leaf in flatten_dict(weights).items()}
-    if not all(isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" for leaf in flat.values()):
+    are_plain = (
+        isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" for leaf in flat.values()
+    )
+    if not all(are_plain):
         return None
-    comes_back = len({jax.tree.structure(tree) for tree in (weights, unflatten_dict(flat, "/"))}) == 1
-    return {path: np.asarray(leaf, order="C") for path, leaf in flat.items()} if comes_back else None
+    comes_back = (
+        len({jax.tree.structure(tree) for tree in (weights, unflatten_dict(flat, "/"))}) == 1
+    )
+    return (
+        {path: np.asarray(leaf, order="C") for path, leaf in flat.items()} if comes_back else None
+    )
 
 
 def _besides_weights(state: State, carry: Tree) -> dict[str, Tree]:
-    return {"params": None if state.average is None else state.params, "optimizer": state.optimizer, "carry": carry}
+    return {
+        "params": None if state.average is None else state.params,
+        "optimizer": state.optimizer,
+        "carry": carry,
+    }
 
 
 def _refusal(damaged: Path, name: str) -> FileError:
-    return FileError(damaged, f"is damaged; copy the run again, or move {name} away to use the next best checkpoint")
+    return FileError(
+        damaged,
+        f"is damaged; copy the run again, or move {name} away to use the next best checkpoint",
+    )
 
 
 class Checkpoints:
@@ -86,7 +103,11 @@ class Checkpoints:
         self.wait()
         logging.getLogger("absl").addFilter(_is_not_a_failed_save)
         stored = progress.to_json()
-        rest = {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(_besides_weights(state, carry))) if leaf.size}
+        rest = {
+            str(i): leaf
+            for i, leaf in enumerate(jax.tree.leaves(_besides_weights(state, carry)))
+            if leaf.size
+        }
         items = {"weights": state.weights} | ({"rest": rest} if rest else {})
         items = jax.tree.map(np.asarray, items)
         is_best = any(validation.checkpoint == name for validation in progress.ranking()[:1])
@@ -105,9 +126,13 @@ class Checkpoints:
         self._saving = self._background.submit(finish)
 
     def wait(self, block: bool = True) -> None:
-        """Return once the last save is on disk, or raise if it failed. Without `block`, only look for a failure."""
+        """Return once the last save is on disk, or raise if it failed.
+
+        Without `block`, only look for a failure.
+        """
         if self._saving is not None and (block or self._saving.done()):
-            saving, self._saving = self._saving, None
+            saving = self._saving
+            self._saving = None
             try:
                 saving.result()
                 logging.getLogger("absl").removeFilter(_is_not_a_failed_save)
@@ -120,8 +145,8 @@ class Checkpoints:
         )  # As TensorStore's versions word it.
         reason = os.strerror(int(system[1])) if system else first_line(error)[:200]
         return JaxlmError(
-            f"a checkpoint could not be written to {self.folder} ({reason}). The earlier ones are whole: "
-            "make room on the disk, and run the same command again"
+            f"a checkpoint could not be written to {self.folder} ({reason}). "
+            "The earlier ones are whole: make room on the disk, and run the same command again"
         )
 
     def _commit(self, name: str, progress: dict[str, Any]) -> None:
@@ -168,7 +193,8 @@ class Checkpoints:
         return any(self._damaged_file(name) is None for name in self.names())
 
     def recover(self) -> None:
-        """Leave the newest checkpoint whole, and the others with their weights, by setting any aside.
+        """Leave the newest checkpoint whole, and the others with their weights, by setting any
+        aside.
 
         What was never finished is deleted.
         """
@@ -179,7 +205,10 @@ class Checkpoints:
                 has_whole = True
             else:
                 aside = self._set_aside(name)
-                log.warning(f"Warning: {damaged} is damaged, so its checkpoint is set aside as {aside.name}.")
+                log.warning(
+                    "Warning: "
+                    f"{damaged} is damaged, so its checkpoint is set aside as {aside.name}."
+                )
         finished = self.names()
         for path in self.folder.glob("step-*"):
             if _BEING_WRITTEN.fullmatch(path.name) and path.name not in finished:
@@ -213,17 +242,25 @@ class Checkpoints:
         """
         names = self.names()
         if not names:
-            raise UsageError(f"{self.folder.parent} has no checkpoint; run its training command again to make one")
+            raise UsageError(
+                f"{self.folder.parent} has no checkpoint; "
+                "run its training command again to make one"
+            )
         try:
             ranking = self.progress(names[0]).ranking(group)
         except Damaged as damage:
             raise _refusal(damage.args[0], names[0]) from None
         best = next((validation for validation in ranking if validation.checkpoint in names), None)
         if group and ranking and best is None:
-            raise FileError(self.folder / ranking[0].checkpoint, "is gone; put it back, or start a new run")
+            raise FileError(
+                self.folder / ranking[0].checkpoint, "is gone; put it back, or start a new run"
+            )
         name = best.checkpoint if best else names[0]
         if ranking and name != ranking[0].checkpoint:
-            log.warning(f"Warning: {self.folder / ranking[0].checkpoint} is gone, so {name} stands in for it.")
+            log.warning(
+                "Warning: "
+                f"{self.folder / ranking[0].checkpoint} is gone, so {name} stands in for it."
+            )
         damaged = self._lost_weights(name)
         if damaged is not None:
             raise _refusal(damaged, name)
@@ -233,11 +270,15 @@ class Checkpoints:
         """Read arrays of the same form as the given ones, which may be shapes alone."""
         damaged = self._damaged_file(name)
         if damaged is not None:
-            raise FileError(damaged, "is missing or damaged; start a new run, with this one as train.init_from")
+            raise FileError(
+                damaged, "is missing or damaged; start a new run, with this one as train.init_from"
+            )
         weights = self._read(name, "weights")
         blanks, form = jax.tree.flatten(_besides_weights(state, carry))
         stored = self._read(name, "rest") if any(blank.size for blank in blanks) else {}
-        leaves = [stored[str(i)] if x.size else np.zeros(x.shape, x.dtype) for i, x in enumerate(blanks)]
+        leaves = [
+            stored[str(i)] if x.size else np.zeros(x.shape, x.dtype) for i, x in enumerate(blanks)
+        ]
         rest = jax.tree.unflatten(form, leaves)
         if state.average is None:
             return State(weights, rest["optimizer"], None), rest["carry"]
@@ -245,7 +286,9 @@ class Checkpoints:
 
     def _read(self, name: str, item: str) -> Tree:
         if item == "weights" and self._has_quick_weights(name):
-            return unflatten_dict(safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS), "/")
+            return unflatten_dict(
+                safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS), "/"
+            )
         from jaxlm.store import orbax_files
 
         return orbax_files.read(self.folder / name / item)

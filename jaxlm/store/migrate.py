@@ -1,6 +1,6 @@
-"""The one place that knows older formats. Each function takes what is stored and gives today's form.
+"""The one place that knows older formats.
 
-Nothing here writes, or imports JAX.
+Each function takes what is stored and gives today's form. Nothing here writes, or imports JAX.
 """
 
 import copy
@@ -97,7 +97,9 @@ def run_record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     if stored["format_version"] == 1:
         chosen |= _chosen_in_format_1(stored)
         record["origins"] = {}
-        record["files"] = {name: checksum(folder / name) for name in _SAVED if (folder / name).exists()}
+        record["files"] = {
+            name: checksum(folder / name) for name in _SAVED if (folder / name).exists()
+        }
         if stored["task"] == "seq2seq" and not _pairs_file(folder).get("few_shapes"):
             record["train"]["batch_shapes"] = 7
     record["origins"] = dict.fromkeys(sorted(chosen), CHOSEN) | record["origins"]
@@ -109,7 +111,12 @@ def _chosen_in_format_1(stored: dict[str, Any]) -> set[str]:
     is_own_task = stored["task"].startswith("code:")
     if stored["task"] != "awd" and not is_own_task:
         return set()
-    if is_own_task or keys["train.init_from"] or keys["model.module"] or "train.follow_corpus" not in keys:
+    if (
+        is_own_task
+        or keys["train.init_from"]
+        or keys["model.module"]
+        or "train.follow_corpus" not in keys
+    ):
         usual = _PLAIN_RECIPE
     else:
         usual = _FOR_A_SMALL_CORPUS if keys["train.follow_corpus"] else {}
@@ -125,7 +132,10 @@ def check_saved_files(stored: dict[str, Any], folder: Path) -> None:
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:
-    """A manifest's progress. Format 1 kept the text of each mistake, which is never written again."""
+    """A manifest's progress.
+
+    Format 1 kept the text of each mistake, which is never written again.
+    """
     stored = copy.deepcopy(stored)
     validations = stored["validations"]
     if not any("contest" in validation for validation in validations):
@@ -134,7 +144,8 @@ def progress(stored: dict[str, Any]) -> dict[str, Any]:
     by_perplexity = first["score"] == first["metrics"].get("perplexity")
     for validation in validations:
         validation["group"] = validation.pop("contest")
-        if by_perplexity and validation["group"] == first["group"]:  # Fine-tuning was scored by its loss.
+        # Fine-tuning was scored by its loss.
+        if by_perplexity and validation["group"] == first["group"]:
             validation["score"] = validation["metrics"]["perplexity"]
         report = validation["metrics"].get("_report", {})
         if "mistakes" in report:

@@ -35,7 +35,9 @@ class Cursor:
     checkpoint: str = ""  # The stage's latest.
 
     def stalled(self, patience: int) -> bool:
-        """NT-ASGD's trigger: the last score is worse than the best of more than `patience` epochs before."""
+        """NT-ASGD's trigger: the last score is worse than the best of more than `patience` epochs
+        before.
+        """
         earlier = self.scores[: -1 - patience]
         return bool(earlier) and self.scores[-1] > min(earlier)
 
@@ -69,10 +71,15 @@ class Progress:
         return replace(cls(**stored), stages=stages, validations=validations)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"validations": [validation._asdict() for validation in self.validations]}
+        return asdict(self) | {
+            "validations": [validation._asdict() for validation in self.validations]
+        }
 
     def ranking(self, group: str | None = None) -> list[Validation]:
-        """A group's validations, best first; by default the latest group's. The loss settles a tie."""
+        """A group's validations, best first; by default the latest group's.
+
+        The loss settles a tie.
+        """
         group = group or (self.validations[-1].group if self.validations else "")
         entered = [validation for validation in self.validations if validation.group == group]
         return sorted(entered, key=lambda v: (v.score, v.metrics.get("loss", 0)))

@@ -15,7 +15,16 @@ from ml_collections import ConfigDict
 from jaxlm.config.loading import FILE, origins
 from jaxlm.config.storing import IMPORTED, PUBLISHED, fixed_keys, to_stored
 from jaxlm.errors import FileError, UsageError, log
-from jaxlm.files import COPY_AGAIN, cache_folder, checksum, files_in, in_the_way, read_json, seal, write_json
+from jaxlm.files import (
+    COPY_AGAIN,
+    cache_folder,
+    checksum,
+    files_in,
+    in_the_way,
+    read_json,
+    seal,
+    write_json,
+)
 from jaxlm.store import migrate
 
 FORMAT_VERSION = 2
@@ -55,16 +64,22 @@ class RunFolder:
             held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
         except filelock.Timeout:
             raise UsageError(
-                f"another process is training in {self.path}; wait for it, or pass another --workdir"
+                f"another process is training in {self.path}; "
+                "wait for it, or pass another --workdir"
             ) from None
         except OSError as error:
-            raise FileError(self.path, f"cannot be written to ({error.strerror}); pass another --workdir") from None
+            raise FileError(
+                self.path, f"cannot be written to ({error.strerror}); pass another --workdir"
+            ) from None
         with held:
             yield
 
     def _read(self) -> dict[str, Any]:
         if not self.config.is_file():
-            raise FileError(self.path, "is not a run folder (it has no config.json); give the one that training named")
+            raise FileError(
+                self.path,
+                "is not a run folder (it has no config.json); give the one that training named",
+            )
         try:
             stored = json.loads(self.config.read_bytes())
             is_newer = stored["format_version"] > FORMAT_VERSION
@@ -72,9 +87,14 @@ class RunFolder:
         except (ValueError, KeyError, TypeError):
             is_ours = False
         if not is_ours:
-            raise FileError(self.config, "is damaged, or was not written by jaxlm; use another folder")
+            raise FileError(
+                self.config, "is damaged, or was not written by jaxlm; use another folder"
+            )
         if is_newer:
-            raise FileError(self.path, f"has format {stored['format_version']}, from a newer jaxlm; upgrade to use it")
+            raise FileError(
+                self.path,
+                f"has format {stored['format_version']}, from a newer jaxlm; upgrade to use it",
+            )
         return migrate.run_record(stored, self.path)
 
     def read_config(self) -> dict[str, Any]:
@@ -85,7 +105,7 @@ class RunFolder:
         return self._read()["origins"]
 
     def check_files(self) -> None:
-        """Refuse a run whose vocabulary, or any other file that its task saved, is not as it was."""
+        """Refuse a run whose vocabulary, or any other file that its task saved, has changed."""
         stored = self._read()
         migrate.check_saved_files(stored, self.path)
         for name, wanted in stored["files"].items():
@@ -102,9 +122,10 @@ class RunFolder:
             for name in sorted(files.keys() - replaceable.keys()):
                 if os.path.lexists(self.path / name):
                     raise in_the_way(self.path / name, "pass another --workdir")
-            for name, earlier in replaceable.items():  # From a start that reached no checkpoint.
+            # From a start that reached no checkpoint.
+            for name, old_checksum in replaceable.items():
                 path = self.path / name
-                if name not in files and path in inside and checksum(path) == earlier:
+                if name not in files and path in inside and checksum(path) == old_checksum:
                     path.unlink()
             self._write_config(config, fingerprint, files)
             for name in files:
@@ -134,7 +155,9 @@ class RunFolder:
         steps = (self.read_result() or {}).get("steps")
         ends = [(record["step"], record["split"]) for record in records[-1:]]
         if len(records) < len(lines) or (steps and ends != [(steps, "valid")]):
-            log.warning(f"Warning: {self.metrics} is damaged or cut short, so the curves have gaps.")
+            log.warning(
+                f"Warning: {self.metrics} is damaged or cut short, so the curves have gaps."
+            )
         return records
 
     def read_result(self) -> dict[str, Any] | None:
@@ -147,14 +170,20 @@ class RunFolder:
         if not self.config.exists():
             for name in _WRITTEN_IN_TRAINING:
                 if os.path.lexists(self.path / name):
-                    raise FileError(self.path, f"is not a run folder, yet holds {name}; pass another --workdir")
+                    raise FileError(
+                        self.path, f"is not a run folder, yet holds {name}; pass another --workdir"
+                    )
         else:
             if self.imported:
                 raise FileError(
-                    self.path, f"was imported; pass a new --workdir, and --config.train.init_from={self.path}"
+                    self.path,
+                    f"was imported; pass a new --workdir, and --config.train.init_from={self.path}",
                 )
-            old, new = fixed_keys(self.read_config()), fixed_keys(to_stored(config))
-            changes = [f"{k} ({old[k]} there, {new[k]} here)" for k in new if old.get(k, new[k]) != new[k]]
+            old = fixed_keys(self.read_config())
+            new = fixed_keys(to_stored(config))
+            changes = [
+                f"{k} ({old[k]} there, {new[k]} here)" for k in new if old.get(k, new[k]) != new[k]
+            ]
             if changes and self.used:
                 raise FileError(
                     self.path,
@@ -165,12 +194,15 @@ class RunFolder:
     def check_data(self, fingerprint: str) -> None:
         if self.used and self.fingerprint != fingerprint:
             raise UsageError(
-                f"the training or validation data has changed since {self.path} was started; put it back to resume, "
-                f"or pass a new --workdir (with --config.train.init_from={self.path} to keep what was learnt)"
+                f"the training or validation data has changed since {self.path} was started; put "
+                "it back to resume, or pass a new --workdir (with "
+                f"--config.train.init_from={self.path} to keep what was learnt)"
             )
 
 
 def start_folder(init_from: str) -> Path:
     """The run folder that `train.init_from` stands for. A published model's is in the cache."""
     published = init_from.startswith(PUBLISHED)
-    return cache_folder("published") / init_from.replace(":", "-") if published else Path(init_from).expanduser()
+    if published:
+        return cache_folder("published") / init_from.replace(":", "-")
+    return Path(init_from).expanduser()

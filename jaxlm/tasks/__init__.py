@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxlm.tasks.common.system import System
-    from jaxlm.training.rows import Rows
     from jaxlm.training.runner import evaluate_once
-    from jaxlm.training.task import Plan, Stage, Task
+    from jaxlm.training.task import Plan, Rows, Stage, Task
 
 __all__ = ["Plan", "Rows", "Stage", "System", "Task", "evaluate_once"]
-_HOMES = {"System": "tasks.common.system", "Rows": "training.rows", "evaluate_once": "training.runner"}
+_HOMES = {
+    "System": "tasks.common.system",
+    "evaluate_once": "training.runner",
+}
 
 
 def __getattr__(name: str) -> Any:

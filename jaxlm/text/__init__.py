@@ -1,1 +1,4 @@
-"""From files to batches, in NumPy: readers → tokenizers → corpus → datasets → batching. Nothing here imports JAX."""
+"""From files to batches, in NumPy: readers → tokenizers → corpus → datasets → batching.
+
+Nothing here imports JAX.
+"""

@@ -1,4 +1,6 @@
-"""What must be settled before JAX first touches a device: the other processes, this one's GPUs, and XLA's flags."""
+"""What must be settled before JAX first touches a device: the other processes, this one's GPUs, and
+XLA's flags.
+"""
 
 import contextlib
 import os
@@ -27,7 +29,9 @@ class Launch(NamedTuple):
 
 
 def join_hosts(parallel: ConfigDict) -> None:
-    if jax.distributed.is_initialized() or not (parallel.distributed or parallel.coordinator is not None):
+    if jax.distributed.is_initialized() or not (
+        parallel.distributed or parallel.coordinator is not None
+    ):
         return
     launch = _find_launch()
     gpus = None if launch is None or "JAX_LOCAL_DEVICE_IDS" in os.environ else _own_gpus(launch)
@@ -48,32 +52,47 @@ def join_hosts(parallel: ConfigDict) -> None:
         else:
             jax.distributed.initialize(None, launch.processes, launch.number, gpus, launch.method)
     except ValueError as error:
-        fix = "export JAX_COORDINATOR_ADDRESS=HOST:PORT" if launch else f"start with srun or mpirun, or {_BY_HAND}"
-        raise UsageError(f"parallel.distributed is set, but JAX cannot find the other hosts ({error}); {fix}") from None
+        fix = (
+            "export JAX_COORDINATOR_ADDRESS=HOST:PORT"
+            if launch
+            else f"start with srun or mpirun, or {_BY_HAND}"
+        )
+        raise UsageError(
+            f"parallel.distributed is set, but JAX cannot find the other hosts ({error}); {fix}"
+        ) from None
 
 
 def _find_launch() -> Launch | None:
     """Open MPI comes first, because `mpirun` inside a Slurm job has Slurm's variables too."""
     env = os.environ
     if "OMPI_COMM_WORLD_SIZE" in env:
-        method = "ompi" if "OMPI_MCA_orte_hnp_uri" in env else "deactivate"  # Open MPI 5 names no first host.
+        # Open MPI 5 names no first host.
+        method = "ompi" if "OMPI_MCA_orte_hnp_uri" in env else "deactivate"
         names = "SIZE", "RANK", "LOCAL_SIZE", "LOCAL_RANK"
         return Launch(method, *(int(env[f"OMPI_COMM_WORLD_{name}"]) for name in names))
     if "SLURM_STEP_TASKS_PER_NODE" in env:
-        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])  # Such as "4(x2),1".
+        # Such as "4(x2),1".
+        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])
         counts = [int(count) for count, hosts in runs for _ in range(int(hosts or 1))]
-        number, host, place = (int(env[f"SLURM_{name}"]) for name in ("PROCID", "NODEID", "LOCALID"))
+        number, host, place = (
+            int(env[f"SLURM_{name}"]) for name in ("PROCID", "NODEID", "LOCALID")
+        )
         return Launch("slurm", sum(counts), number, counts[host], place)
     return None
 
 
 def _own_gpus(launch: Launch) -> list[int] | None:
-    """This process's equal share. To JAX, an empty list means all that are visible, and None one for each process."""
+    """This process's equal share.
+
+    To JAX, an empty list means all that are visible, and None one for each process.
+    """
     if launch.on_host == 1:
         return []
-    if not (count := _visible_gpus()):
+    count = _visible_gpus()
+    if not count:
         return None
-    each_task = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]  # Such as "2" or "a100:2".
+    # Such as "2" or "a100:2".
+    each_task = os.environ.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]
     if count < launch.on_host or (launch.method == "slurm" and each_task == str(count)):
         return []  # The launcher has already shown each process only its own.
     each, spare = divmod(count, launch.on_host)
@@ -87,20 +106,29 @@ def _own_gpus(launch: Launch) -> list[int] | None:
 
 def _visible_gpus() -> int:
     """Counted without JAX, which would take them all."""
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if listed is not None:
         return len([name for name in listed.split(",") if name.strip()])
     with contextlib.suppress(OSError):
-        lines = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout.splitlines()
+        lines = subprocess.run(
+            ["nvidia-smi", "-L"], capture_output=True, text=True
+        ).stdout.splitlines()
         return sum(line.startswith("GPU ") for line in lines)
     return 0
 
 
 def make_repeatable() -> None:
-    """Have XLA use only those GPU kernels whose sums come in a fixed order. It reads its flags once, as it starts."""
+    """Have XLA use only those GPU kernels whose sums come in a fixed order.
+
+    It reads its flags once, as it starts.
+    """
     flags = os.environ.get("XLA_FLAGS", "")
     if not backends_are_initialized():
-        os.environ["XLA_FLAGS"] = flags if _REPEATABLE in flags else f"{flags} {_REPEATABLE}".strip()
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuDNN's LSTM needs this as well.
+        os.environ["XLA_FLAGS"] = (
+            flags if _REPEATABLE in flags else f"{flags} {_REPEATABLE}".strip()
+        )
+        # cuDNN's LSTM needs this as well.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     elif _REPEATABLE not in flags and jax.default_backend() == "gpu":
         raise UsageError(
             "parallel.deterministic comes too late, because this process has already used the GPU; "

@@ -1,25 +1,80 @@
-"""The training loop of one stage."""
+"""The training loop of one stage, and its reasons to save early: the clock, SIGTERM and Ctrl-C."""
 
 import contextlib
+import enum
 import math
 import signal
+import threading
+import time
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 
 from jaxlm.errors import Interrupted, log
 from jaxlm.store.checkpoints import checkpoint_name
 from jaxlm.store.progress import Cursor, Validation
-from jaxlm.training.recorder import Recorder
-from jaxlm.training.requests import Request, Requests
+from jaxlm.training.optimizers import momentum_schedule, rate_schedule
+from jaxlm.training.recorder import ProgressBar, Recorder, format_metrics
 from jaxlm.training.runner import Runner, TrainSettings, add_up
-from jaxlm.training.schedules import momentum_schedule, rate_schedule
 from jaxlm.training.step import StepMetrics
 from jaxlm.training.task import Batches, Stage
-from jaxlm.training.writers import ProgressBar, format_metrics
 
-_RECENCY = 8  # Such an average (Shamir and Zhang, 2013) leans on the last eighth of the steps so far.
+# Such an average (Shamir and Zhang, 2013) leans on the last eighth of the steps so far.
+_RECENCY = 8
+
+
+class Request(enum.IntEnum):
+    """Each host sends one along with its rows.
+
+    The step returns the greatest, so all act on it at the same step.
+    """
+
+    NONE = 0
+    SAVE = 1
+    STOP = 2
+
+
+class Requests:
+    """While open, a signal asks to save and stop. A second Ctrl-C stops at once."""
+
+    def __init__(self, minutes: float) -> None:
+        self.interval = 60 * minutes
+        self.signal = 0
+        self._handlers: dict[int, Any] = {}
+        self.saved()
+
+    def __enter__(self) -> "Requests":
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {
+                number: signal.signal(number, self._note)
+                for number in (signal.SIGINT, signal.SIGTERM)
+            }
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _note(self, number: int, frame: object) -> None:
+        self.signal = number
+        # Schedulers often repeat SIGTERM, which must not cut the save short.
+        if number == signal.SIGINT:
+            signal.signal(number, self._at_once)
+
+    @property
+    def _at_once(self) -> Any:
+        old_handler = self._handlers[signal.SIGINT]
+        return old_handler if callable(old_handler) else signal.default_int_handler
+
+    def saved(self) -> None:
+        self._due = time.monotonic() + self.interval
+
+    def current(self) -> Request:
+        if self.signal:
+            return Request.STOP
+        return Request.SAVE if time.monotonic() >= self._due else Request.NONE
 
 
 @dataclass(frozen=True)
@@ -31,11 +86,14 @@ class Span:
 
     @classmethod
     def of(cls, stage: Stage) -> "Span":
-        steps, most, largest = 0, -1, (0, 0)
+        steps = 0
+        most = -1
+        largest = (0, 0)
         for epoch in range(stage.epochs):
             sizes = stage.task.train_batches(epoch).shapes.prod(axis=1)
             if sizes.max() > most:
-                most, largest = sizes.max(), (epoch, int(sizes.argmax()))
+                most = sizes.max()
+                largest = (epoch, int(sizes.argmax()))
             steps += len(sizes)
             if stage.max_steps is not None and steps >= stage.max_steps:
                 return cls(stage.max_steps, largest)
@@ -47,23 +105,40 @@ class Span:
 
 
 class Loop:
-    """Between log points the host reads each step's metrics one step late, so the devices always have work queued."""
+    """Between log points the host reads each step's metrics one step late, so the devices always
+    have work queued.
+    """
 
     def __init__(
-        self, runner: Runner, span: Span, group: str, settings: TrainSettings, recorder: Recorder, requests: Requests
+        self,
+        runner: Runner,
+        span: Span,
+        group: str,
+        settings: TrainSettings,
+        recorder: Recorder,
+        requests: Requests,
     ) -> None:
-        self.runner, self.span, self.group, self.recorder, self.requests = runner, span, group, recorder, requests
-        self.stage, self.settings, self.progress = runner.stage, settings, recorder.progress
+        self.runner = runner
+        self.span = span
+        self.group = group
+        self.recorder = recorder
+        self.requests = requests
+        self.stage = runner.stage
+        self.settings = settings
+        self.progress = recorder.progress
         self.cursor = self.progress.stages[self.stage.name]
         self.rate = rate_schedule(self.stage.optim, span.steps)
         self.momentum = momentum_schedule(self.stage.optim, span.steps)
-        self.bar = ProgressBar(self.stage.name, self.cursor.steps, span.steps, shown=jax.process_index() == 0)
+        self.bar = ProgressBar(
+            self.stage.name, self.cursor.steps, span.steps, shown=jax.process_index() == 0
+        )
         self.pending: deque[tuple[int, int, StepMetrics]] = deque()
         self.skips = 0  # Steps in a row that were not finite.
         self.request = Request.NONE
         first = settings.profile_from or self.progress.step + 2
         self.profiled = range(first, first + settings.profile_steps)
-        self.profiler, self.profiling = contextlib.ExitStack(), False
+        self.profiler = contextlib.ExitStack()
+        self.profiling = False
 
     def run(self) -> None:
         if self.stage.optim.average in ("always", "recent"):
@@ -71,23 +146,36 @@ class Loop:
         with contextlib.closing(self.bar), self.profiler:
             while not self.span.complete(self.cursor, self.settings.patience):
                 batches = self.stage.task.train_batches(self.cursor.epoch)
-                while self.cursor.position < len(batches.shapes) and self.cursor.steps < self.span.steps:
+                while (
+                    self.cursor.position < len(batches.shapes)
+                    and self.cursor.steps < self.span.steps
+                ):
                     self._step(batches)
                 self._log()
                 self._validate(whole_epoch=self.cursor.position == len(batches.shapes))
         if self.cursor.steps < self.span.steps:
-            log.info(f"Stopping early: validation has not improved for {self.settings.patience} epochs.")
+            log.info(
+                f"Stopping early: validation has not improved for {self.settings.patience} epochs."
+            )
 
     def _step(self, batches: Batches) -> None:
-        cursor, progress = self.cursor, self.progress
+        cursor = self.cursor
+        progress = self.progress
         self._profile()
         recency = _RECENCY if self.stage.optim.average == "recent" else 1
-        mix = 1 if cursor.average_from is None else recency / (cursor.steps - cursor.average_from + recency)
-        rate, momentum = self.rate(cursor.steps), self.momentum(cursor.steps)
+        mix = (
+            1
+            if cursor.average_from is None
+            else recency / (cursor.steps - cursor.average_from + recency)
+        )
+        rate = self.rate(cursor.steps)
+        momentum = self.momentum(cursor.steps)
         progress.step += 1
         request = self.requests.current()
         with jax.profiler.StepTraceAnnotation("train", step_num=progress.step):
-            measured = self.runner.advance(batches, cursor.position, progress.step, rate, momentum, mix, request)
+            measured = self.runner.advance(
+                batches, cursor.position, progress.step, rate, momentum, mix, request
+            )
         self.pending.append((progress.step, int(batches.tokens[cursor.position]), measured))
         cursor.position += 1
         cursor.steps += 1
@@ -108,46 +196,68 @@ class Loop:
             self.request = max(self.request, Request(int(measured.request)))
             self.skips = 0 if measured.finite else self.skips + 1
             if measured.finite:
-                add_up(self.progress.sums, measured.sums | {"gradient_norm": measured.gradient_norm})
+                add_up(
+                    self.progress.sums, measured.sums | {"gradient_norm": measured.gradient_norm}
+                )
                 add_up(self.progress.counts, measured.counts | {"gradient_norm": 1})
             else:
-                log.warning(f"Warning: step {step:,} was skipped, because its loss or gradient is not finite.")
+                log.warning(
+                    "Warning: "
+                    f"step {step:,} was skipped, because its loss or gradient is not finite."
+                )
                 if self.skips >= self.settings.max_skips:
                     raise self.recorder.diverged(f"{self.skips} steps in a row were not finite")
-            self.bar.advance(tokens, float(measured.sums["loss"]) / max(float(measured.counts["loss"]), 1))
+            self.bar.advance(
+                tokens, float(measured.sums["loss"]) / max(float(measured.counts["loss"]), 1)
+            )
 
     def _log(self) -> None:
         self._collect()
         self.recorder.checkpoints.wait(block=False)
-        sums, counts = self.progress.sums, self.progress.counts
+        sums = self.progress.sums
+        counts = self.progress.counts
         if sums:
-            figures = self.stage.task.summarise(sums, counts) | {
+            metrics = self.stage.task.summarise(sums, counts) | {
                 "learning_rate": self.rate(min(self.cursor.steps, self.span.steps) - 1),
                 "gradient_norm": sums["gradient_norm"] / counts["gradient_norm"],
                 "tokens_per_second": round(self.bar.tokens_per_second, 1),
             }
-            self.recorder.write(self._heading("train") | figures)
-            self.progress.sums, self.progress.counts = {}, {}
+            self.recorder.write(self._heading("train") | metrics)
+            self.progress.sums = {}
+            self.progress.counts = {}
 
     def _validate(self, whole_epoch: bool) -> None:
-        cursor, optim = self.cursor, self.stage.optim
+        cursor = self.cursor
+        optim = self.stage.optim
         batches = self.stage.task.eval_batches("valid")
         metrics = self.runner.evaluate(self.runner.state.weights, batches, self._stop_if_asked)
         if not math.isfinite(metrics["loss"]):
             raise self.recorder.diverged("the validation loss is not finite")
         figure, sign = self.stage.best_by
         name = checkpoint_name(self.progress.step, validated=True)
-        self.progress.validations.append(Validation(self.group, name, sign * metrics[figure], metrics))
+        self.progress.validations.append(
+            Validation(self.group, name, sign * metrics[figure], metrics)
+        )
         plain = {key: value for key, value in metrics.items() if not isinstance(value, dict | list)}
-        self.recorder.write(self._heading("valid") | plain | {"averaged": cursor.average_from is not None})
+        self.recorder.write(
+            self._heading("valid") | plain | {"averaged": cursor.average_from is not None}
+        )
         best = " (best)" if self.progress.ranking()[0].checkpoint == name else ""
-        log.info(f"Epoch {cursor.epoch + 1}, step {self.progress.step:,}: validation {format_metrics(metrics)}{best}")
+        log.info(
+            f"Epoch {cursor.epoch + 1}, step {self.progress.step:,}: "
+            f"validation {format_metrics(metrics)}{best}"
+        )
         cursor.validated = cursor.steps
         if whole_epoch:
             cursor.scores.append(sign * metrics[figure])
-            cursor.epoch, cursor.position = cursor.epoch + 1, 0
+            cursor.epoch = cursor.epoch + 1
+            cursor.position = 0
             self.runner.set_carry()
-            if optim.average == "ntasgd" and cursor.average_from is None and cursor.stalled(optim.average_patience):
+            if (
+                optim.average == "ntasgd"
+                and cursor.average_from is None
+                and cursor.stalled(optim.average_patience)
+            ):
                 cursor.average_from = cursor.steps
                 log.info("Validation has stalled: averaging the weights from here on.")
         self.recorder.save(name, self.runner, cursor)
@@ -159,26 +269,36 @@ class Loop:
     def _save(self) -> None:
         """Weights that have just given a loss that is not finite are not saved."""
         if not self.skips and self.progress.step > self.recorder.saved_step:
-            self.recorder.save(checkpoint_name(self.progress.step, validated=False), self.runner, self.cursor)
+            self.recorder.save(
+                checkpoint_name(self.progress.step, validated=False), self.runner, self.cursor
+            )
             self.requests.saved()
         self.request = Request.NONE
 
     def _stop_if_asked(self) -> None:
-        if self.requests.signal and self.runner.devices.hosts == 1:  # Several hosts agree only through a training step.
+        # Several hosts agree only through a training step.
+        if self.requests.signal and self.runner.devices.hosts == 1:
             self._stop()
 
     def _stop(self) -> None:
         self._collect()
         self._save()
         self.recorder.checkpoints.wait()
-        message = f"Stopped, with step {self.recorder.saved_step:,} saved in {self.recorder.folder.path}."
+        message = (
+            f"Stopped, with step {self.recorder.saved_step:,} saved in {self.recorder.folder.path}."
+        )
         raise Interrupted(message, self.requests.signal or signal.SIGTERM)
 
     def _profile(self) -> None:
-        """Start or end the trace, before a step. The steps before it are waited for, so that it holds whole ones."""
+        """Start or end the trace, before a step.
+
+        The steps before it are waited for, so that it holds whole ones.
+        """
         if (self.progress.step + 1 in self.profiled) != self.profiling:
             self._collect()
             self.profiler.close()
             self.profiling = not self.profiling
             if self.profiling:
-                self.profiler.enter_context(jax.profiler.trace(self.recorder.folder.path / "tensorboard"))
+                self.profiler.enter_context(
+                    jax.profiler.trace(self.recorder.folder.path / "tensorboard")
+                )

@@ -40,29 +40,49 @@ class Sweep:
         figure = Figure(figsize=(6.4, 4), layout="constrained")
         axes = figure.subplots()
         axes.semilogx(self.rates, self.losses)
-        axes.axvline(self.suggestion, color="tab:red", linestyle="--", label=f"suggested: {self.suggestion:g}")
+        axes.axvline(
+            self.suggestion,
+            color="tab:red",
+            linestyle="--",
+            label=f"suggested: {self.suggestion:g}",
+        )
         axes.set(xlabel="learning rate", ylabel="training loss, smoothed")
         axes.legend()
         with open_output(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower(), dpi=120, metadata={"Title": _TITLE})
+            figure.savefig(
+                file, format=path.suffix[1:].lower(), dpi=120, metadata={"Title": _TITLE}
+            )
 
 
-def sweep_rates(plan: Plan, settings: TrainSettings, lowest: float, highest: float, steps: int) -> Sweep:
-    """Train the first stage from its start, until the loss has clearly turned up. Nothing is saved."""
+def sweep_rates(
+    plan: Plan, settings: TrainSettings, lowest: float, highest: float, steps: int
+) -> Sweep:
+    """Train the first stage from its start, until the loss has clearly turned up.
+
+    Nothing is saved.
+    """
     stage = plan.stages[0]
     runner = Runner(stage, settings, make_devices(settings.mode))
     state = runner.new_state(plan.initial_params() if plan.initial_params else runner.new_params())
     first = stage.task.train_batches(0)
     runner.try_batch(state, first, int(first.shapes.prod(axis=1).argmax()))
     runner.start(state)
-    places = ((b, i) for b in map(stage.task.train_batches, itertools.count()) for i in range(len(b.shapes)))
-    sweep, running = Sweep([], []), 0.0
-    for step, rate in enumerate(tqdm(np.geomspace(lowest, highest, steps), leave=False, disable=None), 1):
+    passes = map(stage.task.train_batches, itertools.count())
+    places = ((batches, index) for batches in passes for index in range(len(batches.shapes)))
+    sweep = Sweep([], [])
+    running = 0.0
+    for step, rate in enumerate(
+        tqdm(np.geomspace(lowest, highest, steps), leave=False, disable=None), 1
+    ):
         batches, index = next(places)
         if index == 0:
             runner.set_carry()
-        measured = runner.devices.fetch(runner.advance(batches, index, step, rate, stage.optim.momentum or 0))
-        running = _SMOOTHING * running + (1 - _SMOOTHING) * float(measured.sums["loss"] / measured.counts["loss"])
+        measured = runner.devices.fetch(
+            runner.advance(batches, index, step, rate, stage.optim.momentum or 0)
+        )
+        running = _SMOOTHING * running + (1 - _SMOOTHING) * float(
+            measured.sums["loss"] / measured.counts["loss"]
+        )
         if not math.isfinite(running):
             break
         sweep.rates.append(float(rate))
@@ -70,5 +90,8 @@ def sweep_rates(plan: Plan, settings: TrainSettings, lowest: float, highest: flo
         if sweep.losses[-1] > 1.25 * max(sweep.losses[:5]):
             break
     if not sweep.rates:
-        raise UsageError("the loss is not finite even before the first update; check the model and its initial weights")
+        raise UsageError(
+            "the loss is not finite even before the first update; "
+            "check the model and its initial weights"
+        )
     return sweep

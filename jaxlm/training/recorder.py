@@ -1,49 +1,187 @@
-"""Keeping the metrics and the checkpoints of a run in step with each other."""
+"""What a run writes as it goes, kept in step with its checkpoints.
 
+That is the log, the progress bar, metrics.jsonl and TensorBoard events.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import sys
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
-from jaxlm.errors import JaxlmError
+from jaxlm.errors import JaxlmError, for_terminal, log
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor, Progress
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.runner import Runner
-from jaxlm.training.writers import MetricsWriter
+from jaxlm.training.task import Metrics
+
+
+class _AboveBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # A closed terminal must not end the run.
+            tqdm.write(for_terminal(record), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def logging_to(file: Path | None, quiet: bool = False) -> Iterator[None]:
+    """Send the package's messages to standard error, and to a file with their times."""
+    handlers: list[logging.Handler] = [_AboveBar(logging.WARNING if quiet else logging.INFO)]
+    if file is not None and not quiet:
+        handlers.append(logging.FileHandler(file, encoding="utf-8"))
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    before = log.handlers, log.level, log.propagate
+    log.handlers = handlers
+    log.propagate = False
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)
+        for handler in handlers:
+            handler.close()
+
+
+def format_metrics(metrics: Metrics) -> str:
+    shown = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    return ", ".join(
+        f"{name} {value:{'.4f' if value < 10 else '.2f' if value < 1e7 else '.3g'}}"
+        for name, value in shown.items()
+    )
+
+
+class ProgressBar:
+    """Tokens a second and time left. Without a terminal, it is a plain line every half minute."""
+
+    def __init__(self, name: str, done: int, total: int, shown: bool) -> None:
+        form = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps, {remaining} left{postfix}"
+        hidden = not (shown and sys.stderr.isatty())
+        self.bar = tqdm(
+            desc=name,
+            initial=done,
+            total=total,
+            bar_format=form,
+            smoothing=0.02,
+            leave=False,
+            disable=hidden,
+        )
+        self.name = name
+        self.done = done
+        self.total = total
+        self.steps = self.tokens = 0
+        self.started = self.said = time.monotonic()
+
+    @property
+    def tokens_per_second(self) -> float:
+        return self.tokens / max(time.monotonic() - self.started, 1e-9)
+
+    def advance(self, tokens: int, loss: float) -> None:
+        self.steps += 1
+        self.tokens += tokens
+        speed = f"{self.tokens_per_second:,.0f} tokens/s, loss {loss:.3f}"
+        self.bar.set_postfix_str(speed, refresh=False)
+        self.bar.update()
+        if self.bar.disable and (now := time.monotonic()) - self.said > 30:
+            self.said = now
+            done = self.done + self.steps
+            left = tqdm.format_interval((now - self.started) / self.steps * (self.total - done))
+            log.info(f"{self.name}: {done}/{self.total} steps, {left} left, {speed}")
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+class MetricsWriter:
+    """Opening it drops whatever was written after the checkpoint that the run goes on from."""
+
+    def __init__(self, folder: RunFolder, progress: Progress) -> None:
+        from tensorboardX import SummaryWriter
+
+        self.file = folder.metrics.open("ab")
+        kept = folder.metrics.read_bytes()[: progress.metrics_bytes]
+        whole_lines = kept.rfind(b"\n") + 1
+        if whole_lines < progress.metrics_bytes:
+            log.warning(
+                f"Warning: {folder.metrics} is damaged or cut short, so the curves have gaps."
+            )
+        self.file.truncate(whole_lines)
+        # The suffix keeps a restart within the same second from overwriting the last file.
+        suffix = f".{time.time_ns()}"
+        events = str(folder.path / "tensorboard")
+        self.events = SummaryWriter(events, purge_step=progress.step + 1, filename_suffix=suffix)
+
+    def write(self, record: dict[str, Any]) -> None:
+        self.file.write(json.dumps(record).encode() + b"\n")
+        self.file.flush()
+        for name, value in record.items():
+            if isinstance(value, float):
+                self.events.add_scalar(f"{record['split']}/{name}", value, record["step"])
+
+    def sync(self) -> int:
+        """Force the lines out to the disk, and return their length in bytes."""
+        os.fsync(self.file.fileno())
+        self.events.flush()
+        return os.fstat(self.file.fileno()).st_size
+
+    def close(self) -> None:
+        self.events.close()
+        self.file.close()
 
 
 class Recorder:
     """Every host has one and saves through it, but only the first writes metrics."""
 
-    def __init__(self, folder: RunFolder, checkpoints: Checkpoints, progress: Progress, first_host: bool) -> None:
-        self.folder, self.checkpoints, self.progress = folder, checkpoints, progress
+    def __init__(
+        self, folder: RunFolder, checkpoints: Checkpoints, progress: Progress, first_host: bool
+    ) -> None:
+        self.folder = folder
+        self.checkpoints = checkpoints
+        self.progress = progress
         self.writer = MetricsWriter(folder, progress) if first_host else None
         self.saved_step = progress.step
         self._origin = time.monotonic() - progress.seconds
 
     def write(self, record: dict[str, Any]) -> None:
         if self.writer is not None:
-            self.writer.write({"step": self.progress.step, **record, "seconds": round(self.seconds(), 3)})
+            self.writer.write(
+                {"step": self.progress.step, **record, "seconds": round(self.seconds(), 3)}
+            )
 
     def save(self, name: str, runner: Runner, cursor: Cursor) -> None:
         """Training waits only for the copy to the host."""
         state, carry = runner.snapshot()
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state.params, state.average, carry))):
+        if not all(
+            np.isfinite(leaf).all()
+            for leaf in jax.tree.leaves((state.params, state.average, carry))
+        ):
             raise self.diverged("the weights are no longer finite")
-        cursor.checkpoint, self.saved_step = name, self.progress.step
+        cursor.checkpoint = name
+        self.saved_step = self.progress.step
         self.progress.seconds = self.seconds()
         if self.writer is not None:
             self.progress.metrics_bytes = self.writer.sync()
         self.checkpoints.save(name, state, carry, self.progress)
 
     def diverged(self, sign: str) -> JaxlmError:
-        kept = f"The checkpoint of step {self.saved_step:,} is whole" if self.saved_step else "Nothing was saved"
+        kept = (
+            f"The checkpoint of step {self.saved_step:,} is whole"
+            if self.saved_step
+            else "Nothing was saved"
+        )
         restart = f" with --config.train.init_from={self.folder.path}" if self.saved_step else ""
         return JaxlmError(
-            f"training diverged at step {self.progress.step:,}: {sign}. {kept}. Lower optim.learning_rate "
-            f"(jaxlm lr-find suggests one) or optim.clip, and start a new run{restart}"
+            f"training diverged at step {self.progress.step:,}: {sign}. {kept}. Lower "
+            "optim.learning_rate (jaxlm lr-find suggests one) or optim.clip, and start a new "
+            f"run{restart}"
         )
 
     def seconds(self) -> float:

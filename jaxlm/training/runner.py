@@ -8,20 +8,36 @@ import jax
 import numpy as np
 
 from jaxlm.config.settings import Settings
+from jaxlm.kernels.platforms import products_in
 from jaxlm.kernels.policy import Policy
-from jaxlm.kernels.precision import products_in
 from jaxlm.store.progress import State
-from jaxlm.training import memory
-from jaxlm.training.devices import Devices, pad_rows
-from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, initial_state, make_eval_step, make_train_step
-from jaxlm.training.task import Batches, Judged, Metrics, Stage, Task, Tree, public
+from jaxlm.training.devices import (
+    Devices,
+    check_state_fits,
+    check_step_fits,
+    memory_advice,
+    pad_rows,
+    release_memory,
+)
+from jaxlm.training.step import (
+    BatchShard,
+    StepInputs,
+    StepMetrics,
+    initial_state,
+    make_eval_step,
+    make_train_step,
+)
+from jaxlm.training.task import Batches, HasWholeSplitMetrics, Metrics, Stage, Task, Tree, public
 
 
-def place_shard(devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0) -> BatchShard:
+def place_shard(
+    devices: Devices, batches: Batches, index: int, parts: int = 1, request: int = 0
+) -> BatchShard:
     """Read this host's rows of a batch, and no others."""
     rows = int(batches.shapes[index, 0])
     local = devices.local_rows(rows, parts)
-    batch = pad_rows(batches.read(index, range(min(local.start, rows), min(local.stop, rows))), len(local))
+    real_rows = range(min(local.start, rows), min(local.stop, rows))
+    batch = pad_rows(batches.read(index, real_rows), len(local))
     shard = BatchShard(batch, np.array(local, np.int32), np.full(len(local), request, np.int32))
     return devices.feed(shard, split=True)
 
@@ -53,11 +69,17 @@ class Evaluator:
     """A task's compiled evaluation step."""
 
     def __init__(self, task: Task, devices: Devices) -> None:
-        self.task, self.devices = task, devices
+        self.task = task
+        self.devices = devices
         self.step = devices.compile(make_eval_step(task), donate=False)
 
-    def __call__(self, weights: Tree, batches: Batches, between: Callable[[], None] = lambda: None) -> Metrics:
-        """The task's figures for one pass, given placed weights. `between` is called before each batch."""
+    def __call__(
+        self, weights: Tree, batches: Batches, between: Callable[[], None] = lambda: None
+    ) -> Metrics:
+        """The task's figures for one pass, given placed weights.
+
+        `between` is called before each batch.
+        """
         rows = int(batches.shapes[0, 0])
         carry = place_carry(self.devices, self.task.initial_carry(rows), rows)
         sums: dict[str, float] = {}
@@ -65,21 +87,37 @@ class Evaluator:
         pending: deque[StepMetrics] = deque()
         for index in range(len(batches.shapes)):
             between()
-            _, carry, metrics = self.step(weights, carry, place_shard(self.devices, batches, index), None)
+            _, carry, metrics = self.step(
+                weights, carry, place_shard(self.devices, batches, index), None
+            )
             pending.append(metrics)
             while len(pending) > (index + 1 < len(batches.shapes)):
                 done = self.devices.fetch(pending.popleft())
                 add_up(sums, done.sums)
                 add_up(counts, done.counts)
-        figures = self.task.summarise(sums, counts)
-        if isinstance(self.task, Judged):
+        metrics = self.task.summarise(sums, counts)
+        if isinstance(self.task, HasWholeSplitMetrics):
             with products_in("float32"):
-                figures |= self.task.judge(self.devices.fetch(weights), batches, between)
-        return figures
+                metrics |= self.task.whole_split_metrics(
+                    self.devices.fetch(weights), batches, between
+                )
+        return metrics
 
 
-def evaluate_once(task: Task, weights: Tree, batches: Batches, most_devices: int | None = None) -> Metrics:
-    """A loaded run's figures, on this host's devices."""
+def evaluate_once(
+    task: Task, weights: Tree, batches: Batches, most_devices: int | None = None
+) -> Metrics:
+    """Evaluate a loaded run on this host's devices.
+
+    Args:
+        task: Gives the loss, and summarises its sums.
+        weights: The parameters.
+        batches: One pass over the text.
+        most_devices: Use no more devices than this.
+
+    Returns:
+        What the task's `summarise` gives.
+    """
     devices = Devices(jax.local_devices()[:most_devices])
     return public(Evaluator(task, devices)(devices.replicate(weights), batches))
 
@@ -106,7 +144,10 @@ class Runner:
     """One stage's state on the devices, and the step that advances it."""
 
     def __init__(self, stage: Stage, settings: TrainSettings, devices: Devices) -> None:
-        self.stage, self.devices, self.seed, self.parts = stage, devices, settings.seed, settings.accumulation
+        self.stage = stage
+        self.devices = devices
+        self.seed = settings.seed
+        self.parts = settings.accumulation
         step = make_train_step(stage, self.parts, settings.precision, settings.kernels)
         self.compiled = devices.compile(step, donate=True)
         self.evaluate = Evaluator(stage.task, devices)
@@ -118,7 +159,7 @@ class Runner:
         """The form of a new state. One that would not fit in memory is refused."""
         params = jax.eval_shape(self.stage.task.init, initial_key(self.seed))
         shapes = jax.eval_shape(lambda params: initial_state(self.stage, params), params)
-        memory.check_state_fits(shapes)
+        check_state_fits(shapes)
         return shapes
 
     def new_params(self) -> Tree:
@@ -142,7 +183,14 @@ class Runner:
         return self.devices.fetch(self.state), self.devices.gather(self.carry, self.rows)
 
     def advance(
-        self, batches: Batches, index: int, step: int, rate: float, momentum: float, mix: float = 1, request: int = 0
+        self,
+        batches: Batches,
+        index: int,
+        step: int,
+        rate: float,
+        momentum: float,
+        mix: float = 1,
+        request: int = 0,
     ) -> StepMetrics:
         """Start one step. The metrics are still on the devices, and the step may not have ended."""
         shard = place_shard(self.devices, batches, index, self.parts, request)
@@ -152,15 +200,17 @@ class Runner:
 
     def try_batch(self, state: State, batches: Batches, index: int) -> None:
         """Take one step and throw it away, so that a run that will not fit fails now."""
-        with memory.advice(self.stage.task.memory_keys, tuple(batches.shapes[index])):
+        with memory_advice(self.stage.task.memory_keys, tuple(batches.shapes[index])):
             self.start(state)
             shard = place_shard(self.devices, batches, index, self.parts)
             arguments = self.state, self.carry, shard, self._inputs(0, 0, 0, 1)
-            memory.release()
-            memory.check_step_fits(self.compiled.lower(*arguments))
-            memory.release()
+            release_memory()
+            check_step_fits(self.compiled.lower(*arguments))
+            release_memory()
             self.state, self.carry, _ = jax.block_until_ready(self.compiled(*arguments))
 
     def _inputs(self, step: int, rate: float, momentum: float, mix: float) -> StepInputs:
-        inputs = StepInputs(np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix)))
+        inputs = StepInputs(
+            np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix))
+        )
         return self.devices.feed(inputs, split=False)

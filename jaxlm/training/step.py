@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
+from jaxlm.kernels.platforms import products_in
 from jaxlm.kernels.policy import Policy, applied
-from jaxlm.kernels.precision import products_in
 from jaxlm.store.progress import State
 from jaxlm.training.devices import AXIS
 from jaxlm.training.optimizers import make_optimizer
@@ -52,23 +52,35 @@ TrainStep = Callable[[State, Tree, BatchShard, StepInputs], tuple[State, Tree, S
 
 
 def _learnt(stage: Stage, params: Tree) -> Tree:
-    return {name: x for name, x in params.items() if name not in stage.fixed} if stage.fixed and params else params
+    return (
+        {name: x for name, x in params.items() if name not in stage.fixed}
+        if stage.fixed and params
+        else params
+    )
 
 
 def initial_state(stage: Stage, params: Tree) -> State:
     optimizer = make_optimizer(stage.optim, stage.optim.learning_rate, stage.optim.momentum)
-    return State(params, optimizer.init(_learnt(stage, params)), None if stage.optim.average == "off" else params)
+    return State(
+        params,
+        optimizer.init(_learnt(stage, params)),
+        None if stage.optim.average == "off" else params,
+    )
 
 
 def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
-    """The function (state, carry, shard, inputs) -> (state, carry, metrics), unless the stage makes its own."""
+    """The function (state, carry, shard, inputs) -> (state, carry, metrics), unless the stage makes
+    its own.
+    """
     dtype = "bfloat16" if precision == "bfloat16" else "float32"
     if stage.make_step is not None:
         return products_in(precision)(stage.make_step(stage, accumulation, dtype))
     dtype = "float32" if kernels.bfloat16 else dtype  # The kernels then do the rounding.
 
     @products_in(precision)
-    def train_step(state: State, carry: Tree, shard: BatchShard, inputs: StepInputs) -> tuple[State, Tree, StepMetrics]:
+    def train_step(
+        state: State, carry: Tree, shard: BatchShard, inputs: StepInputs
+    ) -> tuple[State, Tree, StepMetrics]:
         counts = jax.lax.psum(stage.task.counts(shard.batch), AXIS)
         fixed = {name: state.params[name] for name in stage.fixed}
         state = State(_learnt(stage, state.params), state.optimizer, _learnt(stage, state.average))
@@ -77,14 +89,18 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
             return params | fixed if fixed and params else params
 
         def objective(params: Tree, carry: Tree, shard: BatchShard) -> tuple[Array, Tree]:
-            params = _by_path(lambda path, x: x if stage.trainable(path) else jax.lax.stop_gradient(x), params)
+            params = _by_path(
+                lambda path, x: x if stage.trainable(path) else jax.lax.stop_gradient(x), params
+            )
             params = whole(in_precision(params, dtype))
             sums, carry = stage.task.loss(params, carry, shard.batch, inputs.key, shard.rows)
             return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, shard: BatchShard) -> tuple[Tree, Tree, Tree]:
             with applied(kernels):
-                gradients, (sums, carry) = jax.grad(objective, has_aux=True)(state.params, carry, shard)
+                gradients, (sums, carry) = jax.grad(objective, has_aux=True)(
+                    state.params, carry, shard
+                )
             return gradients, sums, carry
 
         gradients, sums, carried = accumulate(gradient, accumulation, state.params, carry, shard)
@@ -95,19 +111,27 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
         if isinstance(stage.task, Tracking):
             new = state._replace(params=stage.task.track(state.params, sums.pop("tracked")))
         metrics = step_metrics(shard, sums, counts, norm)
-        state, carry = if_finite(metrics, (updated(stage, new, gradients, inputs), carried), (state, carry))
+        state, carry = if_finite(
+            metrics, (updated(stage, new, gradients, inputs), carried), (state, carry)
+        )
         return State(whole(state.params), state.optimizer, whole(state.average)), carry, metrics
 
     return train_step
 
 
 def _by_path(change: Callable[[str, Array], Array], tree: Tree) -> Tree:
-    return jax.tree.map_with_path(lambda at, x: change(jax.tree_util.keystr(at, simple=True, separator="/"), x), tree)
+    return jax.tree.map_with_path(
+        lambda at, x: change(jax.tree_util.keystr(at, simple=True, separator="/"), x), tree
+    )
 
 
 def in_precision(params: Tree, precision: str) -> Tree:
     """The parameters, cast for the products."""
-    return params if precision == "float32" else jax.tree.map(lambda param: param.astype(precision), params)
+    return (
+        params
+        if precision == "float32"
+        else jax.tree.map(lambda param: param.astype(precision), params)
+    )
 
 
 def minimised(task: Task, sums: dict[str, Array], counts: dict[str, Array]) -> Array:
@@ -128,15 +152,25 @@ def updated(stage: Stage, state: State, gradients: Tree, inputs: StepInputs) -> 
     """The state after the optimizer's step, and after any averaging."""
     optimizer = make_optimizer(stage.optim, inputs.rate, inputs.momentum)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.params)
-    updates = _by_path(lambda at, x: x * stage.rate_factor(at) if stage.trainable(at) else jnp.zeros_like(x), updates)
+
+    def at_own_rate(path: str, change: Array) -> Array:
+        return change * stage.rate_factor(path) if stage.trainable(path) else jnp.zeros_like(change)
+
+    updates = _by_path(at_own_rate, updates)
     params = optax.apply_updates(state.params, updates)
     average = state.average
     if average is not None:
-        average = jax.tree.map(lambda a, p: jnp.where(inputs.mix < 1, a + inputs.mix * (p - a), p), average, params)
+
+        def mixed(old: Array, new: Array) -> Array:
+            return jnp.where(inputs.mix < 1, old + inputs.mix * (new - old), new)
+
+        average = jax.tree.map(mixed, average, params)
     return State(params, optimizer_state, average)
 
 
-def step_metrics(shard: BatchShard, sums: dict[str, Array], counts: dict[str, Array], norm: Array) -> StepMetrics:
+def step_metrics(
+    shard: BatchShard, sums: dict[str, Array], counts: dict[str, Array], norm: Array
+) -> StepMetrics:
     finite = jnp.isfinite(norm + sum(sums.values()))
     return StepMetrics(sums, counts, norm, finite, jax.lax.pmax(shard.request.max(), AXIS))
 
@@ -169,7 +203,9 @@ def accumulate(
 
 def make_eval_step(task: Task) -> Callable[..., tuple[None, Tree, StepMetrics]]:
     @products_in("float32")
-    def eval_step(weights: Tree, carry: Tree, shard: BatchShard, inputs: None) -> tuple[None, Tree, StepMetrics]:
+    def eval_step(
+        weights: Tree, carry: Tree, shard: BatchShard, inputs: None
+    ) -> tuple[None, Tree, StepMetrics]:
         sums, carry = task.loss(weights, carry, shard.batch, None, shard.rows)
         return None, carry, StepMetrics(*jax.lax.psum((sums, task.counts(shard.batch)), AXIS))
 

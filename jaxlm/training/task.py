@@ -12,7 +12,8 @@ from ml_collections import ConfigDict
 from jaxlm.store.progress import Metrics, Tree
 
 Batch = dict[str, Any]
-_UNSET: Any = tuple(["loss", 1])  # Known by its identity, so it must not be a constant that Python would share.
+# Known by its identity, so it must not be a constant that Python would share.
+_UNSET: Any = tuple(["loss", 1])
 
 
 class Batches(Protocol):
@@ -26,11 +27,15 @@ class Batches(Protocol):
         """Each batch's real tokens."""
 
     def read(self, index: int, rows: range) -> Batch:
-        """Some rows of a batch, as NumPy arrays with the rows first. A row of zeros must count as padding."""
+        """Some rows of a batch, as NumPy arrays with the rows first.
+
+        A row of zeros must count as padding.
+        """
 
 
 class Task(Protocol):
-    terms: Sequence[str]  # The sums that are minimised, each divided by its own count, or by 1 if that is 0.
+    # The sums that are minimised, each divided by its own count, or by 1 if that is 0.
+    terms: Sequence[str]
     splits: Sequence[str]  # "valid", and "test" if there is one.
     memory_keys: Sequence[str]  # The config keys to lower when a step does not fit.
 
@@ -38,7 +43,9 @@ class Task(Protocol):
         """The initial parameters, as nested dictionaries."""
 
     def initial_carry(self, rows: int) -> Tree:
-        """What is carried from batch to batch, at the start of a pass: arrays with the rows first, or ()."""
+        """What is carried from batch to batch, at the start of a pass: arrays with the rows first,
+        or ().
+        """
 
     def train_batches(self, epoch: int) -> Batches:
         """These must depend on nothing but the config, the data and `epoch`."""
@@ -53,8 +60,8 @@ class Task(Protocol):
     ) -> tuple[dict[str, Array], Tree]:
         """Sums over the given rows, "loss" among them, and the new carry. A pure function.
 
-        `key` is None in evaluation, and otherwise the same for every part of a batch. `rows` holds each row's place in
-        the whole batch, for masks that must not depend on how it was split.
+        `key` is None in evaluation, and otherwise the same for every part of a batch. `rows` holds
+        each row's place in the whole batch, for masks that must not depend on how it was split.
         """
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
@@ -62,23 +69,35 @@ class Task(Protocol):
 
 
 @runtime_checkable
-class Judged(Protocol):
+class HasWholeSplitMetrics(Protocol):
     """A task with figures that are not sums over rows, such as BLEU."""
 
-    def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
-        """More figures for one of its `eval_batches`, the same on every host. Call `between` now and then."""
+    def whole_split_metrics(
+        self, weights: Tree, batches: Any, between: Callable[[], None]
+    ) -> Metrics:
+        """More figures for one of its `eval_batches`, the same on every host.
+
+        Call `between` now and then.
+        """
 
 
 @runtime_checkable
 class Tracking(Protocol):
-    """A task with parameters that follow the data and not the gradient, such as batch-norm's running statistics."""
+    """A task with parameters that follow the data and not the gradient, such as batch-norm's
+    running statistics.
+    """
 
     def track(self, params: Tree, tracked: Tree) -> Tree:
-        """The parameters after a step. `tracked` is the whole batch's total of the loss's sum "tracked", a tree."""
+        """The parameters after a step.
+
+        `tracked` is the whole batch's total of the loss's sum "tracked", a tree.
+        """
 
 
 def public(metrics: Metrics) -> Metrics:
-    """A figure whose name starts with an underscore is kept only in the checkpoint, for the task's own use."""
+    """A figure whose name starts with an underscore is kept only in the checkpoint, for the task's
+    own use.
+    """
     return {name: value for name, value in metrics.items() if not name.startswith("_")}
 
 
@@ -86,7 +105,8 @@ def public(metrics: Metrics) -> Metrics:
 class Stage:
     """A stretch of training. It starts from the best weights of the stage before.
 
-    Stages with the same task object compete for the best checkpoint, so a stage that does harm is not the result.
+    Stages with the same task object compete for the best checkpoint, so a stage that does harm is
+    not the result.
     """
 
     name: str
@@ -94,28 +114,82 @@ class Stage:
     optim: ConfigDict
     epochs: int
     max_steps: int | None = None
-    best_by: tuple[str, int] = _UNSET  # A validation figure, and 1 if lower is better or -1 if higher is.
+    # A validation figure, and 1 if lower is better or -1 if higher is.
+    best_by: tuple[str, int] = _UNSET
     trainable: Callable[[str], bool] = lambda path: True  # Given a path such as "layer_0/bias".
-    rate_factor: Callable[[str], float] = lambda path: 1.0  # Multiplies that parameter's learning rate.
-    start: Callable[[Tree], Tree] = lambda best: best  # From the stage before's best weights to this one's first.
-    make_step: Callable[["Stage", int, str], Any] | None = None  # In place of `step.make_train_step`.
-    fixed: Sequence[str] = ()  # Top-level parameters that never change, and so cost the optimizer nothing.
+    # Multiplies that parameter's learning rate.
+    rate_factor: Callable[[str], float] = lambda path: 1.0
+    # From the stage before's best weights to this one's first.
+    start: Callable[[Tree], Tree] = lambda best: best
+    # In place of `step.make_train_step`.
+    make_step: Callable[["Stage", int, str], Any] | None = None
+    # Top-level parameters that never change, and so cost the optimizer nothing.
+    fixed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A run, ready to train."""
+    """A run, ready to train.
+
+    Attributes:
+        stages: What to train, in order.
+        fingerprint: Changes whenever the training or validation data does.
+        save: Writes into a folder what loading needs besides the config and the weights.
+        notes: Said before training.
+        initial_params: In place of the first task's `init`.
+        embeddings: For each such parameter, the word of each row.
+    """
 
     stages: Sequence[Stage]
-    fingerprint: str  # Changes whenever the training or validation data does.
-    save: Callable[[Path], None] = lambda folder: None  # Writes what loading needs besides config and weights.
-    notes: Sequence[str] = ()  # Said before training.
-    initial_params: Callable[[], Tree] | None = None  # In place of the first task's `init`.
-    embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)  # Each such parameter's word for each row.
+    fingerprint: str
+    save: Callable[[Path], None] = lambda folder: None
+    notes: Sequence[str] = ()
+    initial_params: Callable[[], Tree] | None = None
+    embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:
-    """Give all the stages of a task one figure: the first that any names, or else for the last task `best_by`."""
-    named = {id(stage.task): stage.best_by for stage in reversed(plan.stages) if stage.best_by is not _UNSET}
-    figures = {id(plan.stages[-1].task): best_by} | named
-    return replace(plan, stages=[replace(s, best_by=figures.get(id(s.task), _UNSET)) for s in plan.stages])
+    """Give all the stages of a task one figure: the first that any names, or else for the last task
+    `best_by`.
+    """
+    named = {
+        id(stage.task): stage.best_by
+        for stage in reversed(plan.stages)
+        if stage.best_by is not _UNSET
+    }
+    by_task = {id(plan.stages[-1].task): best_by} | named
+    return replace(
+        plan, stages=[replace(s, best_by=by_task.get(id(s.task), _UNSET)) for s in plan.stages]
+    )
+
+
+class Rows:
+    """One pass over examples that fit in memory. Zeros fill the last batch.
+
+    Args:
+        arrays: By name, each with a row for every example.
+        batch_size: The rows in a batch.
+        seed: Shuffles the examples, as (seed, epoch) would. Without it they keep their order.
+    """
+
+    def __init__(
+        self, arrays: Mapping[str, np.ndarray], batch_size: int, seed: tuple[int, ...] | None = None
+    ) -> None:
+        self.arrays = arrays
+        self.batch_size = batch_size
+        flat_shapes = [array.reshape(len(array), -1).shape for array in arrays.values()]
+        count, length = max(flat_shapes, key=lambda shape: shape[1])
+        self.order = (
+            np.arange(count) if seed is None else np.random.default_rng(seed).permutation(count)
+        )
+        self.tokens = np.diff([*range(0, count, batch_size), count]) * length
+        self.shapes = np.tile([batch_size, length], (len(self.tokens), 1))
+        self.rate_scales = np.ones(len(self.tokens))
+
+    def read(self, index: int, rows: range) -> Batch:
+        chosen = self.order[index * self.batch_size :][rows.start : rows.stop]
+        spare = [(0, len(rows) - len(chosen))]
+        return {
+            name: np.pad(x[chosen], spare + [(0, 0)] * (x.ndim - 1))
+            for name, x in self.arrays.items()
+        }

@@ -1,24 +1,87 @@
 """A run: its stages in order, each resumed or started, and then the result."""
 
 import contextlib
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 
 from jaxlm.errors import log
 from jaxlm.files import write_json
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.training.budget import steps_within
 from jaxlm.training.devices import make_devices, wait_for_hosts
-from jaxlm.training.loop import Loop, Span
+from jaxlm.training.loop import Loop, Requests, Span
+from jaxlm.training.optimizers import rate_schedule
 from jaxlm.training.recorder import Recorder
-from jaxlm.training.requests import Requests
 from jaxlm.training.runner import Evaluator, Runner, TrainSettings
-from jaxlm.training.schedules import rate_schedule
 from jaxlm.training.task import Plan, Stage, Tree, public
+
+# Of the budget, and in seconds.
+_TRIAL_SHARE = 0.03
+_LONGEST_TRIAL = 30.0
+_ASSURED_SHARE = 0.8
+
+
+def _agreed(value: float) -> float:
+    """The first host's, so that all take the same steps."""
+    if jax.process_count() == 1:
+        return value
+    return float(multihost_utils.broadcast_one_to_all(np.float32(value)))
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.monotonic()
+    work()
+    return _agreed(time.monotonic() - start)
+
+
+def steps_within(seconds: float, fair_share: float, runner: Runner) -> int:
+    """Time some steps and a validation, which come out of `seconds` too.
+
+    The runner must be started again after. Compiling and timing may have used up a short budget.
+    The steps still get most of their `fair_share`.
+    """
+    start = time.monotonic()
+    task = runner.stage.task
+    batches = task.train_batches(0)
+    valid = task.eval_batches("valid")
+    count = len(batches.shapes)
+    enough = min(_TRIAL_SHARE * max(seconds, fair_share), _LONGEST_TRIAL)
+
+    def take(indices: Iterable[int]) -> object:
+        return jax.block_until_ready([runner.advance(batches, index, 0, 0, 0) for index in indices])
+
+    # Each shape is compiled before any is timed.
+    take(np.unique(batches.shapes, axis=0, return_index=True)[1])
+    places = itertools.cycle(range(count))
+    spent = 0.0
+    cells = 0
+    while not cells or spent < enough:
+        some = list(itertools.islice(places, 4))
+        spent += _seconds(functools.partial(take, some))
+        cells += batches.shapes[some].prod(axis=1).sum()
+    validation = _seconds(lambda: runner.evaluate(runner.state.weights, valid))
+    if validation < 3 * enough:  # Then compiling may have been most of it.
+        validation = _seconds(lambda: runner.evaluate(runner.state.weights, valid))
+    training_seconds = spent / cells * batches.shapes.prod(axis=1).sum()
+    epoch = training_seconds + validation + _seconds(runner.snapshot)
+    left = _agreed(seconds - (time.monotonic() - start) - validation)
+    assured = _ASSURED_SHARE * fair_share
+    if left < assured:
+        late = assured - left
+        log.info(
+            "Compiling took much of this stage's time. "
+            f"It trains all the same, and ends {late:.0f} s late."
+        )
+    return max(int(max(left, assured) / epoch * count), 1)
 
 
 def count_params(params: Tree) -> int:
@@ -29,7 +92,9 @@ class Trainer:
     """The caller holds the folder's lock, and has checked its config."""
 
     def __init__(self, plan: Plan, settings: TrainSettings, folder: RunFolder) -> None:
-        self.plan, self.settings, self.folder = plan, settings, folder
+        self.plan = plan
+        self.settings = settings
+        self.folder = folder
         self.devices = make_devices(settings.mode)
         self.checkpoints = Checkpoints(folder.path)
         self.first_host = jax.process_index() == 0
@@ -50,18 +115,22 @@ class Trainer:
         return self._finish()
 
     def _is_done(self, index: int, span: Span) -> bool:
-        train, names = self.settings, [stage.name for stage in self.plan.stages]
+        train = self.settings
+        names = [stage.name for stage in self.plan.stages]
         cursor = self.progress.stages.get(names[index], Cursor())
         if train.minutes is None:
             return span.complete(cursor, train.patience)
         if any(name in self.progress.stages for name in names[index + 1 :]):
             return True
-        return cursor.minutes == train.minutes and replace(span, steps=cursor.planned).complete(cursor, train.patience)
+        return cursor.minutes == train.minutes and replace(span, steps=cursor.planned).complete(
+            cursor, train.patience
+        )
 
     def _train(self, first: int, spans: list[Span]) -> None:
         if self.first_host:
             self.folder.result.unlink(missing_ok=True)
-        for later in self.plan.stages[first + 1 :]:  # They start again from whatever this stage now makes best.
+        # They start again from whatever this stage now makes best.
+        for later in self.plan.stages[first + 1 :]:
             self.progress.stages.pop(later.name, None)
         recorder = Recorder(self.folder, self.checkpoints, self.progress, self.first_host)
         with Requests(self.settings.checkpoint_minutes) as requests, contextlib.closing(recorder):
@@ -82,55 +151,88 @@ class Trainer:
             before = rate_schedule(stage.optim, cursor.planned)(cursor.steps - 1)
             after = rate_schedule(stage.optim, planned)(cursor.steps)
             log.info(
-                f"The schedule is laid out again over {planned:,} steps instead of {cursor.planned:,}: "
-                f"the rate was {before:.3g} and goes on from {after:.3g}."
+                f"The schedule is laid out again over {planned:,} steps instead of "
+                f"{cursor.planned:,}: the rate was {before:.3g} and goes on from {after:.3g}."
             )
 
-    def _start(self, index: int, runner: Runner, cursor: Cursor, spans: list[Span], recorder: Recorder) -> Span:
+    def _start(
+        self, index: int, runner: Runner, cursor: Cursor, spans: list[Span], recorder: Recorder
+    ) -> Span:
         """Place the stage's first or restored state, and settle its length."""
-        stage, span, minutes = runner.stage, spans[index], self.settings.minutes
-        # A resumed first stage needs only the form of its state. A later one's form is up to its `start`.
-        state = runner.state_shapes() if cursor.steps and not index else runner.new_state(self._params(index, runner))
+        stage = runner.stage
+        span = spans[index]
+        minutes = self.settings.minutes
+        # A resumed first stage needs only the form of its state. A later one's form is up to its
+        # `start`.
+        state = (
+            runner.state_shapes()
+            if cursor.steps and not index
+            else runner.new_state(self._params(index, runner))
+        )
         carry = stage.task.initial_carry(runner.rows)
         if cursor.steps:
             state, carry = self.checkpoints.restore(cursor.checkpoint, state, carry)
-        length = f"{span.steps:,} steps" if minutes is None else f"within {minutes:g} minutes for the run"
-        log.info(f"Stage {stage.name}: {count_params(state.params):,} parameters, {length}. Compiling.")
+        length = (
+            f"{span.steps:,} steps"
+            if minutes is None
+            else f"within {minutes:g} minutes for the run"
+        )
+        log.info(
+            f"Stage {stage.name}: {count_params(state.params):,} parameters, {length}. Compiling."
+        )
         runner.try_batch(state, stage.task.train_batches(span.largest[0]), span.largest[1])
         if minutes is not None and cursor.minutes == minutes:
             span = replace(span, steps=cursor.planned)
         elif minutes is not None:
             # The stages share the time as their epochs would share the steps.
-            seconds = (60 * minutes - recorder.seconds()) * span.steps / sum(later.steps for later in spans[index:])
-            fair_share = 0 if cursor.steps else 60 * minutes * span.steps / sum(each.steps for each in spans)
+            steps_left = sum(later.steps for later in spans[index:])
+            seconds = (60 * minutes - recorder.seconds()) * span.steps / steps_left
+            all_steps = sum(each.steps for each in spans)
+            fair_share = 0 if cursor.steps else 60 * minutes * span.steps / all_steps
             steps = cursor.steps + steps_within(seconds, fair_share, runner)
             span = replace(span, steps=min(steps, stage.max_steps or steps))
             epochs = span.steps / len(stage.task.train_batches(0).shapes)
-            log.info(f"The schedule is laid over {span.steps:,} steps, or {epochs:.2f} epochs, to fit the time.")
+            log.info(
+                f"The schedule is laid over {span.steps:,} steps, "
+                f"or {epochs:.2f} epochs, to fit the time."
+            )
         self._announce(stage, cursor, span.steps)
-        cursor.planned, cursor.minutes = span.steps, minutes
+        cursor.planned = span.steps
+        cursor.minutes = minutes
         runner.start(state, carry)
         return span
 
     def _params(self, index: int, runner: Runner) -> Tree:
         """What a stage starts from."""
         if index:
-            return runner.stage.start(self.checkpoints.best(self._group(self.plan.stages[index - 1]))[0])
-        return runner.new_params() if self.plan.initial_params is None else self.plan.initial_params()
+            return runner.stage.start(
+                self.checkpoints.best(self._group(self.plan.stages[index - 1]))[0]
+            )
+        return (
+            runner.new_params() if self.plan.initial_params is None else self.plan.initial_params()
+        )
 
     def _group(self, stage: Stage) -> str:
-        """Stages with one task compete for the best checkpoint. Their group is named after the first."""
+        """Stages with one task compete for the best checkpoint.
+
+        Their group is named after the first.
+        """
         return next(other.name for other in self.plan.stages if other.task is stage.task)
 
     def _finish(self) -> dict[str, Any]:
         stage = self.plan.stages[-1]
         weights, validation = self.checkpoints.best(self._group(stage))
-        evaluate, placed = Evaluator(stage.task, self.devices), self.devices.replicate(weights)
+        evaluate = Evaluator(stage.task, self.devices)
+        placed = self.devices.replicate(weights)
         result = {
             "params": count_params(weights),
             "steps": self.progress.step,
             "train_seconds": round(self.progress.seconds, 3),
-            "valid": public(validation.metrics if validation else evaluate(placed, stage.task.eval_batches("valid"))),
+            "valid": public(
+                validation.metrics
+                if validation
+                else evaluate(placed, stage.task.eval_batches("valid"))
+            ),
             "test": None,
         }
         if "test" in stage.task.splits:

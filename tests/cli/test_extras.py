@@ -28,10 +28,14 @@ def test_no_module_needs_an_extra_to_be_imported():
 def test_data_that_needs_an_extra_names_it(base_install, corpus, refused):
     assert '".[tfds]"' in refused("train", "--config=awd", "--config.data.train=tfds:trec:train")
     Path("tokenizer.json").write_text("{}")
-    assert '".[hub]"' in refused("train", *tiny_flags("awd", corpus, data__tokenizer="tokenizer.json"))
+    assert '".[hub]"' in refused(
+        "train", *tiny_flags("awd", corpus, data__tokenizer="tokenizer.json")
+    )
 
 
-def test_an_export_that_needs_an_extra_names_it_and_writes_nothing(base_install, trained, cli, refused):
+def test_an_export_that_needs_an_extra_names_it_and_writes_nothing(
+    base_install, trained, cli, refused
+):
     for kind in ("onnx", "portable"):
         assert '".[onnx]"' in refused("export", trained("awd"), "out", f"--format={kind}")
     assert not list(Path().glob("*out*"))

@@ -20,7 +20,8 @@ import jaxlm
 
 def get_config():
     config = jaxlm.get_config("awd").unlock()
-    config.mine = ConfigDict({"shape": (1, 2), "sizes": [1, 2], "grid": [[0.5]], "status": http.HTTPStatus.OK})
+    config.mine = ConfigDict({"shape": (1, 2), "sizes": [1, 2], "grid": [[0.5]],
+        "status": http.HTTPStatus.OK})
     config.mine.anything, config.mine.inner = placeholder(object), ConfigDict({"size": 1})
     return config
 """
@@ -56,7 +57,9 @@ FORMS = """
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_text(CONFIG)
-    Path("some.flags").write_text("# A comment\n--config.seed=7\n\n--flagfile=more.flags\n--config.train.epochs=2\n")
+    Path("some.flags").write_text(
+        "# A comment\n--config.seed=7\n\n--flagfile=more.flags\n--config.train.epochs=2\n"
+    )
     Path("more.flags").write_text("--config.mine.shape=(20, 60)\n")
 
 
@@ -79,7 +82,9 @@ def test_a_flag_file_from_notepad_may_name_the_config():
 
 
 def test_a_list_of_sizes_may_be_a_tuple_and_a_file_may_be_called_by_a_number():
-    found = ours("--config=awd", "--config.model.adaptive_cutoffs=(20, 60)", "--config.data.train=2020")
+    found = ours(
+        "--config=awd", "--config.model.adaptive_cutoffs=(20, 60)", "--config.data.train=2020"
+    )
     assert (found["model.adaptive_cutoffs"], found["data.train"]) == ("20,60", "2020")
     assert jaxlm.get_config("seq2seq", {"model.encoder_units": (8, 4)}).model.encoder_units == "8,4"
 

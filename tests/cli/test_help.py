@@ -5,7 +5,7 @@ import pytest
 
 import jaxlm
 from jaxlm.cli import make_parser
-from jaxlm.config.describing import meanings
+from jaxlm.config.keys import meanings
 from jaxlm.config.loading import flatten, import_file, shipped_configs
 
 
@@ -23,11 +23,18 @@ def test_each_commands_help_has_an_example_that_parses():
     for name, parser in make_parser().get_default("commands").items():
         assert parser.epilog.startswith(f"Example: jaxlm {name} ")
         _, unknown = parser.parse_known_args(parser.epilog.split()[3:])
-        assert not [word for word in unknown if word.startswith("--") and not word.startswith("--config.")]
+        assert not [
+            word for word in unknown if word.startswith("--") and not word.startswith("--config.")
+        ]
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys; sys.modules.update(jax=None, numpy=None); from jaxlm.cli import main; main(sys.argv[1:])"
+    script = (
+        "import sys; sys.modules.update(jax=None, numpy=None); "
+        "from jaxlm.cli import main; main(sys.argv[1:])"
+    )
     for words in (["--help"], ["train", "--config=awd", "--help"]):
-        done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-c", script, *words], capture_output=True, text=True
+        )
         assert (done.returncode, done.stderr) == (0, "") and "usage: jaxlm" in done.stdout

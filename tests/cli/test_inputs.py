@@ -31,22 +31,37 @@ def write(name, content):
 def as_objects(name, out):
     if name.endswith(".json"):
         return json.loads(out) if name == "array.json" else list(map(json.loads, out.splitlines()))
-    return list(csv.DictReader(io.StringIO(out), delimiter="," if name.endswith(".parquet") else "\t"))
+    return list(
+        csv.DictReader(io.StringIO(out), delimiter="," if name.endswith(".parquet") else "\t")
+    )
 
 
 def test_classify_gives_each_kind_of_table_back_with_its_predictions(trained, cli):
     run = trained("classifier")
-    wanted = [line.split("\t") for line in cli("classify", run, stdin="\n".join(LINES))[1].splitlines()]
+    wanted = [
+        line.split("\t") for line in cli("classify", run, stdin="\n".join(LINES))[1].splitlines()
+    ]
     for name, content in TABLES.items():
         rows = as_objects(name, cli("classify", run, write(name, content))[1])
         assert [(row["text"], row["label"]) for row in rows] == list(FRAME.itertuples(index=False))
-        assert [[row["predicted_label"], f"{float(row['probability']):.6f}"] for row in rows] == wanted
-    assert cli("classify", run, stdin=TABLES["table.tab"])[1].startswith("text\tlabel\tpredicted_label\t")
+        assert [
+            [row["predicted_label"], f"{float(row['probability']):.6f}"] for row in rows
+        ] == wanted
+    assert cli("classify", run, stdin=TABLES["table.tab"])[1].startswith(
+        "text\tlabel\tpredicted_label\t"
+    )
     assert cli("classify", run, "table.parquet", "--out=out.parquet")[0] == 0
-    assert pandas.read_parquet("out.parquet")["predicted_label"].tolist() == [label for label, _ in wanted]
+    assert pandas.read_parquet("out.parquet")["predicted_label"].tolist() == [
+        label for label, _ in wanted
+    ]
     marked = write("a.txt", "\n\n".join(f"{line} __label__x" for line in LINES))
-    assert cli("classify", run, marked)[1].splitlines() == "\n\t\n".join(map("\t".join, wanted)).splitlines()
-    assert cli("classify", run, write("commas.txt", "it, now\nit, then\nit, too"))[1].count("\n") == 3
+    assert (
+        cli("classify", run, marked)[1].splitlines()
+        == "\n\t\n".join(map("\t".join, wanted)).splitlines()
+    )
+    assert (
+        cli("classify", run, write("commas.txt", "it, now\nit, then\nit, too"))[1].count("\n") == 3
+    )
 
 
 def test_classify_names_the_sheet_that_it_leaves_out_and_keeps_text_as_text(trained, cli, caplog):
@@ -70,21 +85,43 @@ def test_score_reads_a_tables_text_and_windows_french(trained, cli):
     found = cli("score", run, gaps, "--text-column=said", "--json")[1].splitlines()
     assert [json.loads(line)["text"] for line in found] == [LINES[0], "", "", LINES[1]]
     french = "Il a dit «\xa0café\xa0».\n"
-    assert cli("score", run, write("a.txt", french.encode("cp1252")))[1] == cli("score", run, stdin=french)[1]
+    assert (
+        cli("score", run, write("a.txt", french.encode("cp1252")))[1]
+        == cli("score", run, stdin=french)[1]
+    )
 
 
 def test_a_translator_reads_the_columns_of_a_table(trained, cli):
     run, sources = trained("seq2seq"), list(map(as_source, LINES))
-    table = write("a.csv", pandas.DataFrame({"target": LINES, "source": sources}).to_csv(index=False))
+    table = write(
+        "a.csv", pandas.DataFrame({"target": LINES, "source": sources}).to_csv(index=False)
+    )
     assert cli("translate", run, table)[:2] == cli("translate", run, stdin="\n".join(sources))[:2]
-    pairs = write("a.tsv", "".join(f"{source}\t{line}\n" for source, line in zip(sources, LINES, strict=True)))
+    pairs = write(
+        "a.tsv", "".join(f"{source}\t{line}\n" for source, line in zip(sources, LINES, strict=True))
+    )
     wanted = cli("score", run, pairs)[1]
     assert cli("score", run, table)[1] == wanted and wanted.count("\n") == 3
 
 
-@pytest.mark.parametrize(("name", "top", "mark"), [("header.tsv", "id\ttext\n", "\t"), ("comma.csv", "", ",")])
-def test_right_hypotheses_have_no_errors_and_a_spare_reference_is_named(name, top, mark, trained, cli, caplog):
-    nbest = write("nbest.json", json.dumps([{"id": n, "text": line, "score": -1} for n, line in enumerate(LINES)]))
-    write(name, top + "".join(f"{number}{mark}{line}\n" for number, line in enumerate([*LINES, "it"])))
-    assert "WER: 0.00% before" in cli("rescore", trained("sentence_lm"), nbest, f"--references={name}")[2]
-    assert "match no utterance are left out (1 in all)" in caplog.text and caplog.records[-1].msg.examples == "'3'"
+@pytest.mark.parametrize(
+    ("name", "top", "mark"), [("header.tsv", "id\ttext\n", "\t"), ("comma.csv", "", ",")]
+)
+def test_right_hypotheses_have_no_errors_and_a_spare_reference_is_named(
+    name, top, mark, trained, cli, caplog
+):
+    nbest = write(
+        "nbest.json",
+        json.dumps([{"id": n, "text": line, "score": -1} for n, line in enumerate(LINES)]),
+    )
+    write(
+        name, top + "".join(f"{number}{mark}{line}\n" for number, line in enumerate([*LINES, "it"]))
+    )
+    assert (
+        "WER: 0.00% before"
+        in cli("rescore", trained("sentence_lm"), nbest, f"--references={name}")[2]
+    )
+    assert (
+        "match no utterance are left out (1 in all)" in caplog.text
+        and caplog.records[-1].msg.examples == "'3'"
+    )

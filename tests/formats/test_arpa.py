@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.formats.arpa import Arpa
+from jaxlm.speech.arpa import Arpa
 from tests.helpers import assert_close, sentences
 from tests.reference.ctc import backed_off
 
@@ -19,16 +19,27 @@ LINES = [*sentences(8, 5), "", "the gnu sees the the it"]
 def made_up():
     """A trigram model of the corpus's grammar, with random numbers."""
     chance, framed = random.Random(0), [["<s>", *line.split(), "</s>"] for line in sentences(12, 0)]
-    found = {tuple(line[at : at + n]) for line in framed for n in (1, 2, 3) for at in range(len(line) - n + 1)}
+    found = {
+        tuple(line[at : at + n])
+        for line in framed
+        for n in (1, 2, 3)
+        for at in range(len(line) - n + 1)
+    }
     numbers = [round(-chance.uniform(0.1, 1.5), 3) for _ in range(2 * len(found) + 2)]
     return {g: (numbers.pop(), numbers.pop() * (len(g) < 3)) for g in sorted({*found, ("<unk>",)})}
 
 
 def as_text(ngrams):
-    orders = [[(words, *n) for words, n in ngrams.items() if len(words) == length] for length in (1, 2, 3)]
+    orders = [
+        [(words, *n) for words, n in ngrams.items() if len(words) == length] for length in (1, 2, 3)
+    ]
     lines = ["\\data\\", *(f"ngram {n}={len(some)}" for n, some in enumerate(orders, 1))]
     for n, some in enumerate(orders, 1):
-        lines += ["", f"\\{n}-grams:", *(f"{p}\t{' '.join(words)}" + f"\t{b}" * (b != 0) for words, p, b in some)]
+        lines += [
+            "",
+            f"\\{n}-grams:",
+            *(f"{p}\t{' '.join(words)}" + f"\t{b}" * (b != 0) for words, p, b in some),
+        ]
     return "\n".join([*lines, "", "\\end\\", ""])
 
 
@@ -38,7 +49,10 @@ TEXT = as_text(NGRAMS)
 
 def expected(line):
     words = ["<s>", *(word if (word,) in NGRAMS else "<unk>" for word in line.split()), "</s>"]
-    return [backed_off(NGRAMS, tuple(words[max(at - 2, 0) : at + 1])) * math.log(10) for at in range(1, len(words))]
+    return [
+        backed_off(NGRAMS, tuple(words[max(at - 2, 0) : at + 1])) * math.log(10)
+        for at in range(1, len(words))
+    ]
 
 
 def scores(text):
@@ -47,14 +61,19 @@ def scores(text):
 
 
 def with_second_end(text):
-    more = text.replace(f"1={sum(len(g) == 1 for g in NGRAMS)}", f"1={sum(len(g) == 1 for g in NGRAMS) + 1}")
+    more = text.replace(
+        f"1={sum(len(g) == 1 for g in NGRAMS)}", f"1={sum(len(g) == 1 for g in NGRAMS) + 1}"
+    )
     return more.replace("\n\n\\2-grams:", "\n-inf\t</s>\n\n\\2-grams:")
 
 
 VARIANTS = {
     "clean": TEXT,
     "spaces": "Written by a toolkit\n\n" + TEXT.replace("\t", "  ").replace("=", "=   "),
-    "capitals": TEXT.upper().replace("NGRAM", "ngram").replace("-GRAMS", "-grams").replace("END", "end"),
+    "capitals": TEXT.upper()
+    .replace("NGRAM", "ngram")
+    .replace("-GRAMS", "-grams")
+    .replace("END", "end"),
     "minus infinity": as_text(NGRAMS | {("<s>",): (-math.inf, NGRAMS["<s>",][1])}),
     "second end": with_second_end(TEXT),
 }
@@ -67,11 +86,16 @@ def test_each_way_of_writing_a_model_gives_the_reference_scores(name):
 
 def test_scores_equal_kenlms(tmp_path):
     kenlm = pytest.importorskip("kenlm")
-    without_unknown = as_text({words: numbers for words, numbers in NGRAMS.items() if words != ("<unk>",)})
+    without_unknown = as_text(
+        {words: numbers for words, numbers in NGRAMS.items() if words != ("<unk>",)}
+    )
     for text in TEXT, without_unknown:
         (tmp_path / "lm.arpa").write_text(text, encoding="utf-8")
         peer = kenlm.Model(str(tmp_path / "lm.arpa"))
-        assert_close(scores(text), np.log(10) * np.array([p for line in LINES for p, *_ in peer.full_scores(line)]))
+        assert_close(
+            scores(text),
+            np.log(10) * np.array([p for line in LINES for p, *_ in peer.full_scores(line)]),
+        )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +105,10 @@ def test_scores_equal_kenlms(tmp_path):
         (TEXT.replace("\\end\\", ""), "is cut short"),
         ("the cat sees it", "does not begin as an ARPA file"),
         (TEXT.replace("ngram 2=", "ngram 2=1"), "is cut short"),
-        (TEXT.replace("-", "nan-", 2).replace("1nan-", "1-"), "line 7: has a number that is no log-probability"),
+        (
+            TEXT.replace("-", "nan-", 2).replace("1nan-", "1-"),
+            "line 7: has a number that is no log-probability",
+        ),
         (TEXT.replace("\t</s>\t", "\t</s> a b\t", 1), "line 7: expected a probability, 1 words"),
         (TEXT.replace("<s> a\t", "<s> gnu\t"), r"line \d+: has a word that the 1-grams lack"),
     ],
@@ -99,14 +126,20 @@ def test_eval_and_score_mix_linearly_and_rescore_takes_either_sign(task, trained
     model, lines = jaxlm.load(run := trained(task)), LINES[:8]
     for context in False, True:
         alone, mixed = (
-            model.score(lines, context=context, **o) for o in ({}, {"ngram": "lm.arpa.gz", "ngram_share": 0.3})
+            model.score(lines, context=context, **o)
+            for o in ({}, {"ngram": "lm.arpa.gz", "ngram_share": 0.3})
         )
-        wanted = [np.log(0.7 * np.exp(one.log_probs) + 0.3 * np.exp(expected(one.text))) for one in alone]
+        wanted = [
+            np.log(0.7 * np.exp(one.log_probs) + 0.3 * np.exp(expected(one.text))) for one in alone
+        ]
         assert_close([one.log_probs for one in mixed], wanted)
         if context == (task == "awd"):
-            found = json.loads(cli("eval", run, "lines.txt", "--ngram=lm.arpa.gz", "--ngram-share=0.3")[1])
+            found = json.loads(
+                cli("eval", run, "lines.txt", "--ngram=lm.arpa.gz", "--ngram-share=0.3")[1]
+            )
             assert_close(found["loss"], -np.concatenate(wanted).mean())
-    model.params = jax.tree.map(lambda weight: weight / 100, model.params)  # About as poor as the n-grams are.
+    # About as poor as the n-grams are.
+    model.params = jax.tree.map(lambda weight: weight / 100, model.params)
     share, valid = model.eval(ngram="lm.arpa.gz")["ngram_share"], sentences(30, 1)
     totals = {
         s: sum(x.log_prob for x in model.score(valid, ngram="lm.arpa.gz", ngram_share=s))
@@ -114,6 +147,8 @@ def test_eval_and_score_mix_linearly_and_rescore_takes_either_sign(task, trained
     }
     assert max(totals, key=totals.get) == share
     lists = [{"id": "u", "text": text, "score": 0} for text in lines]
-    for found in model.rescore(lists, ngram="lm.arpa.gz", weights={"lm": 1, "ngram": -0.25}).ranked["u"]:
+    for found in model.rescore(lists, ngram="lm.arpa.gz", weights={"lm": 1, "ngram": -0.25}).ranked[
+        "u"
+    ]:
         assert_close(found.total, found.log_prob - 0.25 * sum(expected(found.text)))
     assert "must be from 0 to 1" in refused("score", run, "--ngram=lm.arpa.gz", "--ngram-share=30")

@@ -49,15 +49,26 @@ def test_fastais_model_gives_the_same_log_probabilities(form, torch, tmp_path, c
     untied = {"tie_weights": False, "out_bias": False} if form == "untied" else {}
     text, model, words = fastai_model(torch, tmp_path, **untied)
     if form == "fastai 1":  # It saved the dropped copy too, in PyTorch's old format.
-        stale = {f"0.rnns.{i}.module.weight_hh_l0": 0 * rnn.weight_hh_l0_raw for i, rnn in enumerate(model[0].rnns)}
-        torch.save({**model.state_dict(), **stale}, tmp_path / "lm.pth", _use_new_zipfile_serialization=False)
+        stale = {
+            f"0.rnns.{i}.module.weight_hh_l0": 0 * rnn.weight_hh_l0_raw
+            for i, rnn in enumerate(model[0].rnns)
+        }
+        torch.save(
+            {**model.state_dict(), **stale},
+            tmp_path / "lm.pth",
+            _use_new_zipfile_serialization=False,
+        )
     else:
-        text.save_model(tmp_path / "lm.pth", model, text.Adam(model.parameters(), 0.1), with_opt=not untied)
+        text.save_model(
+            tmp_path / "lm.pth", model, text.Adam(model.parameters(), 0.1), with_opt=not untied
+        )
     assert cli("import", "lm.pth", "run") == (0, "run\n", "")
     ids = [words.index(word) for word in ["xxbos", "xxmaj", "the", "café", "xxunk", "it", "xxbos"]]
     wanted = model(torch.tensor([ids]))[0][0].log_softmax(1).detach().numpy()
     np.testing.assert_allclose(steps("run", ids), wanted, atol=1e-4)
-    assert_close(jaxlm.load("run").score("The café likes it").log_prob, wanted[range(6), ids[1:]].sum(), 1e-4)
+    assert_close(
+        jaxlm.load("run").score("The café likes it").log_prob, wanted[range(6), ids[1:]].sum(), 1e-4
+    )
 
 
 def test_an_imported_model_starts_a_classifier_with_its_rows(torch, corpus, tmp_path, refused):
@@ -70,13 +81,21 @@ def test_an_imported_model_starts_a_classifier_with_its_rows(torch, corpus, tmp_
     jaxlm.train(jaxlm.get_config("classifier", keys | frozen), tmp_path / "run")
     ours, theirs = jaxlm.load(tmp_path / "run"), model[0].encoder.weight.detach().numpy()
     for word, spelt in [("café", "café"), ("<eos>", "xxbos"), ("<unk>", "xxunk")]:
-        assert_close(ours.params["embedding"][ours._codec.vocabulary.tokens.index(word)], theirs[words.index(spelt)])
-    assert_close(ours.params["embedding"][ours._codec.vocabulary.tokens.index("dog")], theirs.mean(axis=0))
+        assert_close(
+            ours.params["embedding"][ours._processor.vocabulary.tokens.index(word)],
+            theirs[words.index(spelt)],
+        )
+    assert_close(
+        ours.params["embedding"][ours._processor.vocabulary.tokens.index("dog")],
+        theirs.mean(axis=0),
+    )
     assert ours.config.data.tokenizer == "fastai"
 
 
 def whole_objects(torch, cell, folder, splits):
-    """Modules nested and named as awd-lstm-lm's are, pickled whole with their optimizer, beside a corpus object."""
+    """Modules nested and named as awd-lstm-lm's are, pickled whole with their optimizer, beside a
+    corpus object.
+    """
     nn, words = torch.nn, [*WORDS, "<eos>", "<unk>"]
     model, criterion, params = nn.Module(), nn.Module(), {}
     model.encoder, model.decoder, model.rnns = nn.Embedding(8, 4), nn.Linear(4, 8), nn.ModuleList()
@@ -88,22 +107,39 @@ def whole_objects(torch, cell, folder, splits):
             layer.linear, names = wrapper, {"weight": "weight", "bias": "bias"}
         else:
             wrapper.module = getattr(nn, cell.upper())(inputs, units)
-            names = {"hidden_weight": "weight_hh_l0", "input_weight": "weight_ih_l0", "bias": "bias_ih_l0"}
+            names = {
+                "hidden_weight": "weight_hh_l0",
+                "input_weight": "weight_ih_l0",
+                "bias": "bias_ih_l0",
+            }
             names["hidden_bias"] = "bias_hh_l0"
-        params[f"layer_{depth}"] = ours = {k: getattr(wrapper.module, v).detach().numpy() for k, v in names.items()}
+        params[f"layer_{depth}"] = ours = {
+            k: getattr(wrapper.module, v).detach().numpy() for k, v in names.items()
+        }
         ours["bias"] = ours["bias"] + (ours["hidden_bias"] if cell == "lstm" else 0)
         dropped = next(iter(names.values()))
         wrapper.module.register_parameter(f"{dropped}_raw", wrapper.module._parameters.pop(dropped))
         wrapper.module.__dict__ |= {"flatten_parameters": wrapper.eval, dropped: torch.zeros(1)}
         model.rnns.append(layer)
     criterion.splits, criterion.stats = [0, *splits, 10**8], defaultdict(list, {0: [1]})
-    params |= {"embedding": model.encoder.weight.detach().numpy(), "softmax_bias": model.decoder.bias.detach().numpy()}
+    params |= {
+        "embedding": model.encoder.weight.detach().numpy(),
+        "softmax_bias": model.decoder.bias.detach().numpy(),
+    }
     if splits:
-        criterion.tail_vectors, criterion.tail_bias = nn.Parameter(torch.randn(2, 4)), nn.Parameter(torch.randn(2))
+        criterion.tail_vectors, criterion.tail_bias = (
+            nn.Parameter(torch.randn(2, 4)),
+            nn.Parameter(torch.randn(2)),
+        )
         params["cluster_weight"] = criterion.tail_vectors.detach().numpy()[[-1, -2]]
         params["cluster_bias"] = criterion.tail_bias.detach().numpy()[[-1, -2]]
-    corpus = SimpleNamespace(dictionary=SimpleNamespace(idx2word=words, counter=Counter([1])), train=torch.arange(9))
-    saved = {"PTB.pt": [model, criterion, torch.optim.ASGD(model.parameters())], "corpus.1f.data": corpus}
+    corpus = SimpleNamespace(
+        dictionary=SimpleNamespace(idx2word=words, counter=Counter([1])), train=torch.arange(9)
+    )
+    saved = {
+        "PTB.pt": [model, criterion, torch.optim.ASGD(model.parameters())],
+        "corpus.1f.data": corpus,
+    }
     for name, content in saved.items():
         torch.save(content, folder / name, _use_new_zipfile_serialization=cell == "gru")
     return params
@@ -114,8 +150,13 @@ def test_whole_pickled_models_match_the_reference(cell, splits, torch, tmp_path)
     params, ids = whole_objects(torch, cell, tmp_path, splits), [6, 0, 3, 7, 5]
     jaxlm.import_run(tmp_path / "PTB.pt", tmp_path / "run")
     model = jaxlm.load(tmp_path / "run")
-    outputs, _ = reference.encode_row(params, model.config.model, ids, model.initial_state(1), None, 0)
-    assert_close(steps(tmp_path / "run", ids), np.array([reference.next_log_probs(params, h, splits) for h in outputs]))
+    outputs, _ = reference.encode_row(
+        params, model.config.model, ids, model.initial_state(1), None, 0
+    )
+    assert_close(
+        steps(tmp_path / "run", ids),
+        np.array([reference.next_log_probs(params, h, splits) for h in outputs]),
+    )
     assert (model.end_id, model.encode("the café zebra")) == (6, [0, 3, 7])
 
 

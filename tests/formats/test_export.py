@@ -20,7 +20,12 @@ def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trai
         "lstm": trained("sentence_lm"),
         "gru": trained("awd", model__cell="gru", **untied, **PLAIN_LM),
         "qrnn": trained(
-            "awd", model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10", **deep, **PLAIN_LM
+            "awd",
+            model__cell="qrnn",
+            model__zoneout=0.2,
+            model__adaptive_cutoffs="6,10",
+            **deep,
+            **PLAIN_LM,
         ),
     }
     wanted = {}
@@ -33,7 +38,9 @@ def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trai
         for token in (model.start_id, *model.encode(LINE)):
             log_probs, state = model.step(state, [token])
             wanted[name].append(log_probs[0])
-    assert {"rnns.1.linear.weight", "clusters.weight", "context.decay"} <= set(load_file(tmp_path / "qrnn.safetensors"))
+    assert {"rnns.1.linear.weight", "clusters.weight", "context.decay"} <= set(
+        load_file(tmp_path / "qrnn.safetensors")
+    )
     (tmp_path / "qrnn.safetensors").unlink()  # PyTorch has no such layer.
 
     command = [sys.executable, "-X", "utf8", Path(__file__).with_name("run_exports.py"), *runs]

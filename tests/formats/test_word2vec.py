@@ -17,9 +17,15 @@ def read(content):
     return read_word2vec("file", io.BufferedReader(io.BytesIO(content)))
 
 
-@given(st.lists(st.text("aé日 \t\n\u2028#1", min_size=1), min_size=1, unique=True), st.integers(1, 40), st.booleans())
+@given(
+    st.lists(st.text("aé日 \t\n\u2028#1", min_size=1), min_size=1, unique=True),
+    st.integers(1, 40),
+    st.booleans(),
+)
 def test_any_words_and_every_bit_survive_the_round_trip(words, size, binary):
-    table = np.random.default_rng(len(words) * size).normal(size=(len(words), size)).astype(np.float32)
+    table = (
+        np.random.default_rng(len(words) * size).normal(size=(len(words), size)).astype(np.float32)
+    )
     found = read(b"".join(to_word2vec(Vectors(words, table), binary)))
     assert found.words == words and (found.table == table).all() and not found.remarks
 
@@ -43,8 +49,13 @@ def test_files_as_other_tools_write_them(content, tmp_path):
 
 @pytest.mark.parametrize("row", [ROW, b"1 -2.5"])
 def test_a_badly_encoded_or_repeated_word_is_reported_and_spoils_no_other(row):
-    found = read(b"4 2\n" + b"".join(word + b" " + row + b"\n" for word in (b"caf\xc3", "café".encode(), b"a", b"a")))
-    assert found.words == ["caf\\xc3", "café", "a"] and [remark[-3:] for remark in found.remarks] == [": 1", ": 1"]
+    found = read(
+        b"4 2\n"
+        + b"".join(word + b" " + row + b"\n" for word in (b"caf\xc3", "café".encode(), b"a", b"a"))
+    )
+    assert found.words == ["caf\\xc3", "café", "a"] and [
+        remark[-3:] for remark in found.remarks
+    ] == [": 1", ": 1"]
 
 
 @pytest.mark.parametrize(

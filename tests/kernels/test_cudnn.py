@@ -1,4 +1,7 @@
-"""The wrapper around cuDNN's LSTM. JAX's reference implementation stands in for the call, which needs a card."""
+"""The wrapper around cuDNN's LSTM.
+
+JAX's reference implementation stands in for the call, which needs a card.
+"""
 
 import functools
 from unittest import mock
@@ -11,7 +14,7 @@ from jax.experimental import rnn
 from jax.interpreters import mlir
 
 from jaxlm.kernels import policy
-from jaxlm.kernels.precision import products_in
+from jaxlm.kernels.platforms import products_in
 from jaxlm.models.cells import LSTM
 from jaxlm.ops import cudnn_trial
 from jaxlm.ops.dropout import Noise
@@ -40,7 +43,9 @@ def reference(x, h, c, packed, lengths, *shape):
     assert packed.shape == (rnn.get_num_params_in_lstm(dim, units, layers, both_ways),)
     real = (jnp.arange(x.shape[1]) < lengths[:, None])[..., None]
     weights = rnn.unpack_lstm_weights(packed, dim, units, layers, both_ways)
-    y, h, c = rnn.lstm_ref(littered(x, real), h, c, *weights, lengths, dim, units, layers, dropout, both_ways)
+    y, h, c = rnn.lstm_ref(
+        littered(x, real), h, c, *weights, lengths, dim, units, layers, dropout, both_ways
+    )
     return jnp.where(real & (lengths > 0).all(), y, jnp.nan), h, c
 
 
@@ -60,7 +65,9 @@ def test_two_windows_with_weight_dropout_and_padding_match_the_scan(gpu):
 
     def loss(params, x, state):
         def window(state, now):
-            return layer.apply({"params": params}, *now, state, Noise(jax.random.key(1), jnp.arange(4)))[::-1]
+            return layer.apply(
+                {"params": params}, *now, state, Noise(jax.random.key(1), jnp.arange(4))
+            )[::-1]
 
         results = jax.lax.scan(window, state, (x, jnp.array([[4, 2, 0, 0], [1, 0, 3, 0]])))
         return sum(jnp.sin(result + 1).sum() for result in jax.tree.leaves(results)), results
@@ -80,11 +87,16 @@ def test_two_windows_with_weight_dropout_and_padding_match_the_scan(gpu):
 
 def test_a_run_tries_it_and_then_trains_with_it_but_evaluates_with_the_scan(gpu, corpus, caplog):
     gpu(call := mock.Mock(wraps=reference))
-    setup = Setup(tiny("awd", corpus, parallel__cudnn=True, train__precision="tensorfloat32", **PLAIN_LM))
+    setup = Setup(
+        tiny("awd", corpus, parallel__cudnn=True, train__precision="tensorfloat32", **PLAIN_LM)
+    )
     assert call.called and not caplog.messages and str(setup.kernels).startswith("Kernels: cuDNN")
     with setup.tracing():
         runner = Runner(setup.plan().stages[0], setup.settings, Devices())
-        state, shard = runner.state_shapes(), place_shard(runner.devices, runner.stage.task.train_batches(0), 0)
+        state, shard = (
+            runner.state_shapes(),
+            place_shard(runner.devices, runner.stage.task.train_batches(0), 0),
+        )
         runner.set_carry()
         call.reset_mock()
         runner.evaluate.step.trace(state.params, runner.carry, shard, None)
@@ -106,8 +118,16 @@ def without_the_states_gradient(x, h, c, *others):
     [
         (blind_to_lengths, "float32", "differs from the scan by"),
         (without_the_states_gradient, "tensorfloat32", "differs from the scan by"),
-        (lambda x, h, c, *_: (jnp.nan * x[..., :1] * h[0, :, None], h, c), "float32", "differs from the scan by nan"),
-        (mock.Mock(side_effect=RuntimeError("no library\nat all")), "float32", "failed (RuntimeError: no library)"),
+        (
+            lambda x, h, c, *_: (jnp.nan * x[..., :1] * h[0, :, None], h, c),
+            "float32",
+            "differs from the scan by nan",
+        ),
+        (
+            mock.Mock(side_effect=RuntimeError("no library\nat all")),
+            "float32",
+            "failed (RuntimeError: no library)",
+        ),
         (reference, "bfloat16", "cannot take bfloat16"),
     ],
 )
@@ -115,7 +135,11 @@ def test_it_falls_back_with_one_line(call, precision, reason, gpu, caplog):
     gpu(call)
     assert cudnn_trial.with_cudnn(SCAN, precision) == SCAN
     (message,) = caplog.messages
-    assert reason in message and message.endswith("The LSTM runs as a scan instead.") and "\n" not in message
+    assert (
+        reason in message
+        and message.endswith("The LSTM runs as a scan instead.")
+        and "\n" not in message
+    )
 
 
 def test_it_falls_back_without_a_gpu(monkeypatch, caplog):
@@ -125,14 +149,20 @@ def test_it_falls_back_without_a_gpu(monkeypatch, caplog):
 
 @pytest.mark.parametrize("precision", ["float32", "tensorfloat32"])
 def test_the_real_call_lowers_for_cuda(precision, monkeypatch, request):
-    """Only the library's two answers are made up: how much scratch space it needs, and its descriptor."""
+    """Only the library's two answers are made up: how much scratch space it needs, and its
+    descriptor.
+    """
     library, bindings = mock.Mock(**{"build_rnn_descriptor.return_value": b"made up"}), rnn.gpu_rnn
-    monkeypatch.setattr(bindings, "compute_rnn_workspace_reserve_space_sizes", lambda *_: (8, 8), raising=False)
+    monkeypatch.setattr(
+        bindings, "compute_rnn_workspace_reserve_space_sizes", lambda *_: (8, 8), raising=False
+    )
     for primitive, rule in (
         (rnn.rnn_fwd_p, bindings.cudnn_rnn_lowering),
         (rnn.rnn_bwd_p, bindings.cudnn_rnn_bwd_lowering),
     ):
-        mlir.register_lowering(primitive, functools.partial(rule.func, library, *rule.args[1:]), "cuda")
+        mlir.register_lowering(
+            primitive, functools.partial(rule.func, library, *rule.args[1:]), "cuda"
+        )
         request.addfinalizer(functools.partial(mlir.register_lowering, primitive, rule, "cuda"))
 
     def loss(x, h, *weights):
@@ -140,7 +170,12 @@ def test_the_real_call_lowers_for_cuda(precision, monkeypatch, request):
 
     arrays = [np.zeros(shape, np.float32) for shape in ((4, 2, 5), (2, 3), (12, 5), (12, 3), (12,))]
     with policy.applied(CUDNN), products_in(precision):
-        text = jax.jit(jax.grad(loss, range(5))).trace(*arrays).lower(lowering_platforms=("cuda",)).as_text()
+        text = (
+            jax.jit(jax.grad(loss, range(5)))
+            .trace(*arrays)
+            .lower(lowering_platforms=("cuda",))
+            .as_text()
+        )
     assert text.count("custom_call @cudnn_rnn") == 2 and "stablehlo.while" not in text
     descriptors = {call.args[:8] for call in library.build_rnn_descriptor.call_args_list}
     assert descriptors == {(5, 3, 1, 2, 4, 0.0, False, precision == "tensorfloat32")}

@@ -1,4 +1,6 @@
-"""The C kernels against the plain ops, at sizes that leave ragged edges in every tile, panel, block and chunk."""
+"""The C kernels against the plain ops, at sizes that leave ragged edges in every tile, panel, block
+and chunk.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +10,12 @@ import pytest
 import jaxlm
 from jaxlm.kernels import fused, policy
 from jaxlm.kernels.build import build
-from jaxlm.kernels.cbow import sgd_step
+from jaxlm.kernels.fused import sgd_step
 from jaxlm.ops import softmax
 from jaxlm.ops.arrays import linear, linear_once
-from jaxlm.ops.beam_search import likeliest
 from jaxlm.ops.lstm import lstm
 from jaxlm.ops.qrnn import qrnn
+from jaxlm.ops.search import likeliest
 from tests.helpers import assert_close, curve, tiny
 
 
@@ -22,13 +24,18 @@ def _at_any_size():
     if (chosen := policy.choose()).off:
         pytest.skip(chosen.off)
     with policy.applied(chosen._replace(least_work=0, fewest_rows=0)):
-        assert all(policy.use_kernel(name, *normal((1, 1), (1, 1))) for name in ("matmul", "lstm", "qrnn", "softmax"))
+        assert all(
+            policy.use_kernel(name, *normal((1, 1), (1, 1)))
+            for name in ("matmul", "lstm", "qrnn", "softmax")
+        )
         yield
 
 
 def at_any_size(monkeypatch):
     choose = policy.choose
-    monkeypatch.setattr(policy, "choose", lambda *a, **k: choose(*a, **k)._replace(least_work=0, fewest_rows=0))
+    monkeypatch.setattr(
+        policy, "choose", lambda *a, **k: choose(*a, **k)._replace(least_work=0, fewest_rows=0)
+    )
 
 
 def normal(*shapes, scale=1.0):
@@ -66,8 +73,17 @@ def test_linear_takes_each_distinct_row_once(distinct):
 @pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83), (3, 8, 270)])
 def test_the_lstm_with_padded_rows(time, batch, units):
     lengths = (np.arange(batch) + time) % (time + 1)
-    shapes = (time, batch, 3), (batch, units), (batch, units), (4 * units, 3), (4 * units, units), (4 * units,)
-    assert_same_both_ways(lambda x, h, c, *w: lstm(x, (h, c), *w, lengths), *normal(*shapes, scale=0.3))
+    shapes = (
+        (time, batch, 3),
+        (batch, units),
+        (batch, units),
+        (4 * units, 3),
+        (4 * units, units),
+        (4 * units,),
+    )
+    assert_same_both_ways(
+        lambda x, h, c, *w: lstm(x, (h, c), *w, lengths), *normal(*shapes, scale=0.3)
+    )
 
 
 @pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83)])
@@ -77,7 +93,9 @@ def test_the_qrnn_with_padded_rows(time, batch, units):
     assert_same_both_ways(lambda *arguments: qrnn(*arguments, lengths), *normal(*shapes))
 
 
-@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5), (250, 300, 150)])
+@pytest.mark.parametrize(
+    ("tokens", "words", "dim"), [(1, 1, 1), (150, 523, 70), (700, 9001, 5), (250, 300, 150)]
+)
 def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
     x, weight, bias, counted = normal((tokens, dim), (words, dim), (words,), (tokens,))
     targets, counted = (
@@ -85,7 +103,11 @@ def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
         counted * (np.arange(tokens) < 0.9 * tokens),
     )
     assert_same_both_ways(
-        lambda *a: softmax.cross_entropy(*a, targets, counted) / tokens, x, weight, bias, tolerance=2e-5
+        lambda *a: softmax.cross_entropy(*a, targets, counted) / tokens,
+        x,
+        weight,
+        bias,
+        tolerance=2e-5,
     )
     wanted = jax.nn.log_softmax(x @ weight.T + bias)[np.arange(tokens), targets]
     assert_close(softmax.target_log_probs(x, weight, bias, targets), wanted)
@@ -115,13 +137,19 @@ def test_bfloat16_products_round_only_their_operands(rows, depth, columns):
     a, b = normal((rows, depth), (depth, columns))
     wanted = np.matmul(*(x.astype(jnp.bfloat16).astype(float) for x in (a, b)))
     with policy.applied(policy.current()._replace(bfloat16=True)):
-        assert_close([fused.matmul(a, b), fused.matmul(a.T, b.T, True, True)], [wanted, wanted], 1e-4)
+        assert_close(
+            [fused.matmul(a, b), fused.matmul(a.T, b.T, True, True)], [wanted, wanted], 1e-4
+        )
 
 
 @pytest.mark.usefixtures("_bfloat16")
-@pytest.mark.parametrize(("tokens", "words", "dim"), [(1, 1, 1), (151, 523, 71), (700, 9001, 5), (600, 300, 290)])
+@pytest.mark.parametrize(
+    ("tokens", "words", "dim"), [(1, 1, 1), (151, 523, 71), (700, 9001, 5), (600, 300, 290)]
+)
 def test_the_softmax_and_the_lstm_in_bfloat16_are_near_float32(tokens, words, dim):
-    x, weight, bias, *recurrent = normal((tokens, dim), (words, dim), (words,), (4 * dim, dim), (4 * dim,), scale=0.2)
+    x, weight, bias, *recurrent = normal(
+        (tokens, dim), (words, dim), (words,), (4 * dim, dim), (4 * dim,), scale=0.2
+    )
     targets = np.random.default_rng(0).integers(words, size=tokens)
 
     def loss(x, weight, bias, gate_weight, gate_bias):
@@ -140,7 +168,11 @@ def test_the_softmax_and_the_lstm_in_bfloat16_are_near_float32(tokens, words, di
 def test_training_with_bfloat16_products_follows_float32(trained, corpus, tmp_path, monkeypatch):
     built, build = set(), policy.build
     at_any_size(monkeypatch)
-    monkeypatch.setattr(policy, "build", lambda file, *a, **k: built.add((file, k["BFLOAT16"])) or build(file, *a, **k))
+    monkeypatch.setattr(
+        policy,
+        "build",
+        lambda file, *a, **k: built.add((file, k["BFLOAT16"])) or build(file, *a, **k),
+    )
     jaxlm.train(tiny("awd", corpus, train__precision="bfloat16"), tmp_path)
     assert built >= {(kernel, rounded) for kernel in ("lstm", "softmax") for rounded in (0, 1)}
     assert_close(curve(tmp_path), curve(trained("awd")), 0.02)
@@ -155,7 +187,12 @@ def test_large_logits_stay_finite_and_nan_is_passed_on():
     )
     assert not jax.grad(softmax.cross_entropy, 1)(x, weight, bias, targets, jnp.ones(4))[:250].any()
     x[1] = np.nan
-    assert np.isnan(softmax.target_log_probs(x, weight, bias, targets)).tolist() == [False, True, False, False]
+    assert np.isnan(softmax.target_log_probs(x, weight, bias, targets)).tolist() == [
+        False,
+        True,
+        False,
+        False,
+    ]
 
 
 def test_they_work_under_vmap():
@@ -167,25 +204,43 @@ def test_they_work_under_vmap():
 def softmax_operands(**changes):
     x, weight, bias = normal((6, 4), (9, 4), (9,))
     return list(
-        ({"x": x, "weight": weight, "bias": bias, "ids": np.arange(6), "counted": np.ones(6)} | changes).values()
+        (
+            {"x": x, "weight": weight, "bias": bias, "ids": np.arange(6), "counted": np.ones(6)}
+            | changes
+        ).values()
     )
 
 
 @pytest.mark.parametrize(
     ("function", "operands"),
     [
-        (softmax.cross_entropy, softmax_operands(x=normal((2, 3, 4))[0], ids=np.zeros((2, 3), int))),
+        (
+            softmax.cross_entropy,
+            softmax_operands(x=normal((2, 3, 4))[0], ids=np.zeros((2, 3), int)),
+        ),
         (softmax.cross_entropy, softmax_operands(x=normal((6, 3))[0])),
         (softmax.cross_entropy, softmax_operands(bias=normal((1,))[0])),
         (softmax.cross_entropy, softmax_operands(ids=np.arange(5))),
         (softmax.cross_entropy, softmax_operands(ids=np.ones(6, np.float32))),
         (jax.grad(softmax.cross_entropy), softmax_operands(counted=np.float32(1))),
-        (lambda *given: likeliest(*given, np.ones(6, bool), np.ones(8, bool), 2, 0), softmax_operands()[:3]),
+        (
+            lambda *given: likeliest(*given, np.ones(6, bool), np.ones(8, bool), 2, 0),
+            softmax_operands()[:3],
+        ),
         (linear, normal((3, 4), (5, 6))),
         (linear, normal((6, 4), (5, 6))),
-        (lambda x, h, *weights: lstm(x, (h, h), *weights), normal((2, 3, 4), (1, 5), (20, 4), (20, 5), (20,))),
-        (lambda x, h, *weights: lstm(x, (h, h), *weights), normal((2, 3, 4), (3, 5), (16, 4), (20, 5), (20,))),
-        (lambda x, h, *weights: lstm(x, (h, h), *weights), normal((2, 3, 4), (3, 5), (20, 4), (20, 5), (5,))),
+        (
+            lambda x, h, *weights: lstm(x, (h, h), *weights),
+            normal((2, 3, 4), (1, 5), (20, 4), (20, 5), (20,)),
+        ),
+        (
+            lambda x, h, *weights: lstm(x, (h, h), *weights),
+            normal((2, 3, 4), (3, 5), (16, 4), (20, 5), (20,)),
+        ),
+        (
+            lambda x, h, *weights: lstm(x, (h, h), *weights),
+            normal((2, 3, 4), (3, 5), (20, 4), (20, 5), (5,)),
+        ),
         (qrnn, normal((2, 3, 4), (3, 6), (15, 4), (15,))),
         (qrnn, normal((2, 3, 4), (3, 5), (15, 4), (1,))),
     ],
@@ -199,7 +254,9 @@ def test_an_operand_of_the_wrong_shape_or_type_never_reaches_the_c(function, ope
 def test_an_id_out_of_range_is_refused_unless_it_does_not_count(wrong):
     ids = np.array([0, wrong, 2, 3, 4, 5])
     for function in (softmax.cross_entropy, jax.grad(softmax.cross_entropy)):
-        assert np.isfinite(function(*softmax_operands(ids=ids, counted=np.float32(ids != wrong)))).all()
+        assert np.isfinite(
+            function(*softmax_operands(ids=ids, counted=np.float32(ids != wrong)))
+        ).all()
         with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
             np.asarray(function(*softmax_operands(ids=ids)))
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
@@ -210,7 +267,9 @@ def test_an_id_out_of_range_is_refused_unless_it_does_not_count(wrong):
 def test_the_cbow_kernel_refuses_a_wrong_shape_id_or_reach(name):
     def step(**changes):
         options = {"rate": 0.1, "mean": True, "max_repeats": 0, "clip": 0, "scale": 1}
-        return jax.block_until_ready(sgd_step(*normal((9, 8), (9, 8)), *(batch | changes).values(), **options))
+        return jax.block_until_ready(
+            sgd_step(*normal((9, 8), (9, 8)), *(batch | changes).values(), **options)
+        )
 
     shapes = {"ids": (2, 8), "before": (2, 4), "after": (2, 4), "negatives": (2, 2, 3)}
     batch = {key: np.ones(shape, np.int32) for key, shape in shapes.items()}

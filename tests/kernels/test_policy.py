@@ -1,4 +1,6 @@
-"""Which path an op takes, what a run says about it, and that every public op transforms on either path."""
+"""Which path an op takes, what a run says about it, and that every public op transforms on either
+path.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +16,9 @@ from jaxlm.ops.lstm import lstm
 from jaxlm.ops.qrnn import pair_with_previous, qrnn
 from tests.helpers import assert_close
 
-needs_kernels = pytest.mark.skipif(bool(policy.choose().off), reason="the kernels need a CPU and a C compiler")
+needs_kernels = pytest.mark.skipif(
+    bool(policy.choose().off), reason="the kernels need a CPU and a C compiler"
+)
 KEY, TIME, DIM, UNITS = jax.random.key(0), 4, 6, 5
 
 
@@ -27,12 +31,29 @@ def public_ops(batch):
         return x.reshape(-1, DIM), w, w[:, 0], targets
 
     return {
-        "lstm": (lambda x, w: lstm(x, (zeros, zeros), w, w[:, :UNITS], w[:, 0], lengths)[0], 4 * UNITS),
-        "gru": (lambda x, w: gru(x, zeros, w, w[:, :UNITS], w[:, 0], w[:, 1], lengths)[0], 3 * UNITS),
-        "qrnn": (lambda x, w: qrnn(pair_with_previous(x, x[0], lengths)[0][..., ::2], zeros, w, w[:, 0])[0], 3 * UNITS),
-        "cross_entropy": (lambda x, w: softmax.cross_entropy(*flat(x, w), 1.0 * (targets % 3)) / len(targets), 300),
+        "lstm": (
+            lambda x, w: lstm(x, (zeros, zeros), w, w[:, :UNITS], w[:, 0], lengths)[0],
+            4 * UNITS,
+        ),
+        "gru": (
+            lambda x, w: gru(x, zeros, w, w[:, :UNITS], w[:, 0], w[:, 1], lengths)[0],
+            3 * UNITS,
+        ),
+        "qrnn": (
+            lambda x, w: qrnn(pair_with_previous(x, x[0], lengths)[0][..., ::2], zeros, w, w[:, 0])[
+                0
+            ],
+            3 * UNITS,
+        ),
+        "cross_entropy": (
+            lambda x, w: softmax.cross_entropy(*flat(x, w), 1.0 * (targets % 3)) / len(targets),
+            300,
+        ),
         "target_log_probs": (lambda x, w: softmax.target_log_probs(*flat(x, w)), 300),
-        "wanted": (lambda x, w: softmax.target_log_probs(*flat(x, w), targets % 3 > 0) * (targets % 3 > 0), 300),
+        "wanted": (
+            lambda x, w: softmax.target_log_probs(*flat(x, w), targets % 3 > 0) * (targets % 3 > 0),
+            300,
+        ),
         "dropouts": (
             lambda x, w: (
                 dropout.locked_dropout(keys, x, 0.5)
@@ -44,14 +65,20 @@ def public_ops(batch):
 
 
 @needs_kernels
-@pytest.mark.parametrize("batch", [3, 70])  # Each side of the limits on a chunk's tokens, and on which side is packed.
+# Each side of the limits on a chunk's tokens, and on which side is packed.
+@pytest.mark.parametrize("batch", [3, 70])
 @pytest.mark.parametrize("name", public_ops(1))
 def test_public_ops_work_under_jit_grad_and_vmap_on_both_paths(name, batch, set_sizes):
     set_sizes(chunk_logits=1)
     op, rows = public_ops(batch)[name]
     random = np.random.default_rng(0)
-    x, w = (random.normal(0, 0.5, shape).astype(np.float32) for shape in ((2, TIME, batch, DIM), (2, rows, DIM)))
-    transformed = jax.jit(jax.vmap(jax.value_and_grad(lambda x, w: jnp.sin(op(x, w)).mean(), (0, 1))))
+    x, w = (
+        random.normal(0, 0.5, shape).astype(np.float32)
+        for shape in ((2, TIME, batch, DIM), (2, rows, DIM))
+    )
+    transformed = jax.jit(
+        jax.vmap(jax.value_and_grad(lambda x, w: jnp.sin(op(x, w)).mean(), (0, 1)))
+    )
     wanted = transformed(x, w)
     with policy.applied(policy.choose()._replace(least_work=0, fewest_rows=0)):
         assert ("jaxlm_" in transformed.lower(x, w).as_text()) == (name != "dropouts")
@@ -60,11 +87,20 @@ def test_public_ops_work_under_jit_grad_and_vmap_on_both_paths(name, batch, set_
 
 @needs_kernels
 def test_target_log_probs_has_a_gradient_at_the_size_where_its_kernel_starts():
-    x, weight = (np.random.default_rng(0).normal(0, 0.3, (rows, 128)).astype(np.float32) for rows in (64, 2000))
+    x, weight = (
+        np.random.default_rng(0).normal(0, 0.3, (rows, 128)).astype(np.float32)
+        for rows in (64, 2000)
+    )
     targets, bias = np.arange(64), np.zeros(2000, np.float32)
-    assert policy.use_kernel("softmax", x, weight) and not policy.use_kernel("softmax", x[:47], weight)
-    found = jax.grad(lambda *a: softmax.target_log_probs(*a, targets).sum(), (0, 1, 2))(x, weight, bias)
-    wanted = jax.grad(lambda x, w, b: jnp.trace(jax.nn.log_softmax(x @ w.T + b)), (0, 1, 2))(x, weight, bias)
+    assert policy.use_kernel("softmax", x, weight) and not policy.use_kernel(
+        "softmax", x[:47], weight
+    )
+    found = jax.grad(lambda *a: softmax.target_log_probs(*a, targets).sum(), (0, 1, 2))(
+        x, weight, bias
+    )
+    wanted = jax.grad(lambda x, w, b: jnp.trace(jax.nn.log_softmax(x @ w.T + b)), (0, 1, 2))(
+        x, weight, bias
+    )
     assert_close(found, wanted)
 
 
@@ -97,22 +133,27 @@ def test_a_kernel_whose_instructions_the_system_refuses_is_not_used(tmp_path, mo
 
 @needs_kernels
 def test_a_kernel_that_was_first_tried_quietly_can_then_be_used(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))  # In an empty cache, a second look would find another file.
+    # In an empty cache, a second look would find another file.
+    monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
     macros = {"THREADS": 1, "BFLOAT16": 0, "TRIAL": 2}
     assert build.build("qrnn", True, **macros) and build.build("qrnn", **macros)
 
 
 @needs_kernels
-def test_a_kernel_is_compiled_once_for_each_source_and_compiler_and_is_checked(tmp_path, monkeypatch):
+def test_a_kernel_is_compiled_once_for_each_source_and_compiler_and_is_checked(
+    tmp_path, monkeypatch
+):
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
     compiled, run, source = [], build._run, tmp_path / "answer.c"
-    monkeypatch.setattr(build, "_run", lambda command: compiled.extend(["-o"] * ("-o" in command)) or run(command))
+    monkeypatch.setattr(
+        build, "_run", lambda command: compiled.extend(["-o"] * ("-o" in command)) or run(command)
+    )
 
     def answer(*flags):
         compiled.clear()
-        return build._library("answer", [*build.compiler(), "-shared", "-fPIC", *flags, str(source)]).answer(), len(
-            compiled
-        )
+        return build._library(
+            "answer", [*build.compiler(), "-shared", "-fPIC", *flags, str(source)]
+        ).answer(), len(compiled)
 
     source.write_text('#include "answer.h"\nint answer(void) { return ANSWER; }\n')
     source.with_suffix(".h").write_text("#define ANSWER 1\n")

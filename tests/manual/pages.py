@@ -5,7 +5,9 @@ import re
 from dataclasses import dataclass
 
 TOLERANCE = 0.1
-_BLOCK = re.compile(r"^```(sh|python)\n((?s:.*?))^```\n(?:\n```text output(.*)\n((?s:.*?))^```$)?", re.M)
+_BLOCK = re.compile(
+    r"^```(sh|python)\n((?s:.*?))^```\n(?:\n```text output(.*)\n((?s:.*?))^```$)?", re.M
+)
 _COMMAND = re.compile(r".*<<'EOF'\n(?s:.*?)^EOF$|(?:.*\\\n)*.+", re.M)
 _NUMBER = re.compile(r"(?<![\w.])[-+]?\d+(?:,\d{3}\b)*(?:\.\d+)?(?:e[-+]\d+)?")
 
@@ -22,7 +24,11 @@ class Sample:
     def commands(self):
         """A shell sample's. Those that install or benchmark are for people and CI."""
         found = (command for command in _COMMAND.findall(self.code) if not command.startswith("#"))
-        return [command for command in found if not re.search(r"\bpip install\b(?!.*train\.py)|-m benchmarks", command)]
+        return [
+            command
+            for command in found
+            if not re.search(r"\bpip install\b(?!.*train\.py)|-m benchmarks", command)
+        ]
 
     @property
     def config_file(self):
@@ -45,7 +51,8 @@ def download(command):
 def check_output(sample, printed, same_job):
     """The lines, columns and words must be those shown, and a table's whole numbers.
 
-    If the job is the page's own and not a shrunken one, the other numbers must be near too, seconds aside.
+    If the job is the page's own and not a shrunken one, the other numbers must be near too, seconds
+    aside.
     """
     shown, lines = sample.output.splitlines(), printed.splitlines()
     problem = f"the page shows\n{sample.output}but this:\n{sample.code}printed\n{printed}"

@@ -1,4 +1,6 @@
-"""Writes docs/reference.md from the commands' help and the configs' comments: python -m tests.manual.reference"""
+"""Writes docs/reference.md from the commands' help and the configs' comments: python -m
+tests.manual.reference
+"""
 
 import argparse
 import re
@@ -6,15 +8,16 @@ from pathlib import Path
 
 import jaxlm
 from jaxlm.cli import make_parser
-from jaxlm.config.describing import meanings
+from jaxlm.config.keys import meanings
 from jaxlm.config.loading import flatten, import_file, shipped_configs
 from jaxlm.tasks.table import system_type
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 OPENING = """# Reference
 
-Every [command](#commands), [config key](#config-keys) and [preset](#configs-and-presets). This page is generated from
-the source by `python -m tests.manual.reference`; do not edit it. `jaxlm COMMAND --help` gives the same text."""
+Every [command](#commands), [config key](#config-keys) and [preset](#configs-and-presets).
+This page is generated from the source by `python -m tests.manual.reference`; do not edit it.
+`jaxlm COMMAND --help` gives the same text."""
 
 
 def plain(text):
@@ -47,15 +50,30 @@ def meaning(action):
 def commands():
     parsers = make_parser().get_default("commands")
     yield "## Commands"
-    yield table(["command", "does"], ([f"[`{name}`](#{name})", plain(p.description)] for name, p in parsers.items()))
+    yield table(
+        ["command", "does"],
+        ([f"[`{name}`](#{name})", plain(p.description)] for name, p in parsers.items()),
+    )
     for name, parser in parsers.items():
-        actions = [action for action in parser._actions if action.dest != "help" and action.help != argparse.SUPPRESS]
+        actions = [
+            action
+            for action in parser._actions
+            if action.dest != "help" and action.help != argparse.SUPPRESS
+        ]
         actions.sort(key=lambda action: bool(action.option_strings))
-        needed = [form(action) for action in actions if action.required or not action.option_strings]
+        needed = [
+            form(action) for action in actions if action.required or not action.option_strings
+        ]
         yield f"### {name}"
-        yield f"`{' '.join(['jaxlm', name, *needed])}`, such as `{parser.epilog.removeprefix('Example: ')}`"
+        yield (
+            f"`{' '.join(['jaxlm', name, *needed])}`, "
+            f"such as `{parser.epilog.removeprefix('Example: ')}`"
+        )
         if actions:
-            yield table(["argument", "meaning"], ([f"`{form(action)}`", meaning(action)] for action in actions))
+            yield table(
+                ["argument", "meaning"],
+                ([f"`{form(action)}`", meaning(action)] for action in actions),
+            )
 
 
 def keys():
@@ -67,28 +85,42 @@ def keys():
 
     def defaults(users):
         everywhere = [*users.values()] == [[*configs]]
-        return "<br>".join(value if everywhere else f"{', '.join(names)}: {value}" for value, names in users.items())
+        return "<br>".join(
+            value if everywhere else f"{', '.join(names)}: {value}"
+            for value, names in users.items()
+        )
 
     yield "## Config keys"
-    yield "Set one with `--config.KEY=VALUE`, and unset it with `None`. A default that names no config holds for all."
-    for section in dict.fromkeys(key.rpartition(".")[0] for key, _ in sorted(rows, key=lambda row: "." in row[0])):
+    yield (
+        "Set one with `--config.KEY=VALUE`, and unset it with `None`. "
+        "A default that names no config holds for all."
+    )
+    for section in dict.fromkeys(
+        key.rpartition(".")[0] for key, _ in sorted(rows, key=lambda row: "." in row[0])
+    ):
         mine = sorted(row for row in rows if row[0].rpartition(".")[0] == section)
         yield f"### The {section or 'top-level'} keys"
         yield table(
-            ["key", "default", "meaning"], ([f"`{k}`", defaults(rows[k, text]), plain(text)] for k, text in mine)
+            ["key", "default", "meaning"],
+            ([f"`{k}`", defaults(rows[k, text]), plain(text)] for k, text in mine),
         )
 
 
 def presets():
     yield "## Configs and presets"
-    yield "Choose a preset with `--config=NAME:PRESET`. It changes the keys that are listed beside it."
+    yield (
+        "Choose a preset with `--config=NAME:PRESET`. "
+        "It changes the keys that are listed beside it."
+    )
     for name, path in shipped_configs().items():
         module, config = import_file(path), jaxlm.get_config(name)
         figures = ", ".join(f"`{figure}`" for figure in system_type(config.task).figures)
         yield f"### {name}"
         yield f"{plain(module.__doc__.splitlines()[0])} `train.best_by` may be {figures}."
         changes = {
-            preset: ", ".join(f"`{key}={value}`" for key, value in values.items() if value != config[key])
+            preset: ", ".join(
+                f"`{key}={value}`" for key, value in values.items() if value != config[key]
+            )
             for preset, values in module.PRESETS.items()
         }
         yield table(["preset", "sets"], ([f"`{preset}`", text] for preset, text in changes.items()))

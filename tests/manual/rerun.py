@@ -1,4 +1,5 @@
-"""Runs a page's samples at full size, as a reader would, as far as its last output, and writes that into the page.
+"""Runs a page's samples at full size, as a reader would, as far as its last output, and writes that
+into the page.
 
 python -m tests.manual.rerun docs/tutorial-classifier.md
 """
@@ -24,7 +25,9 @@ def run(sample, folder, copies):
     printed = ""
     for command in sample.commands:
         if copies and (name := download(command)):
-            shutil.copyfile(next(path for place in copies if (path := place / name).exists()), folder / name)
+            shutil.copyfile(
+                next(path for place in copies if (path := place / name).exists()), folder / name
+            )
         elif "pip install" not in command:
             printed += printed_by(["bash", "-o", "pipefail", "-c", command], folder)
     return printed
@@ -40,9 +43,15 @@ def printed_by(words, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("page", type=Path)
-    parser.add_argument("--copies", type=Path, nargs="+", help="folders to take files from, in place of downloading")
-    parser.add_argument("--folder", type=Path, help="where to work; runs there are resumed (default: an empty one)")
-    parser.add_argument("--check", action="store_true", help="compare with the page, and leave it as it is")
+    parser.add_argument(
+        "--copies", type=Path, nargs="+", help="folders to take files from, in place of downloading"
+    )
+    parser.add_argument(
+        "--folder", type=Path, help="where to work; runs there are resumed (default: an empty one)"
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="compare with the page, and leave it as it is"
+    )
     arguments = parser.parse_args()
     text = arguments.page.read_text(encoding="utf-8")
     found = list(samples(text))

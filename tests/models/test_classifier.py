@@ -16,7 +16,7 @@ from jaxlm.tasks.classifier.task import (
     make_model,
     word_dropout_rates,
 )
-from jaxlm.text.batching.documents import cut
+from jaxlm.text.batching.sentences import cut
 from jaxlm.text.datasets.labels import Labels
 from tests.helpers import assert_close
 from tests.reference import classifier as reference
@@ -34,14 +34,20 @@ def build(lengths, multiple=False, **keys):
         "drop_mult": 0.0,
         "head_dropout": 0.0,
     }
-    settings = {f"model.{key}": value for key, value in sizes.items()} | {"train.class_weights": "a=0.5,c=3"}
-    config = jaxlm.get_config("classifier:reference", settings | {k.replace("__", "."): v for k, v in keys.items()})
+    settings = {f"model.{key}": value for key, value in sizes.items()} | {
+        "train.class_weights": "a=0.5,c=3"
+    }
+    config = jaxlm.get_config(
+        "classifier:reference", settings | {k.replace("__", "."): v for k, v in keys.items()}
+    )
     labels = Labels(multiple, "", [], [], ["a", "b", "c"], [1, 1, 1])
     task, random = (
         ClassifierTask(ClassifierSettings.of(config), make_model(config, 7, 3, None), labels, {}),
         np.random.default_rng(0),
     )
-    params = jax.tree.map(lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY))
+    params = jax.tree.map(
+        lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY)
+    )
     for block in ("head_0", "head_1") if config.model.batch_norm else ():
         params[block]["running_variance"] = np.abs(params[block]["running_variance"]) + 0.1
     task.config = config  # For the reference and the peer.
@@ -60,10 +66,14 @@ def test_loss_gradients_and_statistics_match_the_reference_and_leave_out_padded_
 
     def ours(params):
         sums, _ = task.loss(params, (), batch, KEY, np.arange(7))
-        return sums["descended"] / task.counts(batch)["descended"], task.track(params, sums["tracked"])
+        return sums["descended"] / task.counts(batch)["descended"], task.track(
+            params, sums["tracked"]
+        )
 
     def forward(params):
-        return reference.logits(params, task.config.model, documents, zero_state(task), training=True)
+        return reference.logits(
+            params, task.config.model, documents, zero_state(task), training=True
+        )
 
     def wanted(params):
         return reference.loss(forward(params)[0], targets, np.array([0.5, 1, 3]), 0.1, multiple)
@@ -76,14 +86,21 @@ def test_loss_gradients_and_statistics_match_the_reference_and_leave_out_padded_
 
 
 def test_the_automatic_weights_favour_rare_labels_and_leave_the_true_probabilities_best():
-    task, params, documents = build([3] * 10, True, train__class_weights="auto", model__batch_norm=False)
+    task, params, documents = build(
+        [3] * 10, True, train__class_weights="auto", model__batch_norm=False
+    )
     task.labels.counts[:] = [5, 2, 1]
     task.weights = class_weights("auto", task.labels, 10)
     assert_close(task.weights, np.array([1, 2, 3]))
     assert (class_weights("auto", dataclasses.replace(task.labels, multiple=False), 10) == 1).all()
-    params["head_1"] = {"weight": np.zeros((3, 3), np.float32), "bias": np.log(np.float32([5 / 5, 2 / 8, 1 / 9]))}
+    params["head_1"] = {
+        "weight": np.zeros((3, 3), np.float32),
+        "bias": np.log(np.float32([5 / 5, 2 / 8, 1 / 9])),
+    }
     batch = cut(documents, 10, 3, 0) | {"targets": np.arange(10)[:, None] < task.labels.counts}
-    slope = jax.jit(jax.grad(lambda params: task.loss(params, (), batch, None, np.arange(10))[0]["descended"]))
+    slope = jax.jit(
+        jax.grad(lambda params: task.loss(params, (), batch, None, np.arange(10))[0]["descended"])
+    )
     assert_close(slope(params)["head_1"]["bias"], np.zeros(3))
 
 
@@ -97,29 +114,42 @@ def test_rare_words_are_dropped_at_their_own_rates_and_only_in_training():
     task, params, documents = build([9] * 5)
     task.tables = {"dropout": np.float32([0.9999, 0, 0, 0.9999, 0, 0, 0])}
     batch = cut(documents, 5, 9, 0) | {"targets": np.eye(5, 3, dtype=int)}
-    slope = jax.jit(jax.grad(lambda params, key: task.loss(params, (), batch, key, np.arange(5))[0]["loss"]))
-    unread = [np.flatnonzero(~slope(params, key)["embedding"].any(axis=1)).tolist() for key in (KEY, None)]
+    slope = jax.jit(
+        jax.grad(lambda params, key: task.loss(params, (), batch, key, np.arange(5))[0]["loss"])
+    )
+    unread = [
+        np.flatnonzero(~slope(params, key)["embedding"].any(axis=1)).tolist() for key in (KEY, None)
+    ]
     assert unread == [[0, 3], []]
 
 
 def test_a_batch_of_one_uses_the_running_statistics_and_leaves_them_alone():
     task, params, documents = build([4])
     batch = cut(documents, 3, 4, 0) | {"targets": np.eye(3, dtype=int) * [1, 0, 0]}
-    trained, tested = (jax.jit(task.loss)(params, (), batch, key, np.arange(3))[0] for key in (KEY, None))
+    trained, tested = (
+        jax.jit(task.loss)(params, (), batch, key, np.arange(3))[0] for key in (KEY, None)
+    )
     assert_close(trained["loss"], tested["loss"])
     jax.tree.map(np.testing.assert_array_equal, task.track(params, trained["tracked"]), params)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "qrnn"])
 def test_windows_equal_one_pass_pooled_over_the_same_positions(cell):
-    task, params, documents = build([23, 8, 2, 9], model__cell=cell, model__positions=8, train__bptt=3)
-    scores, _ = reference.logits(params, task.config.model, documents, zero_state(task), training=False)
+    task, params, documents = build(
+        [23, 8, 2, 9], model__cell=cell, model__positions=8, train__bptt=3
+    )
+    scores, _ = reference.logits(
+        params, task.config.model, documents, zero_state(task), training=False
+    )
     assert_close(logits_of(task.model, params, cut(documents, 5, 8, 17))[:4], scores)
 
 
 def test_a_bidirectional_prediction_ignores_padding_and_other_rows():
     task, params, documents = build([3, 9], model__bidirectional=True, model__hidden_size=4)
-    alone, together = (logits_of(task.model, params, cut(documents[:n], n, width, 0)) for n, width in ((1, 3), (2, 12)))
+    alone, together = (
+        logits_of(task.model, params, cut(documents[:n], n, width, 0))
+        for n, width in ((1, 3), (2, 12))
+    )
     assert_close(alone[0], together[0])
 
 
@@ -128,23 +158,35 @@ def test_a_steps_memory_does_not_grow_with_a_documents_prefix():
 
     def scratch_bytes(words):
         batch = cut([], 1, 140, words - 140) | {"targets": np.zeros((1, 3), int)}
-        step = jax.grad(lambda params, batch: task.loss(params, (), batch, KEY, np.arange(1))[0]["descended"])
+        step = jax.grad(
+            lambda params, batch: task.loss(params, (), batch, KEY, np.arange(1))[0]["descended"]
+        )
         return jax.jit(step).lower(params, batch).compile().memory_analysis().temp_size_in_bytes
 
-    assert scratch_bytes(20_000) - scratch_bytes(200) <= 8 * 20_000  # At most two copies of the ids.
+    # At most two copies of the ids.
+    assert scratch_bytes(20_000) - scratch_bytes(200) <= 8 * 20_000
 
 
 def test_the_head_matches_fastais_on_unpadded_rows():
     torch, core = pytest.importorskip("torch"), pytest.importorskip("fastai.text.models.core")
     task, params, documents = build([6] * 5)
     head, ids = core.PoolingLinearClassifier([6, 3, 3], [0, 0], bptt=70), np.array(documents)
-    for block, (norm, linear, *_) in zip((params["head_0"], params["head_1"]), head.layers, strict=True):
+    for block, (norm, linear, *_) in zip(
+        (params["head_0"], params["head_1"]), head.layers, strict=True
+    ):
         norm.weight.data, norm.bias.data, linear.weight.data = (
             torch.tensor(block[n]) for n in ("scale", "shift", "weight")
         )
         linear.bias = torch.nn.Parameter(torch.tensor(block["bias"]))
-    features = [reference.encode_row(params, task.config.model, row, zero_state(task), None, 0)[0] for row in ids]
+    features = [
+        reference.encode_row(params, task.config.model, row, zero_state(task), None, 0)[0]
+        for row in ids
+    ]
     scores = head((torch.tensor(np.array(features)).float(), torch.zeros(5, 6, dtype=bool)))[0]
     batch = cut(documents, 5, 6, 0) | {"targets": np.eye(3, dtype=int)[[0, 1, 2, 0, 1]]}
-    wanted = torch.nn.functional.cross_entropy(scores, torch.tensor([0, 1, 2, 0, 1]), reduction="sum")
-    assert_close(jax.jit(task.loss)(params, (), batch, KEY, np.arange(5))[0]["loss"], wanted.item(), 1e-4)
+    wanted = torch.nn.functional.cross_entropy(
+        scores, torch.tensor([0, 1, 2, 0, 1]), reduction="sum"
+    )
+    assert_close(
+        jax.jit(task.loss)(params, (), batch, KEY, np.arange(5))[0]["loss"], wanted.item(), 1e-4
+    )

@@ -18,27 +18,42 @@ VOCAB, KEY, ROWS = 9, jax.random.key(3), np.arange(4)
 
 def build(lengths, **settings):
     sizes = {"embedding_size": 3, "hidden_size": 4, "layers": 2, "unigram_bias": False}
-    config = jaxlm.get_config("awd:ptb", {f"model.{key}": value for key, value in (sizes | settings).items()})
+    config = jaxlm.get_config(
+        "awd:ptb", {f"model.{key}": value for key, value in (sizes | settings).items()}
+    )
     task, random = (
         StreamTask(LanguageSettings.of(config), make_model(config.model, VOCAB), {}),
         np.random.default_rng(0),
     )
     shapes = jax.eval_shape(lambda: (task.init(KEY), task.initial_carry(4)))
-    params, state = jax.tree.map(lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), shapes)
+    params, state = jax.tree.map(
+        lambda x: random.normal(0, 0.7, x.shape).astype(np.float32), shapes
+    )
     ids = random.integers(VOCAB, size=(4, 6))
     task.config = config  # For the reference and the peer.
-    return task, params, state, {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array(lengths)}
+    return (
+        task,
+        params,
+        state,
+        {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array(lengths)},
+    )
 
 
 def ours(task, params, state, batch):
     def objective(params):
         sums, carry = task.loss(params, state, batch, KEY, ROWS)
         means = {term: sums[term] / task.counts(batch)[term] for term in task.terms}
-        noise = WeakNoise.of(Noise(KEY, ROWS), batch["strength"][0]) if "strength" in batch else Noise(KEY, ROWS)
+        noise = (
+            WeakNoise.of(Noise(KEY, ROWS), batch["strength"][0])
+            if "strength" in batch
+            else Noise(KEY, ROWS)
+        )
         out = task.model.apply({"params": params}, batch["inputs"], batch["lengths"], state, noise)
         return sum(means.values()), (means["loss"], carry, out.undropped)
 
-    (total, (loss, carry, outputs)), gradients = jax.jit(jax.value_and_grad(objective, has_aux=True))(params)
+    (total, (loss, carry, outputs)), gradients = jax.jit(
+        jax.value_and_grad(objective, has_aux=True)
+    )(params)
     return loss, total, outputs, carry, gradients
 
 
@@ -46,7 +61,13 @@ def ours(task, params, state, batch):
     "settings",
     [
         {"cell": "lstm"},
-        {"cell": "lstm", "layers": 3, "tie_weights": False, "output_bias": False, "alpha_on_dropped": False},
+        {
+            "cell": "lstm",
+            "layers": 3,
+            "tie_weights": False,
+            "output_bias": False,
+            "alpha_on_dropped": False,
+        },
         {"cell": "gru"},
         {"cell": "lstm", "layers": 1, "projection": True},
         {"cell": "lstm", "layers": 1, "projection": True, "context": True, "lock_masks": False},
@@ -65,13 +86,23 @@ def test_outputs_loss_and_every_gradient_match_the_reference(settings, set_sizes
     masks = masks_for(model, params, Noise(KEY, ROWS), 5, 1.0 if model.lock_masks else 0.5)
     wide = jax.tree.map(np.float64, params)
     for row, length in enumerate(batch["lengths"]):
-        ids, first = batch["inputs"][row, :length], [tuple(part[row] for part in layer) for layer in state]
-        _, wanted, last = reference.features_of(wide, model, ids, state, masks, row) if length else (0, ids, first)
+        ids, first = (
+            batch["inputs"][row, :length],
+            [tuple(part[row] for part in layer) for layer in state],
+        )
+        _, wanted, last = (
+            reference.features_of(wide, model, ids, state, masks, row)
+            if length
+            else (0, ids, first)
+        )
         assert_close(outputs[row, :length].ravel(), wanted.ravel())
         assert_close([tuple(part[row] for part in layer) for layer in carry], last)
     assert_close((loss, total), reference.losses(wide, model, batch, state, masks, cutoffs))
     assert_close(
-        gradients, reference.gradient(lambda p: reference.losses(p, model, batch, state, masks, cutoffs)[1], wide)
+        gradients,
+        reference.gradient(
+            lambda p: reference.losses(p, model, batch, state, masks, cutoffs)[1], wide
+        ),
     )
 
     sums, _ = jax.jit(task.loss)(params, state, batch, None, ROWS)
@@ -79,17 +110,24 @@ def test_outputs_loss_and_every_gradient_match_the_reference(settings, set_sizes
     assert_close(sums["loss"] / 9, reference.losses(wide, model, batch, state, None, cutoffs)[0])
 
 
-@pytest.mark.parametrize(("cell", "extras"), [("lstm", False), ("lstm", True), ("gru", False), ("qrnn", False)])
+@pytest.mark.parametrize(
+    ("cell", "extras"), [("lstm", False), ("lstm", True), ("gru", False), ("qrnn", False)]
+)
 def test_outputs_loss_and_every_gradient_match_pytorch(cell, extras):
     torch = pytest.importorskip("torch")
     from benchmarks.torch_awd import TorchAWD
 
-    task, params, state, batch = build([5] * 4, cell=cell, projection=extras, context=extras, lock_masks=not extras)
+    task, params, state, batch = build(
+        [5] * 4, cell=cell, projection=extras, context=extras, lock_masks=not extras
+    )
     loss, total, outputs, _, gradients = ours(task, params, state, batch)
     peer = TorchAWD(VOCAB, task.config.model.to_dict())
     peer.load_state_dict(jax.tree.map(torch.tensor, state_dict(params, cells_of(task.model))))
     masks = jax.tree.map(torch.tensor, masks_for(task.config.model, params, Noise(KEY, ROWS), 5))
-    start = [layer if cell == "lstm" else layer[0] for layer in jax.tree.map(lambda x: torch.tensor(x[None]), state)]
+    start = [
+        layer if cell == "lstm" else layer[0]
+        for layer in jax.tree.map(lambda x: torch.tensor(x[None]), state)
+    ]
     if cell == "qrnn":
         start = [(torch.tensor(layer[0]), torch.tensor(layer[-1])) for layer in state]
     if extras:
@@ -111,13 +149,20 @@ def test_each_dropout_acts_in_training_and_is_off_in_evaluation(name):
     dropping, state = plain.clone(**{f"{name}_dropout": 0.5}), plain.initial_state(4)
     params = jax.jit(plain.init)(KEY, ids, lengths, state)
     wanted = jax.jit(plain.apply)(params, ids, lengths, state).features
-    np.testing.assert_array_equal(jax.jit(dropping.apply)(params, ids, lengths, state).features, wanted)
-    assert not np.allclose(jax.jit(dropping.apply)(params, ids, lengths, state, Noise(KEY, ROWS)).features, wanted)
+    np.testing.assert_array_equal(
+        jax.jit(dropping.apply)(params, ids, lengths, state).features, wanted
+    )
+    assert not np.allclose(
+        jax.jit(dropping.apply)(params, ids, lengths, state, Noise(KEY, ROWS)).features, wanted
+    )
 
 
 def test_a_bidirectional_encoder_matches_pytorch_on_padded_rows():
     torch = pytest.importorskip("torch")
-    encoder, lengths = Encoder(VOCAB, embedding_size=6, layers=1, bidirectional=True), np.array([5, 2])
+    encoder, lengths = (
+        Encoder(VOCAB, embedding_size=6, layers=1, bidirectional=True),
+        np.array([5, 2]),
+    )
     ids, state = np.arange(10).reshape(2, 5) % VOCAB, encoder.initial_state(2)
     out, variables = jax.jit(encoder.init_with_output)(KEY, ids, lengths, state)
     params, peer = jax.device_get(variables["params"]), torch.nn.LSTM(6, 3, bidirectional=True)

@@ -11,12 +11,11 @@ import jaxlm
 from jaxlm.kernels import policy
 from jaxlm.ops import decoder
 from jaxlm.tasks.seq2seq.network import JaxSearcher
-from jaxlm.tasks.seq2seq.search import Decoding
-from jaxlm.tasks.seq2seq.settings import PairSettings
+from jaxlm.tasks.seq2seq.search import Decoding, PairSettings
 from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
-from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.datasets.pairs import Codecs
+from jaxlm.text.datasets.pairs import PairProcessors
 from jaxlm.text.tokenizers.rules import Tokenizer
 from tests.helpers import assert_close
 from tests.reference import seq2seq as reference
@@ -24,21 +23,44 @@ from tests.reference.awd import gradient
 
 KEY, ROWS = jax.random.key(3), np.arange(3)
 SOURCE, TARGET = Vocabulary.build("wxyz", [4, 3, 2, 1]), Vocabulary.build("ab", [2, 1]).with_start()
-UNEQUAL = {"encoder_units": "4,3", "decoder_units": "2,4", "tie_weights": False, "projection_size": 2}
+UNEQUAL = {
+    "encoder_units": "4,3",
+    "decoder_units": "2,4",
+    "tie_weights": False,
+    "projection_size": 2,
+}
 
 
 def build(**settings):
-    sizes = {"source_embedding_size": 2, "embedding_size": 3, "attention_size": 2, "embedding_scale": 1.5}
+    sizes = {
+        "source_embedding_size": 2,
+        "embedding_size": 3,
+        "attention_size": 2,
+        "embedding_scale": 1.5,
+    }
     sizes |= {"encoder_units": "4", "decoder_units": "4", "unigram_bias": False}
-    config = jaxlm.get_config("seq2seq", {f"model.{key}": value for key, value in (sizes | settings).items()})
-    codecs = Codecs(Codec(Tokenizer(), SOURCE), Codec(Tokenizer(), TARGET))
-    task = Seq2SeqTask(PairSettings.of(config), make_searcher(config, codecs, 1), {})
+    config = jaxlm.get_config(
+        "seq2seq", {f"model.{key}": value for key, value in (sizes | settings).items()}
+    )
+    processors = PairProcessors(
+        TextProcessor(Tokenizer(), SOURCE), TextProcessor(Tokenizer(), TARGET)
+    )
+    task = Seq2SeqTask(PairSettings.of(config), make_searcher(config, processors, 1), {})
     random = np.random.default_rng(0)
-    params = jax.tree.map(lambda x: random.normal(0, 0.8, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY))
+    params = jax.tree.map(
+        lambda x: random.normal(0, 0.8, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY)
+    )
     ids = random.integers(len(TARGET), size=(3, 5))
-    batch = {"source": random.integers(len(SOURCE), size=(3, 4)), "source_lengths": np.array([2, 4, 0])}
+    batch = {
+        "source": random.integers(len(SOURCE), size=(3, 4)),
+        "source_lengths": np.array([2, 4, 0]),
+    }
     task.config = config  # For the reference and the peer.
-    return task, params, batch | {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array([4, 2, 0])}
+    return (
+        task,
+        params,
+        batch | {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array([4, 2, 0])},
+    )
 
 
 def loss_and_gradients(task, params, batch, key=None):
@@ -54,15 +76,25 @@ def loss_and_gradients(task, params, batch, key=None):
     [
         *({"attention": kind, **UNEQUAL} for kind in ("none", "additive", "dot")),
         {"attention": "dot", "decoder_units": "2,4"},
-        {"encoder_units": "2,3", "decoder_units": "3", "bidirectional": False, "tie_weights": False},
+        {
+            "encoder_units": "2,3",
+            "decoder_units": "3",
+            "bidirectional": False,
+            "tie_weights": False,
+        },
     ],
     ids=str,
 )
 def test_the_loss_and_every_gradient_match_the_reference(settings):
     task, params, batch = build(**settings)
     (smoothed, plain), gradients = loss_and_gradients(task, params, batch)
-    assert_close((plain, smoothed), reference.losses(jax.tree.map(np.float64, params), task.model, batch, 0.1))
-    assert_close(gradients, gradient(lambda p: reference.losses(p, task.model, batch, 0.1)[1], params), 1e-4)
+    assert_close(
+        (plain, smoothed),
+        reference.losses(jax.tree.map(np.float64, params), task.model, batch, 0.1),
+    )
+    assert_close(
+        gradients, gradient(lambda p: reference.losses(p, task.model, batch, 0.1)[1], params), 1e-4
+    )
 
 
 def test_with_dropout_the_decoders_own_gradient_equals_the_automatic_one(monkeypatch):
@@ -82,24 +114,32 @@ def test_the_pytorch_peer_has_the_same_loss_and_finds_the_same_translations():
     batch = {name: x[:2] for name, x in batch.items()}
     peer = TorchTranslator(params, task.config.model.to_dict()).eval()
     loss = peer.loss({name: torch.tensor(x) for name, x in batch.items()}, 0.1).item()
-    assert_close(loss * batch["lengths"].sum(), task.loss(params, (), batch, None, ROWS[:2])[0]["descended"])
+    assert_close(
+        loss * batch["lengths"].sum(), task.loss(params, (), batch, None, ROWS[:2])[0]["descended"]
+    )
     sources = [list("wxyzzy"), list("zw"), list("y")]
     ids = [task.searcher.framed(SOURCE.encode(source)) for source in sources]
     theirs = peer.search(ids, [task.searcher.limit(len(source)) for source in sources], TARGET, 3)
     ours = task.searcher.using(params)(sources, Decoding(3, 1.0, False))
-    assert [best.tokens for best, *_ in ours] == [[TARGET.tokens[i] for i in line] for line in theirs]
+    assert [best.tokens for best, *_ in ours] == [
+        [TARGET.tokens[i] for i in line] for line in theirs
+    ]
 
 
 def reference_log_probs(task, params, source, ids):
     framed = task.searcher.framed(SOURCE.encode(source))
-    return reference.log_probs(jax.tree.map(np.float64, params), task.model, framed, [TARGET.start, *ids])
+    return reference.log_probs(
+        jax.tree.map(np.float64, params), task.model, framed, [TARGET.start, *ids]
+    )
 
 
 @pytest.mark.parametrize("attention", ["none", "additive", "dot"])
 def test_a_beam_of_one_is_greedy_decoding(attention):
     task, params, _ = build(attention=attention, **UNEQUAL)
     sources = [list("wxyzzy"), list("zw"), list("y"), list("xxq")]
-    for source, (found,) in zip(sources, task.searcher.using(params)(sources, Decoding(1, 1.0, False)), strict=True):
+    for source, (found,) in zip(
+        sources, task.searcher.using(params)(sources, Decoding(1, 1.0, False)), strict=True
+    ):
         ids = []
         while len(ids) < task.searcher.limit(len(source)):
             scores = reference_log_probs(task, params, source, ids)[-1]
@@ -115,9 +155,16 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
     task, params, _ = build(**UNEQUAL)
     task.searcher.limit = lambda tokens: 3
     totals = {}
-    for ids in itertools.chain(*(itertools.product(TARGET.encode(["a", "b", "?"]), repeat=n) for n in range(4))):
-        each = reference_log_probs(task, params, "wzx", ids)[np.arange(len(ids) + 1), [*ids, TARGET.end]]
-        totals[" ".join(TARGET.tokens[i] for i in ids)] = each.sum(), each.sum() / len(each) ** penalty
+    for ids in itertools.chain(
+        *(itertools.product(TARGET.encode(["a", "b", "?"]), repeat=n) for n in range(4))
+    ):
+        each = reference_log_probs(task, params, "wzx", ids)[
+            np.arange(len(ids) + 1), [*ids, TARGET.end]
+        ]
+        totals[" ".join(TARGET.tokens[i] for i in ids)] = (
+            each.sum(),
+            each.sum() / len(each) ** penalty,
+        )
     (found,) = task.searcher.using(params)([list("wzx")], Decoding(50, penalty, False, nbest=50))
     assert len(found) == 40  # Fewer than were asked for, since there are no more.
     assert [one.text for one in found] == sorted(totals, key=lambda text: -totals[text][1])
@@ -125,12 +172,16 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
 
 
 def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_translations(set_sizes):
-    sources, how = [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")], Decoding(3, 1.0, False, nbest=3)
+    sources, how = (
+        [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")],
+        Decoding(3, 1.0, False, nbest=3),
+    )
 
     def search():
         task, params, _ = build()
         return [
-            {one.text: (one.log_prob, one.attention) for one in x} for x in task.searcher.using(params)(sources, how)
+            {one.text: (one.log_prob, one.attention) for one in x}
+            for x in task.searcher.using(params)(sources, how)
         ]
 
     together = search()
@@ -144,10 +195,12 @@ def test_an_unknown_word_becomes_the_source_word_that_it_attended_to(reverse):
     task, params, _ = build()
     params["softmax_bias"][TARGET.unknown] = 50
     data = SimpleNamespace(reverse_source=reverse, max_length=50)
-    searcher, source = JaxSearcher(task.model, task.searcher.codecs, data, 1), ["w", "Zoë", "y"]
+    searcher, source = JaxSearcher(task.model, task.searcher.processors, data, 1), ["w", "Zoë", "y"]
     ((found,),) = searcher.using(params)([source], Decoding(1, 1.0, True))
     assert found.tokens == [source[row[:-1].argmax()] for row in found.attention[:-1]]
     assert_close(found.attention.sum(axis=1), np.ones(len(found.tokens) + 1))
-    ((plain,),) = task.searcher.using(params)([source[:: -1 if reverse else 1]], Decoding(1, 1.0, False))
+    ((plain,),) = task.searcher.using(params)(
+        [source[:: -1 if reverse else 1]], Decoding(1, 1.0, False)
+    )
     assert set(plain.tokens) == {"<unk>"}
     assert_close(found.attention[:, :-1], plain.attention[:, :-1][:, :: -1 if reverse else 1])

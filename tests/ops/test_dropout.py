@@ -23,7 +23,9 @@ def test_weak_noise_scales_the_rates_of_its_parts_and_is_the_same_pair():
 
 
 def test_embedding_dropout_drops_whole_words_wherever_they_occur():
-    out = np.array(dropout.embedding_dropout(KEY, jnp.ones((4000, 3)), jnp.tile(jnp.arange(4000), (2, 1)), 0.1))
+    out = np.array(
+        dropout.embedding_dropout(KEY, jnp.ones((4000, 3)), jnp.tile(jnp.arange(4000), (2, 1)), 0.1)
+    )
     assert (out == out[:1, :, :1]).all()
     assert_rate_and_scale(out[0, :, 0], 0.1)
 
@@ -49,7 +51,10 @@ def test_zoneout_changes_with_time_and_not_with_padding():
 
 
 def test_mask_bits_are_uncorrelated_across_entries_and_keys():
-    a, b = (np.array(dropout.keep_mask(jax.random.key(seed), (2**18,), 0.5)) * 2.0 - 1 for seed in (0, 1))
+    a, b = (
+        np.array(dropout.keep_mask(jax.random.key(seed), (2**18,), 0.5)) * 2.0 - 1
+        for seed in (0, 1)
+    )
     for other in (a, b):  # At every shift at once.
         correlation = np.fft.irfft(np.fft.rfft(a) * np.fft.rfft(other).conj()) / np.sqrt(len(a))
         assert np.abs(correlation[int(other is a) :]).max() < 6.5

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from jaxlm.ops import loops, softmax
-from jaxlm.ops.adaptive_softmax import Softmax
+from jaxlm.ops import arrays, softmax
 from jaxlm.ops.lstm import lstm
 from jaxlm.ops.neural_cache import cache_probs
-from jaxlm.ops.sampling import truncate
+from jaxlm.ops.search import truncate
+from jaxlm.ops.softmax import Softmax
 from tests.helpers import assert_close
 from tests.reference.awd import next_log_probs
 
@@ -27,15 +27,22 @@ def test_the_lstm_alone_works_under_jit_grad_and_vmap():
 
 
 def test_fading_sums_are_the_same_in_turn_and_as_a_tree():
-    arrays = normal((3, 2), (7, 3, 2), (7, 3, 2))
-    assert_close(jax.jit(loops._as_tree)(*arrays), loops._in_turn(*arrays))
+    given = normal((3, 2), (7, 3, 2), (7, 3, 2))
+    assert_close(jax.jit(arrays._as_tree)(*given), arrays._in_turn(*given))
 
 
 def test_the_loss_never_holds_all_the_logits():
     tokens, vocab = 8192, 100_000
-    shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((tokens, 8), (vocab, 8), (vocab,))]
-    gradient = jax.grad(lambda *a: softmax.cross_entropy(*a, jnp.zeros(tokens, int), jnp.ones(tokens)), (0, 1, 2))
-    assert jax.jit(gradient).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 4 * tokens * vocab / 5
+    shapes = [
+        jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((tokens, 8), (vocab, 8), (vocab,))
+    ]
+    gradient = jax.grad(
+        lambda *a: softmax.cross_entropy(*a, jnp.zeros(tokens, int), jnp.ones(tokens)), (0, 1, 2)
+    )
+    assert (
+        jax.jit(gradient).lower(*shapes).compile().memory_analysis().temp_size_in_bytes
+        < 4 * tokens * vocab / 5
+    )
 
 
 def test_the_adaptive_softmax_sums_to_one_and_matches_the_reference_at_wikitext103_size():
@@ -54,11 +61,20 @@ def test_the_adaptive_softmax_sums_to_one_and_matches_the_reference_at_wikitext1
 
 @pytest.mark.parametrize(
     ("top_k", "top_p", "kept"),
-    [(2, None, [1, 3]), (None, 0.75, [0, 1, 3]), (None, 0.01, [1]), (2, 0.5, [1]), (9, 1.0, [0, 1, 2, 3])],
+    [
+        (2, None, [1, 3]),
+        (None, 0.75, [0, 1, 3]),
+        (None, 0.01, [1]),
+        (2, 0.5, [1]),
+        (9, 1.0, [0, 1, 2, 3]),
+    ],
 )
 def test_truncation_keeps_the_likeliest(top_k, top_p, kept):
     assert (
-        np.flatnonzero(np.isfinite(truncate(jnp.log(jnp.array([0.2, 0.4, 0.1, 0.3])), top_k, top_p))).tolist() == kept
+        np.flatnonzero(
+            np.isfinite(truncate(jnp.log(jnp.array([0.2, 0.4, 0.1, 0.3])), top_k, top_p))
+        ).tolist()
+        == kept
     )
 
 

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from jaxlm.kernels import policy
-from jaxlm.kernels.precision import products_in
-from jaxlm.kernels.sizes import SIZES, sizes
-from jaxlm.ops.arrays import linear
-from jaxlm.ops.loops import repeat_at_least
-from jaxlm.runs.check import ops
+from jaxlm.kernels.platforms import SIZES, products_in, sizes
+from jaxlm.ops.arrays import linear, repeat_at_least
+from jaxlm.selfcheck import ops
 
 
 @pytest.mark.parametrize("name", ["LSTM", "adaptive softmax"])
@@ -19,10 +17,16 @@ def test_unrolled_and_shortened_loops_match_the_definitions(name, set_sizes):
     assert max(ops.gaps(ops.CASES[name], policy.choose(wanted=False)).values()) < 1e-5
 
 
-@pytest.mark.parametrize(("open_loops", "turns"), [(True, [*range(12)]), (False, [1, 1, 2, 3, 6, 6, 6, *[11] * 5])])
-def test_a_loop_takes_the_turns_that_are_needed_and_at_most_twice_as_many(open_loops, turns, set_sizes):
+@pytest.mark.parametrize(
+    ("open_loops", "turns"), [(True, [*range(12)]), (False, [1, 1, 2, 3, 6, 6, 6, *[11] * 5])]
+)
+def test_a_loop_takes_the_turns_that_are_needed_and_at_most_twice_as_many(
+    open_loops, turns, set_sizes
+):
     set_sizes(open_loops=open_loops)
-    count = jax.jit(lambda needed: repeat_at_least(needed, 11, lambda at, taken: taken + (at == taken), 0))
+    count = jax.jit(
+        lambda needed: repeat_at_least(needed, 11, lambda at, taken: taken + (at == taken), 0)
+    )
     assert [count(needed) for needed in range(12)] == turns
 
 

@@ -5,12 +5,21 @@ Every function is analytic, so `gradient` can differentiate it exactly by the co
 
 import numpy as np
 
-from jaxlm.runs.check.definitions import adaptive_log_softmax, gru_cell, log_softmax, lstm_cell, qrnn_cell, sigmoid
+from jaxlm.selfcheck.definitions import (
+    adaptive_log_softmax,
+    gru_cell,
+    log_softmax,
+    lstm_cell,
+    qrnn_cell,
+    sigmoid,
+)
 
 
 def lstm_step(layer, x, state, weight_mask, update):
     h, c = state
-    h, c = lstm_cell(layer["input_weight"] @ x + (layer["hidden_weight"] * weight_mask) @ h + layer["bias"], c)
+    h, c = lstm_cell(
+        layer["input_weight"] @ x + (layer["hidden_weight"] * weight_mask) @ h + layer["bias"], c
+    )
     return h, (h, c)
 
 
@@ -30,7 +39,9 @@ def next_log_probs(params, h, cutoffs=()):
     logits = params.get("softmax_weight", params["embedding"]) @ h + params.get("softmax_bias", 0)
     if not cutoffs:
         return log_softmax(logits)
-    return adaptive_log_softmax(logits, params["cluster_weight"] @ h + params["cluster_bias"], cutoffs)
+    return adaptive_log_softmax(
+        logits, params["cluster_weight"] @ h + params["cluster_bias"], cutoffs
+    )
 
 
 def unit_mask(masks, name, row, time):
@@ -48,7 +59,11 @@ def encode_row(params, settings, ids, state, masks, row):
         x = params["embedding"][token] * (masks["embedding"][token] if masks else 1)
         for depth in range(settings.layers):
             x = x * unit_mask(masks, f"hidden_{depth}" if depth else "input", row, time)
-            update = masks[f"zoneout_{depth}"][time, row] if masks and settings.zoneout else 1 - settings.zoneout
+            update = (
+                masks[f"zoneout_{depth}"][time, row]
+                if masks and settings.zoneout
+                else 1 - settings.zoneout
+            )
             weight_mask = masks[f"weight_{depth}"] if masks else 1
             x, state[depth] = step(params[f"layer_{depth}"], x, state[depth], weight_mask, update)
         outputs.append(x)
@@ -69,7 +84,9 @@ def recall(layer, embedded, outputs, sums):
         read, write = np.split(sigmoid(layer["weight"] @ output + layer["bias"]), 2)
         sums = sigmoid(layer["decay"]) * sums + np.outer(write, x).ravel()
         parts = zip(np.split(sums, 3), np.split(layer["scale"], 3), strict=True)
-        added.append(read @ [scale * part / np.sqrt((part**2).mean() + 1e-5) for part, scale in parts])
+        added.append(
+            read @ [scale * part / np.sqrt((part**2).mean() + 1e-5) for part, scale in parts]
+        )
     return np.array(added), sums
 
 
@@ -91,20 +108,28 @@ def losses(params, settings, batch, state, masks=None, cutoffs=()):
     entropy, squares, changes = [], [], []
     for row, length in enumerate(batch["lengths"]):
         if length:
-            dropped, raw, _ = features_of(params, settings, batch["inputs"][row, :length], state, masks, row)
+            dropped, raw, _ = features_of(
+                params, settings, batch["inputs"][row, :length], state, masks, row
+            )
             entropy += [
-                -next_log_probs(params, h, cutoffs)[t] for h, t in zip(dropped, batch["targets"][row], strict=False)
+                -next_log_probs(params, h, cutoffs)[t]
+                for h, t in zip(dropped, batch["targets"][row], strict=False)
             ]
             squares += list((dropped if settings.alpha_on_dropped else raw) ** 2)
             changes += list(np.diff(raw, axis=0) ** 2)
-    return np.mean(entropy), np.mean(entropy) + settings.alpha * np.mean(squares) + settings.beta * np.mean(changes)
+    return np.mean(entropy), np.mean(entropy) + settings.alpha * np.mean(
+        squares
+    ) + settings.beta * np.mean(changes)
 
 
 def gradient(function, params):
     """Of a scalar function, for every entry of nested dictionaries of arrays."""
 
     def to_complex(tree):
-        return {k: to_complex(v) if isinstance(v, dict) else np.array(v, complex) for k, v in tree.items()}
+        return {
+            k: to_complex(v) if isinstance(v, dict) else np.array(v, complex)
+            for k, v in tree.items()
+        }
 
     def visit(node):
         if isinstance(node, dict):

@@ -42,7 +42,11 @@ def log_probs(params, model, source, inputs):
         x = np.hstack([params["embedding"][token] * model.embedding_scale, context])
         for depth, units in enumerate(model.decoder_units):
             weight = params[f"decoder_{depth}_weight"]
-            inward = weight[:, :-units] if depth else np.hstack([params["decoder_input"], weight[:, :-units]])
+            inward = (
+                weight[:, :-units]
+                if depth
+                else np.hstack([params["decoder_input"], weight[:, :-units]])
+            )
             layer = {
                 "input_weight": inward,
                 "hidden_weight": weight[:, -units:],
@@ -51,12 +55,20 @@ def log_probs(params, model, source, inputs):
             x, states[depth] = lstm_step(layer, x, states[depth], 1, 1)
         query = _projected(params, "attention_query", x)
         if model.attention == "additive":
-            scores = [params["attention_vector"] @ np.tanh(params["attention_key"] @ s + query) for s in memory]
+            scores = [
+                params["attention_vector"] @ np.tanh(params["attention_key"] @ s + query)
+                for s in memory
+            ]
             context = np.exp(log_softmax(np.array(scores))) @ memory
         elif model.attention == "dot":
             context = np.exp(log_softmax(memory @ query)) @ memory
         features = _projected(params, "projection", np.hstack([x, context]))
-        found.append(log_softmax(params.get("softmax_weight", params["embedding"]) @ features + params["softmax_bias"]))
+        found.append(
+            log_softmax(
+                params.get("softmax_weight", params["embedding"]) @ features
+                + params["softmax_bias"]
+            )
+        )
     return np.array(found)
 
 

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from jaxlm.ops import lstm, softmax
-from jaxlm.runs.check import ops, training
+from jaxlm.selfcheck import ops, table
 from jaxlm.store.checkpoints import Checkpoints
 from tests.helpers import TASKS
 from tests.processes import Process
@@ -23,8 +23,8 @@ def only(monkeypatch):
 
     def cut(cases=(), tasks=()):
         monkeypatch.setattr(ops, "CASES", {name: ops.CASES[name] for name in cases})
-        monkeypatch.setattr(training, "TASKS", {name: training.TASKS[name] for name in tasks})
-        monkeypatch.setattr(training, "time_step", lambda *_: (1.0, 1))
+        monkeypatch.setattr(table, "TASKS", {name: table.TASKS[name] for name in tasks})
+        monkeypatch.setattr(table, "time_step", lambda *_: (1.0, 1))
 
     return cut
 
@@ -33,7 +33,10 @@ def test_all_of_it_passes_on_four_devices():
     table, log = Process("check", devices=4).finish()
     found = results(table)
     assert table.startswith("Devices: 4 × cpu\n") and not log and "tokens/s" in table
-    assert set(found.values()) == {"ok"} and {*ops.CASES, *(f"train and resume {task}" for task in TASKS)} < set(found)
+    assert set(found.values()) == {"ok"} and {
+        *ops.CASES,
+        *(f"train and resume {task}" for task in TASKS),
+    } < set(found)
 
 
 def test_what_has_a_kernel_passes_on_one_device(only, cli):
@@ -48,19 +51,27 @@ def test_a_wrong_value_a_wrong_gradient_and_a_crash_each_fail(only, cli, monkeyp
     monkeypatch.setenv("JAXLM_KERNELS", "0")
     sigmoid, backward = lstm._sigmoid, softmax.cross_entropy.bwd
     monkeypatch.setattr(lstm, "_sigmoid", lambda x: sigmoid(1.01 * x))
-    monkeypatch.setattr(softmax.cross_entropy, "bwd", lambda saved, d_loss: backward(saved, 1.1 * d_loss))
+    monkeypatch.setattr(
+        softmax.cross_entropy, "bwd", lambda saved, d_loss: backward(saved, 1.1 * d_loss)
+    )
     monkeypatch.setattr("jaxlm.ops.dropout.keep_mask", None)
     code, table, log = cli("check")
     assert code == 1 and log.startswith("Error: these checks failed: LSTM; softmax; dropout.")
     assert results(table)["penalties"] == "ok" and "TypeError" in table
 
 
-def test_a_gpus_steps_are_timed_in_each_precision_and_a_fault_in_cudnn_is_shown(only, cli, monkeypatch):
+def test_a_gpus_steps_are_timed_in_each_precision_and_a_fault_in_cudnn_is_shown(
+    only, cli, monkeypatch
+):
     only()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr("jaxlm.runs.check.table.cudnn_fault", lambda precision: "cuDNN failed")
+    monkeypatch.setattr("jaxlm.selfcheck.table.cudnn_fault", lambda precision: "cuDNN failed")
     code, table, _ = cli("check")
-    assert code == 0 and table.count("step of awd:ptb") == 3 and "no run will use it: cuDNN failed" in table
+    assert (
+        code == 0
+        and table.count("step of awd:ptb") == 3
+        and "no run will use it: cuDNN failed" in table
+    )
 
 
 def test_devices_that_do_not_open_get_one_line(cli, monkeypatch):
@@ -71,6 +82,12 @@ def test_devices_that_do_not_open_get_one_line(cli, monkeypatch):
 def test_a_run_that_resumes_wrongly_fails(only, cli, monkeypatch):
     only(tasks=["cbow"])
     restore = Checkpoints.restore
-    monkeypatch.setattr(Checkpoints, "restore", lambda *given: jax.tree.map(lambda x: 0.9 * x, restore(*given)))
+    monkeypatch.setattr(
+        Checkpoints, "restore", lambda *given: jax.tree.map(lambda x: 0.9 * x, restore(*given))
+    )
     code, table, _ = cli("check")
-    assert code == 1 and results(table)["train and resume cbow"] == "FAILED" and "resumed off by" in table
+    assert (
+        code == 1
+        and results(table)["train and resume cbow"] == "FAILED"
+        and "resumed off by" in table
+    )

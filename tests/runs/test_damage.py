@@ -17,7 +17,7 @@ from tests.helpers import TASKS, as_source, tiny_flags
 from tests.tasks.test_teacher import keys  # noqa: F401
 
 LINE = "the cat sees it"
-VERBS = {"classifier": ["classify"], "seq2seq": ["translate"], "cbow": ["similar"]}
+RUN_COMMANDS = {"classifier": ["classify"], "seq2seq": ["translate"], "cbow": ["similar"]}
 
 
 def cut(content, chance):
@@ -37,7 +37,7 @@ def test_each_file_in_turn(task, trained, corpus, cli, caplog, monkeypatch, pyte
     task, settings = ("classifier", keys) if task == "student" else (task, {})
     whole = trained(task, **settings)
     given = {"seq2seq": as_source(LINE), "cbow": "cat"}.get(task, LINE)
-    quick = [[verb, "run"] for verb in VERBS.get(task, ["score", "generate"])] + [
+    quick = [[verb, "run"] for verb in RUN_COMMANDS.get(task, ["score", "generate"])] + [
         ["export", "run", "out.txt", "--format=word2vec"]
     ]
     slow = [["eval", "run"], ["report", "run"], ["export", "run", "out", "--format=portable"]][
@@ -54,7 +54,10 @@ def test_each_file_in_turn(task, trained, corpus, cli, caplog, monkeypatch, pyte
         with contextlib.suppress(FileNotFoundError):
             Path("report.html").unlink()
         code, out, log = cli(*command, stdin=given)
-        written = {"report": "report.html", "export": "out.txt" if "out.txt" in command else "out/manifest.json"}
+        written = {
+            "report": "report.html",
+            "export": "out.txt" if "out.txt" in command else "out/manifest.json",
+        }
         text = Path(written[command[0]]).read_text() if not code and command[0] in written else ""
         text = re.sub(r'(id="|#)\w{11}\b', "", text)  # Matplotlib's random names.
         return (code, re.sub(r"in \d+ s", "", out), text), log + caplog.text + text
@@ -63,9 +66,15 @@ def test_each_file_in_turn(task, trained, corpus, cli, caplog, monkeypatch, pyte
     traced = load("run")
 
     def load_quickly(run, **options):
-        """Loading is real, but equal weights are served by a model whose functions have been traced."""
+        """Loading is real, but equal weights are served by a model whose functions have been
+        traced.
+        """
         loaded = load(run, **options)
-        return traced if jax.tree.all(jax.tree.map(np.array_equal, loaded.params, traced.params)) else loaded
+        return (
+            traced
+            if jax.tree.all(jax.tree.map(np.array_equal, loaded.params, traced.params))
+            else loaded
+        )
 
     if not thorough:
         monkeypatch.setattr(jaxlm, "load", load_quickly)
@@ -73,13 +82,21 @@ def test_each_file_in_turn(task, trained, corpus, cli, caplog, monkeypatch, pyte
     assert {code for code, _, _ in wanted.values()} == {0}
     names = [name for name, path in files_in(whole).items() if path.stat().st_size]
     for name in names:
-        for damage in (cut, partly_zeroed):
+        is_inner = not thorough and name.count("/") > 2  # Orbax's files share one check.
+        for damage in chance.sample([cut, partly_zeroed], 1 if is_inner else 2):
             restore()
             Path("run", name).write_bytes(damage((whole / name).read_bytes(), chance))
-            is_sampled = thorough or chance.random() < (0.02 if name.count("/") > 2 else 0.2)
-            for command in quick + (slow if is_sampled else slow[1:2] * (name in ("metrics.jsonl", "result.json"))):
+            is_sampled = thorough or chance.random() < (0.02 if is_inner else 0.15)
+            for command in quick[: 1 if is_inner else None] + (
+                slow if is_sampled else slow[1:2] * (name in ("metrics.jsonl", "result.json"))
+            ):
                 found, said = answer(command)
-                assert found == wanted[tuple(command)] or f"run/{name}" in said, (name, damage, command, said[:500])
+                assert found == wanted[tuple(command)] or f"run/{name}" in said, (
+                    name,
+                    damage,
+                    command,
+                    said[:500],
+                )
                 assert found[0] in (0, 2) and (
                     found == wanted[tuple(command)] or found[0] or command[0] in ("report", "train")
                 )

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 import jaxlm
-from jaxlm.runs import published
+from jaxlm.runs import importing
 from jaxlm.runs.setup import Setup
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import start_folder
-from jaxlm.text.corpus.codec import Codec
-from jaxlm.text.tokenizers.hugging_face import HuggingFace
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.tokenizers.subwords import HuggingFace
 from tests.helpers import ROOT, TASKS, assert_close, tiny, tiny_flags
 from tests.teachers import write_tokenizer
 
@@ -32,7 +32,9 @@ class Quiet(http.server.SimpleHTTPRequestHandler):
 def address(tmp_path, monkeypatch):
     """Of a server of the test's own folder."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Quiet, directory=tmp_path)) as server:
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), functools.partial(Quiet, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -47,36 +49,61 @@ def dead_address(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["fastai:wt103", "fastai:wt103-bwd"])
-def test_fastais_model_is_fetched_checked_and_kept(name, address, dead_address, corpus, tmp_path, monkeypatch, refused):
+def test_fastais_model_is_fetched_checked_and_kept(
+    name, address, dead_address, corpus, tmp_path, monkeypatch, refused
+):
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path / "cache"))
-    file, flags = published._MODELS[name][0], tiny_flags("classifier", corpus, train__init_from=name)
+    file, flags = (
+        importing._MODELS[name][0],
+        tiny_flags("classifier", corpus, train__init_from=name),
+    )
     shutil.unpack_archive(ROOT / "tests/fixtures/fastai.zip", tmp_path / "inner")
     with tarfile.open(file, "w:gz") as archive:
         archive.add("inner", Path(file).stem)
     content = Path(file).read_bytes()
-    monkeypatch.setattr(published, "_ADDRESS", f"{dead_address}/")
+    monkeypatch.setattr(importing, "_ADDRESS", f"{dead_address}/")
     assert "connect to the network" in refused("train", *flags)
-    monkeypatch.setattr(published, "_ADDRESS", f"{address}/")
+    monkeypatch.setattr(importing, "_ADDRESS", f"{address}/")
     assert "is not the published file" in refused("train", *flags)
-    assert "did you mean" in refused("train", *flags, "--config.train.init_from=fastai:wt13").lower()
-    monkeypatch.setitem(published._MODELS, name, (file, len(content), hashlib.md5(content).hexdigest()))
-    config = jaxlm.get_config("classifier", {"data.dir": corpus / "labelled", "train.init_from": name})
+    assert (
+        "did you mean" in refused("train", *flags, "--config.train.init_from=fastai:wt13").lower()
+    )
+    monkeypatch.setitem(
+        importing._MODELS, name, (file, len(content), hashlib.md5(content).hexdigest())
+    )
+    config = jaxlm.get_config(
+        "classifier", {"data.dir": corpus / "labelled", "train.init_from": name}
+    )
     assert Setup(config).config.data.backwards == name.endswith("bwd")
     Path(file).unlink()
     learnt, _ = Checkpoints(start_folder(name)).best()
     assert_close(Setup(config).plan().initial_params()["layer_0"], learnt["layer_0"])
 
 
-def test_the_hub_gives_one_line_when_it_cannot_serve(address, dead_address, corpus, tmp_path, monkeypatch, refused):
+def test_the_hub_gives_one_line_when_it_cannot_serve(
+    address, dead_address, corpus, tmp_path, monkeypatch, refused
+):
     hub = pytest.importorskip("huggingface_hub")
-    fetch, flags = hub.snapshot_download, tiny_flags("awd", corpus, data__tokenizer="nobody/nothing")
-    for endpoint, advice in (address, "check its spelling"), (dead_address, "connect to the network"):
-        monkeypatch.setattr(hub, "snapshot_download", functools.partial(fetch, endpoint=endpoint, cache_dir=tmp_path))
+    fetch, flags = (
+        hub.snapshot_download,
+        tiny_flags("awd", corpus, data__tokenizer="nobody/nothing"),
+    )
+    for endpoint, advice in (
+        (address, "check its spelling"),
+        (dead_address, "connect to the network"),
+    ):
+        monkeypatch.setattr(
+            hub,
+            "snapshot_download",
+            functools.partial(fetch, endpoint=endpoint, cache_dir=tmp_path),
+        )
         assert advice in refused("train", *flags)
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert 'pip install ".[hub]"' in refused("train", *flags)
     Path("broken.json").write_text("{}")
-    assert "broken.json cannot be read" in refused("train", *flags, "--config.data.tokenizer=broken.json")
+    assert "broken.json cannot be read" in refused(
+        "train", *flags, "--config.data.tokenizer=broken.json"
+    )
 
 
 def test_a_hugging_face_tokenizer_neither_truncates_nor_frames(tmp_path):
@@ -91,4 +118,9 @@ def test_every_task_takes_a_hugging_face_tokenizer_and_keeps_it(task, corpus, tm
     file = write_tokenizer(tmp_path / "mine.json")
     Setup(tiny(task, corpus, data__tokenizer=str(file))).plan().save(tmp_path)
     file.unlink()
-    assert Codec.load(tmp_path, "huggingface").tokenizer("CAFÉ") == ["c", "##a", "##f", "##e"]
+    assert TextProcessor.load(tmp_path, "huggingface").tokenizer("CAFÉ") == [
+        "c",
+        "##a",
+        "##f",
+        "##e",
+    ]

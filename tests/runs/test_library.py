@@ -27,7 +27,8 @@ import jax, jaxlm, jaxlm.runs.training
 from tests.helpers import tiny
 
 def process():
-    loggers = [(list(log.handlers), list(log.filters), log.level) for log in map(logging.getLogger, ("absl", "jaxlm"))]
+    loggers = [(list(log.handlers), list(log.filters), log.level)
+        for log in map(logging.getLogger, ("absl", "jaxlm"))]
     return dict(jax.config.values), warnings.showwarning, loggers, signal.getsignal(signal.SIGINT)
 
 jax.devices()
@@ -49,10 +50,12 @@ def test_loading_and_training_leave_the_process_as_it_was(trained, corpus, tmp_p
 def test_assigning_params_changes_the_verbs(task, trained):
     model, line = jaxlm.load(trained(task)), "the cat sees it"
     answer = {
-        "classifier": lambda: np.log(min(model.classify(line).probabilities.values())),  # The n-grams are sure of it.
+        # The n-grams are sure of it.
+        "classifier": lambda: np.log(min(model.classify(line).probabilities.values())),
         "cbow": lambda: model.similar("cat")[0].similarity,
         "seq2seq": lambda: model.score(as_source(line), line).log_prob,
-    }.get(task, lambda: model.score([line] * 40)[0].log_prob)  # Enough lines for the table of input products.
+        # Enough lines for the table of input products.
+    }.get(task, lambda: model.score([line] * 40)[0].log_prob)
     before, original = answer(), model.params
     model.params = jax.tree.map(np.abs, original)
     changed = answer()
@@ -64,15 +67,23 @@ def test_assigning_params_changes_the_verbs(task, trained):
 
 
 def stepped(model, line):
-    state, total, ids = model.initial_state(1), 0.0, [model.start_id, *model.encode(line), model.end_id]
+    state, total, ids = (
+        model.initial_state(1),
+        0.0,
+        [model.start_id, *model.encode(line), model.end_id],
+    )
     for token, target in itertools.pairwise(ids):
         log_probs, state = model.step(state, [token])
         total += float(log_probs[0, target])
     return total
 
 
-def test_a_config_is_resolved_once_and_frozen_and_its_system_is_built_once(corpus, trained, monkeypatch):
-    config = jaxlm.get_config("awd", {"data.dir": corpus, "train.init_from": trained("awd"), "train.bptt": 10})
+def test_a_config_is_resolved_once_and_frozen_and_its_system_is_built_once(
+    corpus, trained, monkeypatch
+):
+    config = jaxlm.get_config(
+        "awd", {"data.dir": corpus, "train.init_from": trained("awd"), "train.bptt": 10}
+    )
     built, start = [], System.__init__
     monkeypatch.setattr(System, "__init__", lambda self, config: built.append(start(self, config)))
     setup = Setup(config)
@@ -87,7 +98,9 @@ def test_an_error_has_its_file_and_row_as_fields(tmp_path):
     with pytest.raises(jaxlm.UsageError) as caught:
         records(file)
     for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
-        assert (error.file, error.row) == (str(file), 3) and str(error).startswith(f"{file}, line 3: not JSON")
+        assert (error.file, error.row) == (str(file), 3) and str(error).startswith(
+            f"{file}, line 3: not JSON"
+        )
 
 
 def test_every_imported_library_is_declared():
@@ -95,12 +108,18 @@ def test_every_imported_library_is_declared():
     extras = project["optional-dependencies"]
     wanted = project["dependencies"] + extras["onnx"] + extras["hub"] + extras["tfds"]
     declared = {re.match(r"[\w-]+", line)[0].lower().replace("_", "-") for line in wanted}
-    nodes = [node for file in (ROOT / "jaxlm").rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    nodes = [
+        node
+        for file in (ROOT / "jaxlm").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+    ]
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     makers = importlib.metadata.packages_distributions()
     for name in {name.partition(".")[0] for name in names} - {"jaxlm", *sys.stdlib_module_names}:
-        assert declared & {maker.lower().replace("_", "-") for maker in makers.get(name, [name])}, name
+        assert declared & {maker.lower().replace("_", "-") for maker in makers.get(name, [name])}, (
+            name
+        )
 
 
 def test_the_best_weights_load_without_orbax_and_are_checked(trained, tmp_path, monkeypatch):

@@ -48,7 +48,9 @@ def test_a_key_that_is_set_wins_even_at_its_usual_value():
 
 @pytest.mark.parametrize("preset", AWD.PRESETS)
 def test_presets_keep_their_values(preset):
-    config = jaxlm.get_config(f"awd:{preset}", {"data.train": ["a b c d"] * 5000, "data.valid": ["a b"]})
+    config = jaxlm.get_config(
+        f"awd:{preset}", {"data.train": ["a b c d"] * 5000, "data.valid": ["a b"]}
+    )
     assert resolved(config) == flatten(config)
 
 
@@ -63,58 +65,90 @@ def test_a_task_of_the_users_own_has_the_plain_recipe():
         pass
 
     config = jaxlm.get_config("awd", {"task": Mine, "model.lock_masks": False})
-    assert flatten(Setup(config).config) == flatten(config) | AWD.PLAIN_RECIPE | {"model.lock_masks": False}
+    assert flatten(Setup(config).config) == flatten(config) | AWD.PLAIN_RECIPE | {
+        "model.lock_masks": False
+    }
 
 
-def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(corpus, cli, refused, monkeypatch):
+def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(
+    corpus, cli, refused, monkeypatch
+):
     keys = {"train__follow_corpus": True, "train__max_steps": 1, "model__output_dropout": 0.2}
     code, _, log = cli("train", *tiny_flags("awd", corpus, **keys), "--workdir=run")
     stored, origins = RunFolder("run").read_config()["model"], RunFolder("run").read_origins()
-    assert code == 0 and "tokens, jaxlm chose more regularisation and the plain recipe. Any key" in log
+    assert (
+        code == 0 and "tokens, jaxlm chose more regularisation and the plain recipe. Any key" in log
+    )
     assert (stored["input_dropout"], stored["hidden_size"]) == (SMALLEST["model.input_dropout"], 12)
     assert (origins["model.input_dropout"], origins["model.hidden_size"]) == ("chosen", "user")
     without_a_key = tiny_flags("awd", corpus, train__follow_corpus=True)
-    assert "model.output_dropout (0.2 there, 0.36 here)" in refused("train", *without_a_key, "--workdir=run")
+    assert "model.output_dropout (0.2 there, 0.36 here)" in refused(
+        "train", *without_a_key, "--workdir=run"
+    )
 
     def other_sizes(config, sizes, plain):  # As a later release may have.
-        return with_sizes(config, {10**6: dict.fromkeys(["model.input_dropout", "model.zoneout"], 0.125)}, plain)
+        return with_sizes(
+            config, {10**6: dict.fromkeys(["model.input_dropout", "model.zoneout"], 0.125)}, plain
+        )
 
     monkeypatch.setattr("jaxlm.config.sizing.with_sizes", other_sizes)
-    code, _, log = cli("train", *tiny_flags("awd", corpus, **keys | {"train__max_steps": 2}), "--workdir=run")
+    code, _, log = cli(
+        "train", *tiny_flags("awd", corpus, **keys | {"train__max_steps": 2}), "--workdir=run"
+    )
     assert code == 0 and "Resuming" in log and RunFolder("run").read_config()["model"] == stored
 
 
 def test_a_plain_command_does_not_take_over_a_run_with_other_settings(corpus, trained, refused):
     flags = [flag for flag in tiny_flags("awd", corpus) if "hidden_size" not in flag]
-    assert "model.hidden_size (12 there, 768 here)" in refused("train", *flags, f"--workdir={trained('awd')}")
+    assert "model.hidden_size (12 there, 768 here)" in refused(
+        "train", *flags, f"--workdir={trained('awd')}"
+    )
 
 
 def test_a_start_gives_its_sizes_and_refuses_the_users_others(corpus, trained):
     keys = {"train.init_from": trained("awd"), "data.dir": corpus, "train.bptt": 10}
     assert resolved(jaxlm.get_config("awd:reference", keys))["model.hidden_size"] == 12
-    with pytest.raises(jaxlm.UsageError, match="has model.hidden_size=12, and cannot take 99; leave that key out"):
+    with pytest.raises(
+        jaxlm.UsageError, match=r"has model.hidden_size=12, and cannot take 99; leave that key out"
+    ):
         Setup(jaxlm.get_config("awd", keys | {"model.hidden_size": 99}))
 
 
 def test_a_config_that_lacks_a_key_of_its_task_is_refused_by_name(corpus):
     config = tiny("awd", corpus).unlock()
     del config["model.lock_masks"]
-    with pytest.raises(jaxlm.UsageError, match="has no key model.lock_masks"):
+    with pytest.raises(jaxlm.UsageError, match=r"has no key model.lock_masks"):
         Setup(config)
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_key_that_makes_another_run_names_another_folder(task):
     def changed(value):
-        return not value if isinstance(value, bool) else value + 1 if isinstance(value, int) else value + 0.01
+        return (
+            not value
+            if isinstance(value, bool)
+            else value + 1
+            if isinstance(value, int)
+            else value + 0.01
+        )
 
     config, names = jaxlm.get_config(task), {}
     for key, value in flatten(config).items():
         if isinstance(value, int | float) and key != "train.profile_steps":
             names[key] = run_digest(jaxlm.get_config(task, {key: changed(value)}))
     same = {key for key, name in names.items() if name == run_digest(config)}
-    free = {"epochs", "finetune_epochs", "accumulation", "log_every", "checkpoint_minutes", "max_skips"}
-    assert all(key.startswith("parallel.") or key.partition(".")[2] in free for key in same) and "lm.epochs" not in same
+    free = {
+        "epochs",
+        "finetune_epochs",
+        "accumulation",
+        "log_every",
+        "checkpoint_minutes",
+        "max_skips",
+    }
+    assert (
+        all(key.startswith("parallel.") or key.partition(".")[2] in free for key in same)
+        and "lm.epochs" not in same
+    )
     assert len(set(names.values())) == len(names) - len(same) + 1
 
 
@@ -123,7 +157,10 @@ def test_the_folder_follows_data_tokenizer_files_and_keys_set_to_their_usual_val
     changes += [{"data.tokenizer": name} for name in ("sentencepiece", "a.model", "b.model")]
     names = [[default_workdir(jaxlm.get_config("awd", keys)) for keys in changes] for _ in range(2)]
     assert names[0] == names[1] and len(set(names[0])) == len(changes)
-    assert default_workdir(jaxlm.get_config("awd", {"train.epochs": 30, "data.test": "a"})) == names[0][0]
+    assert (
+        default_workdir(jaxlm.get_config("awd", {"train.epochs": 30, "data.test": "a"}))
+        == names[0][0]
+    )
 
 
 def test_a_new_shared_key_leaves_the_default_folder_where_it_was(monkeypatch):
@@ -139,11 +176,17 @@ def test_a_new_shared_key_leaves_the_default_folder_where_it_was(monkeypatch):
     assert default_workdir(jaxlm.get_config("awd", {"train.novelty": 0})) != before
 
 
-def test_the_default_has_each_part_of_its_recipe_and_fine_tuning_starts_with_whole_dropouts(corpus, trained):
+def test_the_default_has_each_part_of_its_recipe_and_fine_tuning_starts_with_whole_dropouts(
+    corpus, trained
+):
     (stage,) = Setup(tiny("awd", corpus)).plan().stages
     assert [stage.rate_factor(path) for path in ("embedding", "layer_0/bias")] == [2, 1]
     first, second = (stage.task.train_batches(epoch) for epoch in (0, 1))
     assert (first.strengths[-1], second.strengths[-1]) == (1 / 8, 2 / 8)
     assert list(first.windows.offsets) != list(second.windows.offsets)
-    (stage,) = Setup(tiny("awd", corpus, train__init_from=trained("awd"), train__dropout_warmup=8.0)).plan().stages
+    (stage,) = (
+        Setup(tiny("awd", corpus, train__init_from=trained("awd"), train__dropout_warmup=8.0))
+        .plan()
+        .stages
+    )
     assert "strength" not in stage.task.train_batches(0).read(0, range(6))

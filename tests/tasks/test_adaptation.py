@@ -6,8 +6,8 @@ import pytest
 
 from jaxlm import UsageError
 from jaxlm.config.settings import DataSettings
-from jaxlm.tasks.lm import cache, dynamic
-from jaxlm.tasks.lm.in_order import read_fixed
+from jaxlm.tasks.lm import dynamic, evaluation
+from jaxlm.tasks.lm.network import read_fixed
 from jaxlm.text.readers.sources import Source
 from tests.helpers import assert_close, sentences
 
@@ -17,15 +17,24 @@ FOXES = sentences(100, 5, nouns=("fox",))
 @pytest.mark.parametrize("method", ["cache", "dynamic"])
 def test_no_score_depends_on_a_later_token_or_sees_its_own(model, method):
     def corpus(lines):
-        return model._codec.corpus(Source(lines, DataSettings.of(model.config)))
+        return model._processor.corpus(Source(lines, DataSettings.of(model.config)))
 
-    evaluator = dynamic.DynamicEvaluator(model._network, corpus(sentences(150, 0))) if method == "dynamic" else None
+    evaluator = (
+        dynamic.DynamicEvaluator(model._network, corpus(sentences(150, 0)))
+        if method == "dynamic"
+        else None
+    )
 
     def scores(lines):
         if method == "cache":
-            parts = cache.with_cache(read_fixed(model._network, corpus(lines)), cache.CacheSettings(0.3, 1.0, 50))
+            parts = evaluation.with_cache(
+                read_fixed(model._network, corpus(lines)), evaluation.CacheSettings(0.3, 1.0, 50)
+            )
         else:
-            parts = (part.log_probs for part in evaluator.read(corpus(lines), dynamic.DynamicSettings(0.003, 0.01)))
+            parts = (
+                part.log_probs
+                for part in evaluator.read(corpus(lines), dynamic.DynamicSettings(0.003, 0.01))
+            )
         return np.concatenate(list(parts))
 
     head, tail = FOXES[:85], "sees the big dog now"
@@ -34,15 +43,21 @@ def test_no_score_depends_on_a_later_token_or_sees_its_own(model, method):
     runs += [scores([*head, "the zebra sees it", *FOXES]), scores([*head, "the"])]
     for run in runs:
         assert_close(run[:at], runs[0][:at], 1e-6)
-    # A method that peeked would favour whichever word came, so the alternatives would add up to more than one.
+    # A method that peeked would favour whichever word came, so the alternatives would add up to
+    # more than one.
     assert 0.98 < sum(np.exp(run[at]) for run in runs) <= 1 + 1e-5
 
 
 def test_they_help_on_repetitive_text_and_vanish_at_zero(model):
     before, plain = jax.device_get(model.params), model.eval(FOXES)
-    off = model.eval(FOXES, cache={"weight": 0, "theta": 1, "window": 9}, dynamic={"rate": 0, "decay": 0})
+    off = model.eval(
+        FOXES, cache={"weight": 0, "theta": 1, "window": 9}, dynamic={"rate": 0, "decay": 0}
+    )
     assert_close({key: off[key] for key in plain}, plain)
-    assert model.eval(FOXES, cache={"weight": 0.3, "theta": 1, "window": 100})["loss"] < plain["loss"] - 0.05
+    assert (
+        model.eval(FOXES, cache={"weight": 0.3, "theta": 1, "window": 100})["loss"]
+        < plain["loss"] - 0.05
+    )
     assert model.eval(FOXES, dynamic={"rate": 0.003, "decay": 0.001})["loss"] < plain["loss"] - 0.05
     with pytest.raises(UsageError, match="diverged at a rate of 1e\\+38"):
         model.eval(FOXES, dynamic={"rate": 1e38, "decay": 0})

@@ -17,7 +17,9 @@ from tests.reference.awd import gradient
 
 
 def build(corpus, **overrides):
-    setup = Setup(tiny("cbow", corpus, **{"model__embedding_size": 3, "model__output_range": 0.5} | overrides))
+    setup = Setup(
+        tiny("cbow", corpus, **{"model__embedding_size": 3, "model__output_range": 0.5} | overrides)
+    )
     with setup.tracing():
         stage = setup.plan().stages[0]
     return setup, stage, jax.device_get(stage.task.init(jax.random.key(0)))
@@ -32,9 +34,13 @@ def step(setup, stage, params, rate=0.1):
 
 @pytest.mark.parametrize("combine", ["mean", "sum"])
 @pytest.mark.parametrize("objective", ["negative_sampling", "softmax"])
-def test_loss_gradients_and_the_sparse_step_match_the_reference(objective, combine, corpus, set_sizes):
+def test_loss_gradients_and_the_sparse_step_match_the_reference(
+    objective, combine, corpus, set_sizes
+):
     set_sizes(chunk_logits=1, chunk_tokens=7)
-    setup, stage, params = build(corpus, model__objective=objective, model__combine=combine, train__max_repeats=0)
+    setup, stage, params = build(
+        corpus, model__objective=objective, model__combine=combine, train__max_repeats=0
+    )
     batch = stage.task.train_batches(0).read(1, range(6))
     targets = [target for _, target, _ in reference.examples(batch, 2, 4)]
     assert len(set(targets)) < len(targets)  # Rows repeat.
@@ -43,20 +49,29 @@ def test_loss_gradients_and_the_sparse_step_match_the_reference(objective, combi
         return reference.loss(params, batch, setup.config.model, stage.task.draws.is_word)
 
     loss, gradients = jax.jit(
-        jax.value_and_grad(lambda p: stage.task.loss(p, (), jax.device_put(batch), None, None)[0]["loss"])
+        jax.value_and_grad(
+            lambda p: stage.task.loss(p, (), jax.device_put(batch), None, None)[0]["loss"]
+        )
     )(params)
     exact = gradient(wanted, params)
     assert_close((loss, gradients), (wanted(jax.tree.map(np.float64, params)), exact))
-    assert_close(step(setup, stage, params)[0], jax.tree.map(lambda p, g: p - 0.1 * g, params, exact))
+    assert_close(
+        step(setup, stage, params)[0], jax.tree.map(lambda p, g: p - 0.1 * g, params, exact)
+    )
 
 
 @pytest.mark.parametrize(
     "overrides",
-    [{"model__embedding_size": 115}, {"optim__clip": 0.05, "train__loss_per": "token", "model__combine": "sum"}],
+    [
+        {"model__embedding_size": 115},
+        {"optim__clip": 0.05, "train__loss_per": "token", "model__combine": "sum"},
+    ],
 )
 def test_the_kernel_the_sparse_step_and_the_dense_step_agree(overrides, corpus):
     ways = [{}, {"parallel__kernel": False}, {"train__sparse": False}]
-    kernel, sparse, dense = (step(*build(corpus, train__max_repeats=2, **overrides, **way)) for way in ways)
+    kernel, sparse, dense = (
+        step(*build(corpus, train__max_repeats=2, **overrides, **way)) for way in ways
+    )
     assert_close(sparse, dense)
     assert_close(kernel, dense)
 
@@ -64,9 +79,9 @@ def test_the_kernel_the_sparse_step_and_the_dense_step_agree(overrides, corpus):
 @pytest.mark.parametrize("kernel", [True, False])
 def test_a_step_that_is_not_finite_changes_nothing(kernel, corpus):
     setup, stage, params = build(corpus, parallel__kernel=kernel)
-    params["output"] = params["output"] * np.where(np.arange(len(params["output"])) == 3, np.nan, 1)[:, None].astype(
-        "f"
-    )
+    params["output"] = params["output"] * np.where(
+        np.arange(len(params["output"])) == 3, np.nan, 1
+    )[:, None].astype("f")
     after, report = step(setup, stage, params)
     assert not report.finite
     jax.tree.map(np.testing.assert_array_equal, after, params)
@@ -81,30 +96,52 @@ def test_without_a_compiler_the_run_is_the_same(corpus, trained, tmp_path, monke
 
 
 def test_accuracy_and_the_corrected_perplexity(corpus):
-    _, stage, params = build(corpus, model__objective="softmax", train__accuracy_tokens=None, data__subsample=0.02)
+    _, stage, params = build(
+        corpus, model__objective="softmax", train__accuracy_tokens=None, data__subsample=0.02
+    )
     task, devices, right, losses, weights = stage.task, Devices(), [], [], []
-    batches, keep, words = task.eval_batches("valid"), task.draws.keep_rates, np.flatnonzero(task.draws.is_word)
+    batches, keep, words = (
+        task.eval_batches("valid"),
+        task.draws.keep_rates,
+        np.flatnonzero(task.draws.is_word),
+    )
     for index, (rows, _) in enumerate(batches.shapes):
         for context, target, _ in reference.examples(batches.read(index, range(rows)), 2, 1):
             scores = reference.scores(params, context, True)
             right.append(words[scores[words].argmax()] == target)
-            losses.append(np.log(np.sum(np.exp(scores[words]) / keep[words])) - scores[target] + np.log(keep[target]))
+            losses.append(
+                np.log(np.sum(np.exp(scores[words]) / keep[words]))
+                - scores[target]
+                + np.log(keep[target])
+            )
             weights.append(1 / keep[target])
     found = Evaluator(task, devices)(devices.replicate(params), batches)
     assert (found["tokens"], found["accuracy"]) == (len(right), pytest.approx(np.mean(right)))
-    assert found["corrected_perplexity"] == pytest.approx(math.exp(np.average(losses, weights=weights)), 1e-5)
+    assert found["corrected_perplexity"] == pytest.approx(
+        math.exp(np.average(losses, weights=weights)), 1e-5
+    )
 
 
 def test_the_reference_preset_learns(tmp_path):
     lines = [" ".join(sentences(6, seed)) for seed in range(70)]
-    (tmp_path / "text").write_text("\n".join([" = Title = ", *lines[6:], "too short"]), encoding="utf-8")
+    (tmp_path / "text").write_text(
+        "\n".join([" = Title = ", *lines[6:], "too short"]), encoding="utf-8"
+    )
     keys = {"data.train": tmp_path / "text", "data.valid": lines[:6], "data.subsample": 0.05}
     result = jaxlm.train(
-        jaxlm.get_config("cbow:reference", keys | {"train.epochs": 4, "optim.learning_rate": 1e-5}), tmp_path
+        jaxlm.get_config("cbow:reference", keys | {"train.epochs": 4, "optim.learning_rate": 1e-5}),
+        tmp_path,
     )
     vectors = jaxlm.load(tmp_path)
-    assert curve(tmp_path, "train")[-1] < curve(tmp_path, "train")[0] and "corrected_perplexity" in result["valid"]
-    assert "short" in vectors and "title" not in vectors and vectors.vectors.std() == pytest.approx(10, rel=0.05)
+    assert (
+        curve(tmp_path, "train")[-1] < curve(tmp_path, "train")[0]
+        and "corrected_perplexity" in result["valid"]
+    )
+    assert (
+        "short" in vectors
+        and "title" not in vectors
+        and vectors.vectors.std() == pytest.approx(10, rel=0.05)
+    )
 
 
 def test_another_optimizer_works(trained):
@@ -113,9 +150,18 @@ def test_another_optimizer_works(trained):
 
 
 def test_a_corpus_of_one_line_is_trained_on_whole(tmp_path):
-    (tmp_path / "text8").write_text(" ".join(["the cat sees it"] * 6000 + ["last words come here"] * 10))
-    keys = {"data.train": tmp_path / "text8", "data.valid": ["the cat sees it"], "data.subsample": 0}
-    jaxlm.train(jaxlm.get_config("cbow", keys | {"train.epochs": 1, "model.embedding_size": 4}), tmp_path / "run")
+    (tmp_path / "text8").write_text(
+        " ".join(["the cat sees it"] * 6000 + ["last words come here"] * 10)
+    )
+    keys = {
+        "data.train": tmp_path / "text8",
+        "data.valid": ["the cat sees it"],
+        "data.subsample": 0,
+    }
+    jaxlm.train(
+        jaxlm.get_config("cbow", keys | {"train.epochs": 1, "model.embedding_size": 4}),
+        tmp_path / "run",
+    )
     records = map(json.loads, (tmp_path / "run" / "metrics.jsonl").read_text().splitlines())
     assert sum(record["tokens"] for record in records if record["split"] == "train") == 24_040
 

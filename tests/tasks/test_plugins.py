@@ -31,7 +31,8 @@ class Bigram(LanguageModel):
 
 
 def get_config(preset=""):
-    config = jaxlm.get_config("sentence_lm", {"model.alpha": 0.0, "model.beta": 0.0, "train.batch_size": 16})
+    config = jaxlm.get_config("sentence_lm", {"model.alpha": 0.0, "model.beta": 0.0,
+        "train.batch_size": 16})
     with config.unlocked():
         config.model.rank = 4
     config.model.module = Bigram
@@ -43,10 +44,23 @@ def get_config(preset=""):
 
 def test_they_train_resume_and_load_but_only_when_trusted(corpus, tmp_path, cli, refused):
     (tmp_path / "mine.py").write_text(CONFIG)
-    command = ["train", "--config=mine.py", f"--config.data.dir={corpus}", "--config.model.rank=5", "--workdir=run"]
-    assert cli(*command, "--config.train.epochs=2")[0] == cli(*command, "--config.train.epochs=4")[0] == 0
+    command = [
+        "train",
+        "--config=mine.py",
+        f"--config.data.dir={corpus}",
+        "--config.model.rank=5",
+        "--workdir=run",
+    ]
+    assert (
+        cli(*command, "--config.train.epochs=2")[0]
+        == cli(*command, "--config.train.epochs=4")[0]
+        == 0
+    )
     assert curve(tmp_path / "run", "valid")[-1] < 1.3
-    assert json.loads((tmp_path / "run/metrics.jsonl").read_text().split("\n")[0])["learning_rate"] == 0.05
+    assert (
+        json.loads((tmp_path / "run/metrics.jsonl").read_text().split("\n")[0])["learning_rate"]
+        == 0.05
+    )
     (tmp_path / "mine.py").unlink()
     (tmp_path / "was_run").unlink()
 
@@ -62,7 +76,9 @@ def test_they_train_resume_and_load_but_only_when_trusted(corpus, tmp_path, cli,
 @pytest.mark.parametrize("task", ["code:os:abort", "os:abort", "os.abort"])
 def test_a_folder_cannot_name_code_as_its_task(task, trained, tmp_path):
     run = shutil.copytree(trained("awd"), tmp_path / "run")
-    (run / "config.json").write_text(json.dumps(json.loads((run / "config.json").read_text()) | {"task": task}))
+    (run / "config.json").write_text(
+        json.dumps(json.loads((run / "config.json").read_text()) | {"task": task})
+    )
     with pytest.raises(jaxlm.UsageError, match=r"trust|unknown"):
         jaxlm.load(run)
 
@@ -117,30 +133,50 @@ def get_config(preset=""):
 
 
 @pytest.mark.parametrize(
-    ("code", "tokens"), [(CELL, "the cat sees it"), (TOKENIZER, "th ca se it")], ids=["cell", "tokenizer"]
+    ("code", "tokens"),
+    [(CELL, "the cat sees it"), (TOKENIZER, "th ca se it")],
+    ids=["cell", "tokenizer"],
 )
-def test_a_cell_or_tokenizer_in_one_file_trains_resumes_loads_and_scores(code, tokens, corpus, tmp_path, cli, refused):
+def test_a_cell_or_tokenizer_in_one_file_trains_resumes_loads_and_scores(
+    code, tokens, corpus, tmp_path, cli, refused
+):
     (tmp_path / "mine.py").write_text(code)
-    command = ["train", "--config=mine.py", *tiny_flags("awd", corpus, optim__schedule="constant", **PLAIN_LM)[1:]]
-    assert cli(*command, "--workdir=whole")[0] == cli(*command, "--workdir=run", "--config.train.epochs=1")[0] == 0
+    command = [
+        "train",
+        "--config=mine.py",
+        *tiny_flags("awd", corpus, optim__schedule="constant", **PLAIN_LM)[1:],
+    ]
+    assert (
+        cli(*command, "--workdir=whole")[0]
+        == cli(*command, "--workdir=run", "--config.train.epochs=1")[0]
+        == 0
+    )
     assert "Resuming" in cli(*command, "--workdir=run")[2]
     assert curve(tmp_path / "run", "valid") == curve(tmp_path / "whole", "valid")
     (tmp_path / "mine.py").unlink()
     assert "--trust-code" in refused("score", "run")
     assert "of its own" in refused("train", *tiny_flags("awd", corpus, train__init_from="run"))
-    fluent, jumbled = jaxlm.load("run", trust_code=True).score(["the cat sees it", "it sees cat the"])
+    fluent, jumbled = jaxlm.load("run", trust_code=True).score(
+        ["the cat sees it", "it sees cat the"]
+    )
     assert fluent.tokens[:-1] == tokens.split() and fluent.log_prob > jumbled.log_prob
     for kind in ("onnx", "safetensors") if code is CELL else ():
-        assert f"Elman cannot be written as {kind}" in refused("export", "run", f"out.{kind}", "--trust-code")
+        assert f"Elman cannot be written as {kind}" in refused(
+            "export", "run", f"out.{kind}", "--trust-code"
+        )
         assert not list(tmp_path.glob("out.*"))
 
 
-def test_an_optimizer_that_fails_without_a_message_is_refused_in_one_line(corpus, tmp_path, refused):
+def test_an_optimizer_that_fails_without_a_message_is_refused_in_one_line(
+    corpus, tmp_path, refused
+):
     silent = "def silent(rate):\n    raise TypeError\n" + CONFIG.replace(
         "function = lambda rate", "function = silent  #"
     )
     (tmp_path / "mine.py").write_text(silent)
-    assert "check optim.function" in refused("train", "--config=mine.py", f"--config.data.dir={corpus}")
+    assert "check optim.function" in refused(
+        "train", "--config=mine.py", f"--config.data.dir={corpus}"
+    )
 
 
 def test_a_cell_of_ones_own_that_writes_an_onnx_step_is_exported(corpus, tmp_path, cli):

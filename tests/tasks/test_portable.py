@@ -1,4 +1,7 @@
-"""Portable exports against the runs that they came from. Most models here have random weights, and were not trained."""
+"""Portable exports against the runs that they came from.
+
+Most models here have random weights, and were not trained.
+"""
 
 import importlib.metadata
 import json
@@ -26,23 +29,29 @@ from jaxlm.tasks.classifier.task import make_student
 from jaxlm.tasks.lm.task import make_model as make_language_model
 from jaxlm.tasks.seq2seq.task import make_model as make_translator
 from jaxlm.tasks.table import system_type
-from jaxlm.text.batching.documents import cut
-from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.batching.sentences import cut
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.tokenizers.hugging_face import HuggingFace
 from jaxlm.text.tokenizers.rules import Tokenizer
+from jaxlm.text.tokenizers.subwords import HuggingFace
 from tests.helpers import ROOT, as_source, assert_close, sentences, tiny
 from tests.teachers import PIECES, write_tokenizer
 
 LINES = ["", "cat", " ".join(sentences(12, 5)), "the Zebra sees it", *sentences(4, 3)]
-SOURCES = [as_source(line) for line in ["", "cat", " ".join(sentences(2, 5)), "the Zebra sees it", *sentences(4, 3)]]
-VERBS = {"awd": "score", "classifier": "classify", "seq2seq": "translate"}
+SOURCES = [
+    as_source(line)
+    for line in ["", "cat", " ".join(sentences(2, 5)), "the Zebra sees it", *sentences(4, 3)]
+]
+RUN_COMMANDS = {"awd": "score", "classifier": "classify", "seq2seq": "translate"}
 
 
 def at_random(run, validation=None, **keys):
-    """A model with this run's vocabulary and labels, and other settings. Its validation text cannot be found."""
+    """A model with this run's vocabulary and labels, and other settings.
+
+    Its validation text cannot be found.
+    """
     config = tiny(json.loads((run / "config.json").read_bytes())["task"], run / "gone", **keys)
-    words, ids = len(Codec.load(run).vocabulary), np.zeros((1, 1), np.int32)
+    words, ids = len(TextProcessor.load(run).vocabulary), np.zeros((1, 1), np.int32)
     if config.task == "classifier":
         module, given = (
             (make_student if config.train.teacher else make_classifier)(config, words, 3),
@@ -50,18 +59,27 @@ def at_random(run, validation=None, **keys):
         )
     elif config.task == "seq2seq":
         module, given = (
-            make_translator(config.model, len(Codec.load(run / "source").vocabulary), words),
+            make_translator(
+                config.model, len(TextProcessor.load(run / "source").vocabulary), words
+            ),
             [ids, ids[0], ids],
         )
     else:
         module = make_language_model(config.model, words)
         given = [ids, ids[0], module.initial_state(1)]
-    shapes, random = jax.eval_shape(module.init, jax.random.key(0), *given)["params"], np.random.default_rng(0)
+    shapes, random = (
+        jax.eval_shape(module.init, jax.random.key(0), *given)["params"],
+        np.random.default_rng(0),
+    )
 
     def draw(path, leaf):
-        return np.float32(random.normal(0, 0.5, leaf.shape) ** (2 if "variance" in str(path) else 1))
+        return np.float32(
+            random.normal(0, 0.5, leaf.shape) ** (2 if "variance" in str(path) else 1)
+        )
 
-    return system_type(config.task)(config).load(run, jax.tree.map_with_path(draw, shapes), validation or {})
+    return system_type(config.task)(config).load(
+        run, jax.tree.map_with_path(draw, shapes), validation or {}
+    )
 
 
 def exports(model, folder):
@@ -93,19 +111,36 @@ def exported(trained, shared_folder):
         ("awd", dict(model__context=True)),
         (
             "sentence_lm",
-            dict(model__cell="gru", model__tie_weights=False, model__output_bias=False, data__backwards=True),
+            dict(
+                model__cell="gru",
+                model__tie_weights=False,
+                model__output_bias=False,
+                data__backwards=True,
+            ),
         ),
-        ("awd", dict(model__cell="qrnn", model__zoneout=0.2, model__adaptive_cutoffs="6,10", model__layers=2)),
+        (
+            "awd",
+            dict(
+                model__cell="qrnn",
+                model__zoneout=0.2,
+                model__adaptive_cutoffs="6,10",
+                model__layers=2,
+            ),
+        ),
     ],
 )
-def test_a_language_model_scores_and_steps_as_its_run_does(name, keys, trained, tmp_path, monkeypatch):
+def test_a_language_model_scores_and_steps_as_its_run_does(
+    name, keys, trained, tmp_path, monkeypatch
+):
     monkeypatch.setattr("jaxlm.tasks.lm.network.Network.shapes", ((1, 32),))
-    monkeypatch.setattr("jaxlm.tasks.lm.portable._MOST_LOGITS", 1)
-    monkeypatch.setattr("jaxlm.tasks.lm.portable._FEWEST_TOKENS", 20)
+    monkeypatch.setattr("jaxlm.tasks.lm.methods._MOST_LOGITS", 1)
+    monkeypatch.setattr("jaxlm.tasks.lm.methods._FEWEST_TOKENS", 20)
     model = at_random(trained(name), **keys)
     exact, small = exports(model, tmp_path)
     for context in {False, not model.config.data.backwards}:
-        wanted, found, rough = ([x.log_probs for x in m.score(LINES, context=context)] for m in (model, exact, small))
+        wanted, found, rough = (
+            [x.log_probs for x in m.score(LINES, context=context)] for m in (model, exact, small)
+        )
         assert_close(found, wanted, 1e-4)
         assert 0 < np.abs(np.concatenate(rough) - np.concatenate(wanted)).mean() < 0.05
     _, state = exact.step(exact.initial_state(2), [exact.start_id, 3])
@@ -124,12 +159,20 @@ def test_a_language_model_scores_and_steps_as_its_run_does(name, keys, trained, 
 )
 def test_a_classifier_gives_its_runs_probabilities_and_labels(keys, trained, tmp_path, monkeypatch):
     monkeypatch.setattr("jaxlm.text.batching.padding._NARROWEST", 128)
-    run = shutil.copytree(trained("classifier"), tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
+    run = shutil.copytree(
+        trained("classifier"), tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints")
+    )
     labels = json.loads((run / "labels.json").read_bytes())
     (run / "labels.json").write_text(json.dumps(labels | {"multiple": "data__backwards" in keys}))
     tuned = {"calibration": {"temperature": 4.0, "ngram_weight": 0.2, "offset": 0.1}}
-    model = at_random(run, tuned | {"classes": {"Sees": {"threshold": 0.05}, "Likes": {"threshold": 0.95}}}, **keys)
-    wanted, found, rough = (m.classify(LINES, min_probability=0.06) for m in (model, *exports(model, tmp_path)))
+    model = at_random(
+        run,
+        tuned | {"classes": {"Sees": {"threshold": 0.05}, "Likes": {"threshold": 0.95}}},
+        **keys,
+    )
+    wanted, found, rough = (
+        m.classify(LINES, min_probability=0.06) for m in (model, *exports(model, tmp_path))
+    )
     assert [x.labels for x in found] == [x.labels for x in wanted] and any(x.labels for x in found)
     assert_close([x.probabilities for x in found], [x.probabilities for x in wanted], 1e-4)
     assert_close([x.probabilities for x in rough], [x.probabilities for x in wanted], 0.05)
@@ -139,17 +182,26 @@ def test_a_classifier_gives_its_runs_probabilities_and_labels(keys, trained, tmp
     "keys",
     [
         {},
-        dict(model__attention="dot", model__encoder_units="6,8", model__decoder_units="8,5", data__reverse_source=True),
+        dict(
+            model__attention="dot",
+            model__encoder_units="6,8",
+            model__decoder_units="8,5",
+            data__reverse_source=True,
+        ),
         dict(model__attention="none", model__bidirectional=False, model__tie_weights=False),
     ],
 )
 def test_a_translator_searches_and_scores_as_its_run_does(keys, trained, tmp_path):
     model = at_random(trained("seq2seq"), model__embedding_scale=2.0, **keys)
     exact, small = exports(model, tmp_path)
-    wanted, found = ([list(map(vars, ranked)) for ranked in m.search(SOURCES, nbest=3)] for m in (model, exact))
+    wanted, found = (
+        [list(map(vars, ranked)) for ranked in m.search(SOURCES, nbest=3)] for m in (model, exact)
+    )
     assert_close(found, wanted, 1e-4)
     targets = [*LINES[3:], "", "cat", "it it"]
-    wanted, found, rough = ([x.log_probs for x in m.score(SOURCES, targets)] for m in (model, exact, small))
+    wanted, found, rough = (
+        [x.log_probs for x in m.score(SOURCES, targets)] for m in (model, exact, small)
+    )
     assert_close(found, wanted, 1e-4)
     assert 0 < np.abs(np.concatenate(rough) - np.concatenate(wanted)).mean() < 0.1
 
@@ -174,22 +226,36 @@ def test_two_int8_products_cannot_saturate_a_16_bit_sum():
     assert_close(values * scales[:, None], weight, 0.01)
 
 
-@pytest.mark.parametrize(("name", "figure"), [("awd", "perplexity"), ("classifier", "accuracy"), ("seq2seq", "BLEU")])
+@pytest.mark.parametrize(
+    ("name", "figure"), [("awd", "perplexity"), ("classifier", "accuracy"), ("seq2seq", "BLEU")]
+)
 def test_export_prints_the_size_and_the_change(name, figure, trained, cli, caplog, corpus):
     code, out, _ = cli("export", trained(name), "out", "--format=portable")
     assert code == 0 and "out/manifest.json" in out.split()
     (said,) = (message for message in caplog.messages if "MB in float32" in message)
-    ours, theirs = re.search(rf"On \d+ validation .* {figure} is ([\d.]+)%? against the run's ([\d.]+)", said).groups()
+    ours, theirs = re.search(
+        rf"On \d+ validation .* {figure} is ([\d.]+)%? against the run's ([\d.]+)", said
+    ).groups()
     assert ours == theirs and str(corpus) not in Path("out/settings.json").read_text()
 
 
-@pytest.mark.parametrize("keys", [{"model__positions": 7}, {"model__positions": 30, "model__cell": "qrnn"}])
-def test_a_classifiers_graph_reads_in_windows_and_pools_across_them(keys, trained, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "keys", [{"model__positions": 7}, {"model__positions": 30, "model__cell": "qrnn"}]
+)
+def test_a_classifiers_graph_reads_in_windows_and_pools_across_them(
+    keys, trained, tmp_path, monkeypatch
+):
     monkeypatch.setattr("jaxlm.onnx.classifier._WINDOW", 5)
     model = at_random(trained("classifier"), model__ngrams=False, **keys)
     model.export(tmp_path / "out", "portable")
-    texts = [" ".join(["the", "cat", "sees", "it", "now", "dog"][: 1 + n % 6] * (1 + n // 6)) for n in range(40)]
-    found, wanted = ([x.probabilities for x in one.classify(texts)] for one in (jaxlm.load(tmp_path / "out"), model))
+    texts = [
+        " ".join(["the", "cat", "sees", "it", "now", "dog"][: 1 + n % 6] * (1 + n // 6))
+        for n in range(40)
+    ]
+    found, wanted = (
+        [x.probabilities for x in one.classify(texts)]
+        for one in (jaxlm.load(tmp_path / "out"), model)
+    )
     assert_close(found, wanted, 1e-4)
     nodes = onnx.load(tmp_path / "out/model.onnx").graph.node
     assert {node.op_type for node in nodes} & {"Loop", "LSTM", "Scan"} == {"Loop"}
@@ -203,7 +269,9 @@ class Spaced(Tokenizer):
     pass
 
 
-def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(trained, exported, refused):
+def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(
+    trained, exported, refused
+):
     assert "no network" in refused("export", trained("cbow"), "out", "--format=portable")
     assert "only for a portable export" in refused("export", trained("awd"), "lm.onnx", "--int8")
     assert "is an export, which cannot generate" in refused("generate", exported("awd"))
@@ -211,28 +279,36 @@ def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(train
         model = jaxlm.load(trained("awd"))
         with model.config.ignore_type():
             model.config.update_from_flattened_dict({key: code})
-        with pytest.raises(jaxlm.UsageError, match=f"{key} is {code.__name__}, which is Python code"):
+        with pytest.raises(
+            jaxlm.UsageError, match=f"{key} is {code.__name__}, which is Python code"
+        ):
             model.export("out", "portable")
     assert not list(Path().glob("*out*"))
 
 
-@pytest.mark.parametrize("name", VERBS)
+@pytest.mark.parametrize("name", RUN_COMMANDS)
 def test_a_file_that_is_cut_short_missing_or_mismatched_gives_one_line(name, exported, refused):
     folder = shutil.copytree(exported(name), Path("model"))
     for file in files_in(folder).values():
         content = file.read_bytes()
         for damage in (lambda: file.write_bytes(content[: len(content) // 2]), file.unlink):  # noqa: B023
             damage()
-            assert re.match(f"Error: {file} is .*export it again", refused(VERBS[name], folder))
+            assert re.match(
+                f"Error: {file} is .*export it again", refused(RUN_COMMANDS[name], folder)
+            )
         file.write_bytes(content)
     shutil.copy(exported("seq2seq") / "source/vocabulary.json", folder)
-    assert "vocabulary.json is cut short, changed, or from another export" in refused(VERBS[name], folder)
+    assert "vocabulary.json is cut short, changed, or from another export" in refused(
+        RUN_COMMANDS[name], folder
+    )
 
 
 def test_a_folder_can_name_no_code_and_no_other_file(exported, refused):
     folder = shutil.copytree(exported("awd"), Path("model"))
     graph = onnx.load(folder / "model.onnx")
-    onnx.save(graph, "outer.onnx", save_as_external_data=True, location="outside.bin", size_threshold=100)
+    onnx.save(
+        graph, "outer.onnx", save_as_external_data=True, location="outside.bin", size_threshold=100
+    )
     shutil.copy("outer.onnx", folder / "model.onnx")
     portable.write_manifest(folder)
     assert "model.onnx cannot be run" in refused("score", folder)
@@ -244,77 +320,123 @@ def test_a_folder_can_name_no_code_and_no_other_file(exported, refused):
 
 
 @pytest.mark.parametrize("platform", [sys.platform, "another"])
-def test_an_export_replaces_an_earlier_one_only_when_it_is_whole(platform, trained, exported, tmp_path, monkeypatch):
+def test_an_export_replaces_an_earlier_one_only_when_it_is_whole(
+    platform, trained, exported, tmp_path, monkeypatch
+):
     def content():
         return {path: path.read_bytes() for path in files_in(tmp_path).values()}
 
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    folder, model = shutil.copytree(exported("seq2seq"), tmp_path / "model"), at_random(trained("awd"))
+    folder, model = (
+        shutil.copytree(exported("seq2seq"), tmp_path / "model"),
+        at_random(trained("awd")),
+    )
     before = content()
     monkeypatch.setattr("jaxlm.files.sys", type("System", (), {"platform": platform}))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("jaxlm.tasks.common.own_text.OwnText.split", interrupt)
         model.export(folder, "portable")
     assert content() == before
-    assert sorted(model.export(folder, "portable")) == sorted(content()) and hasattr(jaxlm.load(folder), "rescore")
+    assert sorted(model.export(folder, "portable")) == sorted(content()) and hasattr(
+        jaxlm.load(folder), "rescore"
+    )
     (folder / "notes.txt").write_text("mine")
     for place in (folder, trained("awd")):
         with pytest.raises(jaxlm.UsageError, match="which an export would delete"):
             model.export(place, "portable")
 
 
-@pytest.mark.parametrize(("name", "flags"), [("awd", []), ("classifier", ["--format=labelled"]), ("seq2seq", [])])
+@pytest.mark.parametrize(
+    ("name", "flags"), [("awd", []), ("classifier", ["--format=labelled"]), ("seq2seq", [])]
+)
 def test_a_coprocess_answers_each_line_before_the_next_and_never_imports_jax(name, flags, exported):
-    script = "import sys; sys.modules.update(jax=None, jaxlib=None); from jaxlm.cli import main; sys.exit(main())"
-    command, model = [sys.executable, "-c", script, VERBS[name], exported(name), *flags], jaxlm.load(exported(name))
-    shown = {"awd": lambda x: f"{x.log_prob:.6f}", "classifier": lambda x: "\t".join(x.cells()), "seq2seq": str}[name]
+    script = (
+        "import sys; sys.modules.update(jax=None, jaxlib=None); "
+        "from jaxlm.cli import main; sys.exit(main())"
+    )
+    command, model = (
+        [sys.executable, "-c", script, RUN_COMMANDS[name], exported(name), *flags],
+        jaxlm.load(exported(name)),
+    )
+    shown = {
+        "awd": lambda x: f"{x.log_prob:.6f}",
+        "classifier": lambda x: "\t".join(x.cells()),
+        "seq2seq": str,
+    }[name]
     lines = [SOURCES[4], "", "éfac"] if name == "seq2seq" else [LINES[4], "", "café"]
     with (
         ThreadPoolExecutor(1) as reader,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as process,
     ):
         sent = "".join(f"{'0 ' * len(flags)}{line}\n" for line in lines).encode()
-        for line, part in zip(lines, re.findall(rb"[^\n]*\n(?:[^\n]*?\xc3(?=\xa9[^\n]*\n$))?", sent), strict=True):
-            process.stdin.write(part)  # The second part runs on into the third line, and ends inside a character.
+        for line, part in zip(
+            lines, re.findall(rb"[^\n]*\n(?:[^\n]*?\xc3(?=\xa9[^\n]*\n$))?", sent), strict=True
+        ):
+            # The second part runs on into the third line, and ends inside a character.
+            process.stdin.write(part)
             answer = reader.submit(process.stdout.readline).result(60).decode()
-            assert answer.startswith(shown(getattr(model, VERBS[name])(line)))
+            assert answer.startswith(shown(getattr(model, RUN_COMMANDS[name])(line)))
         assert process.communicate()[0] == b"" and process.returncode == 0
 
 
 def test_rescoring_takes_an_export(exported, cli):
-    nbest = [{"id": "a", "text": text, "score": 0} for text in ("now big the the sees", "the cat sees it")]
-    assert cli("rescore", exported("awd"), stdin="\n".join(map(json.dumps, nbest)))[:2] == (0, "a\tthe cat sees it\n")
+    nbest = [
+        {"id": "a", "text": text, "score": 0}
+        for text in ("now big the the sees", "the cat sees it")
+    ]
+    assert cli("rescore", exported("awd"), stdin="\n".join(map(json.dumps, nbest)))[:2] == (
+        0,
+        "a\tthe cat sees it\n",
+    )
 
 
-@pytest.mark.parametrize("name", VERBS)
+@pytest.mark.parametrize("name", RUN_COMMANDS)
 def test_several_threads_get_the_answers_that_one_does(name, trained, exported):
     lines = [as_source(line) if name == "seq2seq" else line for line in sentences(24, 7)]
     for folder in (exported(name), trained(name)):
-        verb = getattr(jaxlm.load(folder), VERBS[name])
+        verb = getattr(jaxlm.load(folder), RUN_COMMANDS[name])
         with ThreadPoolExecutor(6) as pool:
             assert list(map(repr, pool.map(verb, lines))) == [repr(verb(line)) for line in lines]
 
 
 def test_the_manuals_sample_needs_only_onnxruntime_numpy_and_tokenizers(trained, tmp_path):
-    run = shutil.copytree(trained("classifier"), tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
-    Codec(
-        HuggingFace(write_tokenizer(run / "tokenizer.json")), Vocabulary.build(PIECES[4:], range(4, len(PIECES)))
+    run = shutil.copytree(
+        trained("classifier"), tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints")
+    )
+    TextProcessor(
+        HuggingFace(write_tokenizer(run / "tokenizer.json")),
+        Vocabulary.build(PIECES[4:], range(4, len(PIECES))),
     ).save(run)
-    model, texts = at_random(run, model__ngrams=False), ["The cat sees my parcel", "Zoë, a dog!", *sentences(8, 1)]
+    model, texts = (
+        at_random(run, model__ngrams=False),
+        ["The cat sees my parcel", "Zoë, a dog!", *sentences(8, 1)],
+    )
     model.export(tmp_path / "topics", "portable")
     (packages := tmp_path / "packages").mkdir()
     for name in ("onnxruntime", "numpy", "tokenizers"):
         installed = importlib.metadata.distribution(name)
         for top in {file.parts[0] for file in installed.files} - {".."}:
             (packages / top).symlink_to(installed.locate_file(top))
-    (sample,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/deploying.md").read_text("utf-8"), re.M | re.S)
+    (sample,) = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/deploying.md").read_text("utf-8"), re.M | re.S
+    )
     script = "".join(sample.replace(texts[0], text) + "print(*logits[0])\n" for text in texts)
-    command = [sys.executable, "-I", "-S", "-c", f"import sys; sys.path.append('packages')\n{script}"]
+    command = [
+        sys.executable,
+        "-I",
+        "-S",
+        "-c",
+        f"import sys; sys.path.append('packages')\n{script}",
+    ]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     printed, wanted = done.stdout.splitlines(), model.classify(texts)
     assert printed[::2] == [found.label for found in wanted], done.stderr
     assert_close(
-        softmax(np.loadtxt(printed[1::2]), axis=1), np.array([[*x.probabilities.values()] for x in wanted]), 1e-4
+        softmax(np.loadtxt(printed[1::2]), axis=1),
+        np.array([[*x.probabilities.values()] for x in wanted]),
+        1e-4,
     )

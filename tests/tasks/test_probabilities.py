@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import jaxlm
-from jaxlm.tasks.classifier import calibration
+from jaxlm.tasks.classifier import metrics
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from tests.helpers import assert_close, sentences
 
@@ -18,7 +18,12 @@ def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_p
     from sklearn.svm import LinearSVC
 
     def grams(text):
-        return [f" {w} "[at : at + n] for w in text.split() for n in range(2, 6) for at in range(len(w) + 3 - n)]
+        return [
+            f" {w} "[at : at + n]
+            for w in text.split()
+            for n in range(2, 6)
+            for at in range(len(w) + 3 - n)
+        ]
 
     train, new = sentences(60, 0), [*sentences(5, 1), "the cats seeing unicorns", "it"]
     truth = np.array([[verb in line for verb in ("sees", "likes", "café")] for line in train])
@@ -26,8 +31,12 @@ def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_p
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
     union = make_union(words, TfidfVectorizer(analyzer=grams, sublinear_tf=True)).fit(train)
     known, unknown = (union.transform(texts) / 2**0.5 for texts in (train, new))
-    wanted = [LinearSVC(tol=1e-6).fit(known, column).decision_function(unknown) for column in truth.T]
-    assert_close(Ngrams.load(tmp_path).scores([line.split() for line in new]), np.transpose(wanted), 0.03)
+    wanted = [
+        LinearSVC(tol=1e-6).fit(known, column).decision_function(unknown) for column in truth.T
+    ]
+    assert_close(
+        Ngrams.load(tmp_path).scores([line.split() for line in new]), np.transpose(wanted), 0.03
+    )
 
 
 @pytest.mark.parametrize("multiple", [False, True])
@@ -35,17 +44,21 @@ def test_calibration_finds_the_mixture_that_made_the_labels(multiple):
     random = np.random.default_rng(0)
     logits, scores = 3 * random.normal(size=(2, 8000, 4))
     mixed, noise = logits / 2.5 + 0.7 * scores - multiple, random.gumbel(size=logits.shape)
-    truth = random.random(mixed.shape) < special.expit(mixed) if multiple else np.eye(4)[(mixed + noise).argmax(1)] > 0
-    fitted = calibration.calibrate(logits, scores, truth, np.ones(8000), multiple)
+    truth = (
+        random.random(mixed.shape) < special.expit(mixed)
+        if multiple
+        else np.eye(4)[(mixed + noise).argmax(1)] > 0
+    )
+    fitted = metrics.calibrate(logits, scores, truth, np.ones(8000), multiple)
     assert_close(tuple(fitted), (2.5, 0.7, -multiple), 0.04)
-    assert calibration.calibration_error(fitted.probabilities(logits, scores, multiple), truth) < 0.02
+    assert metrics.calibration_error(fitted.probabilities(logits, scores, multiple), truth) < 0.02
 
 
 def test_calibration_error_and_coverage_by_hand():
     probabilities = np.array([[0.9, 0.1], [0.9, 0.1], [0.38, 0.62], [0.0, 1.0]])
     truth = np.eye(2, dtype=bool)[[0, 1, 1, 1]]
-    assert_close(calibration.calibration_error(probabilities, truth), (2 * 0.4 + 0.38) / 4)
-    found = {round(least, 2): rest for least, *rest in calibration.coverage(probabilities, truth)}
+    assert_close(metrics.calibration_error(probabilities, truth), (2 * 0.4 + 0.38) / 4)
+    found = {round(least, 2): rest for least, *rest in metrics.coverage(probabilities, truth)}
     assert_close([found[0], found[0.7], found[0.95]], [[1, 0.75], [0.75, 2 / 3], [0.25, 1]])
 
 
@@ -58,5 +71,7 @@ def test_a_label_below_the_least_probability_is_left_blank(trained, cli, refused
     assert cli("classify", run, least, stdin="\n".join(lines))[1].splitlines() == wanted
     assert json.loads(cli("classify", run, least, "--json", stdin=lines[1])[1])["labels"] == []
     (tmp_path / "new.csv").write_text("\n".join(["text", *lines]))
-    assert [row.split(",")[1] for row in cli("classify", run, "new.csv", least)[1].splitlines()[1:]] == ["Sees", ""]
+    assert [
+        row.split(",")[1] for row in cli("classify", run, "new.csv", least)[1].splitlines()[1:]
+    ] == ["Sees", ""]
     assert "must be from 0 to 1" in refused("classify", run, "--min-probability=80", stdin=lines[0])

@@ -7,7 +7,7 @@ import pandas
 import pytest
 
 from jaxlm import UsageError
-from jaxlm.tasks.lm.references import read_references
+from jaxlm.speech.references import read_references
 
 TEXTS = ["the cat sees it", "2 dogs like it", "", "it"]
 NUMBERS, NAMES = ["0", "1", "2", "3"], ["u-a", "u-b", "u-c", "u-d"]
@@ -30,7 +30,9 @@ SAVED = {
 def test_lines_and_tables(name, ids, tmp_path):
     top, form = SAVED[name]
     wanted = dict(zip(ids, TEXTS, strict=True))
-    (tmp_path / name).write_text(top + "".join(form.format(id=i, text=wanted[i]) + "\n" for i in ids[::-1]))
+    (tmp_path / name).write_text(
+        top + "".join(form.format(id=i, text=wanted[i]) + "\n" for i in ids[::-1])
+    )
     found = read_references(tmp_path / name, set(ids))
     assert {key: text for key, text in found.items() if key != "Datei"} == wanted
 
@@ -45,10 +47,14 @@ def test_files_from_pandas_and_excel(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     for name in ("a.csv", "a.parquet", "a.json", "a.xlsx"):
-        assert read_references(tmp_path / name, set(NUMBERS)) == dict(zip(NUMBERS, TEXTS, strict=True))
+        assert read_references(tmp_path / name, set(NUMBERS)) == dict(
+            zip(NUMBERS, TEXTS, strict=True)
+        )
 
 
-@pytest.mark.parametrize(("name", "top"), [("ref", ""), ("ref", "reference\n"), ("ref.csv", "text\n"), ("ref.tsv", "")])
+@pytest.mark.parametrize(
+    ("name", "top"), [("ref", ""), ("ref", "reference\n"), ("ref.csv", "text\n"), ("ref.tsv", "")]
+)
 def test_plain_lines_go_with_numbered_lists(name, top, tmp_path):
     (tmp_path / name).write_text(top + "\n".join(TEXTS) + "\n\n")
     assert read_references(tmp_path / name, set(NUMBERS)) == dict(zip(NUMBERS, TEXTS, strict=True))

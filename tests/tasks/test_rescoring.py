@@ -22,7 +22,8 @@ def write(path, lines):
 
 def kaldi(folder):
     write(folder / "words_text", (f"{u}-{n} {text} " for u, n, text, _ in LIST[::-1]))
-    for name, share in (("acwt", 5), ("lmwt.nolm", 0.25), ("lmwt.lmonly", 0.5)):  # Weighted 0.1, 1 and 0.5.
+    # Weighted 0.1, 1 and 0.5.
+    for name, share in (("acwt", 5), ("lmwt.nolm", 0.25), ("lmwt.lmonly", 0.5)):
         write(folder / name, (f"{u}-{n} {-score * share}" for u, n, _, score in LIST))
     return folder
 
@@ -38,13 +39,15 @@ def espnet(folder):
 
 def moses(folder):
     return write(
-        folder / "nbest", (f"{u} ||| {text}  ||| LM0= -9 TM0= 1 2 ||| {score} ||| 0-0" for u, _, text, score in LIST)
+        folder / "nbest",
+        (f"{u} ||| {text}  ||| LM0= -9 TM0= 1 2 ||| {score} ||| 0-0" for u, _, text, score in LIST),
     )
 
 
 def jsonl(folder):
     return write(
-        folder / "a.jsonl", (json.dumps({"id": u, "text": text, "score": score}) for u, _, text, score in LIST)
+        folder / "a.jsonl",
+        (json.dumps({"id": u, "text": text, "score": score}) for u, _, text, score in LIST),
     )
 
 
@@ -52,7 +55,9 @@ def jsonl(folder):
 def test_every_layout_gives_the_documented_totals_and_error_rates(layout, model, tmp_path):
     references = write(tmp_path / "references", ["b a fox", "utt-a the cat sees it"])
     result = model.rescore(
-        layout(tmp_path / "list"), weights={"lm": 2, "length": 0.5, "unknown": 3}, references=references
+        layout(tmp_path / "list"),
+        weights={"lm": 2, "length": 0.5, "unknown": 3},
+        references=references,
     )
     assert result.best == {"utt-a": "the cat sees it", "b": "a gnu"}
     for utterance, _, text, score in LIST:
@@ -64,7 +69,10 @@ def test_every_layout_gives_the_documented_totals_and_error_rates(layout, model,
 
 
 def corrupted_lists(lines, seed):
-    """Each word may be replaced, dropped or followed by another. The score is minus the edits, plus Gaussian noise."""
+    """Each word may be replaced, dropped or followed by another.
+
+    The score is minus the edits, plus Gaussian noise.
+    """
     chance, words = random.Random(seed), [word for line in lines for word in line.split()]
 
     def hypothesis(line):
@@ -77,7 +85,11 @@ def corrupted_lists(lines, seed):
 
     lists = ([hypothesis(line) for _ in range(10)] for line in lines)
     return [
-        {"id": number, "reference": line, "hypotheses": sorted(found, key=lambda entry: -entry["score"])}
+        {
+            "id": number,
+            "reference": line,
+            "hypotheses": sorted(found, key=lambda entry: -entry["score"]),
+        }
         for number, (line, found) in enumerate(zip(lines, lists, strict=True))
     ]
 
@@ -91,7 +103,12 @@ def test_weights_tuned_on_one_half_lower_the_errors_on_the_other(model):
 
 def test_moses_references_are_plain_lines(model, tmp_path):
     nbest = write(tmp_path / "nbest", ["0 ||| a cat ||| ||| -1", "1 ||| a dog ||| ||| -1"])
-    assert model.rescore(nbest, references=write(tmp_path / "ref", ["a cat", "a fox"])).errors["wer"]["after"] == 0.25
+    assert (
+        model.rescore(nbest, references=write(tmp_path / "ref", ["a cat", "a fox"])).errors["wer"][
+            "after"
+        ]
+        == 0.25
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.common import scores
-from jaxlm.tasks.lm import reading, scoring
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters
-from jaxlm.text.tokenizers.ulmfit import Ulmfit
+from jaxlm.tasks.lm import methods
+from jaxlm.text import predictor, scores
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ulmfit
 from tests.helpers import PLAIN_LM, assert_close, sentences
 from tests.reference import awd as reference
 
@@ -17,7 +16,9 @@ LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))
 
 def reference_log_probs(model, ids):
     params, state = jax.tree.map(np.float64, jax.device_get((model.params, model.initial_state(1))))
-    outputs, _ = reference.encode_row(params, model.config.model, [model.start_id, *ids], state, None, 0)
+    outputs, _ = reference.encode_row(
+        params, model.config.model, [model.start_id, *ids], state, None, 0
+    )
     pairs = zip(reference.project(params, outputs), [*ids, model.end_id], strict=True)
     return np.array([reference.next_log_probs(params, h)[t] for h, t in pairs])
 
@@ -26,24 +27,27 @@ def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, m
     wanted = [reference_log_probs(model, model.encode(line)) for line in LINES]
     for batch_size in (None, 1, 5):
         assert_close([line.log_probs for line in model.score(LINES, batch_size=batch_size)], wanted)
-    monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
+    monkeypatch.setattr(methods, "GROUP_TOKENS", 200)
     assert_close([line.log_probs for line in model.score(LINES[::-1])], wanted[::-1])
     line = model.score(LINES[-2])
     assert (line.tokens, line.unknown) == (["Zebra", "<pad>", "quagga", "<eos>"], 3)
-    assert_close((line.log_prob, -line.bits.sum() * np.log(2), -4 * np.log(line.perplexity)), (wanted[-2].sum(),) * 3)
+    assert_close(
+        (line.log_prob, -line.bits.sum() * np.log(2), -4 * np.log(line.perplexity)),
+        (wanted[-2].sum(),) * 3,
+    )
 
 
 def test_lines_that_begin_alike_share_their_steps_and_score_the_same(model, monkeypatch):
     lines = [*LINES, *LINES[:40], "the", "the cat"]
     apart = [line.log_probs for line in model.score(lines)]
-    monkeypatch.setattr(reading, "_LINES_TO_SHARE", 2)
+    monkeypatch.setattr(predictor, "_LINES_TO_SHARE", 2)
     assert_close([line.log_probs for line in model.score(lines, batch_size=5)], apart)
     framed = [model._network.framed(model.encode(line)) for line in lines]
-    assert max(map(len, reading._read_beginnings(model._network, framed, 5)[0])) >= 4
+    assert max(map(len, predictor._read_beginnings(model._network, framed, 5)[0])) >= 4
 
 
 def test_scores_add_up_to_the_evaluation(model, monkeypatch):
-    monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
+    monkeypatch.setattr(methods, "GROUP_TOKENS", 200)
     scores = model.score(LINES, context=model.config.task == "awd")
     for batch_size in [None] if model.config.task == "awd" else [1, 50]:
         figures = model.eval(LINES, batch_size=batch_size)
@@ -54,7 +58,9 @@ def test_scores_add_up_to_the_evaluation(model, monkeypatch):
 def test_stepping_a_reordered_beam_under_jit_gives_the_same_numbers(model):
     lines = ["the cat sees it", "the dog sees it", "a dog likes it"]
     ids = np.array([[model.start_id, *model.encode(line), model.end_id] for line in lines])
-    step = jax.jit(lambda params, state, rows, tokens: model.step(model.reorder(state, rows), tokens, params))
+    step = jax.jit(
+        lambda params, state, rows, tokens: model.step(model.reorder(state, rows), tokens, params)
+    )
     state, order, totals = model.initial_state(3), np.arange(3), np.zeros(3)
     for time in range(5):
         rows = np.array([2, 0, 1])
@@ -76,9 +82,17 @@ def test_a_backwards_model_reports_and_generates_in_the_written_order(task, trai
 
 
 def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
-    model = jaxlm.load(trained("awd", data__tokenizer="sentencepiece", data__pieces=26, train__max_steps=1, **PLAIN_LM))
+    model = jaxlm.load(
+        trained(
+            "awd", data__tokenizer="sentencepiece", data__pieces=26, train__max_steps=1, **PLAIN_LM
+        )
+    )
     line = model.score("horse  hears Zoe")
-    assert [(word.word, word.unknown) for word in line.words()] == [("horse", False), ("hears", False), ("Zoe", True)]
+    assert [(word.word, word.unknown) for word in line.words()] == [
+        ("horse", False),
+        ("hears", False),
+        ("Zoe", True),
+    ]
     first = len(model.encode("horse"))
     assert first > 1 and line.words()[0].bits == pytest.approx(line.bits[:first].sum())
     assert sum(word.bits for word in line.words()) == pytest.approx(line.bits[:-1].sum())
@@ -98,16 +112,20 @@ def test_each_token_belongs_to_a_word(tokenizer, text, owners):
 
 def test_endless_input_streams_and_a_100000_token_line_is_scored(model, monkeypatch):
     assert len(model.score("the cat " * 50_000).log_probs) == 100_001
-    monkeypatch.setattr(scoring, "GROUP_TOKENS", 100)
+    monkeypatch.setattr(methods, "GROUP_TOKENS", 100)
     assert next(model.iter_scores(itertools.cycle(LINES))).text == LINES[0]
 
 
 def test_first_words_follow_the_steps_probabilities(model):
-    probabilities = np.exp(np.float64(model.step(model.initial_state(1), [model.start_id])[0][0]) / 2)
+    probabilities = np.exp(
+        np.float64(model.step(model.initial_state(1), [model.start_id])[0][0]) / 2
+    )
     probabilities[[0, model.unknown_id]] = 0
     expected = 4000 * probabilities / probabilities.sum()
     drawn = model.generate(samples=4000, max_tokens=1, temperature=2.0)
-    counts = np.bincount([(model.encode(text) or [model.end_id])[0] for text in drawn], minlength=len(expected))
+    counts = np.bincount(
+        [(model.encode(text) or [model.end_id])[0] for text in drawn], minlength=len(expected)
+    )
     assert (np.abs(counts - expected) <= 4 * np.sqrt(expected)).all()
 
 

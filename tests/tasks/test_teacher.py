@@ -11,10 +11,14 @@ from filelock import FileLock
 import jaxlm
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.classifier.augmenting import augmented
-from jaxlm.tasks.classifier.soft_labels import fit_head, fit_head_with_unlabelled, mix_if_ngrams_lead
-from jaxlm.tasks.classifier.teacher import Teacher
-from jaxlm.tasks.classifier.teacher_modules import unit
+from jaxlm.tasks.classifier.distill.augmenting import augmented
+from jaxlm.tasks.classifier.distill.soft_labels import (
+    fit_head,
+    fit_head_with_unlabelled,
+    mix_if_ngrams_lead,
+)
+from jaxlm.tasks.classifier.distill.teacher import Teacher
+from jaxlm.tasks.classifier.distill.teacher_modules import unit
 from tests.helpers import assert_close, assert_same_run, lines_written, tiny, tiny_flags
 from tests.processes import Process
 from tests.reference import bert
@@ -28,15 +32,30 @@ def keys(shared_folder):
     with FileLock(shared_folder / "teacher.lock"):
         if not (shared_folder / "teacher").exists():
             write_teacher(shared_folder / "teacher")
-    sizes = {"student__size": 8, "student__augmented_texts": 20, "student__epochs": 4, "student__label_repeats": 1}
-    return sizes | {"train__teacher": str(shared_folder / "teacher"), "train__max_length": 8, "model__ngrams": False}
+    sizes = {
+        "student__size": 8,
+        "student__augmented_texts": 20,
+        "student__epochs": 4,
+        "student__label_repeats": 1,
+    }
+    return sizes | {
+        "train__teacher": str(shared_folder / "teacher"),
+        "train__max_length": 8,
+        "model__ngrams": False,
+    }
 
 
-@pytest.mark.parametrize(("kind", "first_position", "first_token"), [("bert", 0, False), ("roberta", 1, True)])
-def test_the_teachers_vectors_are_those_of_the_reference(kind, first_position, first_token, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "first_position", "first_token"), [("bert", 0, False), ("roberta", 1, True)]
+)
+def test_the_teachers_vectors_are_those_of_the_reference(
+    kind, first_position, first_token, tmp_path
+):
     weights = write_teacher(tmp_path, model_type=kind)
     (tmp_path / "1_Pooling").mkdir()
-    (tmp_path / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_cls_token": first_token}))
+    (tmp_path / "1_Pooling/config.json").write_text(
+        json.dumps({"pooling_mode_cls_token": first_token})
+    )
     lines = [np.arange(4, 4 + length) for length in (3, 0, 30, 3, 1)]
     framed = ([2, *line[: 10 - first_position], 3] for line in lines)
     features = [bert.features(weights, CONFIG, ids, first_position) for ids in framed]
@@ -52,7 +71,9 @@ def with_modules(folder, *modules, prompt=None):
     """Each module is its kind and its settings, as sentence-transformers 6 saves them."""
     listed = [{"type": "sentence_transformers.base.modules.transformer.Transformer", "path": ""}]
     for number, (kind, settings) in enumerate(modules, 1):
-        listed.append({"type": f"sentence_transformers.base.modules.{kind}", "path": f"{number}_{kind}"})
+        listed.append(
+            {"type": f"sentence_transformers.base.modules.{kind}", "path": f"{number}_{kind}"}
+        )
         (folder / f"{number}_{kind}").mkdir()
         (folder / f"{number}_{kind}/config.json").write_text(json.dumps(settings))
     (folder / "modules.json").write_text(json.dumps(listed))
@@ -60,19 +81,35 @@ def with_modules(folder, *modules, prompt=None):
     (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
 
 
-@pytest.mark.parametrize("modes", ["cls", ["max", "weightedmean"], ["lasttoken", "mean_sqrt_len_tokens"]])
+@pytest.mark.parametrize(
+    "modes", ["cls", ["max", "weightedmean"], ["lasttoken", "mean_sqrt_len_tokens"]]
+)
 def test_a_teachers_prompt_pooling_and_dense_layer_are_followed(modes, tmp_path):
     weights = write_teacher(tmp_path)
-    with_modules(tmp_path, ("Pooling", {"pooling_mode": modes}), ("Normalize", {}), ("Dense", {}), prompt="big it ")
+    with_modules(
+        tmp_path,
+        ("Pooling", {"pooling_mode": modes}),
+        ("Normalize", {}),
+        ("Dense", {}),
+        prompt="big it ",
+    )
     modes = [modes] if isinstance(modes, str) else modes
     dense = np.random.default_rng(0).normal(size=(5, 16 * len(modes))).astype(np.float32)
     safetensors.numpy.save_file(
-        {"linear.weight": dense, "linear.bias": dense[:, 0].copy()}, tmp_path / "3_Dense/model.safetensors"
+        {"linear.weight": dense, "linear.bias": dense[:, 0].copy()},
+        tmp_path / "3_Dense/model.safetensors",
     )
     x = bert.features(weights, CONFIG, [2, PIECES.index("big"), PIECES.index("it"), 4, 5, 3], 0)
-    pooled = {"cls": x[0], "max": x.max(axis=0), "weightedmean": np.arange(1, 7) @ x / 21, "lasttoken": x[-1]}
+    pooled = {
+        "cls": x[0],
+        "max": x.max(axis=0),
+        "weightedmean": np.arange(1, 7) @ x / 21,
+        "lasttoken": x[-1],
+    }
     pooled["mean_sqrt_len_tokens"] = x.sum(axis=0) / 6**0.5
-    wanted = unit(np.tanh(unit(np.hstack([pooled[mode] for mode in modes])[None]) @ dense.T + dense[:, 0]))
+    wanted = unit(
+        np.tanh(unit(np.hstack([pooled[mode] for mode in modes])[None]) @ dense.T + dense[:, 0])
+    )
     assert_close(Teacher(str(tmp_path), None).vectors([np.array([4, 5])]), wanted, 0.02)
 
 
@@ -81,13 +118,19 @@ def test_a_teachers_prompt_pooling_and_dense_layer_are_followed(modes, tmp_path)
     [
         ([("Pooling", {"pooling_mode": "median"})], None, "the pooling mode median"),
         ([("Pooling", {}), ("LayerNorm", {})], None, "modules.LayerNorm"),
-        ([("Pooling", {}), ("Dense", {"activation_function": "torch.nn.GELU"})], None, "a Dense module with GELU"),
+        (
+            [("Pooling", {}), ("Dense", {"activation_function": "torch.nn.GELU"})],
+            None,
+            "a Dense module with GELU",
+        ),
         ([("Pooling", {}), ("Dense", {})], None, "2_Dense/model.safetensors"),
         ([("Pooling", {"include_prompt": False})], "big ", "leaves its prompt out"),
         ([("Pooling", {})], "big", "run into a text's first token"),
     ],
 )
-def test_a_teachers_module_that_is_not_followed_is_refused_by_name(modules, prompt, message, tmp_path):
+def test_a_teachers_module_that_is_not_followed_is_refused_by_name(
+    modules, prompt, message, tmp_path
+):
     write_teacher(tmp_path)
     with_modules(tmp_path, *modules, prompt=prompt)
     with pytest.raises(jaxlm.UsageError, match=message):
@@ -109,11 +152,18 @@ def test_a_student_learns_and_loads_without_its_teacher(keys, trained, monkeypat
     assert_close(model.classify("the cat sees it").probabilities, found[0].probabilities)
 
 
-def test_a_killed_student_ends_as_an_unbroken_one_even_if_the_cache_is_lost(keys, trained, corpus, shared_folder, cli):
-    whole, command = trained("classifier", **keys), ["train", *tiny_flags("classifier", corpus, **keys)]
+def test_a_killed_student_ends_as_an_unbroken_one_even_if_the_cache_is_lost(
+    keys, trained, corpus, shared_folder, cli
+):
+    whole, command = (
+        trained("classifier", **keys),
+        ["train", *tiny_flags("classifier", corpus, **keys)],
+    )
     broken = shared_folder / "killed-student"
     process = Process(*command, f"--workdir={broken}", "--config.train.checkpoint_minutes=0.0003")
-    process.wait_for(lambda: lines_written(broken) >= 3 and any(broken.glob("checkpoints/*/manifest.json")))
+    process.wait_for(
+        lambda: lines_written(broken) >= 3 and any(broken.glob("checkpoints/*/manifest.json"))
+    )
     process.kill()
     process.finish(-signal.SIGKILL)
     for entry in shared_folder.glob("cache/teacher-v1/*.npz"):
@@ -123,9 +173,13 @@ def test_a_killed_student_ends_as_an_unbroken_one_even_if_the_cache_is_lost(keys
     assert_same_run(whole, broken)
 
 
-def test_a_teacher_that_cannot_serve_is_refused_by_cause(keys, trained, corpus, tmp_path, refused, monkeypatch):
+def test_a_teacher_that_cannot_serve_is_refused_by_cause(
+    keys, trained, corpus, tmp_path, refused, monkeypatch
+):
     def message(**more):
-        return refused("train", *tiny_flags("classifier", corpus, **keys | {"train__teacher": "t"} | more))
+        return refused(
+            "train", *tiny_flags("classifier", corpus, **keys | {"train__teacher": "t"} | more)
+        )
 
     write_teacher(tmp_path / "t", model_type="gpt2")
     assert "t is a gpt2; give one of bert" in message()
@@ -148,8 +202,14 @@ def test_the_head_is_logistic_regression_and_leaves_out_a_class_with_no_text(cla
     from sklearn.linear_model import LogisticRegression
 
     vectors, labels = np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) % classes
-    weights, biases = fit_head(vectors, np.eye(classes + 1, dtype=bool)[labels], np.ones(40), multiple)
-    found = expit(vectors @ weights + biases) if multiple else softmax(vectors @ weights + biases, axis=1)
+    weights, biases = fit_head(
+        vectors, np.eye(classes + 1, dtype=bool)[labels], np.ones(40), multiple
+    )
+    found = (
+        expit(vectors @ weights + biases)
+        if multiple
+        else softmax(vectors @ weights + biases, axis=1)
+    )
     wanted = LogisticRegression(C=30).fit(vectors, labels).predict_proba(vectors)
     assert_close(found, np.pad(wanted, [(0, 0), (0, 1)]), 1e-3)
 
@@ -158,20 +218,37 @@ def test_unlabelled_texts_move_the_boundary_into_the_gap_between_two_clusters():
     def at(degrees):
         return np.c_[np.cos(np.radians(degrees)), np.sin(np.radians(degrees))]
 
-    labelled, truth = at([-2, -1, 0, 1, 2, 3, 80, 81, 82, 83, 84, 85]), np.repeat(np.eye(2, dtype=bool), 6, axis=0)
+    labelled, truth = (
+        at([-2, -1, 0, 1, 2, 3, 80, 81, 82, 83, 84, 85]),
+        np.repeat(np.eye(2, dtype=bool), 6, axis=0),
+    )
     unlabelled, weights = at(np.r_[np.linspace(0, 43, 40), np.linspace(80, 120, 40)]), np.ones(12)
-    heads = fit_head(labelled, truth, weights, False), fit_head_with_unlabelled(labelled, truth, weights, unlabelled)
+    heads = (
+        fit_head(labelled, truth, weights, False),
+        fit_head_with_unlabelled(labelled, truth, weights, unlabelled),
+    )
     assert [(at([50]) @ weight + bias).argmax() for weight, bias in heads] == [1, 0]
 
 
 def test_ngrams_that_beat_the_teacher_improve_the_soft_labels(keys, corpus):
     def share_right(ngrams):
-        config = tiny("classifier", corpus, **keys | {"model__ngrams": ngrams, "student__augmented_texts": 200})
+        config = tiny(
+            "classifier",
+            corpus,
+            **keys | {"model__ngrams": ngrams, "student__augmented_texts": 200},
+        )
         plan = Setup(config).plan()
         task, right = plan.stages[0].task, []
         for text, soft in zip(task.texts[-150:], task.arrays["targets"][-150:], strict=True):
             words = {plan.embeddings["embedding"][i] for i in text}
-            if len(named := [i for i, name in enumerate(task.labels.names) if name.lower() in words]) == 1:
+            if (
+                len(
+                    named := [
+                        i for i, name in enumerate(task.labels.names) if name.lower() in words
+                    ]
+                )
+                == 1
+            ):
                 right.append(soft[named[0]])
         return np.mean(right)
 
@@ -180,13 +257,17 @@ def test_ngrams_that_beat_the_teacher_improve_the_soft_labels(keys, corpus):
 
 def test_ngrams_that_trail_the_teacher_are_left_out_of_the_soft_labels():
     truth = np.eye(2, dtype=bool)[np.arange(200) % 2]
-    strong, weak = (size * truth + np.random.default_rng(size).normal(size=truth.shape) for size in (3, 1))
+    strong, weak = (
+        size * truth + np.random.default_rng(size).normal(size=truth.shape) for size in (3, 1)
+    )
     assert mix_if_ngrams_lead(strong, weak, truth, np.ones(200), False) is None
     assert mix_if_ngrams_lead(weak, strong, truth, np.ones(200), False).ngram_weight > 1
 
 
 def test_augmented_texts_are_new_never_empty_and_follow_the_seed():
     texts, units = [np.array([1]), np.arange(2, 9), np.arange(200) % 40], unit(np.eye(50) + 0.1)
-    made, again, other = ([text.tolist() for text in augmented(texts, 200, units, seed)] for seed in (0, 0, 1))
+    made, again, other = (
+        [text.tolist() for text in augmented(texts, 200, units, seed)] for seed in (0, 0, 1)
+    )
     assert made == again != other and all(0 < len(text) <= 128 for text in made)
     assert len(set(map(tuple, made))) > 120

@@ -48,7 +48,9 @@ def test_with_one_column_the_loss_does_not_depend_on_the_window(trained, monkeyp
 
 
 def test_lists_train_with_a_held_out_share_and_are_not_stored(tmp_path):
-    result = jaxlm.train(tiny("sentence_lm", None, data__train=sentences(150, 0), train__epochs=1), tmp_path)
+    result = jaxlm.train(
+        tiny("sentence_lm", None, data__train=sentences(150, 0), train__epochs=1), tmp_path
+    )
     assert result["test"] is None and 20 < result["valid"]["tokens"] < 100
     with pytest.raises(jaxlm.UsageError, match="given from Python"):
         jaxlm.load(tmp_path).eval()
@@ -56,8 +58,14 @@ def test_lists_train_with_a_held_out_share_and_are_not_stored(tmp_path):
 
 def test_a_recognisers_characters_train_with_no_row_added(corpus, tmp_path, one_bucket):
     tokens = ["<blk>", "<sos/eos>", "<unk>", "▁", *"abcdefghiklnorstwx"]
-    (tmp_path / "tokens.txt").write_text("".join(f"{token} {i}\n" for i, token in enumerate(tokens)), encoding="utf-8")
-    settings = {"data__tokenizer": "characters", "data__vocabulary": tmp_path / "tokens.txt", "model__cell": "gru"}
+    (tmp_path / "tokens.txt").write_text(
+        "".join(f"{token} {i}\n" for i, token in enumerate(tokens)), encoding="utf-8"
+    )
+    settings = {
+        "data__tokenizer": "characters",
+        "data__vocabulary": tmp_path / "tokens.txt",
+        "model__cell": "gru",
+    }
     settings |= {"model__layers": 1, "train__sortagrad": -1, **PLAIN_LM}
     jaxlm.train(tiny("sentence_lm", corpus, train__epochs=1, **settings), tmp_path / "run")
     model = jaxlm.load(tmp_path / "run")
@@ -79,7 +87,8 @@ def test_sortagrad_runs_its_first_epochs_from_short_to_long(corpus):
 def test_sizes_at_penn_treebanks_vocabulary(preset, millions):
     config = jaxlm.get_config(f"awd:{preset}", {"model.unigram_bias": False})
     shapes = jax.eval_shape(
-        StreamTask(LanguageSettings.of(config), make_model(config.model, 10_001), {}).init, jax.random.key(0)
+        StreamTask(LanguageSettings.of(config), make_model(config.model, 10_001), {}).init,
+        jax.random.key(0),
     )
     assert round(sum(leaf.size for leaf in jax.tree.leaves(shapes)) / 1e6, 1) == millions
 
@@ -99,10 +108,17 @@ def test_each_preset_learns_at_a_small_size(preset, corpus, tmp_path):
 def test_the_built_in_corpus_is_of_a_set_size_and_its_splits_share_nothing():
     splits = builtin_corpus()
     assert 90_000 < sum(len(line.split()) + 1 for line in splits["train"]) < 125_000
-    assert len({line for lines in splits.values() for line in lines}) == sum(map(len, splits.values()))
+    assert len({line for lines in splits.values() for line in lines}) == sum(
+        map(len, splits.values())
+    )
 
 
 @needs_shared
 def test_the_penn_treebank_test_file_counts_82430_tokens(trained):
     for task, batch_size in (("awd", 1), ("awd", 97), ("sentence_lm", 512)):
-        assert jaxlm.load(trained(task)).eval(SHARED / "ptb/ptb.test.txt", batch_size=batch_size)["tokens"] == 82_430
+        assert (
+            jaxlm.load(trained(task)).eval(SHARED / "ptb/ptb.test.txt", batch_size=batch_size)[
+                "tokens"
+            ]
+            == 82_430
+        )

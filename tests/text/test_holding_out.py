@@ -1,4 +1,6 @@
-"""A line's side depends on its own text, and a run's validation text is never drawn from changed data."""
+"""A line's side depends on its own text, and a run's validation text is never drawn from changed
+data.
+"""
 
 import random
 import shutil
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 
 import jaxlm
 from jaxlm.config.settings import DataSettings
-from jaxlm.text.datasets.document_splits import load_documents
+from jaxlm.text.datasets.documents import load_documents
 from jaxlm.text.datasets.holding_out import each_line
 from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
 from jaxlm.text.datasets.splits import load_splits
@@ -21,17 +23,26 @@ LINES = [f"Line {number} of the text." for number in range(600)]
 def sides(task, lines, **keys):
     """The numbers of the training lines, and of the held-out ones."""
     rows = {
-        "classifier": [{"text": line, "label": "ab"[int(line.split()[1]) % 2]} for line in lines if line[:1] == "L"],
+        "classifier": [
+            {"text": line, "label": "ab"[int(line.split()[1]) % 2]}
+            for line in lines
+            if line[:1] == "L"
+        ],
         "seq2seq": [(line, "x y") for line in lines],
     }.get(task, lines)
     data = DataSettings.of(jaxlm.get_config(task, {"data.train": rows, "data.holdout": 0.1} | keys))
     if task == "classifier":
-        corpora = {name: some.corpus for name, some in load_documents(data, None, False).documents.items()}
+        corpora = {
+            name: some.corpus for name, some in load_documents(data, None, False).documents.items()
+        }
     elif task == "seq2seq":
         corpora = {name: pairs.source for name, pairs in load_pairs(data, None)[1].items()}
     else:
         corpora = load_splits(data)[1]
-    spelt = (["".join(filter(str.isdigit, "".join(line))) for line in spelt_lines(corpora[name])] for name in corpora)
+    spelt = (
+        ["".join(filter(str.isdigit, "".join(line))) for line in spelt_lines(corpora[name])]
+        for name in corpora
+    )
     return [{int(number) for number in numbers if number} for numbers in spelt]
 
 
@@ -42,7 +53,9 @@ def test_a_lines_side_depends_on_neither_the_other_lines_nor_the_tokenizer(task)
     assert sides(task, LINES, **{"data.tokenizer": "characters"}) == [train, held]
     others = [*LINES[30:], *(f"Line {number} is new." for number in range(600, 660))]
     random.Random(0).shuffle(others)
-    moved = (sides(task, others, **{"data.tokenizer": "whitespace"})[1] ^ held) & set(range(30, 600))
+    moved = (sides(task, others, **{"data.tokenizer": "whitespace"})[1] ^ held) & set(
+        range(30, 600)
+    )
     assert len(moved) <= (8 if task == "classifier" else 0)  # Each class gives exactly its share.
     assert sides(task, LINES, seed=1, **{"data.tokenizer": "whitespace"})[1] != held
 
@@ -59,7 +72,10 @@ def test_copies_go_together_and_a_very_common_line_is_never_held_out():
 def test_a_long_line_is_divided_alike_however_it_is_read(lengths, size):
     text = "".join(" ".join(map(str, range(length))) + "\n" for length in lengths)
     whole, in_chunks = ([text], [text[at : at + size] for at in range(0, len(text), size)])
-    assert list(each_line(in_chunks, 1500)) == list(each_line(whole, 1500)) and "".join(each_line(whole, 1500)) == text
+    assert (
+        list(each_line(in_chunks, 1500)) == list(each_line(whole, 1500))
+        and "".join(each_line(whole, 1500)) == text
+    )
 
 
 @pytest.mark.parametrize("words", [60, 40_000])
@@ -78,7 +94,9 @@ def test_a_text_of_one_line_gives_its_share_and_loses_no_word(words):
 
 
 def test_a_fault_is_placed_in_the_file_and_not_in_its_share(tmp_path):
-    (file := tmp_path / "ids.txt").write_text("".join(f"{number} 7\n" for number in range(300)) + "1 x\n")
+    (file := tmp_path / "ids.txt").write_text(
+        "".join(f"{number} 7\n" for number in range(300)) + "1 x\n"
+    )
     with pytest.raises(jaxlm.UsageError, match=r"ids.txt, line 301: 'x' is not an id"):
         load_splits(data_config(train=file, tokenizer="ids"))
 
@@ -107,7 +125,8 @@ def test_fine_tuning_holds_out_what_its_start_did(tmp_path, monkeypatch):
     shutil.copy("data/train.txt", "other.txt")
     keys = {"train.init_from": "run", "seed": 5, "data.holdout": 0.2}
     same, other = (
-        Setup(jaxlm.get_config("sentence_lm", keys | {"data.train": f})) for f in ("data/train.txt", "other.txt")
+        Setup(jaxlm.get_config("sentence_lm", keys | {"data.train": f}))
+        for f in ("data/train.txt", "other.txt")
     )
     assert same.plan().fingerprint == same.source.fingerprint
     assert (other.config.data.holdout_by, other.config.data.holdout_seed) == ("text", 0)

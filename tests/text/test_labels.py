@@ -8,7 +8,7 @@ import pytest
 import jaxlm
 from jaxlm.config.settings import DataSettings
 from jaxlm.runs.setup import Setup
-from jaxlm.text.datasets.document_splits import load_documents
+from jaxlm.text.datasets.documents import load_documents
 from jaxlm.text.datasets.labels import Labels
 from tests.helpers import tiny
 
@@ -26,7 +26,9 @@ def settings(tmp_path):
             with keys[split].open("w", newline="") as file:
                 numbered = ([f"{split} text {number}", *row] for number, row in enumerate(rows))
                 csv.writer(file, delimiter=";").writerows([["text", *header], *numbered])
-        return DataSettings.of(jaxlm.get_config("classifier", {f"data.{key}": value for key, value in keys.items()}))
+        return DataSettings.of(
+            jaxlm.get_config("classifier", {f"data.{key}": value for key, value in keys.items()})
+        )
 
     return make
 
@@ -69,7 +71,10 @@ def test_each_rows_labels(cells, keys, wanted, settings):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (HALVES, "line 3: '1,5' may be one class.* or the two labels 1 and 5; set data.multiple_labels"),
+        (
+            HALVES,
+            "line 3: '1,5' may be one class.* or the two labels 1 and 5; set data.multiple_labels",
+        ),
         (["1", "1,3", "1,7", "2", "2,3", "2,7", "3"], "line 3: '1,3' may be one class"),
         ([("1", "0"), ("maybe", "1")], "line 3: 'maybe' is not 0 or 1"),
         ([("0", "0"), ("2", "1"), ("1", "?")], "line 3: '2' is not 0 or 1"),
@@ -82,18 +87,32 @@ def test_cells_that_are_unclear_are_refused(cells, message, settings):
 
 
 def test_held_out_labels_may_be_spelt_the_other_way(settings):
-    splits = load_documents(settings(["0.0", "1.0", "1.5"], ["1", "0", "1,5", "['1']"]), None, False)
-    assert splits.documents["valid"].classes(splits.labels) == (["0.0", "1.0", "1.5"], [[1], [0], [2], [1]])
+    splits = load_documents(
+        settings(["0.0", "1.0", "1.5"], ["1", "0", "1,5", "['1']"]), None, False
+    )
+    assert splits.documents["valid"].classes(splits.labels) == (
+        ["0.0", "1.0", "1.5"],
+        [[1], [0], [2], [1]],
+    )
 
 
 def test_a_run_stored_before_numbers_and_lists_were_read_keeps_its_classes(settings, tmp_path):
     cells = ["1", "1.0", "['a', 'b']"]
     data = settings(cells)
-    stored = {"multiple": False, "delimiter": "", "text_columns": ["text"], "label_columns": ["label"]}
+    stored = {
+        "multiple": False,
+        "delimiter": "",
+        "text_columns": ["text"],
+        "label_columns": ["label"],
+    }
     splits = load_documents(data, None, False, Labels(**stored))
     assert [row.labels for row in splits.documents["train"].rows] == [(cell,) for cell in cells]
-    splits.codec.save(tmp_path)
-    (tmp_path / "labels.json").write_text(json.dumps(stored | {"names": cells, "counts": [1, 1, 1]}))
-    keys = {f"data__{key}": getattr(data, key) for key in ("train", "valid", "min_count", "tokenizer")}
+    splits.processor.save(tmp_path)
+    (tmp_path / "labels.json").write_text(
+        json.dumps(stored | {"names": cells, "counts": [1, 1, 1]})
+    )
+    keys = {
+        f"data__{key}": getattr(data, key) for key in ("train", "valid", "min_count", "tokenizer")
+    }
     plan = Setup(tiny("classifier", None, lm__epochs=0, **keys)).system.prepare(tmp_path)
     assert splits.documents["train"].fingerprint() in plan.fingerprint

@@ -14,16 +14,20 @@ import jaxlm
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
 from jaxlm.text.batching.sentences import PairBuckets, Sentences
-from jaxlm.text.datasets.dates import builtin_pairs
+from jaxlm.text.datasets.builtin import builtin_pairs
 from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
 from jaxlm.training.devices import host_rows
 
-PAIRS = [(f"{n % 3} ein hund {n}", f"{n % 3} a dog {n}") for n in range(12)]  # They begin as labelled lines do.
+# They begin as labelled lines do.
+PAIRS = [(f"{n % 3} ein hund {n}", f"{n % 3} a dog {n}") for n in range(12)]
 
 
 def load(**keys):
     keys = {"valid": keys.get("train"), "min_count": 1} | keys
-    return load_pairs(DataSettings.of(jaxlm.get_config("seq2seq", {f"data.{k}": v for k, v in keys.items()})), None)
+    return load_pairs(
+        DataSettings.of(jaxlm.get_config("seq2seq", {f"data.{k}": v for k, v in keys.items()})),
+        None,
+    )
 
 
 def spelt(pairs):
@@ -40,7 +44,9 @@ def files(tmp_path, monkeypatch):
             gzip.compress("\r\n".join(a for a, _ in PAIRS).encode("utf-16"))
         )
         (tmp_path / f"files/{split}.en").write_text("".join(f"{b}\n" for _, b in PAIRS))
-        (tmp_path / f"table/{split}.csv").write_text("ID;EN;DE\n" + "".join(f"7;{b};{a}\n" for a, b in PAIRS))
+        (tmp_path / f"table/{split}.csv").write_text(
+            "ID;EN;DE\n" + "".join(f"7;{b};{a}\n" for a, b in PAIRS)
+        )
     (tmp_path / "pairs.txt").write_text("".join(f"{a}\t{b}\n" for a, b in PAIRS))
     return tmp_path
 
@@ -88,7 +94,15 @@ def test_files_of_unequal_length_are_refused_with_both_counts(files):
 
 
 def test_an_empty_side_never_shifts_the_alignment_and_only_training_skips_pairs(tmp_path):
-    rows = [("", "a b"), ("x y", "c d"), ("y z", " "), ("", ""), ("z z z z", "e f"), ("x z", "g\u2028h"), ("z x", "")]
+    rows = [
+        ("", "a b"),
+        ("x y", "c d"),
+        ("y z", " "),
+        ("", ""),
+        ("z z z z", "e f"),
+        ("x z", "g\u2028h"),
+        ("z x", ""),
+    ]
     for side, name in enumerate(("a.de", "a.en")):
         (tmp_path / name).write_text("".join(f"{row[side]}\n" for row in rows), encoding="utf-8")
     _, pairs, notes = load(train=tmp_path / "a", source="de", target="en", max_length=3)
@@ -99,19 +113,19 @@ def test_an_empty_side_never_shifts_the_alignment_and_only_training_skips_pairs(
 
 def test_held_out_pairs_share_no_source_or_word_with_training():
     rows = [(f"s {n // 2}", f"t {n}") for n in range(80)]
-    codecs, pairs, _ = load(train=rows, valid=None, holdout=0.25)
+    processors, pairs, _ = load(train=rows, valid=None, holdout=0.25)
     train, valid = spelt(pairs["train"]), spelt(pairs["valid"])
     assert sorted(train + valid) == sorted(rows) and 10 <= len(valid) <= 30
     assert not {a for a, _ in train} & {a for a, _ in valid}
-    assert not {b[2:] for _, b in valid} & set(codecs.target.vocabulary.tokens)
+    assert not {b[2:] for _, b in valid} & set(processors.target.vocabulary.tokens)
 
 
 def test_a_side_of_single_words_is_read_as_characters():
-    codecs, _, _ = load(train=[("cat", "K AE T"), ("cut", "K AH T")])
-    assert [codec.tokenizer.name for codec in codecs] == ["characters", "whitespace"]
-    assert [codecs.target.vocabulary.tokens[i] for i in codecs.target.vocabulary.specials] == [
-        *("<pad>", "<unk>", "<eos>", "<go>")
-    ]
+    processors, _, _ = load(train=[("cat", "K AE T"), ("cut", "K AH T")])
+    assert [processor.tokenizer.name for processor in processors] == ["characters", "whitespace"]
+    assert [
+        processors.target.vocabulary.tokens[i] for i in processors.target.vocabulary.specials
+    ] == [*("<pad>", "<unk>", "<eos>", "<go>")]
 
 
 @given(
@@ -121,10 +135,18 @@ def test_a_side_of_single_words_is_read_as_characters():
     st.booleans(),
 )
 def test_each_pair_comes_once_an_epoch(lengths, batch_size, hosts, reverse):
-    rows = [tuple(" ".join(f"{n}.{i}" for i in range(k)) for k in both) for n, both in enumerate([(2, 2), *lengths])]
+    rows = [
+        tuple(" ".join(f"{n}.{i}" for i in range(k)) for k in both)
+        for n, both in enumerate([(2, 2), *lengths])
+    ]
     rows = [row for row in rows if any(row)]
-    _, pairs, _ = load(train=[(a or "x", b or "y") for a, b in rows], valid=rows, tokenizer="whitespace")
-    batches, found = Sentences(PairBuckets(pairs["valid"], batch_size, 6, reverse, 0.1, 3), (0, 1)), []
+    _, pairs, _ = load(
+        train=[(a or "x", b or "y") for a, b in rows], valid=rows, tokenizer="whitespace"
+    )
+    batches, found = (
+        Sentences(PairBuckets(pairs["valid"], batch_size, 6, reverse, 0.1, 3), (0, 1)),
+        [],
+    )
     source, target = (np.array(side.vocabulary.tokens) for side in pairs["valid"])
     for index, host in np.ndindex(len(batches.shapes), hosts):
         batch = batches.read(index, host_rows(batches.shapes[index, 0], hosts, host, hosts))

@@ -72,7 +72,9 @@ def test_plain_text_however_it_was_saved(name, write):
 
 
 @given(
-    st.lists(st.text("aé€ \u2028\x85\f", max_size=9), max_size=9), st.sampled_from(["\n", "\r\n"]), st.integers(4, 9)
+    st.lists(st.text("aé€ \u2028\x85\f", max_size=9), max_size=9),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(4, 9),
 )
 def test_lines_do_not_depend_on_where_chunks_end(tmp_path_factory, lines, end, chunk):
     path = tmp_path_factory.getbasetemp() / "chunks.txt"
@@ -145,7 +147,11 @@ def test_whatever_a_csv_writer_writes_comes_back(tmp_path_factory, rows, delimit
 
 
 @given(
-    st.lists(st.text('a "', max_size=4).map(lambda text: text[:1] + "w" + text[1:]), min_size=1, max_size=8),
+    st.lists(
+        st.text('a "', max_size=4).map(lambda text: text[:1] + "w" + text[1:]),
+        min_size=1,
+        max_size=8,
+    ),
     st.booleans(),
 )
 def test_stray_quotes_in_a_tsv_never_swallow_rows(tmp_path_factory, lines, text_first):
@@ -153,7 +159,9 @@ def test_stray_quotes_in_a_tsv_never_swallow_rows(tmp_path_factory, lines, text_
     rows = [*HEAD, *((str(number), line) for number, line in enumerate(lines))]
     path.write_text("".join("\t".join(row[::-1] if text_first else row) + "\n" for row in rows))
     found = pairs(path)
-    assert [(text.replace('"', ""), label) for text, label in found] == [(t.replace('"', ""), n) for n, t in rows[1:]]
+    assert [(text.replace('"', ""), label) for text, label in found] == [
+        (t.replace('"', ""), n) for n, t in rows[1:]
+    ]
 
 
 def test_a_table_without_a_header_and_several_text_columns(write):
@@ -164,7 +172,11 @@ def test_a_table_without_a_header_and_several_text_columns(write):
 
 @pytest.mark.parametrize(
     ("name", "line", "labels"),
-    [("a.txt", "__label__x __label__y", ("x", "y")), ("a.train", "0", ("0",)), ("a.label", "LOC:city", ("LOC:city",))],
+    [
+        ("a.txt", "__label__x __label__y", ("x", "y")),
+        ("a.train", "0", ("0",)),
+        ("a.label", "LOC:city", ("LOC:city",)),
+    ],
 )
 def test_label_first_lines(name, line, labels, write):
     path = write(name, f"{line} some words\n" * 12)
@@ -176,17 +188,34 @@ def test_kaldi_folders_class_folders_globs_and_archives(write, tmp_path):
     write("kaldi/train/text", "utt-1 hello there\nutt-2\n")
     write("kaldi/train/wav.scp", "utt-1 a.wav\n")
     assert pairs(tmp_path / "kaldi/train") == [("hello there", "utt-1"), ("", "utt-2")]
-    files = {"set/train/pos/1.txt": "so\ngood", "set/train/neg/2.txt": "bad", "set/train/.DS_Store": "\0"}
+    files = {
+        "set/train/pos/1.txt": "so\ngood",
+        "set/train/neg/2.txt": "bad",
+        "set/train/.DS_Store": "\0",
+    }
     for name, content in files.items():
         write(name, content)
     for place in (tmp_path / "set", write("set.zip", zipped(files))):
-        assert pairs(find_splits(place, {"train", "valid"})["train"]) == [("bad", "neg"), ("so good", "pos")]
+        assert pairs(find_splits(place, {"train", "valid"})["train"]) == [
+            ("bad", "neg"),
+            ("so good", "pos"),
+        ]
     assert texts(str(tmp_path / "set/**/*.txt")) == ["bad", "so", "good"]
 
 
 def test_ready_tokens_and_ids(write):
-    assert tokens_of(corpus_of([["New York", "is"], ["big"]])) == ["New York", "is", "<eos>", "big", "<eos>"]
-    for ids in ([[5, 0], [2]], write("a.jsonl", '{"input_ids": [5, 0]}\n{"input_ids": [2]}'), write("a.txt", "5 0\n2")):
+    assert tokens_of(corpus_of([["New York", "is"], ["big"]])) == [
+        "New York",
+        "is",
+        "<eos>",
+        "big",
+        "<eos>",
+    ]
+    for ids in (
+        [[5, 0], [2]],
+        write("a.jsonl", '{"input_ids": [5, 0]}\n{"input_ids": [2]}'),
+        write("a.txt", "5 0\n2"),
+    ):
         corpus = corpus_of(ids, tokenizer="ids")
         assert corpus.take(corpus.ends[1:] - 1).tolist() == [0, 2] and len(corpus.vocabulary) == 9
     with pytest.raises(UsageError, match=r"b.txt, line 2: 'x' is not an id"):

@@ -16,7 +16,10 @@ from jaxlm.text.readers.columns import ANY_LABEL
 from jaxlm.text.readers.sources import Source
 from tests.helpers import data_config, records, texts
 
-ROWS = [(f"my café order {number} came late, sadly", ("billing", "delivery")[number % 2]) for number in range(12)]
+ROWS = [
+    (f"my café order {number} came late, sadly", ("billing", "delivery")[number % 2])
+    for number in range(12)
+]
 OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
 HEADER = ("text", "label")
 
@@ -83,21 +86,36 @@ def test_prose_is_not_taken_for_a_table(lines, write):
 
 
 def test_a_short_first_row_with_a_rare_label_is_not_taken_for_the_header(write):
-    assert texts(write("a.csv", table(("review", "team"), (), ("fine", "other"), (), *ROWS[:1])))[0] == "fine"
+    assert (
+        texts(write("a.csv", table(("review", "team"), (), ("fine", "other"), (), *ROWS[:1])))[0]
+        == "fine"
+    )
     assert texts(write("a.csv", table(HEADER, ("message", "other"))))[0] == "message"
 
 
 @pytest.mark.parametrize("chunk", [5, 64])
 def test_an_array_is_read_wherever_its_chunks_end(chunk, write, monkeypatch):
     monkeypatch.setattr(decoding, "_CHUNK", chunk)
-    path = write("a.json", json.dumps([{"text": '], "x', "label": 1.50}, {"text": "b", "label": 1234567}], indent=1))
+    path = write(
+        "a.json",
+        json.dumps([{"text": '], "x', "label": 1.50}, {"text": "b", "label": 1234567}], indent=1),
+    )
     assert [(*r.fields, *r.labels) for r in records(path)] == [('], "x', "1.5"), ("b", "1234567")]
 
 
 def test_lists_in_json_and_nested_columns_in_parquet(write):
-    assert texts(write("a.json", '["a b", "c"]')) == texts(write("b.json", '[\n"a b",\n"c"\n]')) == ["a b", "c"]
-    assert [record.fields[0] for record in records(write("a.jsonl", '["a b", "c"]\n["d"]'))] == [["a b", "c"], ["d"]]
-    path = write("a.parquet", parquet([{"translation": {"de": "Hund", "en": "dog"}, "labels": [1, 2]}]))
+    assert (
+        texts(write("a.json", '["a b", "c"]'))
+        == texts(write("b.json", '[\n"a b",\n"c"\n]'))
+        == ["a b", "c"]
+    )
+    assert [record.fields[0] for record in records(write("a.jsonl", '["a b", "c"]\n["d"]'))] == [
+        ["a b", "c"],
+        ["d"],
+    ]
+    path = write(
+        "a.parquet", parquet([{"translation": {"de": "Hund", "en": "dog"}, "labels": [1, 2]}])
+    )
     assert records(path, text_column="translation.en")[0][1:] == (("dog",), ("1", "2"))
 
 
@@ -105,7 +123,10 @@ def test_lists_in_json_and_nested_columns_in_parquet(write):
 def test_memory_does_not_grow_with_an_array_or_a_parquet_file(name, write, monkeypatch):
     def peak(count):
         objects = [{"text": f"{number} " * 50} for number in range(count)]
-        source = Source(write(name, json.dumps(objects) if name == "a.json" else parquet(objects)), data_config())
+        source = Source(
+            write(name, json.dumps(objects) if name == "a.json" else parquet(objects)),
+            data_config(),
+        )
         tracemalloc.start()
         try:
             assert sum(1 for _ in source.records()) == count
@@ -145,13 +166,19 @@ def test_the_sheets_that_are_left_out_are_named(tmp_path, caplog):
     assert "only the sheet 'April'" in caplog.text and "not 'March', 'Old'" in caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("text", ["Il a dit «\xa0café\xa0».", "«créé…»", "hyvää päivää", "5 €", "it’s “ok”", "½ ± °"])
+@pytest.mark.parametrize(
+    "encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+@pytest.mark.parametrize(
+    "text", ["Il a dit «\xa0café\xa0».", "«créé…»", "hyvää päivää", "5 €", "it’s “ok”", "½ ± °"]
+)
 def test_short_western_texts_in_every_encoding(text, encoding, write):
     assert texts(write("a.txt", f"{text}\n".encode(encoding))) == [text]
 
 
-@pytest.mark.parametrize(("encoding", "word"), [("cp1252", "café"), ("utf-8", "€😊"), ("utf-16", "😊😊")])
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("cp1252", "café"), ("utf-8", "€😊"), ("utf-16", "😊😊")]
+)
 def test_the_first_accent_may_come_late_or_be_cut_in_two(encoding, word, write, monkeypatch):
     monkeypatch.setattr(decoding, "_CHUNK", 16)
     for length in range(36):
@@ -162,7 +189,9 @@ def test_the_first_accent_may_come_late_or_be_cut_in_two(encoding, word, write, 
 def test_a_long_field_is_read_and_the_csv_modules_limit_is_left_alone(write):
     before, long = csv.field_size_limit(1000), "word " * 999
     try:
-        for record in Source(write("a.csv", table(HEADER, rows=[(long, "a")])), data_config()).records():
+        for record in Source(
+            write("a.csv", table(HEADER, rows=[(long, "a")])), data_config()
+        ).records():
             assert (record.fields, csv.field_size_limit()) == ((long,), 1000)
         assert csv.field_size_limit() == 1000
     finally:

@@ -19,7 +19,10 @@ class TinyReviews(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self):
-        features = {"text": tfds.features.Text(), "label": tfds.features.ClassLabel(names=["bad", "good"])}
+        features = {
+            "text": tfds.features.Text(),
+            "label": tfds.features.ClassLabel(names=["bad", "good"]),
+        }
         return tfds.core.DatasetInfo(
             builder=self,
             features=tfds.features.FeaturesDict(features),
@@ -31,7 +34,9 @@ class TinyReviews(tfds.core.GeneratorBasedBuilder):
         return {"train": self._generate_examples()}
 
     def _generate_examples(self):
-        yield from enumerate([{"text": "a fine\ncafé", "label": "good"}, {"text": "dull", "label": "bad"}])
+        yield from enumerate(
+            [{"text": "a fine\ncafé", "label": "good"}, {"text": "dull", "label": "bad"}]
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +44,8 @@ def _offline(tmp_path, monkeypatch):
     def unreachable(*arguments):
         raise OSError("no network")
 
-    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))  # TFDS reads $TFDS_DATA_DIR only on import.
+    # TFDS reads $TFDS_DATA_DIR only on import.
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))
     monkeypatch.setattr(socket, "create_connection", unreachable)
 
 
@@ -57,7 +63,10 @@ def test_a_data_set_is_prepared_and_read_without_tensorflow(monkeypatch):
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """A folder whose files stand in for those that a builder downloads. Nothing but loopback can be reached."""
+    """A folder whose files stand in for those that a builder downloads.
+
+    Nothing but loopback can be reached.
+    """
     (folder := tmp_path / "served").mkdir()
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     download, look_up = tfds.download.DownloadManager._download_or_get_cache, socket.getaddrinfo
@@ -91,7 +100,10 @@ def test_imdb_is_downloaded_and_read_and_tfds_is_left_as_it_was(served, monkeypa
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text))
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)
-    assert pairs("tfds:imdb_reviews:train") == [("café train/neg", "neg"), ("café train/pos", "pos")]
+    assert pairs("tfds:imdb_reviews:train") == [
+        ("café train/neg", "neg"),
+        ("café train/pos", "pos"),
+    ]
     assert pairs("tfds:imdb_reviews:unsupervised") == [("café train/unsup", "")]
     assert not gcs_utils._is_gcs_disabled and not capsys.readouterr().out
     assert vars(lazy_imports_utils.tensorflow).get("_module") is sys.modules.get("tensorflow")
@@ -100,17 +112,27 @@ def test_imdb_is_downloaded_and_read_and_tfds_is_left_as_it_was(served, monkeypa
 def test_trec_is_downloaded_and_read(served):
     (served / "train_5500.label").write_bytes(b"LOC:city Which sister\xf0city ?\nHUM:ind Who ?\n")
     (served / "TREC_10.label").write_text("NUM:date When ?\n")
-    assert pairs("tfds:trec:train", label_column="label-coarse") == [("Which sister city ?", "LOC"), ("Who ?", "HUM")]
+    assert pairs("tfds:trec:train", label_column="label-coarse") == [
+        ("Which sister city ?", "LOC"),
+        ("Who ?", "HUM"),
+    ]
 
 
 def test_tiny_shakespeare_is_downloaded_and_keeps_its_lines(served):
     (served / "input.txt").write_text("All:\nSay\n\n" * 40)
-    assert tokens_of(corpus_of("tfds:tiny_shakespeare:test")) == ["All:", "<eos>", "Say", "<eos>", "<eos>"] * 2
+    assert (
+        tokens_of(corpus_of("tfds:tiny_shakespeare:test"))
+        == ["All:", "<eos>", "Say", "<eos>", "<eos>"] * 2
+    )
 
 
 @pytest.mark.parametrize(
     ("spec", "message"),
-    [("tfds:imdb_reviews:train", "no network"), ("tfds:no_such_set:train", "no data set"), ("tfds:x", "NAME:SPLIT")],
+    [
+        ("tfds:imdb_reviews:train", "no network"),
+        ("tfds:no_such_set:train", "no data set"),
+        ("tfds:x", "NAME:SPLIT"),
+    ],
 )
 def test_refusals(spec, message):
     with pytest.raises(UsageError, match=message):

@@ -3,12 +3,10 @@
 import pytest
 
 from jaxlm import UsageError
-from jaxlm.text.corpus.codec import Codec
-from jaxlm.text.corpus.token_list import read_token_list
-from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.corpus.vocabulary import Vocabulary, read_token_list
 from jaxlm.text.datasets.splits import load_splits
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Letters
-from jaxlm.text.tokenizers.ulmfit import Ulmfit
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Letters, Ulmfit
 from tests.helpers import corpus_of, data_config, sentences, tokens_of
 
 
@@ -17,9 +15,24 @@ from tests.helpers import corpus_of, data_config, sentences, tokens_of
     [
         (Characters(), " ne\u0301  <unk>", "n é <space> <unk>", "né <unk>"),
         (Letters(), "né 한", "n e \u0301 <space> \u1112 \u1161 \u11ab", "né 한"),
-        (BasicEnglish(), 'It\'s "Good" (very):<br />yes!', "it ' s good ( very ) yes !", "it's good (very) yes!"),
-        (Ulmfit(), "I don't LIKE Rome's 3.5", "xxbos i do n't xxup like xxmaj rome 's 3.5", "i don't LIKE Rome's 3.5"),
-        (Ulmfit(), "sooo no no no bad!!!!", "xxbos s xxrep 3 o xxwrep 3 no bad xxrep 4 !", "sooo no no no bad!!!!"),
+        (
+            BasicEnglish(),
+            'It\'s "Good" (very):<br />yes!',
+            "it ' s good ( very ) yes !",
+            "it's good (very) yes!",
+        ),
+        (
+            Ulmfit(),
+            "I don't LIKE Rome's 3.5",
+            "xxbos i do n't xxup like xxmaj rome 's 3.5",
+            "i don't LIKE Rome's 3.5",
+        ),
+        (
+            Ulmfit(),
+            "sooo no no no bad!!!!",
+            "xxbos s xxrep 3 o xxwrep 3 no bad xxrep 4 !",
+            "sooo no no no bad!!!!",
+        ),
         (
             Ulmfit(),
             "you &amp; me<br />it#39;s a/b <unk>",
@@ -34,29 +47,42 @@ def test_rules_and_readable_decoding(tokenizer, text, tokens, decoded):
 
 def test_sentencepiece_is_trained_kept_and_can_be_the_users_own(tmp_path):
     data = data_config(train=sentences(200, 0), tokenizer="sentencepiece", pieces=30)
-    codec, corpora = load_splits(data)
-    pieces = codec.tokenizer("the horse  hears a café")
-    assert len(pieces) > 5 and codec.tokenizer.decode(pieces) == "the horse hears a café"
-    assert codec.vocabulary.unknown not in codec.vocabulary.encode(pieces)
-    assert codec.vocabulary.unknown in codec.vocabulary.encode(codec.tokenizer("Z"))
-    codec.save(tmp_path)
-    assert Codec.load(tmp_path).tokenizer("the horse hears a cafe\u0301") == pieces
+    processor, corpora = load_splits(data)
+    pieces = processor.tokenizer("the horse  hears a café")
+    assert len(pieces) > 5 and processor.tokenizer.decode(pieces) == "the horse hears a café"
+    assert processor.vocabulary.unknown not in processor.vocabulary.encode(pieces)
+    assert processor.vocabulary.unknown in processor.vocabulary.encode(processor.tokenizer("Z"))
+    processor.save(tmp_path)
+    assert TextProcessor.load(tmp_path).tokenizer("the horse hears a cafe\u0301") == pieces
     data = data.replace(tokenizer=str(tmp_path / "tokenizer.model"))
     assert tokens_of(load_splits(data)[1]["train"]) == tokens_of(corpora["train"])
 
 
 def test_the_vocabulary_is_by_count_then_spelling_within_its_limits():
     tokens, counts = ["b", "<unk>", "rare", "c", "a"], [3, 9, 1, 5, 3]
-    assert Vocabulary.build(tokens, counts).tokens == ["<pad>", "<unk>", "<eos>", "c", "a", "b", "rare"]
+    assert Vocabulary.build(tokens, counts).tokens == [
+        "<pad>",
+        "<unk>",
+        "<eos>",
+        "c",
+        "a",
+        "b",
+        "rare",
+    ]
     assert Vocabulary.build(tokens, counts, min_count=2).tokens[3:] == ["c", "a", "b"]
     assert Vocabulary.build(tokens, counts, max_size=2).tokens[3:] == ["c", "a"]
 
 
 def test_only_training_text_makes_the_vocabulary_and_each_split_reports_its_unknowns():
-    codec, corpora = load_splits(data_config(train=["a a b"], valid=["a new new"], test=["a"], min_count=None))
-    assert codec.vocabulary.tokens[3:] == ["a"] and codec.valid_unknown == 0.5
+    processor, corpora = load_splits(
+        data_config(train=["a a b"], valid=["a new new"], test=["a"], min_count=None)
+    )
+    assert processor.vocabulary.tokens[3:] == ["a"] and processor.valid_unknown == 0.5
     report = corpora["valid"].report("Valid")
-    assert (report, report.examples) == ("Valid (data.valid): 1 lines, 4 tokens; 50.00% out of vocabulary.", "'new'")
+    assert (report, report.examples) == (
+        "Valid (data.valid): 1 lines, 4 tokens; 50.00% out of vocabulary.",
+        "'new'",
+    )
     assert "b" in corpus_of(["a a b <unk>"], min_count=None).vocabulary.tokens
 
 
@@ -72,7 +98,13 @@ def test_only_training_text_makes_the_vocabulary_and_each_split_reports_its_unkn
 def test_a_token_list_is_used_exactly(content, size, start, end, unknown, reserved, tmp_path):
     (tmp_path / "tokens.txt").write_bytes(content.encode())
     found = read_token_list(str(tmp_path / "tokens.txt"))
-    assert (len(found), found.start, found.end, found.unknown, found.reserved) == (size, start, end, unknown, reserved)
+    assert (len(found), found.start, found.end, found.unknown, found.reserved) == (
+        size,
+        start,
+        end,
+        unknown,
+        reserved,
+    )
     assert found.encode(["a"]).tolist() == [2]
 
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from openpyxl.chart import BarChart, Reference
 
 import jaxlm
-from jaxlm.text.readers.inputs import Input
+from jaxlm.text.readers.sources import Input
 from jaxlm.text.writers.tables import write_with_predictions
 from tests.helpers import data_config
 
@@ -40,14 +40,19 @@ ODD = [
 ]
 cells = st.lists(st.sampled_from([*ODD, " ", "x", "\n", "\r\n", "\r"]), max_size=3).map("".join)
 tables = st.lists(st.tuples(cells, cells), min_size=1, max_size=6).map(
-    lambda rows: [["id", "text", "note"], *([a, f" text {n}{b}", b] for n, (a, b) in enumerate(rows))]
+    lambda rows: [
+        ["id", "text", "note"],
+        *([a, f" text {n}{b}", b] for n, (a, b) in enumerate(rows)),
+    ]
 )
 
 
 def predict(records):
     for record in records:
         label = f"row {record.fields[0].split()[1][0]}" if record.fields[0] else ""
-        yield SimpleNamespace(label=label, probability=0.5, cells=lambda label=label: (label, "0.500000"))
+        yield SimpleNamespace(
+            label=label, probability=0.5, cells=lambda label=label: (label, "0.500000")
+        )
 
 
 def written(path, out):
@@ -68,7 +73,10 @@ def folder(tmp_path_factory):
 
 
 @given(
-    tables, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
+    tables,
+    st.sampled_from(",;\t"),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_csv_and_tsv(folder, rows, delimiter, end, encoding):
     path = folder / ("in.tsv" if delimiter == "\t" else "in.csv")
@@ -84,9 +92,13 @@ def test_csv_and_tsv(folder, rows, delimiter, end, encoding):
 
 @given(tables, st.booleans())
 def test_json(folder, rows, as_array):
-    objects = [json.dumps(dict(zip(rows[0], row, strict=True)), ensure_ascii=False) for row in rows[1:]]
+    objects = [
+        json.dumps(dict(zip(rows[0], row, strict=True)), ensure_ascii=False) for row in rows[1:]
+    ]
     objects = [text.replace("{", '{"n": 1.10, ', 1) for text in objects]
-    (folder / "in.jsonl").write_text(f"[{','.join(objects)}]" if as_array else "\n".join(objects), "utf-8")
+    (folder / "in.jsonl").write_text(
+        f"[{','.join(objects)}]" if as_array else "\n".join(objects), "utf-8"
+    )
     text = written(folder / "in.jsonl", folder / "out.jsonl").read_text("utf-8")
     found = json.loads(text) if as_array else map(json.loads, text.rstrip("\n").split("\n"))
     assert [list(row.values())[1:] for row in found] == with_predictions(rows, 0.5)[1:]
@@ -94,15 +106,26 @@ def test_json(folder, rows, as_array):
 
 
 @settings(max_examples=25)
-@given(tables, st.sampled_from([None, 1.0, float("inf")]), st.sampled_from([2020, 9999]), st.booleans())
+@given(
+    tables, st.sampled_from([None, 1.0, float("inf")]), st.sampled_from([2020, 9999]), st.booleans()
+)
 def test_parquet(folder, rows, number, year, as_spark):
     count = len(rows) - 1
     columns = dict(zip(rows[0], zip(*rows[1:], strict=True), strict=True))
-    columns |= {"x": pa.array([number] * count, pa.float32()), "raw": [b"\xff"] * count, "in": [{"a": [1]}] * count}
-    table = pa.table(columns | {"at": [datetime.datetime(year, 1, 2, 3, 4, 5, 6)] * count}, metadata={"by": "me"})
+    columns |= {
+        "x": pa.array([number] * count, pa.float32()),
+        "raw": [b"\xff"] * count,
+        "in": [{"a": [1]}] * count,
+    }
+    table = pa.table(
+        columns | {"at": [datetime.datetime(year, 1, 2, 3, 4, 5, 6)] * count}, metadata={"by": "me"}
+    )
     pq.write_table(table, folder / "in.pq", use_deprecated_int96_timestamps=as_spark)
     found = pq.read_table(written(folder / "in.pq", folder / "in.pq"))
-    assert found.select(table.column_names).to_pylist() == table.to_pylist() and found.schema.metadata[b"by"] == b"me"
+    assert (
+        found.select(table.column_names).to_pylist() == table.to_pylist()
+        and found.schema.metadata[b"by"] == b"me"
+    )
     assert found["predicted_label"].to_pylist() == [f"row {n}" for n in range(count)]
 
 
@@ -132,7 +155,10 @@ def test_workbook(folder, rows):
     sheet, before = "xl/worksheets/sheet1.xml", parts(path)
     before[sheet] = before[sheet].replace(b"<v></v>", b"<v>42</v>").replace(b"<v/>", b"<v>42</v>")
     write_parts(path, before)
-    wanted = [list(openpyxl.load_workbook(path, data_only=values).active.values) for values in (False, True)]
+    wanted = [
+        list(openpyxl.load_workbook(path, data_only=values).active.values)
+        for values in (False, True)
+    ]
     written(path, path)
     assert parts(path) | {sheet: b""} == before | {sheet: b""} and wanted[1][1][3] == 42
     for values, earlier in zip((False, True), wanted, strict=True):
@@ -145,10 +171,15 @@ def test_a_workbook_is_never_written_over_as_anything_else(tmp_path):
     for row in [["text", "n"], *[["text 1", 1]] * 600, ["text 2", 1, None, "in the margin"]]:
         book.active.append(row)
     book.save(path := tmp_path / "in.xlsm")
-    assert written(path, tmp_path / "out.csv").read_text().endswith("text 2,1,,in the margin,row 2,0.500000\n")
+    assert (
+        written(path, tmp_path / "out.csv")
+        .read_text()
+        .endswith("text 2,1,,in the margin,row 2,0.500000\n")
+    )
     content = parts(path)
     content["[Content_Types].xml"] = content["[Content_Types].xml"].replace(
-        b"openxmlformats-officedocument.spreadsheetml.sheet.main", b"ms-excel.sheet.macroEnabled.main"
+        b"openxmlformats-officedocument.spreadsheetml.sheet.main",
+        b"ms-excel.sheet.macroEnabled.main",
     )
     write_parts(path, content | {"xl/vbaProject.bin": b"macros"})
     with pytest.raises(jaxlm.UsageError, match=r"must end in \.xlsm"):

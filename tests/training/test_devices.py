@@ -1,4 +1,7 @@
-"""However the rows are divided, the run is the same. Dropout is on, and no batch size here divides by 4."""
+"""However the rows are divided, the run is the same.
+
+Dropout is on, and no batch size here divides by 4.
+"""
 
 import shutil
 import signal
@@ -21,17 +24,22 @@ from tests.helpers import (
 )
 from tests.processes import Process, two_hosts
 
-CONSTANT = {"optim__schedule": "constant"}  # So that a run's length can change without changing its steps.
+# So that a run's length can change without changing its steps.
+CONSTANT = {"optim__schedule": "constant"}
 
 
 @pytest.mark.parametrize(
     ("task", "mode"), [(task, "jit") for task in TASKS] + [("awd", "pmap"), ("classifier", "pmap")]
 )
-def test_four_devices_go_on_from_ones_checkpoint_with_the_same_curve(task, mode, corpus, trained, tmp_path):
+def test_four_devices_go_on_from_ones_checkpoint_with_the_same_curve(
+    task, mode, corpus, trained, tmp_path
+):
     """The first epoch is on one device, and the second on four."""
     run = shutil.copytree(trained(task), tmp_path / "run")
     shutil.rmtree(run / "checkpoints" / checkpoint_name(metrics(run)[-1]["step"], validated=True))
-    _, log = Process("train", *tiny_flags(task, corpus, parallel__mode=mode), f"--workdir={run}", devices=4).finish()
+    _, log = Process(
+        "train", *tiny_flags(task, corpus, parallel__mode=mode), f"--workdir={run}", devices=4
+    ).finish()
     assert log.startswith("Devices: 4 × cpu\n") and "Resuming" in log
     assert_close(curve(run), curve(trained(task)), 1e-4)
 
@@ -41,38 +49,59 @@ def test_carried_state_moves_between_devices_in_mid_epoch(corpus, trained, tmp_p
     flags = tiny_flags("awd", corpus, train__max_steps=8, **CONSTANT)
     Process("train", *flags, f"--workdir={tmp_path}", devices=4).finish()
     jaxlm.train(tiny("awd", corpus, train__epochs=3, **CONSTANT), tmp_path)
-    assert_close(curve(tmp_path, "train"), curve(trained("awd", train__epochs=3, **CONSTANT), "train"), 1e-4)
+    assert_close(
+        curve(tmp_path, "train"), curve(trained("awd", train__epochs=3, **CONSTANT), "train"), 1e-4
+    )
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_four_accumulated_parts_give_the_same_curve(task, trained):
-    more = {"model__batch_norm": False, "lm__epochs": 0} if task == "classifier" else {}  # Batch-norm sees only a part.
-    assert_close(curve(trained(task, train__accumulation=4, **more)), curve(trained(task, **more)), 1e-4)
+    # Batch-norm sees only a part.
+    more = {"model__batch_norm": False, "lm__epochs": 0} if task == "classifier" else {}
+    assert_close(
+        curve(trained(task, train__accumulation=4, **more)), curve(trained(task, **more)), 1e-4
+    )
 
 
-@pytest.mark.parametrize(("task", "mode"), [("awd", "pmap"), ("classifier", "jit"), ("cbow", "jit")])
+@pytest.mark.parametrize(
+    ("task", "mode"), [("awd", "pmap"), ("classifier", "jit"), ("cbow", "jit")]
+)
 def test_two_processes_give_the_same_curve(task, mode, corpus, trained, tmp_path):
     """These have the carried state, the stages and judged figures, and the sparse step."""
     plain = PLAIN_CLASSIFIER if task == "classifier" else {}
-    alone, flags = trained(task, **plain), tiny_flags(task, corpus, parallel__mode=mode, **plain, **two_hosts())
+    alone, flags = (
+        trained(task, **plain),
+        tiny_flags(task, corpus, parallel__mode=mode, **plain, **two_hosts()),
+    )
     # Only the second host's clock asks for checkpoints in mid-epoch, so the two must agree on when.
     own = [
         ["--config.parallel.process_id=0"],
         ["--config.parallel.process_id=1", "--config.train.checkpoint_minutes=0.01"],
     ]
-    processes = [Process("train", *flags, *more, f"--workdir={tmp_path}", devices=2) for more in own]
+    processes = [
+        Process("train", *flags, *more, f"--workdir={tmp_path}", devices=2) for more in own
+    ]
     try:
         (first, log), (second, _) = (process.finish() for process in processes)
     finally:
         for process in processes:
             process.kill()
-    assert "Devices: 4 × cpu on 2 hosts" in log and "Validation" in first and "Validation" not in second
+    assert (
+        "Devices: 4 × cpu on 2 hosts" in log
+        and "Validation" in first
+        and "Validation" not in second
+    )
     assert_close(curve(tmp_path), curve(alone), 1e-4)
-    assert_close(jaxlm.load(tmp_path).params["embedding"], jaxlm.load(alone).params["embedding"], 1e-3)
+    assert_close(
+        jaxlm.load(tmp_path).params["embedding"], jaxlm.load(alone).params["embedding"], 1e-3
+    )
 
 
 def test_a_signal_to_one_host_stops_both_after_a_save(corpus, tmp_path):
-    flags = [*tiny_flags("awd", corpus, train__epochs=1000, **PLAIN_LM, **two_hosts()), f"--workdir={tmp_path}"]
+    flags = [
+        *tiny_flags("awd", corpus, train__epochs=1000, **PLAIN_LM, **two_hosts()),
+        f"--workdir={tmp_path}",
+    ]
     processes = [Process("train", *flags, f"--config.parallel.process_id={i}") for i in (0, 1)]
     try:
         processes[1].wait_for(lambda: lines_written(tmp_path))
@@ -92,9 +121,21 @@ def test_an_unused_gpu_is_named_with_the_install_command(monkeypatch):
 
 
 def test_the_default_stream_model_agrees_on_four_devices_at_a_rate_that_is_stable(tmp_path):
-    """At its own rate with one step of warm-up, it magnifies any rounding: see "Rounding" in docs/devices.md."""
-    keys = {"train.max_steps": 20, "train.batch_size": 16, "optim.learning_rate": 0.002, "train.log_every": 1}
-    keys |= {"model.embedding_size": 32, "model.hidden_size": 96, "data.max_vocab": 500, "train.follow_corpus": False}
+    """At its own rate with one step of warm-up, it magnifies any rounding: see "Rounding" in
+    docs/devices.md.
+    """
+    keys = {
+        "train.max_steps": 20,
+        "train.batch_size": 16,
+        "optim.learning_rate": 0.002,
+        "train.log_every": 1,
+    }
+    keys |= {
+        "model.embedding_size": 32,
+        "model.hidden_size": 96,
+        "data.max_vocab": 500,
+        "train.follow_corpus": False,
+    }
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
     four = Process("train", "--config=awd", *flags, f"--workdir={tmp_path}/four", devices=4)
     jaxlm.train(jaxlm.get_config("awd", keys), tmp_path / "one")

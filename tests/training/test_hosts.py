@@ -1,4 +1,7 @@
-"""Which GPUs each process takes under Slurm and Open MPI. JAX reads the faked environment, but opens no socket."""
+"""Which GPUs each process takes under Slurm and Open MPI.
+
+JAX reads the faked environment, but opens no socket.
+"""
 
 import os
 from unittest import mock
@@ -17,7 +20,11 @@ FOUR = {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}
 def slurm(number, each, count=2):
     """The environment of one process, of `each` on each of `count` hosts."""
     found = {"JOB_ID": 7, "STEP_NODELIST": "127.0.0.1", "NTASKS": each * count, "PROCID": number}
-    found |= {"STEP_TASKS_PER_NODE": f"{each}(x{count})", "NODEID": number // each, "LOCALID": number % each}
+    found |= {
+        "STEP_TASKS_PER_NODE": f"{each}(x{count})",
+        "NODEID": number // each,
+        "LOCALID": number % each,
+    }
     return {f"SLURM_{name}": str(value) for name, value in found.items()}
 
 
@@ -29,16 +36,25 @@ def open_mpi(number, each, count=2):
 
 @pytest.fixture
 def join(monkeypatch):
-    """Joins in this environment alone, and gives the GPUs that JAX would then open, as a list or as "all"."""
-    # JAX's other detectors ask cloud, TPU and Kubernetes metadata servers, so they are taken out of its list.
-    monkeypatch.setattr(clusters.ClusterEnv, "_cluster_types", [clusters.OmpiCluster, clusters.SlurmCluster])
+    """Joins in this environment alone, and gives the GPUs that JAX would then open, as a list or as
+    "all".
+    """
+    # JAX's other detectors ask cloud, TPU and Kubernetes metadata servers, so they are taken out of
+    # its list.
+    monkeypatch.setattr(
+        clusters.ClusterEnv, "_cluster_types", [clusters.OmpiCluster, clusters.SlurmCluster]
+    )
     monkeypatch.setattr(clusters.cluster, "running_in_cloud_tpu_vm", False)
-    monkeypatch.setattr(distributed, "_jax", runtime := mock.Mock())  # It holds the server and the client.
+    # It holds the server and the client.
+    monkeypatch.setattr(distributed, "_jax", runtime := mock.Mock())
     monkeypatch.setattr(xla_bridge, "backends_are_initialized", lambda: False)
 
     def run(environment, **keys):
         keys = {f"parallel.{key}": value for key, value in (keys or {"distributed": True}).items()}
-        parallel, settings = jaxlm.get_config("awd", keys).parallel, {"jax_cuda_visible_devices": "all"}
+        parallel, settings = (
+            jaxlm.get_config("awd", keys).parallel,
+            {"jax_cuda_visible_devices": "all"},
+        )
         with (
             mock.patch.dict(os.environ, {"PATH": "/nowhere"} | environment, clear=True),
             mock.patch.object(distributed, "global_state", state := distributed.State()),
@@ -46,14 +62,19 @@ def join(monkeypatch):
         ):
             hosts.join_hosts(parallel)
         assert runtime.get_distributed_runtime_client.call_args.args[0].startswith("127.0.0.1:")
-        run.place, gpus = (state.process_id, state.num_processes), settings["jax_cuda_visible_devices"]
+        run.place, gpus = (
+            (state.process_id, state.num_processes),
+            settings["jax_cuda_visible_devices"],
+        )
         return gpus if gpus == "all" else list(map(int, gpus.split(",")))
 
     return run
 
 
 @pytest.mark.parametrize("launcher", [slurm, open_mpi])
-@pytest.mark.parametrize(("each", "shares"), [(1, ["all"]), (2, [[0, 1], [2, 3]]), (4, [[0], [1], [2], [3]])])
+@pytest.mark.parametrize(
+    ("each", "shares"), [(1, ["all"]), (2, [[0, 1], [2, 3]]), (4, [[0], [1], [2], [3]])]
+)
 def test_every_gpu_of_each_host_goes_to_one_process(launcher, each, shares, join):
     for number, share in enumerate(2 * shares):
         assert join(launcher(number, each) | FOUR) == share and join.place == (number, 2 * each)
@@ -77,14 +98,25 @@ def test_left_to_itself_jax_would_take_one_gpu_of_the_four(launcher, join, monke
         (slurm(0, 1) | open_mpi(1, 2) | FOUR, [2, 3]),
         (open_mpi(0, 1) | FOUR | {"JAX_LOCAL_DEVICE_IDS": "1,3"}, [1, 3]),
     ],
-    ids=["uncounted", "uncounted four", "bound", "bound in twos", "unbound", "uneven", "mpirun in Slurm", "chosen"],
+    ids=[
+        "uncounted",
+        "uncounted four",
+        "bound",
+        "bound in twos",
+        "unbound",
+        "uneven",
+        "mpirun in Slurm",
+        "chosen",
+    ],
 )
 def test_other_layouts(environment, gpus, join):
     assert join(environment) == gpus
 
 
 def test_gpus_that_no_variable_lists_are_counted_by_nvidia_smi(join, tmp_path):
-    (tmp_path / "nvidia-smi").write_text('#!/bin/sh\nfor n in 0 1 2 3; do echo "GPU $n: H100 (UUID: GPU-$n)"; done\n')
+    (tmp_path / "nvidia-smi").write_text(
+        '#!/bin/sh\nfor n in 0 1 2 3; do echo "GPU $n: H100 (UUID: GPU-$n)"; done\n'
+    )
     (tmp_path / "nvidia-smi").chmod(0o700)
     assert join(open_mpi(1, 2) | {"PATH": str(tmp_path)}) == [2, 3]
 
@@ -95,20 +127,30 @@ def test_hosts_that_are_numbered_by_hand_share_too(join):
 
 
 def test_open_mpi_5_needs_the_first_hosts_address(join):
-    environment = {name: value for name, value in open_mpi(3, 2).items() if "orte" not in name} | FOUR
-    assert join(environment | {"JAX_COORDINATOR_ADDRESS": "127.0.0.1:1"}) == [2, 3] and join.place == (3, 4)
+    environment = {
+        name: value for name, value in open_mpi(3, 2).items() if "orte" not in name
+    } | FOUR
+    assert join(environment | {"JAX_COORDINATOR_ADDRESS": "127.0.0.1:1"}) == [
+        2,
+        3,
+    ] and join.place == (3, 4)
     with pytest.raises(jaxlm.UsageError, match="export JAX_COORDINATOR_ADDRESS"):
         join(environment)
 
 
-@pytest.mark.parametrize(("environment", "fix"), [(slurm(0, 3) | FOUR, "one for each GPU"), ({}, "srun or mpirun")])
+@pytest.mark.parametrize(
+    ("environment", "fix"), [(slurm(0, 3) | FOUR, "one for each GPU"), ({}, "srun or mpirun")]
+)
 def test_a_launch_that_cannot_work_is_refused(environment, fix, join):
     with pytest.raises(jaxlm.UsageError, match=fix):
         join(environment)
 
 
 def test_a_deterministic_run_sets_xlas_flag_in_time_or_is_refused(monkeypatch):
-    config, started = jaxlm.get_config("awd", {"parallel.deterministic": True}), mock.Mock(return_value=True)
+    config, started = (
+        jaxlm.get_config("awd", {"parallel.deterministic": True}),
+        mock.Mock(return_value=True),
+    )
     jax.devices()
     monkeypatch.setattr(hosts, "backends_are_initialized", started)
     with mock.patch.dict(os.environ, XLA_FLAGS="--mine"):

@@ -13,9 +13,8 @@ from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.lm.system import StreamSystem
-from jaxlm.training.optimizers import check_optim, make_optimizer
+from jaxlm.training.optimizers import check_optim, make_optimizer, rate_schedule
 from jaxlm.training.runner import Runner, fresh_params
-from jaxlm.training.schedules import rate_schedule
 from jaxlm.training.step import StepMetrics
 from jaxlm.training.task import Plan, Stage, ranked_alike
 from jaxlm.training.trainer import Trainer
@@ -38,9 +37,20 @@ def overfitting(tmp_path_factory):
     folder = tmp_path_factory.mktemp("overfitting")
     lines = sentences(20, 0)
     (folder / "train.txt").write_text("\n".join(lines), encoding="utf-8")
-    (folder / "valid.txt").write_text("\n".join(" ".join(line.split()[::-1]) for line in lines), encoding="utf-8")
-    settings = {"optim__name": "sgd", "optim__learning_rate": 10.0, "optim__momentum": None, "optim__weight_decay": 0.0}
-    settings |= {"optim__schedule": "constant", "optim__average": "ntasgd", "optim__average_patience": 2}
+    (folder / "valid.txt").write_text(
+        "\n".join(" ".join(line.split()[::-1]) for line in lines), encoding="utf-8"
+    )
+    settings = {
+        "optim__name": "sgd",
+        "optim__learning_rate": 10.0,
+        "optim__momentum": None,
+        "optim__weight_decay": 0.0,
+    }
+    settings |= {
+        "optim__schedule": "constant",
+        "optim__average": "ntasgd",
+        "optim__average_patience": 2,
+    }
     return lambda **more: tiny("awd", folder, **PLAIN_LM | settings | more)
 
 
@@ -55,7 +65,9 @@ def test_ntasgd_switches_evaluates_the_average_and_resumes_on_either_side(overfi
 
     jaxlm.train(overfitting(train__epochs=12, optim__average="off"), tmp_path / "plain")
     assert_close(curve(tmp_path / "plain", "train"), curve(tmp_path / "whole", "train"), 1e-3)
-    assert abs(curve(tmp_path / "plain", "valid")[-1] - curve(tmp_path / "whole", "valid")[-1]) > 0.01
+    assert (
+        abs(curve(tmp_path / "plain", "valid")[-1] - curve(tmp_path / "whole", "valid")[-1]) > 0.01
+    )
 
 
 @pytest.mark.parametrize(("average", "shares"), [("always", [1, 1, 1]), ("recent", [1, 8, 36])])
@@ -70,34 +82,47 @@ def test_the_average_is_a_mean_of_the_steps(average, shares, overfitting, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("scores", "stalled"), [([5, 9, 9, 9, 9, 9], False), ([5, 9, 9, 9, 9, 9, 6], True), ([7, 1, 1, 1, 1, 1, 6], False)]
+    ("scores", "stalled"),
+    [([5, 9, 9, 9, 9, 9], False), ([5, 9, 9, 9, 9, 9, 6], True), ([7, 1, 1, 1, 1, 1, 6], False)],
 )
 def test_the_trigger_looks_back_more_than_five_epochs(scores, stalled):
     assert Cursor(scores=scores).stalled(5) == stalled
 
 
-def test_fine_tuning_restarts_from_the_best_and_more_epochs_reopen_the_first_stage(overfitting, tmp_path, monkeypatch):
+def test_fine_tuning_restarts_from_the_best_and_more_epochs_reopen_the_first_stage(
+    overfitting, tmp_path, monkeypatch
+):
     jaxlm.train(overfitting(train__epochs=5), tmp_path)
     best, starts, new_state = jaxlm.load(tmp_path).params, [], Runner.new_state
-    monkeypatch.setattr(Runner, "new_state", lambda self, params: starts.append(params) or new_state(self, params))
+    monkeypatch.setattr(
+        Runner, "new_state", lambda self, params: starts.append(params) or new_state(self, params)
+    )
     result = jaxlm.train(overfitting(train__epochs=5, train__finetune_epochs=1), tmp_path)
     assert_close(starts, [best], 0)
     *_, latest, tuned = metrics(tmp_path, "valid")
     assert (tuned["stage"], tuned["averaged"]) == ("finetune", True)
     assert result["valid"]["loss"] == min(curve(tmp_path, "valid")) < latest["loss"]
     jaxlm.train(overfitting(train__epochs=6, train__finetune_epochs=1), tmp_path)
-    assert [(r["stage"], r["epoch"]) for r in metrics(tmp_path, "valid")[-2:]] == [("train", 6), ("finetune", 1)]
+    assert [(r["stage"], r["epoch"]) for r in metrics(tmp_path, "valid")[-2:]] == [
+        ("train", 6),
+        ("finetune", 1),
+    ]
 
 
 def test_early_stopping_keeps_the_best_and_the_latest(overfitting, tmp_path):
-    result = jaxlm.train(overfitting(train__epochs=50, train__patience=4, optim__average="off"), tmp_path)
+    result = jaxlm.train(
+        overfitting(train__epochs=50, train__patience=4, optim__average="off"), tmp_path
+    )
     losses = curve(tmp_path, "valid")
     assert len(losses) == np.argmin(losses) + 5 and len(Checkpoints(tmp_path).names()) <= 3
     assert_close(jaxlm.load(tmp_path).eval(batch_size=3), result["valid"])
 
 
 def test_the_trace_holds_the_steps_that_were_asked_for(corpus, tmp_path):
-    jaxlm.train(tiny("cbow", corpus, train__max_steps=7, train__profile_from=4, train__profile_steps=2), tmp_path)
+    jaxlm.train(
+        tiny("cbow", corpus, train__max_steps=7, train__profile_from=4, train__profile_steps=2),
+        tmp_path,
+    )
     (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
     planes = jax.profiler.ProfileData.from_file(str(trace)).planes
     events = (event for plane in planes for line in plane.lines for event in line.events)
@@ -111,16 +136,24 @@ def test_raising_the_epochs_continues_and_explains_the_schedule(corpus, trained,
     result = jaxlm.train(tiny("awd", corpus, train__epochs=3, train__profile_steps=2), run)
     assert "The schedule is laid out again" in capsys.readouterr().err
     before = metrics(trained("awd"))
-    assert metrics(run)[: len(before)] == before and result["steps"] == metrics(run)[-1]["step"] > before[-1]["step"]
+    assert (
+        metrics(run)[: len(before)] == before
+        and result["steps"] == metrics(run)[-1]["step"] > before[-1]["step"]
+    )
     assert list(run.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
-    assert b"valid/perplexity" in b"".join(path.read_bytes() for path in run.glob("tensorboard/events*"))
+    assert b"valid/perplexity" in b"".join(
+        path.read_bytes() for path in run.glob("tensorboard/events*")
+    )
 
 
 def test_other_settings_on_a_used_folder_are_refused_by_name(corpus, trained):
     with pytest.raises(
-        jaxlm.UsageError, match=r"seed \(0 there, 1 here\), model.layers \(1 there, 2 here\)|model.layers.*seed"
+        jaxlm.UsageError,
+        match=r"seed \(0 there, 1 here\), model.layers \(1 there, 2 here\)|model.layers.*seed",
     ):
-        jaxlm.train(tiny("awd", corpus, seed=1, model__layers=2, train__log_every=9), trained("awd"))
+        jaxlm.train(
+            tiny("awd", corpus, seed=1, model__layers=2, train__log_every=9), trained("awd")
+        )
 
 
 @pytest.mark.parametrize("name", ["config.json", "metrics.jsonl"])
@@ -161,8 +194,18 @@ def test_init_from_adapts_a_model_to_a_second_corpus(trained, tmp_path):
 
 class TwoStages(StreamSystem):
     def stages(self, task):
-        frozen = Stage("frozen", task, self.config.optim, 1, 2, trainable=lambda path: path.startswith("projector/"))
-        own = {"start": lambda best: best | {"embedding": 0 * best["embedding"]}, "make_step": lambda *_: add_one}
+        frozen = Stage(
+            "frozen",
+            task,
+            self.config.optim,
+            1,
+            2,
+            trainable=lambda path: path.startswith("projector/"),
+        )
+        own = {
+            "start": lambda best: best | {"embedding": 0 * best["embedding"]},
+            "make_step": lambda *_: add_one,
+        }
         return [frozen, dataclasses.replace(frozen, name="own step", **own)]
 
 
@@ -190,7 +233,9 @@ def optim(**keys):
     return jaxlm.get_config("awd", {f"optim.{key}": value for key, value in keys.items()}).optim
 
 
-@pytest.mark.parametrize("name", ["lion", "adafactor", "rmsprop", "lamb", "adagrad", "nadam", "muon"])
+@pytest.mark.parametrize(
+    "name", ["lion", "adafactor", "rmsprop", "lamb", "adagrad", "nadam", "muon"]
+)
 def test_named_optimizers_descend(name):
     check_optim(settings := optim(name=name))
     optimizer, params = make_optimizer(settings, 0.1, 0.8), {"w": np.ones((2, 2), np.float32)}
@@ -199,8 +244,13 @@ def test_named_optimizers_descend(name):
 
 @pytest.mark.parametrize("keys", [{}, {"name": "adam"}, {"function": optax.rmsprop}])
 def test_decay_is_decoupled_and_on_matrices_only(keys):
-    optimizer, params = make_optimizer(optim(**keys), 0.5, 0.8), {"matrix": np.ones((1, 1)), "vector": np.ones(1)}
-    updates, _ = optimizer.update(jax.tree.map(np.zeros_like, params), optimizer.init(params), params)
+    optimizer, params = (
+        make_optimizer(optim(**keys), 0.5, 0.8),
+        {"matrix": np.ones((1, 1)), "vector": np.ones(1)},
+    )
+    updates, _ = optimizer.update(
+        jax.tree.map(np.zeros_like, params), optimizer.init(params), params
+    )
     assert_close(updates, {"matrix": -0.05, "vector": 0.0})
 
 
@@ -211,7 +261,10 @@ def test_decay_is_decoupled_and_on_matrices_only(keys):
         ({"schedule": "step", "decay_from": 0.8}, {79: 1, 80: 0.1}),
         ({"schedule": "warmup_cosine_decay"}, {0: 0, 5: 1, 100: 0}),
         ({"schedule": "exponential_decay", "schedule_options": "decay_rate=0.25"}, {50: 0.5}),
-        ({"schedule_function": lambda step, total: optax.linear_schedule(2, 0, total)(step)}, {25: 1.5}),
+        (
+            {"schedule_function": lambda step, total: optax.linear_schedule(2, 0, total)(step)},
+            {25: 1.5},
+        ),
     ],
 )
 def test_schedules(keys, wanted):
@@ -222,10 +275,14 @@ def test_schedules(keys, wanted):
 @pytest.mark.parametrize("name", ["trapezoid", "one_cycle"])
 @pytest.mark.parametrize("total", [1, 2, 3])
 def test_schedules_of_a_few_steps_never_waste_one(name, total):
-    assert all(0 < rate_schedule(optim(schedule=name), total)(step) <= 8e-3 for step in range(total))
+    assert all(
+        0 < rate_schedule(optim(schedule=name), total)(step) <= 8e-3 for step in range(total)
+    )
 
 
-def test_a_time_budget_chooses_the_steps_once_and_a_resumed_run_keeps_them(corpus, tmp_path, monkeypatch):
+def test_a_time_budget_chooses_the_steps_once_and_a_resumed_run_keeps_them(
+    corpus, tmp_path, monkeypatch
+):
     clock, advance, stops = [0.0], Runner.advance, [25]
 
     def one_second(self, batches, index, step, *more):
@@ -236,8 +293,10 @@ def test_a_time_budget_chooses_the_steps_once_and_a_resumed_run_keeps_them(corpu
         return advance(self, batches, index, step, *more)
 
     monkeypatch.setattr(Runner, "advance", one_second)
-    for module in ("budget", "recorder"):
-        monkeypatch.setattr(f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    for module in ("trainer", "recorder"):
+        monkeypatch.setattr(
+            f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0])
+        )
     with pytest.raises(KeyboardInterrupt):
         jaxlm.train(tiny("awd", corpus, train__minutes=1.0), tmp_path / "timed")
     for _ in range(2):
@@ -252,7 +311,9 @@ def test_fine_tuning_that_does_harm_does_not_replace_the_best_weights(corpus, tm
     config = tiny("awd", corpus, train__best_by="perplexity", train__finetune_epochs=1)
     setup = Setup(config)
     plan = setup.plan()
-    ruined = dataclasses.replace(plan.stages[1], start=lambda best: jax.tree.map(np.zeros_like, best))
+    ruined = dataclasses.replace(
+        plan.stages[1], start=lambda best: jax.tree.map(np.zeros_like, best)
+    )
     plan = dataclasses.replace(plan, stages=[plan.stages[0], ruined])
     result = Trainer(plan, setup.settings, RunFolder(tmp_path)).run()
     found = [record["perplexity"] for record in metrics(tmp_path, "valid")]
@@ -261,13 +322,22 @@ def test_fine_tuning_that_does_harm_does_not_replace_the_best_weights(corpus, tm
 
 def test_no_stage_can_lose_the_figure_that_picks_the_best_checkpoint():
     first, last = object(), object()
-    stages = [Stage(name, task, None, 1) for name, task in zip("abc", (first, last, last), strict=True)]
-    assert [s.best_by for s in ranked_alike(Plan(stages, ""), ("f1", -1)).stages] == [("loss", 1), *[("f1", -1)] * 2]
+    stages = [
+        Stage(name, task, None, 1) for name, task in zip("abc", (first, last, last), strict=True)
+    ]
+    assert [s.best_by for s in ranked_alike(Plan(stages, ""), ("f1", -1)).stages] == [
+        ("loss", 1),
+        *[("f1", -1)] * 2,
+    ]
     stages[2] = dataclasses.replace(stages[2], best_by=("loss", 1))
-    assert {stage.best_by for stage in ranked_alike(Plan(stages, ""), ("f1", -1)).stages} == {("loss", 1)}
+    assert {stage.best_by for stage in ranked_alike(Plan(stages, ""), ("f1", -1)).stages} == {
+        ("loss", 1)
+    }
 
 
-def test_a_stage_keeps_its_share_of_a_time_budget_that_compiling_has_used_up(corpus, tmp_path, monkeypatch):
+def test_a_stage_keeps_its_share_of_a_time_budget_that_compiling_has_used_up(
+    corpus, tmp_path, monkeypatch
+):
     clock, advance, try_batch = [0.0], Runner.advance, Runner.try_batch
 
     def taking(seconds, method):
@@ -279,8 +349,13 @@ def test_a_stage_keeps_its_share_of_a_time_budget_that_compiling_has_used_up(cor
 
     monkeypatch.setattr(Runner, "advance", taking(1, advance))
     monkeypatch.setattr(Runner, "try_batch", taking(50, try_batch))
-    for module in ("budget", "recorder"):
-        monkeypatch.setattr(f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0]))
+    for module in ("trainer", "recorder"):
+        monkeypatch.setattr(
+            f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0])
+        )
     jaxlm.train(tiny("awd", corpus, train__minutes=1.0, train__finetune_epochs=2), tmp_path)
-    assert [cursor.steps for cursor in Checkpoints(tmp_path).newest_progress().stages.values()] == [24, 24]
+    assert [cursor.steps for cursor in Checkpoints(tmp_path).newest_progress().stages.values()] == [
+        24,
+        24,
+    ]
     assert "Compiling took much of this stage's time" in (tmp_path / "train.log").read_text()

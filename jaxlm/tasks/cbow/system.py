@@ -14,13 +14,13 @@ from jaxlm.errors import UsageError
 from jaxlm.files import write_atomically
 from jaxlm.kernels import policy
 from jaxlm.kernels.build import build
-from jaxlm.kernels.cbow import sgd_step
+from jaxlm.kernels.fused import sgd_step
 from jaxlm.store.progress import State
 from jaxlm.tasks.cbow.task import CbowTask, make_task
 from jaxlm.tasks.cbow.trained import COUNTS_FILE, WordVectors
 from jaxlm.tasks.common.system import System
 from jaxlm.text.batching.contexts import Paragraphs
-from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import describe_splits, load_splits
 from jaxlm.training.sparse import make_row_step
 from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep, step_metrics
@@ -59,35 +59,65 @@ class CbowSystem(System):
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
         if not config.model.input_std and not config.model.output_range:
-            raise UsageError("model.input_std and model.output_range are both 0, so nothing can be learnt; raise one")
+            raise UsageError(
+                "model.input_std and model.output_range are both 0, so nothing can be learnt; "
+                "raise one"
+            )
 
-    def prepare(self, earlier: Path | None) -> Plan:
-        config, train, data = self.config, self.config.train, DataSettings.of(self.config)
-        codec, corpora = load_splits(data, Codec.kept(earlier, data))
+    def prepare(self, previous_run: Path | None) -> Plan:
+        config = self.config
+        train = self.config.train
+        data = DataSettings.of(self.config)
+        processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
         counts = corpora["train"].counts
-        if not np.delete(counts, codec.vocabulary.specials).any():
-            raise UsageError(f"no word of {corpora['train'].part.name} is in the vocabulary; check data.tokenizer")
-        task = make_task(config, codec.vocabulary, counts, corpora)
+        if not np.delete(counts, processor.vocabulary.specials).any():
+            raise UsageError(
+                f"no word of {corpora['train'].part.name} is in the vocabulary; "
+                "check data.tokenizer"
+            )
+        task = make_task(config, processor.vocabulary, counts, corpora)
         check_has_contexts(task)
         kept = counts @ task.draws.keep_rates / counts[task.draws.is_word].sum()
         notes = describe_splits(data, corpora)
-        notes.append(f"Vocabulary: {task.draws.is_word.sum():,} words. Subsampling keeps {kept:.0%} of their tokens.")
-        if isinstance(batches := task.train_batches(0), Paragraphs):
-            notes.append(f"Paragraphs: {batches.count:,}, and {batches.skipped:,} skipped as too short.")
+        notes.append(
+            f"Vocabulary: {task.draws.is_word.sum():,} words. "
+            f"Subsampling keeps {kept:.0%} of their tokens."
+        )
+        batches = task.train_batches(0)
+        if isinstance(batches, Paragraphs):
+            notes.append(
+                f"Paragraphs: {batches.count:,}, and {batches.skipped:,} skipped as too short."
+            )
         if train.sparse and not task.sparse:
-            notes.append("This optimizer moves every row at every step, which is much slower than plain SGD.")
+            notes.append(
+                "This optimizer moves every row at every step, which is much slower than plain SGD."
+            )
 
-        fits = task.sparse and not task.softmax and train.precision != "bfloat16" and not policy.current().off
-        make_step = make_kernel_step if fits and build("cbow", DIM=config.model.embedding_size) else make_row_step
-        notes.append(f"The step runs in {'one C kernel' if make_step is make_kernel_step else 'JAX'}.")
+        fits = (
+            task.sparse
+            and not task.softmax
+            and train.precision != "bfloat16"
+            and not policy.current().off
+        )
+        make_step = (
+            make_kernel_step
+            if fits and build("cbow", DIM=config.model.embedding_size)
+            else make_row_step
+        )
+        notes.append(
+            f"The step runs in {'one C kernel' if make_step is make_kernel_step else 'JAX'}."
+        )
 
         def save(folder: Path) -> None:
-            codec.save(folder)
-            write_atomically(folder / COUNTS_FILE, json.dumps(counts.astype(np.int64).tolist()).encode())
+            processor.save(folder)
+            listed = json.dumps(counts.astype(np.int64).tolist())
+            write_atomically(folder / COUNTS_FILE, listed.encode())
 
         stage = self.stage(task, make_step=make_step)
         fingerprint = corpora["train"].fingerprint() + corpora["valid"].fingerprint()
-        return Plan([stage], fingerprint, save, notes, embeddings={"embedding": codec.vocabulary.tokens})
+        return Plan(
+            [stage], fingerprint, save, notes, embeddings={"embedding": processor.vocabulary.tokens}
+        )
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         return WordVectors(self.config, folder, weights)
@@ -101,6 +131,6 @@ def check_has_contexts(task: CbowTask) -> None:
         if not any(batch["after"].any() for batch in reads):
             least = 2 * task.window + 1 if task.settings.paragraphs else 2
             raise UsageError(
-                f"no line of {corpus.part.name} keeps {least} known words; give whole sentences and more of them, "
-                "or lower data.min_count, or set data.subsample=0"
+                f"no line of {corpus.part.name} keeps {least} known words; give whole sentences "
+                "and more of them, or lower data.min_count, or set data.subsample=0"
             )

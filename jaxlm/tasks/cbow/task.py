@@ -12,12 +12,12 @@ from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.models.cbow import CBOW
 from jaxlm.ops.cbow import context_uses, contexts, negative_sampling
 from jaxlm.ops.softmax import best_classes, cross_entropy
-from jaxlm.tasks.common.losses import token_counts
-from jaxlm.tasks.common.scores import perplexity
+from jaxlm.tasks.common.task import token_counts
 from jaxlm.text.batching.contexts import Paragraphs, Reading, Stretches
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.corpus.word_draws import WordDraws
+from jaxlm.text.scores import perplexity
 from jaxlm.training.sparse import Touched, is_plain_sgd
 from jaxlm.training.task import Batch, Batches, Metrics, Tree
 
@@ -25,17 +25,24 @@ _NEVER = -1e9  # The score of a token that is not a word.
 
 
 class _Ranked:
-    """Evaluation batches, with `ranked` marking how many words of each row count towards the accuracy."""
+    """Evaluation batches, with `ranked` marking how many words of each row count towards the
+    accuracy.
+    """
 
     def __init__(self, inner: Stretches | Paragraphs, most: int | None) -> None:
-        self.inner, self.shapes, self.tokens, self.rate_scales = inner, inner.shapes, inner.tokens, inner.rate_scales
+        self.inner = inner
+        self.shapes = inner.shapes
+        self.tokens = inner.tokens
+        self.rate_scales = inner.rate_scales
         self.each = math.inf if most is None else -(-most // max(inner.count, 1))
 
     def read(self, index: int, rows: range) -> Batch:
         batch = self.inner.read(index, rows)
         real = batch["before"] + batch["after"] > 0
-        each, count = min(self.each, real.shape[1]), real.sum(axis=1, keepdims=True)
-        spread = np.where(count > each, (2 * np.arange(each) + 1) * count // (2 * each), np.arange(each))
+        each = min(self.each, real.shape[1])
+        count = real.sum(axis=1, keepdims=True)
+        evenly = (2 * np.arange(each) + 1) * count // (2 * each)
+        spread = np.where(count > each, evenly, np.arange(each))
         places = np.take_along_axis(np.argsort(~real, axis=1, kind="stable"), spread, axis=1)
         return batch | {"ranked": places.astype(np.int32)}
 
@@ -64,11 +71,19 @@ class CbowTask:
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.row_length")
 
-    def __init__(self, settings: CbowSettings, model: CBOW, draws: WordDraws, corpora: Mapping[str, Corpus]) -> None:
-        self.settings, self.model, self.draws, self.corpora = settings, model, draws, corpora
+    def __init__(
+        self, settings: CbowSettings, model: CBOW, draws: WordDraws, corpora: Mapping[str, Corpus]
+    ) -> None:
+        self.settings = settings
+        self.model = model
+        self.draws = draws
+        self.corpora = corpora
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
-        self.softmax, self.mean, self.window = settings.objective == "softmax", model.mean, settings.window
-        self.sparse, self.max_repeats = settings.sparse, settings.max_repeats
+        self.softmax = settings.objective == "softmax"
+        self.mean = model.mean
+        self.window = settings.window
+        self.sparse = settings.sparse
+        self.max_repeats = settings.max_repeats
         noise = (0, 1) if self.softmax else (settings.negatives, settings.negatives_shared_by)
         self.reading = Reading(draws, self.window, settings.shrink_window, *noise)
 
@@ -84,7 +99,14 @@ class CbowTask:
     def batches(self, split: str, rows: int, epoch: int | None) -> Stretches | Paragraphs:
         if self.settings.paragraphs:
             return Paragraphs(self.corpora[split], self.reading, rows, self.settings.seed, epoch)
-        return Stretches(self.corpora[split], self.reading, rows, self.settings.row_length, self.settings.seed, epoch)
+        return Stretches(
+            self.corpora[split],
+            self.reading,
+            rows,
+            self.settings.row_length,
+            self.settings.seed,
+            epoch,
+        )
 
     def train_batches(self, epoch: int) -> Batches:
         train = self.settings
@@ -93,7 +115,9 @@ class CbowTask:
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         train = self.settings
-        return _Ranked(self.batches(split, batch_size or train.valid_batch_size, None), train.accuracy_tokens)
+        return _Ranked(
+            self.batches(split, batch_size or train.valid_batch_size, None), train.accuracy_tokens
+        )
 
     def _targets(self, batch: Batch) -> Int[Array, "batch length"]:
         return batch["ids"][:, self.window : -self.window]
@@ -102,8 +126,13 @@ class CbowTask:
         uses = context_uses(batch["before"], batch["after"], self.window, self.mean)
         touched = {"embedding": Touched(batch["ids"], uses)}
         if not self.softmax:
-            real, negatives = is_real(batch).astype(jnp.float32), batch["negatives"]
-            sharers = real.reshape(*negatives.shape[:2], -1).sum(axis=-1).repeat(negatives.shape[2], axis=1)
+            real = is_real(batch).astype(jnp.float32)
+            negatives = batch["negatives"]
+            sharers = (
+                real.reshape(*negatives.shape[:2], -1)
+                .sum(axis=-1)
+                .repeat(negatives.shape[2], axis=1)
+            )
             ids = jnp.hstack([self._targets(batch), negatives.reshape(len(real), -1)])
             touched["output"] = Touched(ids, jnp.hstack([real, sharers]))
         return touched
@@ -117,12 +146,17 @@ class CbowTask:
         return counts
 
     def row_loss(self, params: Tree, batch: Batch) -> dict[str, Array]:
-        context, real = contexts(params["embedding"], batch["before"], batch["after"], self.mean), is_real(batch)
+        context = contexts(params["embedding"], batch["before"], batch["after"], self.mean)
+        real = is_real(batch)
         if self.softmax:
-            loss = self._softmax_loss(params["output"], context, batch, real, np.ones(len(self.draws.is_word)))
+            loss = self._softmax_loss(
+                params["output"], context, batch, real, np.ones(len(self.draws.is_word))
+            )
         else:
             targets, negatives = jnp.split(params["output"], [real.shape[1]], axis=1)
-            losses = negative_sampling(context, targets, negatives.reshape(*batch["negatives"].shape, -1))
+            losses = negative_sampling(
+                context, targets, negatives.reshape(*batch["negatives"].shape, -1)
+            )
             loss = jnp.where(real, losses, 0).sum()
         return {"loss": loss, "descended": loss}
 
@@ -132,7 +166,9 @@ class CbowTask:
         touched = {name: params[name][some.ids] for name, some in self.touched(batch).items()}
         sums = self.row_loss(params | touched, batch)
         if "ranked" in batch:
-            context = self.model.bind({"params": params})(batch["ids"], batch["before"], batch["after"])
+            context = self.model.bind({"params": params})(
+                batch["ids"], batch["before"], batch["after"]
+            )
             sums |= self._evaluation_sums(params["output"], context, batch)
         return sums, carry
 
@@ -143,37 +179,57 @@ class CbowTask:
         # Negative sampling learns a word's probability relative to its chance as noise.
         bias = self._log(self.draws.is_word * 1.0 if self.softmax else self.draws.noise_rates)
         best = best_classes(context[ranked].reshape(-1, context.shape[-1]), output, bias)
-        sums = {"accuracy": jnp.sum((best == self._targets(batch)[ranked].ravel()) & is_real(batch)[ranked].ravel())}
+        is_right = best == self._targets(batch)[ranked].ravel()
+        sums = {"accuracy": jnp.sum(is_right & is_real(batch)[ranked].ravel())}
         if self.softmax:
-            # Subsampling multiplied each word's odds by its keep rate, and its share of the targets too. Undo both.
+            # Subsampling multiplied each word's odds by its keep rate, and its share of the targets
+            # too. Undo both.
             odds = 1 / np.maximum(self.draws.keep_rates, 1e-30)
-            sums["corrected"] = self._softmax_loss(output, context, batch, self._words_stood_for(batch), odds)
+            sums["corrected"] = self._softmax_loss(
+                output, context, batch, self._words_stood_for(batch), odds
+            )
         return sums
 
     def _words_stood_for(self, batch: Batch) -> Float[Array, "batch length"]:
-        return jnp.where(is_real(batch), 1 / jnp.asarray(self.draws.keep_rates)[self._targets(batch)], 0)
+        return jnp.where(
+            is_real(batch), 1 / jnp.asarray(self.draws.keep_rates)[self._targets(batch)], 0
+        )
 
     def _log(self, odds: np.ndarray) -> Float[Array, " vocab"]:
         possible = self.draws.is_word & (odds > 0)
-        return jnp.asarray(np.log(odds, out=np.full(len(odds), _NEVER), where=possible), jnp.float32)
+        return jnp.asarray(
+            np.log(odds, out=np.full(len(odds), _NEVER), where=possible), jnp.float32
+        )
 
-    def _softmax_loss(self, output: Array, context: Array, batch: Batch, counted: Array, odds: np.ndarray) -> Array:
-        order = jnp.argsort(~is_real(batch).ravel())  # Padding goes last, where whole chunks of it are skipped.
-        features, targets = context.reshape(len(order), -1)[order], self._targets(batch).ravel()[order]
-        return cross_entropy(features, output, self._log(odds), targets, counted.ravel()[order].astype(jnp.float32))
+    def _softmax_loss(
+        self, output: Array, context: Array, batch: Batch, counted: Array, odds: np.ndarray
+    ) -> Array:
+        # Padding goes last, where whole chunks of it are skipped.
+        order = jnp.argsort(~is_real(batch).ravel())
+        features = context.reshape(len(order), -1)[order]
+        targets = self._targets(batch).ravel()[order]
+        return cross_entropy(
+            features, output, self._log(odds), targets, counted.ravel()[order].astype(jnp.float32)
+        )
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
         means = {name: total / max(counts[name], 1) for name, total in sums.items()}
         metrics: Metrics = {name: means[name] for name in ("loss", "accuracy") if name in means}
         if self.softmax:
             names = {"loss": "perplexity", "corrected": "corrected_perplexity"}
-            metrics |= {shown: perplexity(means[name]) for name, shown in names.items() if name in means}
+            metrics |= {
+                shown: perplexity(means[name]) for name, shown in names.items() if name in means
+            }
         return metrics | {"tokens": round(counts["loss"])}
 
 
-def make_task(config: ConfigDict, vocabulary: Vocabulary, counts: np.ndarray, corpora: dict[str, Corpus]) -> CbowTask:
+def make_task(
+    config: ConfigDict, vocabulary: Vocabulary, counts: np.ndarray, corpora: dict[str, Corpus]
+) -> CbowTask:
     """`counts` are those of the training text."""
-    model = filled(CBOW, {**config.model, "vocab_size": len(counts), "mean": config.model.combine == "mean"})
+    model = filled(
+        CBOW, {**config.model, "vocab_size": len(counts), "mean": config.model.combine == "mean"}
+    )
     settings = CbowSettings.of(config, sparse=config.train.sparse and is_plain_sgd(config.optim))
     draws = WordDraws(counts, vocabulary, config.data.subsample, config.model.noise_power)
     return CbowTask(settings, model, draws, corpora)

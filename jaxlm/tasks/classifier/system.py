@@ -1,21 +1,26 @@
-"""From a config to a classifier's stages: a language model, gradual unfreezing, and then the whole network."""
+"""From a config to a classifier's stages: a language model, gradual unfreezing, and then the whole
+network.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FrozenConfig, copy_config
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
+from jaxlm.models.classifier import STATISTICS
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import start_folder
-from jaxlm.tasks.classifier import transfer
-from jaxlm.tasks.classifier.distilling import StudentSettings, StudentTask
+from jaxlm.tasks.classifier.distill.student import StudentSettings, StudentTask
+from jaxlm.tasks.classifier.distill.teacher import Teacher
+from jaxlm.tasks.classifier.methods import LABELS_FILE, load_labels
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.task import (
     DROPOUTS,
@@ -25,25 +30,71 @@ from jaxlm.tasks.classifier.task import (
     make_student,
     with_dropouts,
 )
-from jaxlm.tasks.classifier.teacher import Teacher
 from jaxlm.tasks.classifier.trained import TrainedClassifier
-from jaxlm.tasks.classifier.verbs import LABELS_FILE, load_labels
 from jaxlm.tasks.common.system import System
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
-from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.datasets.document_splits import DocumentSplits, is_held_out, load_documents
+from jaxlm.text.datasets.documents import DocumentSplits, load_documents, validates_on_training_file
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
+_BY_WORD = ("embedding", "softmax_weight", "softmax_bias")
 _AFTER_THE_LAYERS = "model.projection", "model.context"
+
+
+def matching_rows(old: Vocabulary, new: Vocabulary) -> np.ndarray:
+    """Each new token's row in the old vocabulary, or -1.
+
+    The special tokens match by role, however they are spelt.
+    """
+    rows = old.encode(new.tokens)
+    rows[rows == old.unknown] = -1
+    rows[[new.start, new.end]] = old.start, old.end
+    if new.unknown is not None and old.unknown is not None:
+        rows[new.unknown] = old.unknown
+    return rows
+
+
+def with_new_vocabulary(weights: Tree, rows: np.ndarray) -> Tree:
+    """A new word gets the mean row."""
+
+    def moved(table: np.ndarray) -> np.ndarray:
+        return np.concatenate([table, table.mean(axis=0, keepdims=True)])[rows]
+
+    return {name: moved(value) if name in _BY_WORD else value for name, value in weights.items()}
+
+
+def overlaid(fresh: Tree, learnt: Tree) -> Tree:
+    """`fresh`, with every parameter of the encoder and the softmax that `learnt` has too."""
+    return {
+        name: value if name.startswith("head_") else learnt.get(name, value)
+        for name, value in fresh.items()
+    }
+
+
+def depth_from_top(path: str, layers: int) -> int:
+    """The groups are the head, each layer from the last to the first, and the embedding.
+
+    A projection or a context layer goes with the last layer.
+    """
+    name = path.partition("/")[0]
+    if "layer_" in name:
+        return layers - int(name.rpartition("_")[2])
+    return {"embedding": layers + 1, "projector": 1, "context_layer": 1}.get(name, 0)
+
+
+def top_groups(count: int, layers: int) -> Callable[[str], bool]:
+    return lambda path: depth_from_top(path, layers) < count and not path.endswith(STATISTICS)
 
 
 class ClassifierSystem(System):
     figures: Mapping[str, int] = {"loss": 1, "accuracy": -1, "macro_f1": -1, "micro_f1": -1}
     inherited = tuple(
-        key for key in LanguageModelSystem.inherited if key not in ("model.adaptive_cutoffs", "data.normalize")
+        key
+        for key in LanguageModelSystem.inherited
+        if key not in ("model.adaptive_cutoffs", "data.normalize")
     )
     illustrated = True
 
@@ -51,11 +102,16 @@ class ClassifierSystem(System):
         super().__init__(config)
         model = config.model
         lm_task.check_encoder(model)
-        if model.bidirectional and (model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)):
-            raise UsageError("a bidirectional layer has half its units each way; make the model.* sizes even")
+        has_odd_size = model.embedding_size % 2 or (model.layers > 1 and model.hidden_size % 2)
+        if model.bidirectional and has_odd_size:
+            raise UsageError(
+                "a bidirectional layer has half its units each way; make the model.* sizes even"
+            )
         mixing = next((key for key in _AFTER_THE_LAYERS if config[key]), None)
         if model.bidirectional and mixing and config.train.init_from is None:
-            raise UsageError(f"{mixing} would mix the two directions before they are pooled; set it to false")
+            raise UsageError(
+                f"{mixing} would mix the two directions before they are pooled; set it to false"
+            )
         if config.train.teacher:
             _check_student(config)
             self._ranking("student.best_by")
@@ -63,19 +119,36 @@ class ClassifierSystem(System):
             if config[section].drop_mult * max(model[key] for key in DROPOUTS) >= 1:
                 raise UsageError(f"{section}.drop_mult takes a dropout to 1 or more; lower it")
 
-    def prepare(self, earlier: Path | None) -> Plan:
-        config, data, start = self.config, DataSettings.of(self.config), self.config.train.init_from
-        teacher = Teacher(config.train.teacher, earlier) if config.train.teacher else None
-        source = earlier if earlier and start is not None and earlier == start_folder(start) else None
-        pretrained, old = source and self._pretrained(source), Codec.kept(earlier, data)
+    def prepare(self, previous_run: Path | None) -> Plan:
+        config = self.config
+        data = DataSettings.of(self.config)
+        start = self.config.train.init_from
+        teacher = Teacher(config.train.teacher, previous_run) if config.train.teacher else None
+        source = (
+            previous_run
+            if previous_run and start is not None and previous_run == start_folder(start)
+            else None
+        )
+        pretrained = source and self._pretrained(source)
+        old = TextProcessor.kept(previous_run, data)
         if teacher and not old:
             pieces = teacher.tokenizer.inventory()
-            old = Codec(teacher.tokenizer, Vocabulary.build(pieces, [1] * len(pieces)))
-        splits = load_documents(data, old, source is None, load_labels(earlier) if earlier and not source else None)
-        codec, labels, documents, notes = splits.codec, splits.labels, splits.documents, splits.notes
+            old = TextProcessor(teacher.tokenizer, Vocabulary.build(pieces, [1] * len(pieces)))
+        splits = load_documents(
+            data,
+            old,
+            source is None,
+            load_labels(previous_run) if previous_run and not source else None,
+        )
+        processor = splits.processor
+        labels = splits.labels
+        documents = splits.documents
+        notes = splits.notes
         for some in documents.values():
             some.warn_of_unseen(labels)
-        sizes, settings, first = (len(codec.vocabulary), len(labels.names)), classifier_settings(config), None
+        sizes = (len(processor.vocabulary), len(labels.names))
+        settings = classifier_settings(config)
+        first = None
         task: ClassifierTask
         if teacher:
             task = student = StudentTask(
@@ -83,78 +156,121 @@ class ClassifierSystem(System):
             )
             stage = self.stage(task, fixed=["embedding"])
             stages = [
-                dataclasses.replace(stage, epochs=config.student.epochs, best_by=self._ranking("student.best_by"))
+                dataclasses.replace(
+                    stage, epochs=config.student.epochs, best_by=self._ranking("student.best_by")
+                )
             ]
             first = student.first_params
-            notes.append(f"Teacher: {config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}.")
+            notes.append(
+                "Teacher: "
+                f"{config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}."
+            )
         else:
             task = ClassifierTask(settings, make_model(config, *sizes), labels, documents)
             stages = self._language_stage(splits)
             stages += self._classifier_stages(task, learnt=bool(stages) or start is not None)
-        notes.append(f"Vocabulary: {sizes[0]:,} tokens. Stages: {', '.join(stage.name for stage in stages)}.")
+        notes.append(
+            f"Vocabulary: {sizes[0]:,} tokens. Stages: {', '.join(stage.name for stage in stages)}."
+        )
         if old is not None and pretrained:
-            rows = transfer.matching_rows(old.vocabulary, codec.vocabulary)
-            notes.append(f"The pretrained model knows {(rows >= 0).sum():,} of them; the others start at its mean row.")
-            first = functools.partial(self._started, stages[0].task, transfer.with_new_vocabulary(pretrained, rows))
+            rows = matching_rows(old.vocabulary, processor.vocabulary)
+            notes.append(
+                f"The pretrained model knows {(rows >= 0).sum():,} of them; "
+                "the others start at its mean row."
+            )
+            first = functools.partial(
+                self._started, stages[0].task, with_new_vocabulary(pretrained, rows)
+            )
         ngrams = _add_ngrams(task) if config.model.ngrams else None
         notes += [student.note] if teacher else []
 
         def save(folder: Path) -> None:
             write_json(folder / LABELS_FILE, dataclasses.asdict(labels))
-            for part in (codec, ngrams, teacher):
+            for part in (processor, ngrams, teacher):
                 if part:
                     part.save(folder)
 
-        fingerprint = splits.text.fingerprint() + documents["train"].fingerprint() + documents["valid"].fingerprint()
-        return Plan(stages, fingerprint, save, notes, first, {"embedding": codec.vocabulary.tokens})
+        fingerprint = (
+            splits.text.fingerprint()
+            + documents["train"].fingerprint()
+            + documents["valid"].fingerprint()
+        )
+        return Plan(
+            stages, fingerprint, save, notes, first, {"embedding": processor.vocabulary.tokens}
+        )
 
     def _pretrained(self, source: Path) -> Tree:
         weights, _ = Checkpoints(source).best()
         if "layer_0" not in weights or "embedding" not in weights:
-            raise UsageError(f"{source} is not a built-in language model; set train.init_from to one that is")
+            raise UsageError(
+                f"{source} is not a built-in language model; set train.init_from to one that is"
+            )
         if self.config.model.bidirectional or "reverse_layer_0" in weights:
             raise UsageError(
                 "a bidirectional encoder cannot start from a language model, nor another from it; "
                 "leave out model.bidirectional or train.init_from"
             )
-        if "cluster_weight" in weights:  # An adaptive softmax's biases compare words only within a cluster.
-            return {name: value for name, value in weights.items() if not name.endswith(("_bias", "cluster_weight"))}
+        # An adaptive softmax's biases compare words only within a cluster.
+        if "cluster_weight" in weights:
+            return {
+                name: value
+                for name, value in weights.items()
+                if not name.endswith(("_bias", "cluster_weight"))
+            }
         return weights
 
     def _started(self, task: Task, learnt: Tree) -> Tree:
-        return transfer.overlaid(fresh_params(task, self.config.seed), learnt)
+        return overlaid(fresh_params(task, self.config.seed), learnt)
 
     def _language_stage(self, splits: DocumentSplits) -> list[Stage]:
-        config, lm = self.config, self.config.lm
+        config = self.config
+        lm = self.config.lm
         if not lm.epochs:
             return []
         if config.model.bidirectional:
-            splits.notes.append("A bidirectional encoder cannot be a language model, so that stage is left out.")
+            splits.notes.append(
+                "A bidirectional encoder cannot be a language model, so that stage is left out."
+            )
             return []
         if config.train.init_from is None:
-            splits.notes.append("No pretrained language model was given (train.init_from), so one is trained here.")
-        optim = copy_config(config.optim, FrozenConfig, learning_rate=lm.learning_rate, weight_decay=lm.weight_decay)
-        rows = min(lm.batch_size, splits.text.size // (bptt := min(lm.bptt, splits.text.size)))
-        settings = lm_task.LanguageSettings.of(config, bptt=bptt, batch_size=rows, valid_batch_size=rows)
+            splits.notes.append(
+                "No pretrained language model was given (train.init_from), so one is trained here."
+            )
+        optim = copy_config(
+            config.optim, FrozenConfig, learning_rate=lm.learning_rate, weight_decay=lm.weight_decay
+        )
+        bptt = min(lm.bptt, splits.text.size)
+        rows = min(lm.batch_size, splits.text.size // bptt)
+        settings = lm_task.LanguageSettings.of(
+            config, bptt=bptt, batch_size=rows, valid_batch_size=rows
+        )
         keys = with_dropouts(config.model, lm.drop_mult) | {"lock_masks": True}
-        model = lm_task.make_model(keys, len(splits.codec.vocabulary))
-        task = lm_task.StreamTask(settings, model, {"train": splits.text, "valid": splits.documents["valid"].corpus})
+        model = lm_task.make_model(keys, len(splits.processor.vocabulary))
+        task = lm_task.StreamTask(
+            settings, model, {"train": splits.text, "valid": splits.documents["valid"].corpus}
+        )
         task.memory_keys = ("lm.batch_size", "lm.bptt")
         max_steps = min(filter(None, (lm.max_steps, config.train.max_steps)), default=None)
         return [Stage("language_model", task, optim, lm.epochs, max_steps)]
 
     def _classifier_stages(self, task: ClassifierTask, learnt: bool) -> list[Stage]:
-        """An encoder that has `learnt` nothing has nothing to protect: it is never frozen, and has the full rate."""
-        train, layers = self.config.train, self.config.model.layers
+        """An encoder that has `learnt` nothing has nothing to protect: it is never frozen, and has
+        the full rate.
+        """
+        train = self.config.train
+        layers = self.config.model.layers
         ratio = train.rate_ratio if learnt else 1.0
         whole = self.stage(
             task,
-            trainable=transfer.top_groups(layers + 2, layers),
-            rate_factor=lambda path: ratio ** -transfer.depth_from_top(path, layers),
+            trainable=top_groups(layers + 2, layers),
+            rate_factor=lambda path: ratio ** -depth_from_top(path, layers),
         )
         stages = [
             dataclasses.replace(
-                whole, name=f"top_{count}", epochs=train.unfreeze_epochs, trainable=transfer.top_groups(count, layers)
+                whole,
+                name=f"top_{count}",
+                epochs=train.unfreeze_epochs,
+                trainable=top_groups(count, layers),
             )
             for count in range(1, layers + 2 if learnt and train.unfreeze_epochs else 0)
         ]
@@ -163,25 +279,42 @@ class ClassifierSystem(System):
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         if "head_0" not in weights:
-            raise FileError(folder, "has not got past its language model; run its training command again to go on")
+            raise FileError(
+                folder,
+                "has not got past its language model; run its training command again to go on",
+            )
         return TrainedClassifier(self.config, folder, weights, validation)
 
 
 def _check_student(config: ConfigDict) -> None:
-    keys = "train.init_from", "train.init_vectors", "data.vocabulary", "data.backwards", *_AFTER_THE_LAYERS
-    if clash := next((key for key in keys if config[key]), None):
-        raise UsageError(f"train.teacher decides the tokens and their vectors, and reads both ways; leave out {clash}")
+    keys = (
+        "train.init_from",
+        "train.init_vectors",
+        "data.vocabulary",
+        "data.backwards",
+        *_AFTER_THE_LAYERS,
+    )
+    clash = next((key for key in keys if config[key]), None)
+    if clash:
+        raise UsageError(
+            "train.teacher decides the tokens and their vectors, and reads both ways; "
+            f"leave out {clash}"
+        )
     if config.student.size % 2 or config.model.hidden_size % 2:
-        raise UsageError("a student has half its units each way; make student.size and model.hidden_size even")
+        raise UsageError(
+            "a student has half its units each way; make student.size and model.hidden_size even"
+        )
 
 
 def _add_ngrams(task: ClassifierTask) -> Ngrams:
     """Give the task each split's scores, and return the n-gram model to keep.
 
-    A share that was held out of the training file decides the calibration, and is then learnt from as well.
+    A share that was held out of the training file decides the calibration, and is then learnt from
+    as well.
     """
-    task.use_ngrams(ngrams := task.fit_ngrams("train"), "valid")
-    if is_held_out(task.documents):
+    ngrams = task.fit_ngrams("train")
+    task.use_ngrams(ngrams, "valid")
+    if validates_on_training_file(task.documents):
         ngrams = task.fit_ngrams("train", "valid")
     if "test" in task.documents:
         task.use_ngrams(ngrams, "test")

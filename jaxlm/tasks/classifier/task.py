@@ -14,23 +14,28 @@ from ml_collections import ConfigDict
 from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.models import Encoder
-from jaxlm.models.classifier import STATISTICS, Classifier
+from jaxlm.models.classifier import STATISTICS, Classifier, Student
 from jaxlm.models.encoder import TABLES
-from jaxlm.models.student import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
-from jaxlm.tasks.classifier import calibration, figures, mistakes
-from jaxlm.tasks.classifier.figures import Decision
+from jaxlm.tasks.classifier import metrics, mistakes
+from jaxlm.tasks.classifier.metrics import Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
-from jaxlm.tasks.common.bucketed import BucketedTask
-from jaxlm.text.batching.documents import DocumentBuckets, cut
+from jaxlm.tasks.common.task import BucketedTask
+from jaxlm.text.batching.sentences import DocumentBuckets, cut
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.devices import AXIS
 from jaxlm.training.task import Batch, Metrics, Tree
 
-DROPOUTS = ("embedding_dropout", "input_dropout", "weight_dropout", "hidden_dropout", "output_dropout")
+DROPOUTS = (
+    "embedding_dropout",
+    "input_dropout",
+    "weight_dropout",
+    "hidden_dropout",
+    "output_dropout",
+)
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
 
 
@@ -51,7 +56,9 @@ class ClassifierSettings(BatchSettings):
 
 def classifier_settings(config: ConfigDict) -> ClassifierSettings:
     """A student always reads both ways."""
-    return ClassifierSettings.of(config, bidirectional=bool(config.model.bidirectional or config.train.teacher))
+    return ClassifierSettings.of(
+        config, bidirectional=bool(config.model.bidirectional or config.train.teacher)
+    )
 
 
 def with_dropouts(model: ConfigDict, multiple: float) -> dict[str, Any]:
@@ -59,12 +66,16 @@ def with_dropouts(model: ConfigDict, multiple: float) -> dict[str, Any]:
     return {**model} | {key: model[key] * multiple for key in DROPOUTS}
 
 
-def make_model(config: ConfigDict, vocab_size: int, classes: int, axis_name: str | None = AXIS) -> Classifier:
+def make_model(
+    config: ConfigDict, vocab_size: int, classes: int, axis_name: str | None = AXIS
+) -> Classifier:
     settings = with_dropouts(config.model, config.model.drop_mult)
     encoder = filled(Encoder, settings | {"vocab_size": vocab_size, "output_dropout": 0.0})
     hidden = [int(units) for units in settings["head_units"].split(",") if units.strip()]
     dropouts = settings["output_dropout"], *[settings["head_dropout"]] * len(hidden)
-    return Classifier(encoder, (*hidden, classes), dropouts, settings["batch_norm"], config.train.bptt, axis_name)
+    return Classifier(
+        encoder, (*hidden, classes), dropouts, settings["batch_norm"], config.train.bptt, axis_name
+    )
 
 
 def make_student(config: ConfigDict, vocab_size: int, classes: int) -> Student:
@@ -75,7 +86,9 @@ def make_student(config: ConfigDict, vocab_size: int, classes: int) -> Student:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def logits_of(model: Classifier | Student, params: Tree, batch: Batch) -> Float[Array, "batch classes"]:
+def logits_of(
+    model: Classifier | Student, params: Tree, batch: Batch
+) -> Float[Array, "batch classes"]:
     return model.bind({"params": params})(batch)[0]
 
 
@@ -89,15 +102,25 @@ def truth_of(documents: Documents, labels: Labels) -> np.ndarray:
 
 
 def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.ndarray:
-    """Each word's rate. The odds of dropping it for being rare fall with its count (Kiperwasser and Goldberg, 2016)."""
-    odds = settings.drop_mult * settings.rare_dropout / (1 - settings.rare_dropout) / np.maximum(counts, 1)
+    """Each word's rate.
+
+    The odds of dropping it for being rare fall with its count (Kiperwasser and Goldberg, 2016).
+    """
+    odds = (
+        settings.drop_mult
+        * settings.rare_dropout
+        / (1 - settings.rare_dropout)
+        / np.maximum(counts, 1)
+    )
     return 1 - (1 - settings.drop_mult * settings.embedding_dropout) / (1 + odds)
 
 
 def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
     counts = np.array(labels.counts)
     if setting == "balanced":
-        return np.maximum(rows - counts, 1) / counts if labels.multiple else rows / len(counts) / counts
+        if labels.multiple:
+            return np.maximum(rows - counts, 1) / counts
+        return rows / len(counts) / counts
     weights = np.ones(len(counts))
     if setting == "auto":
         return np.sqrt(class_weights("balanced", labels, rows)) if labels.multiple else weights
@@ -107,25 +130,39 @@ def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
                 raise ValueError
         except ValueError:
             raise UsageError(
-                f"train.class_weights is {setting}, but must be auto, balanced, or like spam=5,ham=1"
+                f"train.class_weights is {setting}, "
+                "but must be auto, balanced, or like spam=5,ham=1"
             ) from None
-        if (index := labels.find(name.strip())) is None:
-            raise UsageError(f"train.class_weights names {name}, which is no class; {suggestion(name, labels.names)}")
+        index = labels.find(name.strip())
+        if index is None:
+            raise UsageError(
+                f"train.class_weights names {name}, which is no class; "
+                f"{suggestion(name, labels.names)}"
+            )
         weights[index] = float(weight)
     return weights
 
 
 class ClassifierTask(BucketedTask):
     settings: ClassifierSettings
-    train_shapes, eval_shapes = (0.3, 5), (0.6, 3)
+    train_shapes = (0.3, 5)
+    eval_shapes = (0.6, 3)
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "model.positions")
 
     def __init__(
-        self, settings: ClassifierSettings, model: Any, labels: Labels, documents: Mapping[str, Documents]
+        self,
+        settings: ClassifierSettings,
+        model: Any,
+        labels: Labels,
+        documents: Mapping[str, Documents],
     ) -> None:
-        self.settings, self.model, self.labels, self.documents = settings, model, labels, documents
-        self.decision: Decision | None = None  # Unless it is set, it is fitted whenever it is needed.
+        self.settings = settings
+        self.model = model
+        self.labels = labels
+        self.documents = documents
+        # Unless it is set, it is fitted whenever it is needed.
+        self.decision: Decision | None = None
         self.ngram_scores: dict[str, np.ndarray] = {}  # For each split, if there is that path.
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
@@ -136,10 +173,14 @@ class ClassifierTask(BucketedTask):
             self.tables["dropout"] = rates.astype(np.float32)
 
     def targets(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        """A split's true classes, of those that training saw, and how much each of its texts counts in a fit."""
+        """A split's true classes, of those that training saw, and how much each of its texts counts
+        in a fit.
+        """
         truth = truth_of(self.documents[split], self.labels)[:, : len(self.weights)]
         usual = self.weights @ self.labels.counts / sum(self.labels.counts)
-        return truth, np.ones(len(truth)) if self.labels.multiple else truth @ self.weights.astype(float) / usual
+        if self.labels.multiple:
+            return truth, np.ones(len(truth))
+        return truth, truth @ self.weights.astype(float) / usual
 
     def fit_ngrams(self, *splits: str) -> Ngrams:
         lines = [line for split in splits for line in spelt_lines(self.documents[split].corpus)]
@@ -151,7 +192,8 @@ class ClassifierTask(BucketedTask):
     def init(self, key: Array) -> Tree:
         """The last bias starts at each class's share of the training rows."""
         params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])
-        shares, last = (np.array(self.labels.counts) + 0.5) / (self.rows + 1), f"head_{len(self.model.units) - 1}"
+        shares = (np.array(self.labels.counts) + 0.5) / (self.rows + 1)
+        last = f"head_{len(self.model.units) - 1}"
         odds = shares / (1 - shares) if self.labels.multiple else shares
         return params | {last: params[last] | {"bias": jnp.log(odds)}}
 
@@ -164,7 +206,8 @@ class ClassifierTask(BucketedTask):
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
         longest = self.settings.max_length
-        if split == "train":  # A batch that has shrunk for a small set may still hold as many tokens.
+        # A batch that has shrunk for a small set may still hold as many tokens.
+        if split == "train":
             longest = longest * self.settings.batch_size // rows
         reading = longest, self.settings.pooled_positions, self.settings.backwards
         return DocumentBuckets(self.documents[split], self.labels, rows, *reading, padding, most)
@@ -174,23 +217,30 @@ class ClassifierTask(BucketedTask):
         if self.labels.multiple:
             texts = jnp.count_nonzero(batch["lengths"])
             return {"loss": texts, "descended": texts}
-        # The trainer divides by no less than 1, so the weights are counted in units of the smallest.
+        # The trainer divides by no less than 1, so the weights are counted in units of the
+        # smallest.
         weighted = jnp.sum(batch["targets"] * self.weights) / self.weights.min()
         return {"loss": batch["targets"].sum(), "descended": weighted}
 
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Any], Tree]:
-        """The reported loss has no class weights and no smoothing. With several labels, it is the sum over classes."""
+        """The reported loss has no class weights and no smoothing.
+
+        With several labels, it is the sum over classes.
+        """
         model = self.model.bind({"params": params, TABLES: self.tables})
         logits, tracked = model(batch, None if key is None else Noise(key, rows))
-        targets, smoothing = batch["targets"].astype(jnp.float32), self.settings.label_smoothing
+        targets = batch["targets"].astype(jnp.float32)
+        smoothing = self.settings.label_smoothing
         if self.labels.multiple:
             real = batch["lengths"][:, None] > 0
 
             def total(weights: Any) -> Array:
-                odds = logits + np.log(weights)  # The weights multiply the best odds, so the model's own stay true.
-                missed, wrong = targets * jax.nn.softplus(-odds), real * (1 - targets) * jax.nn.softplus(odds)
+                # The weights multiply the best odds, so the model's own stay true.
+                odds = logits + np.log(weights)
+                missed = targets * jax.nn.softplus(-odds)
+                wrong = real * (1 - targets) * jax.nn.softplus(odds)
                 return jnp.sum(weights * missed + wrong)
 
             sums = {"loss": total(1.0), "descended": total(self.weights)}
@@ -204,9 +254,12 @@ class ClassifierTask(BucketedTask):
     def track(self, params: Tree, tracked: Tree) -> Tree:
         params = dict(params)
         for block, (rows, *sums) in tracked.items():
-            share, old = jnp.where(rows > 0, _MOMENTUM, 0), params[block]
+            share = jnp.where(rows > 0, _MOMENTUM, 0)
+            old = params[block]
             new = zip(STATISTICS, (total / jnp.maximum(rows, 1) for total in sums), strict=True)
-            params[block] = old | {name: old[name] + share * (value - old[name]) for name, value in new}
+            params[block] = old | {
+                name: old[name] + share * (value - old[name]) for name, value in new
+            }
         return params
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
@@ -222,28 +275,41 @@ class ClassifierTask(BucketedTask):
         return logits
 
     def _decision(self, valid_logits: np.ndarray) -> Decision:
-        scores, (truth, row_weights) = self.ngram_scores.get("valid", 0.0), self.targets("valid")
-        fitted = calibration.calibrate(valid_logits, scores, truth, row_weights, self.labels.multiple)
+        scores = self.ngram_scores.get("valid", 0.0)
+        truth, row_weights = self.targets("valid")
+        fitted = metrics.calibrate(valid_logits, scores, truth, row_weights, self.labels.multiple)
         if not self.labels.multiple:
             return Decision(fitted, None)
-        return Decision(fitted, figures.tune_thresholds(fitted.probabilities(valid_logits, scores, True), truth))
+        return Decision(
+            fitted, metrics.tune_thresholds(fitted.probabilities(valid_logits, scores, True), truth)
+        )
 
-    def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
+    def whole_split_metrics(
+        self, weights: Tree, batches: Any, between: Callable[[], None]
+    ) -> Metrics:
         """The figures of the whole classifier: the network, the n-grams and the calibration."""
-        weights, buckets, multiple = jax.device_put(weights), batches.buckets, self.labels.multiple
+        weights = jax.device_put(weights)
+        buckets = batches.buckets
+        multiple = self.labels.multiple
         split = next(name for name, some in self.documents.items() if some is buckets.documents)
-        logits, truth = np.nan_to_num(self._logits(weights, batches, between)), truth_of(buckets.documents, self.labels)
+        logits = np.nan_to_num(self._logits(weights, batches, between))
+        truth = truth_of(buckets.documents, self.labels)
         fitted, thresholds = self.decision or self._decision(
-            logits if split == "valid" else self._logits(weights, self.eval_batches("valid"), between)
+            logits
+            if split == "valid"
+            else self._logits(weights, self.eval_batches("valid"), between)
         )
         known = fitted.probabilities(logits, self.ngram_scores.get(split, 0.0), multiple)
         unseen = [(0, 0), (0, truth.shape[1] - buckets.known)]
-        probabilities, chosen = np.pad(known, unseen), np.pad(figures.decide(known, thresholds), unseen)
-        report = mistakes.gather(buckets.names, buckets.documents.rows, truth, chosen, probabilities)
+        probabilities = np.pad(known, unseen)
+        chosen = np.pad(metrics.decide(known, thresholds), unseen)
+        report = mistakes.gather(
+            buckets.names, buckets.documents.rows, truth, chosen, probabilities
+        )
         return {
             "texts": len(truth),
-            **figures.figures(buckets.names, truth, chosen, thresholds),
-            "calibration_error": calibration.calibration_error(probabilities, truth),
+            **metrics.summary(buckets.names, truth, chosen, thresholds),
+            "calibration_error": metrics.calibration_error(probabilities, truth),
             "calibration": fitted._asdict(),
-            "_report": report | {"coverage": calibration.coverage(probabilities, truth)},
+            "_report": report | {"coverage": metrics.coverage(probabilities, truth)},
         }

@@ -12,42 +12,53 @@ from jaxlm.files import output_path, write_output
 from jaxlm.formats.word2vec import FORMATS, Vectors, read_word2vec, to_word2vec
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.text.corpus.codec import read_stored
+from jaxlm.text.corpus.processor import read_stored
 from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.readers.decoding import normalise
 from jaxlm.text.readers.streams import find_files
-from jaxlm.text.tokenizers.rules import normalise
 from jaxlm.training.runner import fresh_params, initial_key
 from jaxlm.training.task import Plan, Tree
 
 
 def as_vectors(vocabulary: Vocabulary, embedding: np.ndarray) -> Vectors:
     """Without the special tokens whose rows are zero, as they are in CBOW."""
-    shown = np.delete(np.arange(len(vocabulary)), [i for i in vocabulary.specials if not embedding[i].any()])
+    shown = np.delete(
+        np.arange(len(vocabulary)), [i for i in vocabulary.specials if not embedding[i].any()]
+    )
     return Vectors([vocabulary.tokens[i] for i in shown], np.asarray(embedding)[shown])
 
 
 def vector_format(out: str | Path, kind: str | None, *others: str) -> str:
     """By default binary if `out` ends in .bin. `others` are the run's other formats."""
     if kind == "portable":
-        raise UsageError("word vectors have no network to make portable; use --format=word2vec-binary")
+        raise UsageError(
+            "word vectors have no network to make portable; use --format=word2vec-binary"
+        )
     if kind and kind not in FORMATS:
-        raise UsageError(f"this kind of run has no export format {kind!r}; {suggestion(kind, [*FORMATS, *others])}")
+        raise UsageError(
+            f"this kind of run has no export format {kind!r}; "
+            f"{suggestion(kind, [*FORMATS, *others])}"
+        )
     return kind or FORMATS[str(out).endswith(".bin")]
 
 
 def export_vectors(vectors: Vectors, out: str | Path, kind: str) -> list[Path]:
-    write_output(path := output_path(out), to_word2vec(vectors, binary=kind == "word2vec-binary"))
+    path = output_path(out)
+    write_output(path, to_word2vec(vectors, binary=kind == "word2vec-binary"))
     return [path]
 
 
 def read_vectors(place: str | Path) -> Vectors:
     """From a file, which may be compressed, or from the embedding of a run folder."""
-    if (run := RunFolder(place)).path.is_dir():
+    run = RunFolder(place)
+    if run.path.is_dir():
         run.check_files()
         vocabulary = read_stored(run.path)[1]
         weights, _ = Checkpoints(run.path).best()
         if "embedding" not in weights:
-            raise UsageError(f"the model of {place} has no parameter called embedding; give a word2vec file")
+            raise UsageError(
+                f"the model of {place} has no parameter called embedding; give a word2vec file"
+            )
         return as_vectors(vocabulary, weights["embedding"])
     file, *others = find_files(place)
     if others:
@@ -58,16 +69,24 @@ def read_vectors(place: str | Path) -> Vectors:
 
 def start_from_vectors(plan: Plan, vectors: Vectors, name: str, seed: int) -> Plan:
     """Each word that has a vector starts at it, and the others start as they would have."""
-    task, size = plan.stages[0].task, vectors.table.shape[1]
+    task = plan.stages[0].task
+    size = vectors.table.shape[1]
     shapes = jax.eval_shape(task.init, initial_key(seed))
     if not any(param in shapes for param in plan.embeddings):
-        raise UsageError(f"this model has no parameter called embedding, so it cannot start from {name}")
+        raise UsageError(
+            f"this model has no parameter called embedding, so it cannot start from {name}"
+        )
     fitting = [param for param in plan.embeddings if shapes[param].shape[1] == size]
     if not fitting:
-        raise UsageError(f"the vectors of {name} have {size} dimensions; set --config.model.embedding_size={size}")
+        raise UsageError(
+            f"the vectors of {name} have {size} dimensions; "
+            f"set --config.model.embedding_size={size}"
+        )
     rows = {param: _rows_of(plan.embeddings[param], vectors.words) for param in fitting}
     if all(found.max() < 0 for found in rows.values()):
-        raise FileError(name, "has none of this vocabulary's words; check its language, and data.tokenizer")
+        raise FileError(
+            name, "has none of this vocabulary's words; check its language, and data.tokenizer"
+        )
     kept = {param: vectors.table[found[found >= 0]] for param, found in rows.items()}
 
     def initial_params() -> Tree:
@@ -77,7 +96,10 @@ def start_from_vectors(plan: Plan, vectors: Vectors, name: str, seed: int) -> Pl
             params[param][found >= 0] = kept[param]
         return params
 
-    counts = (f"{len(kept[param]):,} of the {len(found):,} rows of {param}" for param, found in rows.items())
+    counts = (
+        f"{len(kept[param]):,} of the {len(found):,} rows of {param}"
+        for param, found in rows.items()
+    )
     note = "; ".join([f"Starting {' and '.join(counts)} from {name}", *vectors.remarks])
     return dataclasses.replace(plan, notes=[*plan.notes, note], initial_params=initial_params)
 

@@ -1,4 +1,4 @@
-"""What a verb is given: a file, one text or record, or many."""
+"""What a command is given: a file, one text or record, or many."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,9 +10,8 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 from jaxlm.text.batching.padding import GROUP_LINES
 from jaxlm.text.readers.columns import TEXT_NAMES, column_names, fold
-from jaxlm.text.readers.inputs import Input, input_settings
 from jaxlm.text.readers.records import ReadingNotes, Record, field_text, is_sequence
-from jaxlm.text.readers.sources import frame_rows
+from jaxlm.text.readers.sources import Input, frame_rows, input_settings
 from jaxlm.text.readers.tables import object_records
 
 FROM_PYTHON = "the input"  # Its name in messages.
@@ -20,8 +19,10 @@ CaughtUp = Callable[[], bool] | None  # See `Input.caught_up`.
 T = TypeVar("T")
 
 
-def open_input(path: Path, data: DataSettings, format: str | None, text_column: str | None) -> Input:
-    """`data` is the run's settings, and the others are the verb's options."""
+def open_input(
+    path: Path, data: DataSettings, format: str | None, text_column: str | None
+) -> Input:
+    """`data` is the run's settings, and the others are the command's options."""
     if format not in (None, *TEXT_FORMATS):
         raise UsageError(f"there is no format {format}; {suggestion(str(format), TEXT_FORMATS)}")
     return Input(path, input_settings(data, format, text_column), text_column is not None)
@@ -34,12 +35,16 @@ def checked_text(value: Any, place: Place) -> str:
 
 
 def _as_record(value: Any, text_column: str | None) -> Mapping[Any, Any] | None:
-    """A dictionary, a named tuple, or a data frame's row, as a mapping. Anything else gives None."""
+    """A dictionary, a named tuple, or a data frame's row, as a mapping.
+
+    Anything else gives None.
+    """
     if isinstance(value, Mapping):
         return value
     if hasattr(value, "_asdict"):
         return value._asdict()
-    if hasattr(value, "iloc") and value.ndim == 1:  # A row of pandas has the columns' names as its index.
+    # A row of pandas has the columns' names as its index.
+    if hasattr(value, "iloc") and value.ndim == 1:
         names = {*TEXT_NAMES, "source", *column_names(text_column)}
         if fold(value.name) not in names and names & set(map(fold, value.index[:1000])):
             return value.to_dict()
@@ -52,16 +57,22 @@ def is_one(given: Any, text_column: str | None) -> bool:
 
 
 def python_items(given: Any, data: DataSettings, other_columns: str | None = None) -> Iterator[Any]:
-    """A `Record` for each record or row, and any other input as it is, for the verb to check.
+    """A `Record` for each record or row, and any other input as it is, for the command to check.
 
     `other_columns` are read from records that lack those of `data.text_column`.
     """
-    if isinstance(given, bytes | bytearray) or not (isinstance(given, Iterable) or hasattr(given, "columns")):
+    has_items = isinstance(given, Iterable) or hasattr(given, "columns")
+    if isinstance(given, bytes | bytearray) or not has_items:
         kind = type(given).__name__
-        raise UsageError(f"expected text, a record, a list of either, a data frame or a Path, not {kind}")
+        raise UsageError(
+            f"expected text, a record, a list of either, a data frame or a Path, not {kind}"
+        )
     is_alone = is_one(given, data.text_column)
-    if not is_alone and hasattr(given, "isna") and given.ndim == 1:  # A column's missing cells are blank.
-        return ("" if is_missing else cell for cell, is_missing in zip(given, given.isna(), strict=True))
+    # A column's missing cells are blank.
+    if not is_alone and hasattr(given, "isna") and given.ndim == 1:
+        return (
+            "" if is_missing else cell for cell, is_missing in zip(given, given.isna(), strict=True)
+        )
     items = iter([given] if is_alone else frame_rows(given))
     first = list(itertools.islice(items, 1))
     record = _as_record(first[0], data.text_column) if first else None
@@ -83,7 +94,10 @@ def python_items(given: Any, data: DataSettings, other_columns: str | None = Non
 
 
 def _check_one_text(key: Any, value: Any) -> None:
-    """A list stands for a text's tokens. With spaces in it, it is more likely to be a batch of texts."""
+    """A list stands for a text's tokens.
+
+    With spaces in it, it is more likely to be a batch of texts.
+    """
     if not is_sequence(value):
         checked_text(value, Place(f"the record's {key}"))
     elif any(len(str(token).split()) > 1 for token in value):
@@ -101,7 +115,9 @@ def given_lines(
     if isinstance(lines, Path):
         given = open_input(lines, data, format, text_column)
         return map(_as_line, given.records()), given.name, given.caught_up
-    items = python_items(lines, input_settings(data, format, text_column), None if text_column else other_columns)
+    items = python_items(
+        lines, input_settings(data, format, text_column), None if text_column else other_columns
+    )
     return map(_as_line, items), FROM_PYTHON, None
 
 
@@ -110,15 +126,22 @@ def _as_line(item: Any) -> Any:
 
 
 def in_groups(
-    items: Iterable[T], caught_up: CaughtUp, most: int = GROUP_LINES, size: Callable[[T], int] = lambda item: 1
+    items: Iterable[T],
+    caught_up: CaughtUp,
+    most: int = GROUP_LINES,
+    size: Callable[[T], int] = lambda item: 1,
 ) -> Iterator[list[T]]:
-    """A group ends when it is full, or when whoever writes the items may be waiting for their answers."""
-    group, held = [], 0
+    """A group ends when it is full, or when whoever writes the items may be waiting for their
+    answers.
+    """
+    group = []
+    held = 0
     for item in items:
         group.append(item)
         held += size(item)
         if held >= most or (caught_up and caught_up()):
             yield group
-            group, held = [], 0
+            group = []
+            held = 0
     if group:
         yield group

@@ -1,4 +1,4 @@
-"""The text that a run was trained and validated with, for the verbs that need it again."""
+"""The text that a run was trained and validated with, for the commands that need it again."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +10,8 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import IMPORTED
 from jaxlm.errors import UsageError, log
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import find_sources, load_splits
 from jaxlm.text.readers.sources import Source
 
@@ -30,34 +30,42 @@ class OwnText:
     def data(self) -> DataSettings:
         data = DataSettings.of(self._config)
         if data.train == IMPORTED:
-            raise UsageError("an imported model has no text of its own; name a file, and give any settings in full")
+            raise UsageError(
+                "an imported model has no text of its own; "
+                "name a file, and give any settings in full"
+            )
         return data
 
     def check_validation(self, fingerprint: str) -> None:
         """From changed data, lines that were trained on could be taken for held-out ones."""
         if not self._fingerprint.endswith(fingerprint):
             raise UsageError(
-                f"the data has changed since {self._folder} was trained, so its validation text is not known; "
-                "put the data back as it was, or name a file, and give any settings in full"
+                f"the data has changed since {self._folder} was trained, so its validation text "
+                "is not known; put the data back as it was, or name a file, and give any "
+                "settings in full"
             )
 
-    def split(self, codec: Codec, name: str) -> Corpus:
+    def split(self, processor: TextProcessor, name: str) -> Corpus:
         data = self.data
         try:
-            corpus = load_splits(data, codec, (name,))[1][name]
+            corpus = load_splits(data, processor, (name,))[1][name]
         except UsageError as error:
             raise UsageError(f"this needs the run's own {name} text, but {error}") from None
         if name == "valid":
             self.check_validation(corpus.fingerprint())
         return corpus
 
-    def unless_given(self, codec: Codec, texts: Sequence[Any], **options: Any) -> Corpus:
+    def unless_given(
+        self, processor: TextProcessor, texts: Sequence[Any], **options: Any
+    ) -> Corpus:
         """The given texts as one, or else the test split, or else the validation split."""
         if texts:
-            return codec.corpus(Source.joined(texts, DataSettings.of(self._config).unless_given(**options)))
+            return processor.corpus(
+                Source.joined(texts, DataSettings.of(self._config).unless_given(**options))
+            )
         sources = find_sources(self.data.unless_given(**options), ("test",))
         if "test" in sources:
-            return codec.corpus(sources["test"])
-        valid = self.split(codec, "valid")
+            return processor.corpus(sources["test"])
+        valid = self.split(processor, "valid")
         log.warning(NO_TEST_SPLIT)
         return valid

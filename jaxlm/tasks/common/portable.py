@@ -20,9 +20,14 @@ def open_portable(folder: Path, kinds: Mapping[str, str]) -> Any:
     """`kinds` names each task's class. No code is ever taken from the folder."""
     settings = read_settings(folder)
     if names_code(settings["config"]):
-        raise FileError(folder / SETTINGS, "names Python code, which no export does; export it again")
-    if (task := settings["config"]["task"]) not in kinds:
-        raise FileError(folder, f"holds a model of the task {task}, from a newer jaxlm; upgrade to use it")
+        raise FileError(
+            folder / SETTINGS, "names Python code, which no export does; export it again"
+        )
+    task = settings["config"]["task"]
+    if task not in kinds:
+        raise FileError(
+            folder, f"holds a model of the task {task}, from a newer jaxlm; upgrade to use it"
+        )
     return pkgutil.resolve_name(kinds[task])(
         from_stored(migrate.config(settings["config"]), folder, False), folder, settings
     )
@@ -42,22 +47,33 @@ def export_portable(
     kind: Callable[[ConfigDict, Path, dict[str, Any]], Any],
     compare: Callable[[Any], str],
 ) -> list[Path]:
-    """Returns the files. `write` fills a folder and gives its settings, which `kind` opens, for `compare` to judge."""
+    """Returns the files.
+
+    `write` fills a folder and gives its settings, which `kind` opens, for `compare` to judge.
+    """
     for key, code in own_code(config).items():
         raise UsageError(
-            f"{key} is {code.__name__}, which is Python code of your own, and a portable model holds no code; "
-            "use the run folder itself"
+            f"{key} is {code.__name__}, which is Python code of your own, "
+            "and a portable model holds no code; use the run folder itself"
         )
     runtime()
-    with draft_of(folder := Path(out).expanduser()) as draft:
-        write_json(draft / SETTINGS, {"int8": int8, **write(draft), "config": without_paths(to_stored(config))})
+    folder = Path(out).expanduser()
+    with draft_of(folder) as draft:
+        write_json(
+            draft / SETTINGS,
+            {"int8": int8, **write(draft), "config": without_paths(to_stored(config))},
+        )
         write_manifest(draft)
         exported = kind(config, draft, read_settings(draft))
         try:
             verdict = compare(exported)
         except UsageError as error:
-            verdict = f"It was not compared with the run, whose validation text cannot be read: {error}"
+            verdict = (
+                f"It was not compared with the run, whose validation text cannot be read: {error}"
+            )
     files = list(files_in(folder).values())
     megabytes = sum(file.stat().st_size for file in files) / 1e6
-    log.warning(f"{folder} takes {megabytes:,.2f} MB in {'int8' if int8 else 'float32'}. {verdict}.")
+    log.warning(
+        f"{folder} takes {megabytes:,.2f} MB in {'int8' if int8 else 'float32'}. {verdict}."
+    )
     return files

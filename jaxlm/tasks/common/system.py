@@ -18,8 +18,10 @@ class System:
     """Subclass this, and set `config.task` to the class, to train something of your own."""
 
     inherited: tuple[str, ...] = ()  # The keys that `train.init_from` takes from the other run.
-    figures: Mapping[str, int] = {"loss": 1}  # What `train.best_by` may name: 1 if lower is better, -1 if higher is.
-    illustrated = False  # Whether the loaded run has `_illustration()`, which gives HTML for the report.
+    # What `train.best_by` may name: 1 if lower is better, -1 if higher is.
+    figures: Mapping[str, int] = {"loss": 1}
+    # Whether the loaded run has `_illustration()`, which gives HTML for the report.
+    illustrated = False
 
     def __init__(self, config: ConfigDict) -> None:
         """Refuse here any settings that cannot work. No data has been read yet."""
@@ -29,22 +31,63 @@ class System:
 
     def _ranking(self, key: str) -> tuple[str, int]:
         """The validation figure that this key names, with its direction."""
-        if (figure := self.config[key]) not in self.figures:
-            raise UsageError(f"{key} is {figure}, which this task lacks; {suggestion(figure, self.figures)}")
+        figure = self.config[key]
+        if figure not in self.figures:
+            raise UsageError(
+                f"{key} is {figure}, which this task lacks; {suggestion(figure, self.figures)}"
+            )
         return figure, self.figures[figure]
 
     def stage(self, task: Task, **more: Any) -> Stage:
-        """The usual single stage, as the config sets it out."""
-        train, best_by = self.config.train, self._ranking("train.best_by")
-        return Stage("train", task, self.config.optim, train.epochs, train.max_steps, best_by, **more)
+        """The usual single stage, as the config sets it out.
 
-    def prepare(self, earlier: Path | None) -> Plan:
-        """Read the data. `earlier` is the run that is being resumed or started from, whose vocabulary must be kept."""
+        Args:
+            task: What the stage trains.
+            **more: Other fields of `Stage`.
+
+        Returns:
+            A `Stage` for a `Plan`.
+
+        Raises:
+            UsageError: `train.best_by` is not among `figures`.
+        """
+        train = self.config.train
+        best_by = self._ranking("train.best_by")
+        return Stage(
+            "train", task, self.config.optim, train.epochs, train.max_steps, best_by, **more
+        )
+
+    def prepare(self, previous_run: Path | None) -> Plan:
+        """Read the data. A subclass must write this.
+
+        Args:
+            previous_run: The run that is resumed or started from, whose vocabulary must be kept.
+
+        Returns:
+            What to train.
+
+        Raises:
+            UsageError: The data is at fault.
+        """
         raise NotImplementedError
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        """What `jaxlm.load` returns. Its methods are the run's verbs. `validation` has the weights' figures, if any."""
-        raise FileError(folder, f"cannot be loaded, since {type(self).__name__} has no load method; write one")
+        """Make what `jaxlm.load` returns. Its methods do what the commands do.
+
+        Args:
+            folder: The run folder, with what `Plan.save` wrote.
+            weights: The best checkpoint's parameters.
+            validation: Their validation figures, if there are any.
+
+        Returns:
+            Any object.
+
+        Raises:
+            UsageError: The subclass has not written this method.
+        """
+        raise FileError(
+            folder, f"cannot be loaded, since {type(self).__name__} has no load method; write one"
+        )
 
 
 def open_run(run: str | Path, find: Callable[[Any], type[System]], trust_code: bool = False) -> Any:

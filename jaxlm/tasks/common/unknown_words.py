@@ -9,16 +9,18 @@ import numpy as np
 
 from jaxlm.errors import Place, Quoting, log
 from jaxlm.tasks.common.inputs import FROM_PYTHON, checked_text
-from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.readers.decoding import warn_once
 from jaxlm.text.readers.workbooks import ONE_SHEET
-from jaxlm.text.tokenizers.speech import usual_case
+from jaxlm.text.tokenizers.rules import usual_case
 
 _ENOUGH_TOKENS = 1000  # In fewer, a name or two would look like another language.
 _SAMPLED_LINES = 100
 _FEWEST_CHARACTERS = 10
-_NORMALIZE = "If only letter case and punctuation differ, train with --config.data.normalize=speech."
+_NORMALIZE = (
+    "If only letter case and punctuation differ, train with --config.data.normalize=speech."
+)
 
 
 class UnknownWatch:
@@ -27,8 +29,8 @@ class UnknownWatch:
     A model keeps one for all its calls from Python, since each may bring only a few words.
     """
 
-    def __init__(self, codec: Codec, name: str = FROM_PYTHON) -> None:
-        self.codec = codec
+    def __init__(self, processor: TextProcessor, name: str = FROM_PYTHON) -> None:
+        self.processor = processor
         self.name = name
         self.warned = False
         self._unknown = Counter[str]()
@@ -38,27 +40,30 @@ class UnknownWatch:
 
     def of(self, name: str) -> Self:
         """The watch for an input of this name. A file has its own."""
-        return self if name == FROM_PYTHON else type(self)(self.codec, name)
+        return self if name == FROM_PYTHON else type(self)(self.processor, name)
 
     @classmethod
-    def check(cls, codec: Codec, corpus: Corpus) -> None:
-        for remark in corpus.part.tokens.remarks:  # The reader does not speak if the tokens come from the cache.
+    def check(cls, processor: TextProcessor, corpus: Corpus) -> None:
+        # The reader does not speak if the tokens come from the cache.
+        for remark in corpus.part.tokens.remarks:
             if remark.startswith(ONE_SHEET):
                 warn_once(f"Warning: {remark}.")
-        cls(codec, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
+        cls(processor, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 
     def ids(self, tokens: list[str], place: Place) -> np.ndarray:
-        ids = self.codec.ids(tokens, place)
+        ids = self.processor.ids(tokens, place)
         if not self.warned:
             with self._lock:
-                self._unknown.update(tokens[at] for at in np.flatnonzero(ids == self.codec.vocabulary.unknown))
+                self._unknown.update(
+                    tokens[at] for at in np.flatnonzero(ids == self.processor.vocabulary.unknown)
+                )
                 self._tokens += len(tokens) + 1
         return ids
 
     def line(self, text: Any, number: int) -> tuple[list[str], np.ndarray]:
         """Its tokens and their ids."""
         place = Place(self.name, number)
-        tokens = self.codec.tokenizer(checked_text(text, place))
+        tokens = self.processor.tokenizer(checked_text(text, place))
         return tokens, self.ids(tokens, place)
 
     def end_group(self) -> None:
@@ -78,7 +83,7 @@ class UnknownWatch:
             self._has_weighed = True
 
     def _weigh(self, unknown: Counter[str], tokens: int) -> None:
-        usual = self.codec.valid_unknown
+        usual = self.processor.valid_unknown
         if self.warned or unknown.total() < 3 or unknown.total() <= (2 * usual + 0.05) * tokens:
             return
         self.warned = True
@@ -95,8 +100,8 @@ class UnknownWatch:
 class SpellingWatch(UnknownWatch):
     """For a language model, which can be trained to ignore letter case and punctuation."""
 
-    def __init__(self, codec: Codec, name: str = FROM_PYTHON) -> None:
-        super().__init__(codec, name)
+    def __init__(self, processor: TextProcessor, name: str = FROM_PYTHON) -> None:
+        super().__init__(processor, name)
         self._sample: list[str] = []
 
     def line(self, text: Any, number: int) -> tuple[list[str], np.ndarray]:
@@ -108,19 +113,26 @@ class SpellingWatch(UnknownWatch):
     def _weigh_recent(self) -> None:
         super()._weigh_recent()
         if not self.warned:
-            warn_of_case(self.codec, self._sample, self.name)
+            warn_of_case(self.processor, self._sample, self.name)
         self._sample = []
 
     def _advice(self) -> str:
-        return super()._advice() + ("" if self.codec.tokenizer._spoken_case else f" {_NORMALIZE}")
+        return super()._advice() + (
+            "" if self.processor.tokenizer._spoken_case else f" {_NORMALIZE}"
+        )
 
 
-def warn_of_case(codec: Codec, lines: Iterable[str], name: str) -> None:
-    """A model of subwords or characters may know every capital, so that no unknown token would tell."""
+def warn_of_case(processor: TextProcessor, lines: Iterable[str], name: str) -> None:
+    """A model of subwords or characters may know every capital, so that no unknown token would
+    tell.
+    """
     text = " ".join(lines).replace("<unk>", "")
-    if codec.tokenizer._spoken_case or len(text) < _FEWEST_CHARACTERS or not (text.isupper() or text.islower()):
+    has_one_case = text.isupper() or text.islower()
+    if processor.tokenizer._spoken_case or len(text) < _FEWEST_CHARACTERS or not has_one_case:
         return
-    has_capitals = any(token.isupper() for token in codec.tokenizer(text[:2000]))
-    if has_capitals != (usual_case(codec.vocabulary.tokens) == "upper"):
+    has_capitals = any(token.isupper() for token in processor.tokenizer(text[:2000]))
+    if has_capitals != (usual_case(processor.vocabulary.tokens) == "upper"):
         case = "capitals" if has_capitals else "small letters"
-        warn_once(f"Warning: {name} is all in {case}, and the model's training text was not. {_NORMALIZE}")
+        warn_once(
+            f"Warning: {name} is all in {case}, and the model's training text was not. {_NORMALIZE}"
+        )

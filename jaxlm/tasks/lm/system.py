@@ -14,11 +14,18 @@ from jaxlm.config.sizing import follow_corpus, use_plain_recipe
 from jaxlm.errors import UsageError
 from jaxlm.models import LanguageModel
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.common.losses import unigram_log_probs
 from jaxlm.tasks.common.system import System, open_run
-from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, SentenceTask, StreamTask, check_encoder, make_model
+from jaxlm.tasks.common.task import unigram_log_probs
+from jaxlm.tasks.lm.task import (
+    LanguageModelTask,
+    LanguageSettings,
+    SentenceTask,
+    StreamTask,
+    check_encoder,
+    make_model,
+)
 from jaxlm.tasks.lm.trained import TrainedLanguageModel
-from jaxlm.text.corpus.codec import Codec
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import describe_splits, load_splits
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
@@ -27,8 +34,20 @@ class LanguageModelSystem(System):
     task_type: type[LanguageModelTask]
     figures: Mapping[str, int] = {"loss": 1, "perplexity": 1}
     inherited = (
-        *("data.tokenizer", "data.backwards", "model.cell", "model.embedding_size", "model.hidden_size"),
-        *("model.layers", "model.tie_weights", "model.output_bias", "model.adaptive_cutoffs", "model.zoneout"),
+        *(
+            "data.tokenizer",
+            "data.backwards",
+            "model.cell",
+            "model.embedding_size",
+            "model.hidden_size",
+        ),
+        *(
+            "model.layers",
+            "model.tie_weights",
+            "model.output_bias",
+            "model.adaptive_cutoffs",
+            "model.zoneout",
+        ),
         *("model.projection", "model.context", "data.normalize"),
     )
 
@@ -36,11 +55,17 @@ class LanguageModelSystem(System):
         super().__init__(config)
         model = config.model
         if model.bidirectional:
-            raise UsageError("model.bidirectional would let a language model see its own targets; set it to false")
+            raise UsageError(
+                "model.bidirectional would let a language model see its own targets; "
+                "set it to false"
+            )
         if model.module is not None and not (
             isinstance(model.module, type) and issubclass(model.module, LanguageModel)
         ):
-            raise UsageError("model.module must be a subclass of jaxlm.models.LanguageModel, set in a config file")
+            raise UsageError(
+                "model.module must be a subclass of jaxlm.models.LanguageModel, "
+                "set in a config file"
+            )
         check_encoder(model)
 
     def stages(self, task: LanguageModelTask) -> list[Stage]:
@@ -50,19 +75,22 @@ class LanguageModelSystem(System):
         """Set any keys that the corpus decides. Returns any line for the log."""
         return []
 
-    def prepare(self, earlier: Path | None) -> Plan:
+    def prepare(self, previous_run: Path | None) -> Plan:
         data = DataSettings.of(self.config)
-        codec, corpora = load_splits(data, Codec.kept(earlier, data))
+        processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
         choices = self._choose_settings(corpora["train"].size)
-        model = make_model(self.config.model, len(codec.vocabulary))
+        model = make_model(self.config.model, len(processor.vocabulary))
         task = self.task_type(LanguageSettings.of(self.config), model, corpora)
         notes = describe_splits(data, corpora) + choices
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
-        notes.append(f"Vocabulary: {len(codec.vocabulary):,} tokens. Unigram validation perplexity: {unigram:.1f}")
+        notes.append(
+            f"Vocabulary: {len(processor.vocabulary):,} tokens. "
+            f"Unigram validation perplexity: {unigram:.1f}"
+        )
         fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
-        embeddings = {"embedding": codec.vocabulary.tokens}
-        return Plan(self.stages(task), fingerprint, codec.save, notes, embeddings=embeddings)
+        embeddings = {"embedding": processor.vocabulary.tokens}
+        return Plan(self.stages(task), fingerprint, processor.save, notes, embeddings=embeddings)
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         return TrainedLanguageModel(self.config, self.task_type, folder, weights)
@@ -81,9 +109,12 @@ class StreamSystem(LanguageModelSystem):
     def stages(self, task: LanguageModelTask) -> list[Stage]:
         factor = task.settings.embedding_rate
         stages = [self.stage(task, rate_factor=lambda path: factor if path == "embedding" else 1.0)]
-        if epochs := self.config.train.finetune_epochs:
+        epochs = self.config.train.finetune_epochs
+        if epochs:
             optim = copy_config(self.config.optim, FrozenConfig, average="always")
-            stages.append(dataclasses.replace(stages[0], name="finetune", optim=optim, epochs=epochs))
+            stages.append(
+                dataclasses.replace(stages[0], name="finetune", optim=optim, epochs=epochs)
+            )
         return stages
 
 
@@ -93,5 +124,7 @@ class SentenceSystem(LanguageModelSystem):
 
 def load_language_model(run: str | Path) -> Any:
     """For another task to use. Any other kind of run gives None."""
-    kind = {"awd": StreamSystem, "sentence_lm": SentenceSystem}.get(RunFolder(run).read_config()["task"])
+    kind = {"awd": StreamSystem, "sentence_lm": SentenceSystem}.get(
+        RunFolder(run).read_config()["task"]
+    )
     return kind and open_run(run, lambda task: kind)

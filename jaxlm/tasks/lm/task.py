@@ -14,8 +14,7 @@ from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.models.cells import GRU, LSTM, find_cell
 from jaxlm.ops.dropout import Noise, WeakNoise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
-from jaxlm.tasks.common.bucketed import BucketedTask
-from jaxlm.tasks.common.losses import loss_figures, unigram_log_probs
+from jaxlm.tasks.common.task import BucketedTask, loss_metrics, unigram_log_probs
 from jaxlm.text.batching.sentences import SentenceBuckets
 from jaxlm.text.batching.windows import RisingDropout, even_windows, training_windows
 from jaxlm.text.corpus.ids import Corpus
@@ -45,18 +44,30 @@ def make_model(model: Mapping[str, Any], vocab_size: int) -> LanguageModel:
 
 def check_encoder(model: ConfigDict) -> None:
     if find_cell(model.cell) in (LSTM, GRU) and model.zoneout and model.get("module") is None:
-        raise UsageError(f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0")
+        raise UsageError(
+            f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0"
+        )
 
 
 class LanguageModelTask:
-    """Next-token cross-entropy with the two activation penalties. A subclass says how the text is batched."""
+    """Next-token cross-entropy with the two activation penalties.
+
+    A subclass says how the text is batched.
+    """
 
     memory_keys: Sequence[str]
     carries_state: bool
 
-    def __init__(self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]) -> None:
-        self.settings, self.model, self.corpora = settings, model, corpora
-        self.terms: Sequence[str] = ["loss", *(name for name in ("alpha", "beta") if getattr(settings, name))]
+    def __init__(
+        self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]
+    ) -> None:
+        self.settings = settings
+        self.model = model
+        self.corpora = corpora
+        self.terms: Sequence[str] = [
+            "loss",
+            *(name for name in ("alpha", "beta") if getattr(settings, name)),
+        ]
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
 
     def train_batches(self, epoch: int) -> Batches:
@@ -66,13 +77,22 @@ class LanguageModelTask:
         raise NotImplementedError
 
     def init(self, key: Array) -> Tree:
-        ids, lengths = jnp.zeros((1, 1), jnp.int32), jnp.ones(1, jnp.int32)
-        params = dict(self.model.init(key, ids, lengths, self.model.initial_state(1), None)["params"])
-        if self.settings.unigram_bias and isinstance(self.model, AWDLanguageModel) and self.model.output_bias:
+        ids = jnp.zeros((1, 1), jnp.int32)
+        lengths = jnp.ones(1, jnp.int32)
+        params = dict(
+            self.model.init(key, ids, lengths, self.model.initial_state(1), None)["params"]
+        )
+        if (
+            self.settings.unigram_bias
+            and isinstance(self.model, AWDLanguageModel)
+            and self.model.output_bias
+        ):
             unigram = unigram_log_probs(self.corpora["train"]).astype(np.float32)
             params["softmax_bias"] = jnp.asarray(unigram)
             if self.model.cutoffs:
-                params["cluster_bias"] = jnp.asarray(np.logaddexp.reduceat(unigram, self.model.cutoffs))
+                params["cluster_bias"] = jnp.asarray(
+                    np.logaddexp.reduceat(unigram, self.model.cutoffs)
+                )
         return params
 
     def initial_carry(self, rows: int) -> Tree:
@@ -85,7 +105,8 @@ class LanguageModelTask:
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
-        model, settings = self.model.bind({"params": params}), self.settings
+        model = self.model.bind({"params": params})
+        settings = self.settings
         state = carry if self.carries_state else self.model.initial_state(len(rows))
         noise = None if key is None else Noise(key, rows)
         if noise is not None and "strength" in batch:
@@ -93,7 +114,11 @@ class LanguageModelTask:
         out = model(batch["inputs"], batch["lengths"], state, noise)
         real = jnp.arange(batch["inputs"].shape[1]) < batch["lengths"][:, None]
         features = out.features.reshape(real.size, -1)
-        sums = {"loss": model.cross_entropy(features, batch["targets"].ravel(), real.ravel().astype(jnp.float32))}
+        sums = {
+            "loss": model.cross_entropy(
+                features, batch["targets"].ravel(), real.ravel().astype(jnp.float32)
+            )
+        }
         undropped = out.features if out.undropped is None else out.undropped
         if key is not None and settings.alpha:
             penalised = out.features if settings.alpha_on_dropped else undropped
@@ -103,7 +128,7 @@ class LanguageModelTask:
         return sums, out.state if self.carries_state else ()
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        return loss_figures(sums, counts)
+        return loss_metrics(sums, counts)
 
 
 class StreamTask(LanguageModelTask):
@@ -112,13 +137,17 @@ class StreamTask(LanguageModelTask):
     memory_keys: Sequence[str] = ("train.batch_size", "train.bptt")
     carries_state = True
 
-    def __init__(self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]) -> None:
+    def __init__(
+        self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]
+    ) -> None:
         super().__init__(settings, model, corpora)
-        rows, bptt = self.settings.batch_size, self.settings.bptt
+        rows = self.settings.batch_size
+        bptt = self.settings.bptt
         if "train" in corpora and corpora["train"].size < rows * bptt:
             raise UsageError(
-                f"{corpora['train'].part.name} has {corpora['train'].size:,} training tokens, fewer than one batch of "
-                f"{rows} × {bptt}; give more text, or lower train.batch_size or train.bptt"
+                f"{corpora['train'].part.name} has {corpora['train'].size:,} training tokens, "
+                f"fewer than one batch of {rows} × {bptt}; give more text, or lower "
+                "train.batch_size or train.bptt"
             )
 
     def train_batches(self, epoch: int) -> Batches:
@@ -127,12 +156,15 @@ class StreamTask(LanguageModelTask):
         windows = training_windows(self.corpora["train"], *shape, how.backwards, how.seed, epoch)
         if how.rotate_columns:
             windows.rotate(how.seed, epoch)
-        if how.dropout_warmup and not how.init_from:  # A trained model can overfit from its first step.
+        # A trained model can overfit from its first step.
+        if how.dropout_warmup and not how.init_from:
             return RisingDropout(windows, epoch, how.dropout_warmup)
         return windows
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
-        """Each column starts from a zero state, so the test is read in one column unless the caller says otherwise."""
+        """Each column starts from a zero state, so the test is read in one column unless the caller
+        says otherwise.
+        """
         columns = batch_size or (self.settings.valid_batch_size if split == "valid" else 1)
         window = max(self.settings.bptt, _ONE_COLUMN_WINDOW // columns)
         return even_windows(self.corpora[split], columns, window, self.settings.backwards)
@@ -144,11 +176,14 @@ class SentenceTask(BucketedTask, LanguageModelTask):
     memory_keys = ("train.batch_size", "train.max_length", "the length of the longest line")
     carries_state = False
     settings: LanguageSettings
-    train_shapes, eval_shapes = (0.1, 9), (0.3, 9)
+    train_shapes = (0.1, 9)
+    eval_shapes = (0.3, 9)
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> SentenceBuckets:
         how = self.settings
-        return SentenceBuckets(self.corpora[split], rows, how.max_length, how.backwards, padding, most)
+        return SentenceBuckets(
+            self.corpora[split], rows, how.max_length, how.backwards, padding, most
+        )
 
     def shuffled(self, epoch: int) -> bool:
         return 0 <= self.settings.sortagrad <= epoch

@@ -14,24 +14,33 @@ from jaxlm.tasks.common.inputs import given_lines, is_one
 from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import wants_portable
 from jaxlm.tasks.lm import evaluation, generation
+from jaxlm.tasks.lm.methods import LanguageModelMethods
 from jaxlm.tasks.lm.network import Network
 from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, make_model
-from jaxlm.tasks.lm.verbs import LanguageModelVerbs
-from jaxlm.text.corpus.codec import Codec
 from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Metrics, Tree
 
 
-class TrainedLanguageModel(LanguageModelVerbs):
+class TrainedLanguageModel(LanguageModelMethods):
     """A stream or sentence model. Every method takes raw text, and tokenizes it as training did."""
 
     _network: Network
 
-    def __init__(self, config: ConfigDict, task_type: type[LanguageModelTask], folder: Path, weights: Tree) -> None:
-        codec, self._task_type = Codec.load(folder, config.data.tokenizer), task_type
-        self.module = make_model(config.model, len(codec.vocabulary))
-        network = Network(self.module, weights, codec.vocabulary, task_type.carries_state, config.data.backwards)
-        super().__init__(config, codec, network)
+    def __init__(
+        self, config: ConfigDict, task_type: type[LanguageModelTask], folder: Path, weights: Tree
+    ) -> None:
+        processor = TextProcessor.load(folder, config.data.tokenizer)
+        self._task_type = task_type
+        self.module = make_model(config.model, len(processor.vocabulary))
+        network = Network(
+            self.module,
+            weights,
+            processor.vocabulary,
+            task_type.carries_state,
+            config.data.backwards,
+        )
+        super().__init__(config, processor, network)
         self._own_text = OwnText(config, folder)
 
     @property
@@ -54,21 +63,44 @@ class TrainedLanguageModel(LanguageModelVerbs):
         ngram: str | Path | None = None,
         ngram_share: float | None = None,
     ) -> Metrics:
-        """The loss, perplexity and tokens of files, a list of lines or a data frame; by default of the test split.
+        """Measure how well the model predicts a text.
 
-        `cache` and `dynamic` are True to tune their settings on the validation split, or are the settings.
-        `ngram` is an ARPA file to mix in. Its share is tuned there too, unless it is given.
+        Args:
+            *texts: Files' names, a list of lines or a data frame. By default, the run's test split.
+            batch_size: The most rows at a time.
+            cache: Add the neural cache: True to tune it on the validation split, or its settings.
+            dynamic: Learn from the text once it is scored: True or the settings, likewise.
+            format: How to read a file, as `data.format` names it. By default that is worked out.
+            text_column: A table's column of text. By default it is the one that training read.
+            ngram: An ARPA file, whose probabilities are mixed in.
+            ngram_share: Its share, from 0 to 1. By default that is tuned on the validation split.
+
+        Returns:
+            What `jaxlm eval` prints, with `loss`, `perplexity` and `tokens`.
+
+        Raises:
+            UsageError: A file cannot be read, or the run's own data is needed and has changed or
+                gone.
         """
         check_positive("the batch size", batch_size)
-        corpus = self._own_text.unless_given(self._codec, texts, format=format, text_column=text_column)
+        corpus = self._own_text.unless_given(
+            self._processor, texts, format=format, text_column=text_column
+        )
         task = self._task_type(LanguageSettings.of(self.config), self.module, {"test": corpus})
         mixture = self._mixture(ngram, ngram_share)
         return evaluation.evaluate(
-            task, self._network, self._codec, self._own_text, batch_size, cache, dynamic, mixture
+            task,
+            self._network,
+            self._processor,
+            self._own_text,
+            batch_size,
+            cache,
+            dynamic,
+            mixture,
         )
 
     def _validation_text(self) -> Corpus:
-        return self._own_text.split(self._codec, "valid")
+        return self._own_text.split(self._processor, "valid")
 
     def generate(
         self,
@@ -83,39 +115,89 @@ class TrainedLanguageModel(LanguageModelVerbs):
         lines: int = 1,
         allow_unknown: bool = False,
     ) -> list[str]:
-        """Samples that carry on from the prompt, each to the end of its last line. They include the prompt."""
+        """Sample text that carries on from a prompt.
+
+        Args:
+            prompt: The text to start from.
+            samples: How many to draw.
+            temperature: Lower is safer, and 0 takes the likeliest token.
+            top_k: Draw from this many of the likeliest tokens.
+            top_p: Draw from the fewest tokens that hold this probability.
+            seed: Another seed gives other samples.
+            max_tokens: The most new tokens in a sample.
+            lines: The lines in a sample.
+            allow_unknown: Let the unknown token be drawn.
+
+        Returns:
+            The samples, each with the prompt.
+
+        Raises:
+            UsageError: The prompt is not one text, or an option is out of range.
+        """
         how = generation.Sampling(temperature, top_k, top_p, max_tokens, lines)
         if not is_one(prompt, self.config.data.text_column):
             raise UsageError(f"the prompt must be one text, not {type(prompt).__name__}")
         (text,), _, _ = given_lines(prompt, DataSettings.of(self.config))
-        return generation.generate(self._network, self._codec, text, how, samples, seed, allow_unknown)
+        return generation.generate(
+            self._network, self._processor, text, how, samples, seed, allow_unknown
+        )
 
-    def export(self, out: str | Path, format: str | None = None, *, int8: bool = False) -> list[Path]:
-        """Write safetensors, stablehlo or onnx (by default, as `out` ends) and the vocabulary. Returns the files.
+    def export(
+        self, out: str | Path, format: str | None = None, *, int8: bool = False
+    ) -> list[Path]:
+        """Write the model for other tools.
 
-        sherpa-offline and sherpa-streaming are ONNX as sherpa-onnx reads it.
-        portable writes a folder that `jaxlm.load` opens. word2vec and word2vec-binary write the embedding alone.
+        Args:
+            out: The file to write, which gets the vocabulary beside it; or a portable folder.
+            format: portable, safetensors, stablehlo, onnx, sherpa-offline or sherpa-streaming; or
+                word2vec or word2vec-binary, for the embedding alone. By default, as `out` ends.
+            int8: Make a portable export smaller and quicker, at a small cost that is logged.
+
+        Returns:
+            The files that were written.
+
+        Raises:
+            UsageError: The format is unknown or does not suit this model, or a file is in the way.
         """
         from jaxlm.tasks.lm import exporting
 
         if wants_portable(format, int8):
-            return exporting.to_portable(self.config, self._network, self._codec, self._own_text, out, int8)
-        has_own_ids = self.config.data.vocabulary is None and self._codec.vocabulary.is_counted
+            return exporting.to_portable(
+                self.config, self._network, self._processor, self._own_text, out, int8
+            )
+        has_own_ids = self.config.data.vocabulary is None and self._processor.vocabulary.is_counted
         if str(format).startswith("sherpa") and has_own_ids:
             raise UsageError(
                 "this model's ids are not a recogniser's, so sherpa-onnx would score other tokens; "
                 "train one with data.vocabulary=tokens.txt"
             )
-        return exporting.export(self._network, self._codec, out, format)
+        return exporting.export(self._network, self._processor, out, format)
 
-    def step(self, state: Any, tokens: ArrayLike, params: Tree = None) -> tuple[Float[Array, "batch vocab"], Any]:
-        """Read one token in each row, and return the next token's log-probabilities and the new state.
+    def step(
+        self, state: Any, tokens: ArrayLike, params: Tree = None
+    ) -> tuple[Float[Array, "batch vocab"], Any]:
+        """Read one token in each row.
 
-        This can be called under `jax.jit`. Pass `params` through your function then, or they are compiled into it.
+        Args:
+            state: What `initial_state`, `reorder` or the last step gave.
+            tokens: An id for each row.
+            params: Weights in place of its own. Under `jax.jit`, pass them through your function,
+                or they are compiled into it.
+
+        Returns:
+            The next token's log-probabilities, as (rows, vocabulary), and the new state.
         """
         tokens = tokens if hasattr(tokens, "shape") else jnp.array(tokens, jnp.int32)
         return self._network.step(self.params if params is None else params, state, tokens)
 
     def reorder(self, state: Any, rows: ArrayLike) -> Any:
-        """The state whose row i is the old row `rows[i]`, as a beam needs. Rows may repeat or be dropped."""
+        """Choose rows of a state, as a beam needs.
+
+        Args:
+            state: What `initial_state` or `step` gave.
+            rows: For each new row, the old one. Rows may repeat or be dropped.
+
+        Returns:
+            The new state.
+        """
         return jax.tree.map(lambda part: part[jnp.asarray(rows)], state)

@@ -1,19 +1,62 @@
-"""From source tokens to ranked translations. Nothing here imports JAX."""
+"""From source tokens to ranked translations, perhaps fused with a language model.
+
+Nothing here imports JAX.
+"""
 
 import abc
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.config.settings import DataSettings
-from jaxlm.errors import FileError, Place, check_positive
-from jaxlm.tasks.seq2seq.fusion import Fusion
+from jaxlm.config.settings import BatchSettings, DataSettings
+from jaxlm.errors import FileError, Place, UsageError, check_positive
 from jaxlm.text.batching.padding import by_length, padded
-from jaxlm.text.datasets.pairs import Codecs
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.datasets.pairs import PairProcessors
 from jaxlm.text.tokenizers.rules import SPACE, Characters
+
+
+class Fusion:
+    """The language model may know more tokens than the target has, and in another order, but not
+    fewer.
+    """
+
+    def __init__(self, model: Any, target: TextProcessor, advice: str) -> None:
+        """`model` is what `jaxlm.load` gave. `advice` says how to train one that fits."""
+        if not hasattr(model, "reorder"):
+            raise UsageError(
+                "only a language model can be fused into the search; give an awd or sentence_lm run"
+            )
+        self.network = model._network
+        processor = model._processor
+        if self.network.backwards:
+            raise UsageError(
+                "this language model reads backwards, so it cannot be fused; "
+                "give one that reads forwards"
+            )
+        if processor.tokenizer.identity() != target.tokenizer.identity():
+            raise UsageError(f"the language model's tokenizer is not the translator's; {advice}")
+        ours = target.vocabulary
+        theirs = processor.vocabulary
+        self.ids = theirs.encode(ours.tokens)
+        lacking = np.setdiff1d(
+            np.flatnonzero((self.ids < 0) | (self.ids == theirs.unknown)), ours.specials
+        )
+        if ours.unknown is not None and theirs.unknown is None:
+            lacking = np.append(lacking, ours.unknown)
+        if lacking.size:
+            raise UsageError(
+                f"the language model lacks {lacking.size:,} of the translator's target tokens, "
+                f"such as {ours.tokens[lacking[0]]!r}; {advice}"
+            )
+        self.ids = self.ids.clip(min=0)
+        self.ids[ours.end] = theirs.end
+        self.inputs = self.ids.copy()
+        # An end is never read, so the two may share an id.
+        self.inputs[ours.start] = self.network.start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,9 +72,16 @@ class Decoding:
     lm_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        for name, value in {"the beam": self.beam, "nbest": self.nbest, "the batch size": self.batch_size}.items():
+        for name, value in {
+            "the beam": self.beam,
+            "nbest": self.nbest,
+            "the batch size": self.batch_size,
+        }.items():
             check_positive(name, value)
-        for name, weight in {"the length penalty": self.length_penalty, "the lm weight": self.lm_weight}.items():
+        for name, weight in {
+            "the length penalty": self.length_penalty,
+            "the lm weight": self.lm_weight,
+        }.items():
             if not 0 <= weight < 100:
                 raise FileError(name, f"is {weight}, but must be at least 0 and under 100")
 
@@ -40,14 +90,19 @@ class Decoding:
 class Translation:
     text: str
     log_prob: float  # The translator's alone, with the end of the line.
-    score: float  # What it was ranked by: with any language model's share, and after the length penalty.
+    # What it was ranked by: with any language model's share, and after the length penalty.
+    score: float
     tokens: list[str]
     source_tokens: list[str]
-    attention: np.ndarray | None  # (tokens + 1, source tokens + 1), where the last row and column are the ends.
+    # (tokens + 1, source tokens + 1), where the last row and column are the ends.
+    attention: np.ndarray | None
 
 
 class Found(NamedTuple):
-    """The hypotheses that a beam search ends with. After its end, one takes the end token again, free."""
+    """The hypotheses that a beam search ends with.
+
+    After its end, one takes the end token again, free.
+    """
 
     scores: np.ndarray  # (lines, beam), with minus infinity where there is no hypothesis.
     tokens: np.ndarray  # (lines, beam, step), as is the next.
@@ -56,9 +111,12 @@ class Found(NamedTuple):
 
     @classmethod
     def following(cls, scores: np.ndarray, parents: np.ndarray, *taken: np.ndarray) -> "Found":
-        """From what each place of the beam took at each step, and the place that it had before: (step, lines, beam)."""
+        """From what each place of the beam took at each step, and the place that it had before:
+        (step, lines, beam).
+        """
         steps, lines, beam = parents.shape
-        rows, places = np.arange(lines)[:, None], [np.tile(np.arange(beam), (lines, 1))]
+        rows = np.arange(lines)[:, None]
+        places = [np.tile(np.arange(beam), (lines, 1))]
         for step in range(steps - 1, 0, -1):
             places.append(parents[step][rows, places[-1]])
         index = np.arange(steps), rows[..., None], np.stack(places[::-1], axis=-1)
@@ -66,21 +124,30 @@ class Found(NamedTuple):
 
 
 class Searcher(abc.ABC):
-    """A translator. JAX and onnxruntime each supply the two functions of padded arrays, in which a row may be empty."""
+    """A translator.
+
+    JAX and onnxruntime each supply the two functions of padded arrays, in which a row may be empty.
+    """
 
     hypotheses = 1280  # In a batch, unless its size is given.
 
-    def __init__(self, codecs: Codecs, data: DataSettings, length_ratio: float) -> None:
+    def __init__(self, processors: PairProcessors, data: DataSettings, length_ratio: float) -> None:
         """`length_ratio` is the target tokens of the training pairs over their source tokens."""
-        self.codecs, self.length_ratio = codecs, length_ratio
-        self.reverse, self.longest = data.reverse_source, data.max_length
+        self.processors = processors
+        self.length_ratio = length_ratio
+        self.reverse = data.reverse_source
+        self.longest = data.max_length
 
     @abc.abstractmethod
-    def beam_search(self, source: np.ndarray, lengths: np.ndarray, limits: np.ndarray, how: Decoding) -> Found:
+    def beam_search(
+        self, source: np.ndarray, lengths: np.ndarray, limits: np.ndarray, how: Decoding
+    ) -> Found:
         """After `limits` tokens, a hypothesis must end."""
 
     @abc.abstractmethod
-    def log_probs(self, source: np.ndarray, lengths: np.ndarray, inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def log_probs(
+        self, source: np.ndarray, lengths: np.ndarray, inputs: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
         """Each target's, after the decoder has read the inputs up to it."""
 
     def limit(self, source_tokens: int) -> int:
@@ -89,21 +156,30 @@ class Searcher(abc.ABC):
 
     def framed(self, ids: np.ndarray) -> np.ndarray:
         """A source as the encoder reads it."""
-        return np.append(ids[::-1] if self.reverse else ids, self.codecs.source.vocabulary.end)
+        return np.append(ids[::-1] if self.reverse else ids, self.processors.source.vocabulary.end)
 
     def __call__(
-        self, sources: Sequence[list[str]], how: Decoding, between: Callable[[], None] = lambda: None
+        self,
+        sources: Sequence[list[str]],
+        how: Decoding,
+        between: Callable[[], None] = lambda: None,
     ) -> list[list[Translation]]:
-        """Each source's translations, best first. An over-long one is translated in parts, and has only one."""
+        """Each source's translations, best first.
+
+        An over-long one is translated in parts, and has only one.
+        """
         cut = [self._parts(tokens) for tokens in sources]
         parts = [part for some in cut for part in some]
-        ids = [self.framed(self.codecs.source.ids(part, Place("the source"))) for part in parts]
+        ids = [self.framed(self.processors.source.ids(part, Place("the source"))) for part in parts]
         found: dict[int, list[Translation]] = {}
-        rows = how.batch_size or max(min(self.hypotheses // how.beam, 256 if len(ids) > 64 else 32), 1)
+        most_rows = 256 if len(ids) > 64 else 32
+        rows = how.batch_size or max(min(self.hypotheses // how.beam, most_rows), 1)
         for chosen, shape in by_length(np.array([len(line) for line in ids]), rows):
             between()
             source, lengths = padded([ids[index] for index in chosen], shape)
-            limits = np.array([self.limit(length - 1) if length else -1 for length in lengths], np.int32)
+            limits = np.array(
+                [self.limit(length - 1) if length else -1 for length in lengths], np.int32
+            )
             scores, *paths = self.beam_search(source, lengths, limits, how)
             for row, index in enumerate(chosen.tolist()):
                 found[index] = self._ranked(parts[index], scores[row], [x[row] for x in paths], how)
@@ -113,33 +189,47 @@ class Searcher(abc.ABC):
     def _ranked(
         self, source: list[str], scores: np.ndarray, paths: list[np.ndarray], how: Decoding
     ) -> list[Translation]:
-        (ids, log_probs, attention), codec = paths, self.codecs.target
-        lengths = (ids != codec.vocabulary.end).sum(axis=1)
-        scores, ranked = scores / (lengths + 1.0) ** how.length_penalty, []
-        for place in np.argsort(-scores, kind="stable")[: min(how.nbest, np.isfinite(scores).sum())]:
+        ids, log_probs, attention = paths
+        processor = self.processors.target
+        lengths = (ids != processor.vocabulary.end).sum(axis=1)
+        scores = scores / (lengths + 1.0) ** how.length_penalty
+        ranked = []
+        for place in np.argsort(-scores, kind="stable")[
+            : min(how.nbest, np.isfinite(scores).sum())
+        ]:
             chosen = ids[place, : lengths[place]]
-            tokens, seen = codec.tokens(chosen.tolist()), None
+            tokens = processor.tokens(chosen.tolist())
+            seen = None
             if attention.shape[-1]:
-                columns = np.append(np.arange(len(source))[:: -1 if self.reverse else 1], len(source))
+                columns = np.append(
+                    np.arange(len(source))[:: -1 if self.reverse else 1], len(source)
+                )
                 seen = attention[place, : len(chosen) + 1][:, columns]
-                for at in np.flatnonzero(chosen == codec.vocabulary.unknown) if how.replace_unknown else ():
+                for at in (
+                    np.flatnonzero(chosen == processor.vocabulary.unknown)
+                    if how.replace_unknown
+                    else ()
+                ):
                     tokens[at] = self._copied(source[seen[at, :-1].argmax()], tokens[at])
             total = float(log_probs[place].sum(dtype=np.float64))
-            text = codec.tokenizer.decode(tokens)
+            text = processor.tokenizer.decode(tokens)
             ranked.append(Translation(text, total, float(scores[place]), tokens, source, seen))
         return ranked
 
     def _copied(self, token: str, unknown: str) -> str:
         """A source token can stand in the target only if the two sides are split alike."""
-        source, target = (codec.tokenizer for codec in self.codecs)
+        source, target = (processor.tokenizer for processor in self.processors)
         return token if type(source) is type(target) else unknown
 
     def _parts(self, tokens: list[str]) -> list[list[str]]:
         """Cut after the last sentence that fits, or else at the last space."""
-        parts, start = [], 0
+        parts = []
+        start = 0
         while len(tokens) - start > self.longest:
             some = tokens[start : start + self.longest]
-            stops = [at for at, token in enumerate(some, 1) if token.endswith((".", "!", "?", "。"))]
+            stops = [
+                at for at, token in enumerate(some, 1) if token.endswith((".", "!", "?", "。"))
+            ]
             spaces = [at for at, token in enumerate(some, 1) if token == SPACE]
             parts.append(some[: (stops or spaces or [len(some)])[-1]])
             start += len(parts[-1])
@@ -148,9 +238,32 @@ class Searcher(abc.ABC):
     def _joined(self, parts: list[list[Translation]]) -> list[Translation]:
         if len(parts) == 1:
             return parts[0]
-        best, tokenizer = [some[0] for some in parts], self.codecs.target.tokenizer
+        best = [some[0] for some in parts]
+        tokenizer = self.processors.target.tokenizer
         gap = [SPACE] * isinstance(tokenizer, Characters)
         tokens = [token for part in best for token in (*gap, *part.tokens)][len(gap) :]
-        log_prob, score = sum(part.log_prob for part in best), sum(part.score for part in best) / len(best)
+        log_prob = sum(part.log_prob for part in best)
+        score = sum(part.score for part in best) / len(best)
         source = [token for part in best for token in part.source_tokens]
-        return [Translation(" ".join(tokenizer.decode(tokens).split()), log_prob, score, tokens, source, None)]
+        return [
+            Translation(
+                " ".join(tokenizer.decode(tokens).split()), log_prob, score, tokens, source, None
+            )
+        ]
+
+
+class PairSettings(BatchSettings):
+    sections = ("data", "model", "train", "decode")
+    unigram_bias: bool
+    best_by: str
+    loss_per: str
+    label_smoothing: float
+    bleu_tokenizer: str
+    beam: int
+    length_penalty: float
+    replace_unknown: bool
+    batch_shapes: int | None
+
+    @property
+    def decoding(self) -> Decoding:
+        return Decoding(self.beam, self.length_penalty, self.replace_unknown)

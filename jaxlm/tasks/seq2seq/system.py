@@ -10,8 +10,8 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 from jaxlm.tasks.common.system import System
-from jaxlm.tasks.seq2seq.figures import ERROR_RATES
-from jaxlm.tasks.seq2seq.settings import PairSettings
+from jaxlm.tasks.seq2seq.metrics import ERROR_RATES
+from jaxlm.tasks.seq2seq.search import PairSettings
 from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
 from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
 from jaxlm.text.datasets.pairs import load_pairs
@@ -26,8 +26,18 @@ class Seq2SeqSystem(System):
         **dict.fromkeys(("bleu", "chrf", "exact_match"), -1),
     }
     inherited = (
-        *("data.tokenizer", "data.source_tokenizer", "data.reverse_source", "model.source_embedding_size"),
-        *("model.embedding_size", "model.encoder_units", "model.decoder_units", "model.bidirectional"),
+        *(
+            "data.tokenizer",
+            "data.source_tokenizer",
+            "data.reverse_source",
+            "model.source_embedding_size",
+        ),
+        *(
+            "model.embedding_size",
+            "model.encoder_units",
+            "model.decoder_units",
+            "model.bidirectional",
+        ),
         *("model.attention", "model.attention_size", "model.tie_weights", "model.projection_size"),
         "model.embedding_scale",
     )
@@ -35,31 +45,47 @@ class Seq2SeqSystem(System):
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
-        data, model = config.data, config.model
+        data = config.data
+        model = config.model
         find_tokenizer(data.source_tokenizer or data.tokenizer, "data.source_tokenizer")
         if bool(data.source) != bool(data.target):
-            raise UsageError("set data.source and data.target together, as the two files' suffixes, such as de and en")
+            raise UsageError(
+                "set data.source and data.target together, "
+                "as the two files' suffixes, such as de and en"
+            )
         if model.tie_weights and model.projection_size not in (None, model.embedding_size):
             raise UsageError(
                 "model.tie_weights projects to model.embedding_size; "
                 "set it to false, or leave model.projection_size unset"
             )
         if model.bidirectional and int(model.encoder_units.split(",")[0]) % 2:
-            raise UsageError("a bidirectional layer has half its units each way; make model.encoder_units even")
+            raise UsageError(
+                "a bidirectional layer has half its units each way; make model.encoder_units even"
+            )
 
-    def prepare(self, earlier: Path | None) -> Plan:
-        codecs, pairs, notes = load_pairs(data := DataSettings.of(self.config), earlier)
+    def prepare(self, previous_run: Path | None) -> Plan:
+        data = DataSettings.of(self.config)
+        processors, pairs, notes = load_pairs(data, previous_run)
         length_ratio = pairs["train"].target.size / pairs["train"].source.size
         settings = PairSettings.of(self.config)
-        task = Seq2SeqTask(settings, make_searcher(self.config, codecs, length_ratio), pairs)
-        sizes = (f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})" for side, c in codecs._asdict().items())
-        notes = [BUILTIN_NOTE] * uses_builtin(data) + [*notes, f"Vocabularies: {' and '.join(sizes)}."]
+        task = Seq2SeqTask(settings, make_searcher(self.config, processors, length_ratio), pairs)
+        sizes = (
+            f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})"
+            for side, c in processors._asdict().items()
+        )
+        notes = [BUILTIN_NOTE] * uses_builtin(data) + [
+            *notes,
+            f"Vocabularies: {' and '.join(sizes)}.",
+        ]
 
         def save(folder: Path) -> None:
-            codecs.save(folder)
+            processors.save(folder)
             write_json(folder / PAIRS_FILE, {"length_ratio": length_ratio})
 
-        embeddings = {"source_embedding": codecs.source.vocabulary.tokens, "embedding": codecs.target.vocabulary.tokens}
+        embeddings = {
+            "source_embedding": processors.source.vocabulary.tokens,
+            "embedding": processors.target.vocabulary.tokens,
+        }
         fingerprint = pairs["train"].fingerprint() + pairs["valid"].fingerprint()
         return Plan([self.stage(task)], fingerprint, save, notes, embeddings=embeddings)
 

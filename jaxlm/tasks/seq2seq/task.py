@@ -11,29 +11,35 @@ from jaxlm.config.settings import DataSettings, filled
 from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
-from jaxlm.tasks.common.bucketed import BucketedTask
-from jaxlm.tasks.common.losses import loss_figures, token_counts, unigram_log_probs
-from jaxlm.tasks.seq2seq.figures import ERROR_RATES, error_rates, sentence_figures
+from jaxlm.tasks.common.task import BucketedTask, loss_metrics, token_counts, unigram_log_probs
+from jaxlm.tasks.seq2seq.metrics import ERROR_RATES, error_rates, sentence_metrics
 from jaxlm.tasks.seq2seq.network import JaxSearcher
-from jaxlm.tasks.seq2seq.search import Searcher
-from jaxlm.tasks.seq2seq.settings import PairSettings
+from jaxlm.tasks.seq2seq.search import PairSettings, Searcher
 from jaxlm.text.batching.sentences import PairBuckets
-from jaxlm.text.datasets.pairs import Codecs, Pairs, spelt_lines
+from jaxlm.text.datasets.pairs import PairProcessors, Pairs, spelt_lines
 from jaxlm.text.tokenizers.rules import Characters
 from jaxlm.training.task import Batch, Metrics, Tree
 
-_TOKENS_PER_SHAPE = 50_000  # With fewer, one more batch shape takes longer to compile than it saves in padding.
+# With fewer, one more batch shape takes longer to compile than it saves in padding.
+_TOKENS_PER_SHAPE = 50_000
 
 
 def make_model(model: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:
     """From the `model.*` keys."""
-    units = {key: tuple(map(int, model[key].split(","))) for key in ("encoder_units", "decoder_units")}
-    return filled(Translator, {**model, **units, "source_vocab_size": source_vocab_size, "vocab_size": vocab_size})
+    units = {
+        key: tuple(map(int, model[key].split(","))) for key in ("encoder_units", "decoder_units")
+    }
+    return filled(
+        Translator,
+        {**model, **units, "source_vocab_size": source_vocab_size, "vocab_size": vocab_size},
+    )
 
 
-def make_searcher(config: ConfigDict, codecs: Codecs, length_ratio: float) -> JaxSearcher:
-    model = make_model(config.model, *(len(codec.vocabulary) for codec in codecs))
-    return JaxSearcher(model, codecs, DataSettings.of(config), length_ratio)
+def make_searcher(
+    config: ConfigDict, processors: PairProcessors, length_ratio: float
+) -> JaxSearcher:
+    model = make_model(config.model, *(len(processor.vocabulary) for processor in processors))
+    return JaxSearcher(model, processors, DataSettings.of(config), length_ratio)
 
 
 class Seq2SeqTask(BucketedTask):
@@ -41,8 +47,13 @@ class Seq2SeqTask(BucketedTask):
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "data.max_length")
 
-    def __init__(self, settings: PairSettings, searcher: JaxSearcher, pairs: Mapping[str, Pairs]) -> None:
-        self.settings, self.searcher, self.model, self.pairs = settings, searcher, searcher.model, pairs
+    def __init__(
+        self, settings: PairSettings, searcher: JaxSearcher, pairs: Mapping[str, Pairs]
+    ) -> None:
+        self.settings = settings
+        self.searcher = searcher
+        self.model = searcher.model
+        self.pairs = pairs
         self.splits: Sequence[str] = [split for split in pairs if split != "train"]
         spare = max((both.target.size for both in pairs.values()), default=0) // _TOKENS_PER_SHAPE
         self.train_shapes = 0.12, settings.batch_shapes or min(2 + spare, 7)
@@ -52,14 +63,18 @@ class Seq2SeqTask(BucketedTask):
         ids = jnp.zeros((1, 1), jnp.int32)
         params = dict(self.model.init(key, ids, jnp.ones(1, jnp.int32), ids)["params"])
         if self.settings.unigram_bias:
-            params["softmax_bias"] = jnp.asarray(unigram_log_probs(self.pairs["train"].target), jnp.float32)
+            params["softmax_bias"] = jnp.asarray(
+                unigram_log_probs(self.pairs["train"].target), jnp.float32
+            )
         return params
 
     def initial_carry(self, rows: int) -> Tree:
         return ()
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> PairBuckets:
-        return PairBuckets(self.pairs[split], rows, self.settings.max_length, self.searcher.reverse, padding, most)
+        return PairBuckets(
+            self.pairs[split], rows, self.settings.max_length, self.searcher.reverse, padding, most
+        )
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         return token_counts(batch["lengths"], self.settings.loss_per)
@@ -68,38 +83,51 @@ class Seq2SeqTask(BucketedTask):
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
         """The reported loss has no label smoothing."""
-        model, noise = self.model.bind({"params": params}), None if key is None else Noise(key, rows)
+        model = self.model.bind({"params": params})
+        noise = None if key is None else Noise(key, rows)
         features = model(batch["source"], batch["source_lengths"], batch["inputs"], noise)
-        counted = (jnp.arange(len(features))[:, None] < batch["lengths"]).ravel().astype(jnp.float32)
-        flat, targets = features.reshape(len(counted), -1), batch["targets"].T.ravel()
+        counted = (
+            (jnp.arange(len(features))[:, None] < batch["lengths"]).ravel().astype(jnp.float32)
+        )
+        flat = features.reshape(len(counted), -1)
+        targets = batch["targets"].T.ravel()
         output = flat, model.softmax_weight, model.softmax_bias, targets
         loss = descended = cross_entropy(*output, counted)
-        if smoothing := self.settings.label_smoothing:
+        smoothing = self.settings.label_smoothing
+        if smoothing:
             descended += smoothing * smoothing_gap(*output) @ counted
         return {"loss": loss, "descended": descended}, carry
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        return loss_figures(sums, counts)
+        return loss_metrics(sums, counts)
 
-    def judge(self, weights: Tree, batches: Any, between: Callable[[], None]) -> Metrics:
+    def whole_split_metrics(
+        self, weights: Tree, batches: Any, between: Callable[[], None]
+    ) -> Metrics:
         sources, targets = (list(spelt_lines(corpus)) for corpus in batches.buckets.pairs)
-        return translation_figures(self.searcher.using(weights), self.settings, sources, targets, between)
+        return translation_metrics(
+            self.searcher.using(weights), self.settings, sources, targets, between
+        )
 
 
-def translation_figures(
+def translation_metrics(
     searcher: Searcher,
     settings: PairSettings,
     sources: Sequence[list[str]],
     targets: Sequence[list[str]],
     between: Callable[[], None] = lambda: None,
 ) -> Metrics:
-    """Sources that are read letter by letter get error rates too, and a run that is ranked by one gets no BLEU."""
+    """Sources that are read letter by letter get error rates too, and a run that is ranked by one
+    gets no BLEU.
+    """
     found = [best for best, *_ in searcher(sources, settings.decoding, between)]
-    source, target = (codec.tokenizer for codec in searcher.codecs)
-    figures: Metrics = {}
+    source, target = (processor.tokenizer for processor in searcher.processors)
+    metrics: Metrics = {}
     if settings.best_by in ERROR_RATES or isinstance(source, Characters):
-        figures |= error_rates(sources, [best.tokens for best in found], targets)
+        metrics |= error_rates(sources, [best.tokens for best in found], targets)
     if settings.best_by not in ERROR_RATES:
         references = list(map(target.decode, targets))  # Joined as the translations' tokens are.
-        figures |= sentence_figures([best.text for best in found], references, settings.bleu_tokenizer)
-    return figures | {"pairs": len(found)}
+        metrics |= sentence_metrics(
+            [best.text for best in found], references, settings.bleu_tokenizer
+        )
+    return metrics | {"pairs": len(found)}

@@ -1,4 +1,7 @@
-"""Padding lines into arrays, and choosing the few shapes to pad them to. Each shape costs a compilation."""
+"""Padding lines into arrays, and choosing the few shapes to pad them to.
+
+Each shape costs a compilation.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,39 +10,53 @@ import numpy as np
 _MOST_CANDIDATES = 400
 
 GROUP_LINES = 2048  # Lines are read this many at a time.
-_NARROWEST, _FULL_ROWS_TO = 16, 32
+_NARROWEST = 16
+_FULL_ROWS_TO = 32
 
 
 def by_length(lengths: np.ndarray, batch_size: int) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
-    """Each batch's lines and (rows, width), longest first. Widths are powers of two; wide batches have few rows."""
+    """Each batch's lines and (rows, width), longest first.
+
+    Widths are powers of two; wide batches have few rows.
+    """
     order = np.argsort(-lengths, kind="stable")
     while order.size:
         width = max(1 << int(lengths[order[0]] - 1).bit_length(), _NARROWEST)
-        rows = max(batch_size * _FULL_ROWS_TO // max(width, _FULL_ROWS_TO), 1) if len(lengths) > 2 else 1
+        fitting_rows = batch_size * _FULL_ROWS_TO // max(width, _FULL_ROWS_TO)
+        rows = max(fitting_rows, 1) if len(lengths) > 2 else 1
         yield order[:rows], (rows, width)
         order = order[rows:]
 
 
 def padded(lines: Sequence[np.ndarray], shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """The ids and the lengths. Spare rows have length 0."""
-    ids, lengths = np.zeros(shape, np.int32), np.zeros(shape[0], np.int32)
+    ids = np.zeros(shape, np.int32)
+    lengths = np.zeros(shape[0], np.int32)
     for row, line in enumerate(lines):
-        ids[row, : len(line)], lengths[row] = line, len(line)
+        ids[row, : len(line)] = line
+        lengths[row] = len(line)
     return ids, lengths
 
 
-def choose_buckets(lengths: np.ndarray, weights: np.ndarray, padding: float, most: int) -> np.ndarray:
+def choose_buckets(
+    lengths: np.ndarray, weights: np.ndarray, padding: float, most: int
+) -> np.ndarray:
     """The fewest buckets, up to `most`, whose expected share of padding is at most `padding`.
 
-    `lengths` are distinct and rising, and `weights` says how common each is. For each number of buckets, dynamic
-    programming finds the boundaries that pad least.
+    `lengths` are distinct and rising, and `weights` says how common each is. For each number of
+    buckets, dynamic programming finds the boundaries that pad least.
     """
-    real, below = np.sum(lengths * weights), np.cumsum(weights, dtype=np.float64)
+    real = np.sum(lengths * weights)
+    below = np.cumsum(weights, dtype=np.float64)
     if len(lengths) > _MOST_CANDIDATES:
-        kept = np.searchsorted(lengths, np.geomspace(lengths[0], lengths[-1], _MOST_CANDIDATES).round())
+        kept = np.searchsorted(
+            lengths, np.geomspace(lengths[0], lengths[-1], _MOST_CANDIDATES).round()
+        )
         kept = np.unique(kept.clip(max=len(lengths) - 1))
-        lengths, below = lengths[kept], below[kept]
-    # added[i, j] is the work in a bucket that ends at length j, when the one before it ends at length i.
+        lengths = lengths[kept]
+        below = below[kept]
+    # added[i, j] is the work in a bucket that ends at length j, when the one before it ends at
+    # length i.
     added = np.where(lengths[:, None] < lengths, (below - below[:, None]) * lengths, np.inf)
     work = below * lengths
     choices: list[np.ndarray] = []

@@ -1,11 +1,17 @@
-"""Batches of whole lines of like length."""
+"""Batches of whole lines of like length, and of documents.
+
+Only a document's last positions are pooled; the rest of it is its prefix.
+"""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlm.text.batching.padding import choose_buckets
+from jaxlm.text.batching.padding import choose_buckets, padded
 from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.datasets.documents import Documents
+from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import Pairs
 
 _ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
@@ -14,15 +20,19 @@ _ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
 class Buckets:
     """Lines grouped by padded length. Each group has one batch shape.
 
-    A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size × max_length tokens.
+    A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size ×
+    max_length tokens.
     """
 
-    def __init__(self, lengths: np.ndarray, batch_size: int, max_length: int, padding: float, most: int) -> None:
+    def __init__(
+        self, lengths: np.ndarray, batch_size: int, max_length: int, padding: float, most: int
+    ) -> None:
         self.lengths = self.tokens = lengths
         distinct, weights = np.unique(lengths, return_counts=True)
         buckets = choose_buckets(distinct, weights, padding, most)
         self.bucket_of = np.searchsorted(buckets, lengths)
-        shapes, sizes = [], []
+        shapes = []
+        sizes = []
         for length, count in zip(buckets, np.bincount(self.bucket_of), strict=True):
             rows = max(batch_size * max_length // max(length, max_length), 1)
             if batch_size > rows > 2 * _ROW_MULTIPLE:
@@ -41,42 +51,66 @@ class Buckets:
 
 class SentenceBuckets(Buckets):
     def __init__(
-        self, corpus: Corpus, batch_size: int, max_length: int, backwards: bool, padding: float, most: int
+        self,
+        corpus: Corpus,
+        batch_size: int,
+        max_length: int,
+        backwards: bool,
+        padding: float,
+        most: int,
     ) -> None:
         super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, most)
-        self.corpus, self.backwards = corpus, backwards
+        self.corpus = corpus
+        self.backwards = backwards
 
     def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
         return predicted_lines(self.corpus, lines, length, self.backwards)
 
 
-def predicted_lines(corpus: Corpus, lines: np.ndarray, length: int, backwards: bool = False) -> dict[str, np.ndarray]:
+def predicted_lines(
+    corpus: Corpus, lines: np.ndarray, length: int, backwards: bool = False
+) -> dict[str, np.ndarray]:
     """Each line with its end as the targets, and after its start as the inputs."""
-    lengths, time = (corpus.ends[lines + 1] - corpus.ends[lines])[:, None], np.arange(length)
+    lengths = (corpus.ends[lines + 1] - corpus.ends[lines])[:, None]
+    time = np.arange(length)
     is_word = time < lengths - 1
     offsets = np.where(is_word, lengths - 1 - time if backwards else time + 1, lengths)
-    targets = np.where(is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end)
+    targets = np.where(
+        is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end
+    )
     inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=corpus.vocabulary.start)
     return {"inputs": inputs, "targets": targets, "lengths": lengths[:, 0]}
 
 
 class PairBuckets(Buckets):
-    """A pair's length is that of its longer side, with the source scaled to the targets' mean length."""
+    """A pair's length is that of its longer side, with the source scaled to the targets' mean
+    length.
+    """
 
     def __init__(
-        self, pairs: Pairs, batch_size: int, max_length: int, reverse_source: bool, padding: float, most: int
+        self,
+        pairs: Pairs,
+        batch_size: int,
+        max_length: int,
+        reverse_source: bool,
+        padding: float,
+        most: int,
     ) -> None:
         source, target = (np.diff(side.ends) for side in pairs)
         lengths = np.maximum(target, source * pairs.target.size // pairs.source.size)
         super().__init__(lengths, batch_size, max_length, padding, most)
-        self.pairs, self.reverse_source, self.tokens = pairs, reverse_source, target
-        self._widths = {
-            length: (source[self.bucket_of == bucket].max(), target[self.bucket_of == bucket].max())
-            for bucket, length in enumerate(np.unique(self.shapes[:, 1]))
-        }
+        self.pairs = pairs
+        self.reverse_source = reverse_source
+        self.tokens = target
+        self._widths = {}
+        for bucket, length in enumerate(np.unique(self.shapes[:, 1])):
+            inside = self.bucket_of == bucket
+            self._widths[length] = source[inside].max(), target[inside].max()
 
     def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
-        """A source ends with its end token, so even an empty one gives the attention something to see."""
+        """A source ends with its end token, so even an empty one gives the attention something to
+        see.
+        """
         source_width, target_width = self._widths[length]
         source = predicted_lines(self.pairs.source, lines, source_width, self.reverse_source)
         target = predicted_lines(self.pairs.target, lines, target_width)
@@ -84,12 +118,19 @@ class PairBuckets(Buckets):
 
 
 class Sentences:
-    """One pass, in which every line appears exactly once: shuffled by (seed, epoch), or else from short to long."""
+    """One pass, in which every line appears exactly once: shuffled by (seed, epoch), or else from
+    short to long.
+    """
 
     def __init__(self, buckets: Buckets, shuffle: tuple[int, int] | None = None) -> None:
-        self.buckets, self.shuffle = buckets, shuffle
+        self.buckets = buckets
+        self.shuffle = shuffle
         count = len(buckets.shapes)
-        self.order = np.arange(count) if shuffle is None else np.random.default_rng([*shuffle, 2]).permutation(count)
+        self.order = (
+            np.arange(count)
+            if shuffle is None
+            else np.random.default_rng([*shuffle, 2]).permutation(count)
+        )
         self.shapes = buckets.shapes[self.order]
         self.rate_scales = np.ones(count)
 
@@ -102,11 +143,74 @@ class Sentences:
 
     @functools.cached_property
     def tokens(self) -> np.ndarray:
-        return np.add.reduceat(self.buckets.tokens[self._lines], self.buckets.edges[:-1])[self.order]
+        return np.add.reduceat(self.buckets.tokens[self._lines], self.buckets.edges[:-1])[
+            self.order
+        ]
 
     def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
         batch = self.order[index]
-        lines = self._lines[self.buckets.edges[batch] : self.buckets.edges[batch + 1]][rows.start : rows.stop]
-        arrays, spare = self.buckets.read(lines, self.shapes[index, 1]), [(0, len(rows) - len(lines))]
-        arrays = {name: x.astype(np.float32 if x.dtype.kind == "f" else np.int32) for name, x in arrays.items()}
+        lines = self._lines[self.buckets.edges[batch] : self.buckets.edges[batch + 1]][
+            rows.start : rows.stop
+        ]
+        arrays = self.buckets.read(lines, self.shapes[index, 1])
+        spare = [(0, len(rows) - len(lines))]
+        arrays = {
+            name: x.astype(np.float32 if x.dtype.kind == "f" else np.int32)
+            for name, x in arrays.items()
+        }
         return {name: np.pad(x, spare + [(0, 0)] * (x.ndim - 1)) for name, x in arrays.items()}
+
+
+def cut(
+    lines: Sequence[np.ndarray], rows: int, width: int, prefix_width: int
+) -> dict[str, np.ndarray]:
+    """Each line's last `width` ids, and the earlier ones. Spare rows have length 0."""
+    ids, lengths = padded([line[-width:] for line in lines], (rows, width))
+    prefix, prefix_lengths = padded([line[:-width] for line in lines], (rows, prefix_width))
+    return {"ids": ids, "lengths": lengths, "prefix": prefix, "prefix_lengths": prefix_lengths}
+
+
+def in_reading_order(line: np.ndarray, backwards: bool) -> np.ndarray:
+    """`line` has its end token, which stays last."""
+    return np.append(line[-2::-1], line[-1]) if backwards else line
+
+
+class DocumentBuckets(Buckets):
+    def __init__(
+        self,
+        documents: Documents,
+        labels: Labels,
+        batch_size: int,
+        max_length: int,
+        positions: int | None,
+        backwards: bool,
+        padding: float,
+        most: int,
+    ) -> None:
+        """With no limit on the `positions`, no document has a prefix."""
+        lengths = np.diff(documents.corpus.ends)
+        super().__init__(
+            np.minimum(lengths, positions or lengths.max()), batch_size, max_length, padding, most
+        )
+        self.documents = documents
+        self.tokens = lengths
+        self.backwards = backwards
+        self.known = len(labels.names)
+        self.names, self.classes = documents.classes(labels)
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        corpus = self.documents.corpus
+        ids = [
+            corpus.take(np.arange(corpus.ends[line], corpus.ends[line + 1]) + 1) for line in lines
+        ]
+        prefix_width = self.tokens.max() - length if length == self.lengths.max() else 0
+        targets = np.zeros((len(lines), len(self.names)), np.int32)
+        for row, line in enumerate(lines):
+            targets[row, self.classes[line]] = 1
+        batch = cut(
+            [in_reading_order(line, self.backwards) for line in ids],
+            len(lines),
+            length,
+            prefix_width,
+        )
+        return batch | {"targets": targets[:, : self.known], "lines": lines}

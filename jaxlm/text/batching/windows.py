@@ -1,4 +1,6 @@
-"""Batches over one unbroken stream: it is cut into columns, and each batch is the next window of them all."""
+"""Batches over one unbroken stream: it is cut into columns, and each batch is the next window of
+them all.
+"""
 
 import functools
 
@@ -15,10 +17,17 @@ class Windows:
     """Every token is a target exactly once. The last column is padded."""
 
     def __init__(
-        self, corpus: Corpus, columns: int, lengths: np.ndarray, buckets: np.ndarray, bptt: int, backwards: bool
+        self,
+        corpus: Corpus,
+        columns: int,
+        lengths: np.ndarray,
+        buckets: np.ndarray,
+        bptt: int,
+        backwards: bool,
     ) -> None:
         """`lengths` must add up to at least a column's height; they are cut off there."""
-        self.corpus, self.backwards = corpus, backwards
+        self.corpus = corpus
+        self.backwards = backwards
         self.height = -(-corpus.size // columns)
         ends = np.cumsum(lengths)
         self.edges = np.concatenate([[0], ends[ends < self.height], [self.height]])
@@ -27,34 +36,50 @@ class Windows:
         full, rest = divmod(corpus.size, self.height)
         self.tokens = full * lengths + np.diff(np.minimum(self.edges, rest))
         self.rate_scales = lengths / bptt
-        self.offsets = np.zeros(columns, np.int64)  # Each column is read from here to its end, then from its start.
+        # Each column is read from here to its end, then from its start.
+        self.offsets = np.zeros(columns, np.int64)
 
     def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
         start, stop = self.edges[index : index + 2]
         columns = np.array(rows, np.int64)[:, None]
         heights = np.clip(self.corpus.size - columns * self.height, 0, self.height)
-        time = np.minimum(start + np.arange(self.shapes[index, 1]), stop) + self.offsets.take(columns, mode="clip")
+        time = np.minimum(start + np.arange(self.shapes[index, 1]), stop) + self.offsets.take(
+            columns, mode="clip"
+        )
         positions = columns * self.height + time % np.maximum(heights, 1)
         positions = np.minimum([positions, positions + 1], self.corpus.size)
-        inputs, targets = self.corpus.take(self.corpus.size - positions if self.backwards else positions)
+        inputs, targets = self.corpus.take(
+            self.corpus.size - positions if self.backwards else positions
+        )
         lengths = np.clip(heights[:, 0] - start, 0, stop - start)
         return {"inputs": inputs, "targets": targets, "lengths": lengths.astype(np.int32)}
 
     def rotate(self, seed: int, epoch: int) -> None:
-        """Starts each column at a place of its own, so that each epoch has other batches, in another order."""
-        self.offsets = np.random.default_rng([seed, 2, epoch]).integers(0, self.height, len(self.offsets))
+        """Starts each column at a place of its own, so that each epoch has other batches, in
+        another order.
+        """
+        self.offsets = np.random.default_rng([seed, 2, epoch]).integers(
+            0, self.height, len(self.offsets)
+        )
 
 
 class RisingDropout:
-    """An epoch's windows, each with the share of the dropouts that it gets. That rises from 0 to 1 over some epochs."""
+    """An epoch's windows, each with the share of the dropouts that it gets.
+
+    That rises from 0 to 1 over some epochs.
+    """
 
     def __init__(self, windows: Windows, epoch: int, warmup_epochs: float) -> None:
-        self.windows, self.shapes, self.tokens = windows, windows.shapes, windows.tokens
+        self.windows = windows
+        self.shapes = windows.shapes
+        self.tokens = windows.tokens
         self.rate_scales = windows.rate_scales
         self.strengths = np.minimum((epoch + windows.edges[1:] / windows.height) / warmup_epochs, 1)
 
     def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
-        return self.windows.read(index, rows) | {"strength": np.full(len(rows), self.strengths[index], np.float32)}
+        return self.windows.read(index, rows) | {
+            "strength": np.full(len(rows), self.strengths[index], np.float32)
+        }
 
 
 def even_windows(corpus: Corpus, columns: int, length: int, backwards: bool = False) -> Windows:
@@ -65,17 +90,25 @@ def even_windows(corpus: Corpus, columns: int, length: int, backwards: bool = Fa
 
 
 def training_windows(
-    corpus: Corpus, columns: int, bptt: int, random_lengths: bool, backwards: bool, seed: int, epoch: int
+    corpus: Corpus,
+    columns: int,
+    bptt: int,
+    random_lengths: bool,
+    backwards: bool,
+    seed: int,
+    epoch: int,
 ) -> Windows:
     """Windows whose edges move from epoch to epoch, so that no token is always first in one.
 
-    With `random_lengths`, each is drawn as in Merity et al. (2018). Without, only the first is, which has the same
-    effect on the edges and needs one shape.
+    With `random_lengths`, each is drawn as in Merity et al. (2018). Without, only the first is,
+    which has the same effect on the edges and needs one shape.
     """
     random = np.random.default_rng([seed, 1, epoch])
     count = corpus.size // (columns * (_SPREAD if random_lengths else bptt)) + 2
     if random_lengths:
-        return Windows(corpus, columns, _draw_lengths(random, bptt, count), _buckets(bptt), bptt, backwards)
+        return Windows(
+            corpus, columns, _draw_lengths(random, bptt, count), _buckets(bptt), bptt, backwards
+        )
     lengths = np.full(count, bptt)
     lengths[0] = random.integers(1, bptt + 1)
     return Windows(corpus, columns, lengths, np.array([bptt]), bptt, backwards)
@@ -89,5 +122,7 @@ def _draw_lengths(random: np.random.Generator, bptt: int, count: int) -> np.ndar
 @functools.cache
 def _buckets(bptt: int) -> np.ndarray:
     lengths = np.arange(_SPREAD, bptt + 4 * _SPREAD + 1)
-    weights = np.bincount(_draw_lengths(np.random.default_rng(0), bptt, 100_000) - _SPREAD, minlength=len(lengths))
+    weights = np.bincount(
+        _draw_lengths(np.random.default_rng(0), bptt, 100_000) - _SPREAD, minlength=len(lengths)
+    )
     return choose_buckets(lengths, weights, padding=0.08, most=12)

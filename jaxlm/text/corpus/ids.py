@@ -15,12 +15,16 @@ from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list
 from jaxlm.text.readers.sources import Source
 
 _STRETCHES = 400  # The held-out share is drawn from about this many stretches of the text.
-_LONG_LINE = 10_000  # A stretch is cut in mid-line only if the line goes on for more tokens than this.
+# A stretch is cut in mid-line only if the line goes on for more tokens than this.
+_LONG_LINE = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """Some stretches of a cached source. Each row of `spans` is (a, b), and covers positions a + 1 to b."""
+    """Some stretches of a cached source.
+
+    Each row of `spans` is (a, b), and covers positions a + 1 to b.
+    """
 
     name: str
     tokens: Tokens
@@ -32,31 +36,49 @@ class Part:
     def whole(cls, source: Source, tokens: Tokens) -> "Part":
         if len(tokens.types) == 1:
             raise FileError(source.name, "is empty; give a file with text in it")
-        return cls(source.name, tokens, np.array([[0, len(tokens.numbers) - 1]]), tokens.counts, source.place)
+        return cls(
+            source.name,
+            tokens,
+            np.array([[0, len(tokens.numbers) - 1]]),
+            tokens.counts,
+            source.place,
+        )
 
     def select(self, chosen: np.ndarray, name: str) -> "Part":
         """The lines of the whole source that `chosen` marks."""
         ends = np.asarray(self.tokens.ends)
         spans = ends[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
         numbers = self.tokens.numbers[1:][chosen.repeat(np.diff(ends))]
-        return Part(name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)), self.place)
+        return Part(
+            name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)), self.place
+        )
 
     def hold_out(self, share: float, seed: int) -> tuple["Part", "Part"]:
-        """The rest, and a seeded share by position. Whole runs of lines move together, so their context is kept."""
-        ends, size = self.tokens.ends, len(self.tokens.numbers) - 1
+        """The rest, and a seeded share by position.
+
+        Whole runs of lines move together, so their context is kept.
+        """
+        ends = self.tokens.ends
+        size = len(self.tokens.numbers) - 1
         wanted = np.linspace(0, size, _STRETCHES + 1).astype(np.int64)
         line_ends = ends[np.searchsorted(ends, wanted)]
-        cuts = np.unique(np.where(line_ends - wanted <= (_LONG_LINE if len(ends) > 2 else 0), line_ends, wanted))
+        furthest = _LONG_LINE if len(ends) > 2 else 0
+        cuts = np.unique(np.where(line_ends - wanted <= furthest, line_ends, wanted))
         spans = np.stack([cuts[:-1], cuts[1:]], axis=1)
         if len(spans) < 2:
-            raise FileError(self.name, "is too short to hold out a share; give more text, or set data.valid")
-        held = np.random.default_rng([seed, 0]).permutation(len(spans)) < max(round(share * len(spans)), 1)
+            raise FileError(
+                self.name, "is too short to hold out a share; give more text, or set data.valid"
+            )
+        held_count = max(round(share * len(spans)), 1)
+        held = np.random.default_rng([seed, 0]).permutation(len(spans)) < held_count
         counts = np.zeros_like(self.counts)
         for a, b in spans[held]:
             counts += np.bincount(self.tokens.numbers[a + 1 : b + 1], minlength=len(counts))
         return (
             Part(self.name, self.tokens, spans[~held], self.counts - counts, self.place),
-            Part(f"the held-out share of {self.name}", self.tokens, spans[held], counts, self.place),
+            Part(
+                f"the held-out share of {self.name}", self.tokens, spans[held], counts, self.place
+            ),
         )
 
 
@@ -64,23 +86,31 @@ class Corpus:
     """Position 0 is an end of line that is input only. Positions 1 to `size` are the targets."""
 
     def __init__(self, part: Part, vocabulary: Vocabulary) -> None:
-        self.part, self.vocabulary = part, vocabulary
+        self.part = part
+        self.vocabulary = vocabulary
         self.table = vocabulary.encode(part.tokens.types)
         self.table[0] = vocabulary.end
         self._starts = np.concatenate([[0], np.cumsum(part.spans[:, 1] - part.spans[:, 0])])
         self.size = int(self._starts[-1])
-        if (missing := np.flatnonzero((self.table == MISSING) & (part.counts > 0))).size:
+        missing = np.flatnonzero((self.table == MISSING) & (part.counts > 0))
+        if missing.size:
             raise not_in_list(locate(part, missing[0]), part.tokens.types[missing[0]])
 
     def take(self, positions: np.ndarray) -> np.ndarray:
         span = np.maximum(np.searchsorted(self._starts, positions) - 1, 0)
-        source = np.where(positions > 0, positions - self._starts[span] + self.part.spans[span, 0], 0)
+        source = np.where(
+            positions > 0, positions - self._starts[span] + self.part.spans[span, 0], 0
+        )
         return self.table[self.part.tokens.numbers[source]]
 
     @functools.cached_property
     def ends(self) -> np.ndarray:
-        """0, and then each line's last position. The end of a stretch counts as the end of a line."""
-        ends, found = self.part.tokens.ends, [np.zeros(1, np.int64)]
+        """0, and then each line's last position.
+
+        The end of a stretch counts as the end of a line.
+        """
+        ends = self.part.tokens.ends
+        found = [np.zeros(1, np.int64)]
         for (a, b), start in zip(self.part.spans, self._starts, strict=False):
             inside = ends[np.searchsorted(ends, a, "right") : np.searchsorted(ends, b)]
             found.append(np.append(inside, b) - a + start)
@@ -88,12 +118,15 @@ class Corpus:
 
     def each_line(self) -> Iterator[np.ndarray]:
         """Its ids, without its end."""
-        return (self.take(np.arange(start + 1, end)) for start, end in itertools.pairwise(self.ends))
+        return (
+            self.take(np.arange(start + 1, end)) for start, end in itertools.pairwise(self.ends)
+        )
 
     @property
     def lines(self) -> int:
         """How many `ends` has after its first, counted without listing them."""
-        ends, (a, b) = self.part.tokens.ends, self.part.spans.T
+        ends = self.part.tokens.ends
+        a, b = self.part.spans.T
         return int(np.sum(np.searchsorted(ends, b) - np.searchsorted(ends, a, "right") + 1))
 
     @functools.cached_property
@@ -102,20 +135,26 @@ class Corpus:
         return np.bincount(np.maximum(self.table, 0), self.part.counts, len(self.vocabulary))
 
     def unknown_counts(self) -> Counter[str]:
-        """The tokens that became unknown, the unknown token itself among them if the text has it."""
+        """The tokens that became unknown, with the unknown token itself if the text has it."""
         numbers = np.flatnonzero((self.table == self.vocabulary.unknown) & (self.part.counts > 0))
-        return Counter({self.part.tokens.types[number]: int(self.part.counts[number]) for number in numbers})
+        return Counter(
+            {self.part.tokens.types[number]: int(self.part.counts[number]) for number in numbers}
+        )
 
     @property
     def unknown_share(self) -> float:
         return self.unknown_counts().total() / self.size
 
     def fingerprint(self) -> str:
-        content = self.part.tokens.checksum.encode() + self.table.tobytes() + self.part.spans.tobytes()
+        content = (
+            self.part.tokens.checksum.encode() + self.table.tobytes() + self.part.spans.tobytes()
+        )
         return hashlib.sha256(content).hexdigest()[:16]
 
     def report(self, title: str) -> Quoting:
-        """Lines, tokens, any rows that were skipped, and the out-of-vocabulary rate with its commonest words."""
+        """Lines, tokens, any rows that were skipped, and the out-of-vocabulary rate with its
+        commonest words.
+        """
         outside = self.unknown_counts()
         outside.pop(self.vocabulary.tokens[self.vocabulary.unknown or 0], None)
         facts = [f"{self.lines:,} lines, {self.size:,} tokens", *self.part.tokens.remarks]

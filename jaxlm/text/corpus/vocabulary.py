@@ -1,17 +1,33 @@
-"""The map between tokens and ids."""
+"""The map between tokens and ids: counted, or a recogniser's token list.
+
+Such a list is used exactly: its ids, its special symbols, and no row added.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxlm.errors import FileError, Place, UsageError
-from jaxlm.text.tokenizers.rules import SPACE, UNKNOWN, normalise
+from jaxlm.text.readers.decoding import lines, normalise
+from jaxlm.text.readers.streams import find_files
+from jaxlm.text.tokenizers.rules import SPACE, UNKNOWN
 
-PAD, GO, END = "<pad>", "<go>", "<eos>"
+PAD = "<pad>"
+GO = "<go>"
+END = "<eos>"
 _SPECIALS = [PAD, UNKNOWN, END]
 MISSING = -1  # The id of a token outside a vocabulary that has no unknown token.
+_STARTS = ("<sos/eos>", "<s>", "<sos>", "<bos>")
+_ENDS = ("<sos/eos>", "</s>", "<eos>")
+_UNKNOWNS = ("<unk>", "[unk]", "<oov>", "<spoken_noise>")
+_NOT_TEXT = re.compile(r"<(pad|blk|blank|eps|epsilon|unused:\d+)>|\[pad\]|#\d+", re.IGNORECASE)
+_MOST_GAPS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +38,8 @@ class Vocabulary:
     start: int  # The input before a line's first word.
     end: int
     unknown: int | None
-    reserved: list[int]  # Ids that no text maps to, and that are never generated: padding, blank and the like.
+    # Ids that no text maps to, and that are never generated: padding, blank and the like.
+    reserved: list[int]
     by_number: bool = False  # The text is ids written as numbers.
 
     def __len__(self) -> int:
@@ -31,7 +48,14 @@ class Vocabulary:
     @property
     def specials(self) -> list[int]:
         """The ids that stand for no word."""
-        return sorted({self.start, self.end, *self.reserved, *([] if self.unknown is None else [self.unknown])})
+        return sorted(
+            {
+                self.start,
+                self.end,
+                *self.reserved,
+                *([] if self.unknown is None else [self.unknown]),
+            }
+        )
 
     @property
     def is_counted(self) -> bool:
@@ -40,22 +64,41 @@ class Vocabulary:
 
     @classmethod
     def build(
-        cls, tokens: Sequence[str], counts: Iterable[int], min_count: int = 1, max_size: int | None = None
+        cls,
+        tokens: Sequence[str],
+        counts: Iterable[int],
+        min_count: int = 1,
+        max_size: int | None = None,
     ) -> "Vocabulary":
-        """The special tokens, then the others from most to least frequent, with ties in code-point order."""
+        """The special tokens, then the others from most to least frequent, with ties in code-point
+        order.
+        """
         pairs = zip(tokens, counts, strict=True)
-        ranked = sorted((-count, token) for token, count in pairs if count >= min_count and token not in _SPECIALS)
-        return cls(_SPECIALS + [token for _, token in ranked[:max_size]], start=2, end=2, unknown=1, reserved=[0])
+        ranked = sorted(
+            (-count, token)
+            for token, count in pairs
+            if count >= min_count and token not in _SPECIALS
+        )
+        return cls(
+            _SPECIALS + [token for _, token in ranked[:max_size]],
+            start=2,
+            end=2,
+            unknown=1,
+            reserved=[0],
+        )
 
     @classmethod
     def of_numbers(cls, count: int) -> "Vocabulary":
         """For ready ids, which keep their rows. The special tokens come after them."""
-        return cls([*map(str, range(count)), *_SPECIALS], count + 2, count + 2, count + 1, [count], by_number=True)
+        tokens = [*map(str, range(count)), *_SPECIALS]
+        return cls(tokens, count + 2, count + 2, count + 1, [count], by_number=True)
 
     def with_start(self) -> "Vocabulary":
         """With a last row that is only ever a line's first input."""
         reserved = [*self.reserved, len(self)]
-        return dataclasses.replace(self, tokens=[*self.tokens, GO], start=len(self), reserved=reserved)
+        return dataclasses.replace(
+            self, tokens=[*self.tokens, GO], start=len(self), reserved=reserved
+        )
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
@@ -69,7 +112,8 @@ class Vocabulary:
         return ids
 
     def encode(self, tokens: Iterable[str]) -> np.ndarray:
-        find, unknown = self._ids.get, MISSING if self.unknown is None else self.unknown
+        find = self._ids.get
+        unknown = MISSING if self.unknown is None else self.unknown
         return np.array([find(token, unknown) for token in tokens], np.int32)
 
 
@@ -79,3 +123,96 @@ def not_in_list(place: Place, token: str) -> UsageError:
         f"{token[:40]!r} is not in the token list, which has no unknown symbol; "
         "take it out of the text, or train with a list that has it or <unk>",
     )
+
+
+def read_labels(path: str | Path) -> list[str]:
+    """A CTC model's labels by column: a token list, a JSON array, or a `vocab.json`."""
+    if not str(path).lower().endswith(".json"):
+        return _listed_tokens(str(path), "auto")[0]
+    try:
+        given = json.loads("\n".join(lines(find_files(path)[0])))
+    except json.JSONDecodeError as error:
+        raise FileError(
+            Place(str(path), error.lineno), f"not JSON ({error.msg}); give the model's vocab.json"
+        ) from None
+    return labels_in_order(given, str(path))
+
+
+def labels_in_order(given: Any, name: str) -> list[str]:
+    """From a list, or a map from each label to its column."""
+    if isinstance(given, Mapping):
+        are_numbers = all(isinstance(column, int) for column in given.values())
+        if not are_numbers or set(given.values()) != set(range(len(given))):
+            raise FileError(
+                name,
+                "must give each label its own number, from 0 with no gap; "
+                "for MMS, keep one language",
+            )
+        given = sorted(given, key=given.__getitem__)
+    if not isinstance(given, Iterable) or not all(isinstance(label, str) for label in given):
+        raise FileError(name, "is not a list of labels; give the model's vocab.json or tokens.txt")
+    return list(given)
+
+
+def _listed_tokens(path: str, encoding: str) -> tuple[list[str], bool]:
+    """Each line is `token`, whose id is its place in the file from 0, or `token id`.
+
+    Also says if it was the latter.
+    """
+    rows = [re.split(r"[ \t]+", line.strip(" \t")) for line in lines(find_files(path)[0], encoding)]
+    while rows and rows[-1] == [""]:
+        rows.pop()
+    numbered = any(len(row) > 1 for row in rows[:3])
+    by_id: dict[int, str] = {}
+    first_line: dict[str, int] = {}
+    for line, row in enumerate(rows, 1):
+        if numbered and row == [""]:
+            continue
+        if len(row) != 1 + numbered or not row[0] or (numbered and not row[1].isdecimal()):
+            form = "a token and its id" if numbered else "one token (write a space as <space>)"
+            raise FileError(
+                Place(str(path), line),
+                f"expected {form}, as on the other lines, but found {' '.join(row)!r}",
+            )
+        token = row[0]
+        number = int(row[1]) if numbered else line - 1
+        clash = first_line.get(token) or first_line.get(by_id.get(number, ""))
+        if clash:
+            raise FileError(
+                Place(str(path), line),
+                f"this token or id is already on line {clash}; list each only once",
+            )
+        by_id[number] = token
+        first_line[token] = line
+    if max(by_id, default=0) >= len(by_id) + _MOST_GAPS:
+        raise FileError(
+            path,
+            f"has {len(by_id):,} tokens but ids up to {max(by_id):,}; "
+            "the second column must be ids",
+        )
+    return [
+        by_id.get(number, f"<unused:{number}>") for number in range(max(by_id, default=-1) + 1)
+    ], numbered
+
+
+def read_token_list(path: str, encoding: str = "auto", by_number: bool = False) -> Vocabulary:
+    tokens, numbered = _listed_tokens(path, encoding)
+
+    def find(names: tuple[str, ...]) -> int | None:
+        spellings = (spelling for name in names for spelling in (name, name.upper()))
+        return next((tokens.index(spelling) for spelling in spellings if spelling in tokens), None)
+
+    start = find(_STARTS)
+    end = find(_ENDS)
+    if end is None:
+        line_to_add = f"<sos/eos> {len(tokens)}" if numbered else "<sos/eos>"
+        raise FileError(
+            path,
+            f"has no end symbol ({', '.join(_ENDS)}); "
+            f"add the recogniser's, such as `{line_to_add}`",
+        )
+    start = end if start is None else start
+    reserved = [
+        i for i, token in enumerate(tokens) if _NOT_TEXT.fullmatch(token) or start == i != end
+    ]
+    return Vocabulary(tokens, start, end, find(_UNKNOWNS), reserved, by_number)

@@ -1,4 +1,7 @@
-"""The random draws of word2vec. Each is a hash of a position, so any row can be read alone and always agrees."""
+"""The random draws of word2vec.
+
+Each is a hash of a position, so any row can be read alone and always agrees.
+"""
 
 import numpy as np
 
@@ -8,7 +11,9 @@ _HALF = np.uint64(32)
 
 
 def random_bits(positions: np.ndarray, seed: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Two independent numbers under 2³² for each position (the SplitMix64 generator, read at that position)."""
+    """Two independent numbers under 2³² for each position (the SplitMix64 generator, read at that
+    position).
+    """
     x = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     x += np.random.SeedSequence(seed).generate_state(1, np.uint64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -24,9 +29,13 @@ def below(bits: np.ndarray, limit: int) -> np.ndarray:
 
 
 class WordDraws:
-    """Which words are kept, and which are drawn as noise, given each id's count in the training text."""
+    """Which words are kept, and which are drawn as noise, given each id's count in the training
+    text.
+    """
 
-    def __init__(self, counts: np.ndarray, vocabulary: Vocabulary, subsample: float, noise_power: float) -> None:
+    def __init__(
+        self, counts: np.ndarray, vocabulary: Vocabulary, subsample: float, noise_power: float
+    ) -> None:
         self.is_word = np.ones(len(counts), bool)
         self.is_word[vocabulary.specials] = False
         threshold = subsample * (counts.sum() - counts[vocabulary.end])
@@ -48,7 +57,8 @@ class WordDraws:
 
 def _alias_table(rates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Walker's method: draw an id evenly, and then keep it or take its alias."""
-    stay, alias = (rates * len(rates)).tolist(), [int(rates.argmax())] * len(rates)
+    stay = (rates * len(rates)).tolist()
+    alias = [int(rates.argmax())] * len(rates)
     short = [i for i, share in enumerate(stay) if share < 1]
     long = [i for i, share in enumerate(stay) if share >= 1]
     while short and long:

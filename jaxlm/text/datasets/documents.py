@@ -1,11 +1,11 @@
-"""Texts with labels: reading them, and dividing them so that no held-out text is trained on."""
+"""From the `data.*` keys to a classifier's splits, so that no held-out text is trained on."""
 
 import dataclasses
 import hashlib
 import itertools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,17 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place, UsageError, log
 from jaxlm.text.corpus.ids import Corpus, Part
+from jaxlm.text.corpus.processor import TextProcessor, read_part
+from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels
-from jaxlm.text.readers.columns import NoLabels
+from jaxlm.text.datasets.splits import describe_splits, find_sources, make_vocabulary
+from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
 from jaxlm.text.readers.decoding import warn_once
+from jaxlm.text.readers.kinds import TABLES, kind_of
 from jaxlm.text.readers.records import Record, field_text
 from jaxlm.text.readers.sources import Source, as_line
+from jaxlm.text.tokenizers.table import make_tokenizer
 
 FIELD = "xxfld"
 _UNLABELLED_FOLDERS = ("unsup", "unlabelled", "unlabeled")
@@ -28,7 +33,11 @@ _EXCERPT = 300
 def joined(record: Record, mark_fields: bool) -> str | list[str]:
     """A record's fields as one line of text, or as ready tokens."""
     if mark_fields:
-        marked = (part for number, field in enumerate(record.fields, 1) for part in (f"{FIELD} {number}", field))
+        marked = (
+            part
+            for number, field in enumerate(record.fields, 1)
+            for part in (f"{FIELD} {number}", field)
+        )
         record = record._replace(fields=tuple(marked))
     return as_line(record)
 
@@ -46,18 +55,28 @@ class Texts(Source):
     """One or more sources as one, with exactly one line for each record."""
 
     def __init__(self, *sources: Source) -> None:
-        self.sources, self.name, self.data = sources, sources[0].name, sources[0].data
+        self.sources = sources
+        self.name = sources[0].name
+        self.data = sources[0].data
         self.notes = sources[0].notes
         for source in sources:  # Beside folders of classes, loose files are lists and notes.
             in_classes = [file for file in source.files if file.folder]
             if in_classes and len(in_classes) < len(source.files):
                 loose = [file for file in source.files if not file.folder]
-                warn_once(f"{len(loose):,} files are in no class's folder, and are left out, such as {loose[0]}.")
+                warn_once(
+                    f"{len(loose):,} files are in no class's folder, "
+                    f"and are left out, such as {loose[0]}."
+                )
                 source.files = in_classes
 
     def digest(self) -> str:
         folders = [bool(file.folder) for source in self.sources for file in source.files]
-        parts = ["texts", self.data.mark_fields, folders, *(source.digest() for source in self.sources)]
+        parts = [
+            "texts",
+            self.data.mark_fields,
+            folders,
+            *(source.digest() for source in self.sources),
+        ]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def pieces(self) -> Iterator[str | list[str]]:
@@ -66,14 +85,20 @@ class Texts(Source):
         self.notes = self.sources[0].notes
 
 
-def with_columns(data: DataSettings, text_columns: Sequence[str], label_columns: Sequence[str]) -> DataSettings:
+def with_columns(
+    data: DataSettings, text_columns: Sequence[str], label_columns: Sequence[str]
+) -> DataSettings:
     """The settings that find these columns again."""
-    texts, labels = ",".join(text_columns), ",".join(label_columns)
+    texts = ",".join(text_columns)
+    labels = ",".join(label_columns)
     return data.replace(text_column=texts or data.text_column, label_column=labels or None)
 
 
 def read_cells(source: Source, optional: bool = False) -> list[Row]:
-    """Each record's label cells, as they stand. If `optional`, a table may lack the label column."""
+    """Each record's label cells, as they stand.
+
+    If `optional`, a table may lack the label column.
+    """
     try:
         rows = list(map(_row, source.records()))
     except NoLabels:
@@ -111,7 +136,8 @@ def text_keys(part: Part) -> list[bytes]:
     """For each line of a whole source, a value that is equal where the tokens are."""
     tokens = part.tokens
     codes = np.frombuffer(b"".join(_hashed(token.encode()) for token in tokens.types), np.uint64)
-    numbers, ends = np.asarray(tokens.numbers), tokens.ends.tolist()
+    numbers = np.asarray(tokens.numbers)
+    ends = tokens.ends.tolist()
     return [_hashed(codes[numbers[a + 1 : b]].tobytes()) for a, b in itertools.pairwise(ends)]
 
 
@@ -120,7 +146,10 @@ def _hashed(content: bytes) -> bytes:
 
 
 def hold_out(rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSettings) -> np.ndarray:
-    """About `data.holdout` of each class, never the whole of one. Equal texts go together, under their rarest label."""
+    """About `data.holdout` of each class, never the whole of one.
+
+    Equal texts go together, under their rarest label.
+    """
     by_text = data.holdout_by == "text"
     keys: Sequence[object] = [row.key for row in rows] if by_text else token_keys
     drawn = draws((row.key for row in rows), data.split_seed)
@@ -132,7 +161,9 @@ def hold_out(rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSetting
     for group in groups.values():
         labels = (label for index in group for label in rows[index].labels or ())
         strata[min(labels, key=lambda label: (counts[label], label), default="")].append(group)
-    held, random, owed = np.zeros(len(rows), bool), np.random.default_rng([data.split_seed, 0]), 0.0
+    held = np.zeros(len(rows), bool)
+    random = np.random.default_rng([data.split_seed, 0])
+    owed = 0.0
     for _, stratum in sorted(strata.items(), key=lambda item: (len(item[1]), item[0])):
         owed += data.holdout * len(stratum)
         taken = min(max(round(owed), len(stratum) >= 5), len(stratum) - 1)
@@ -142,7 +173,9 @@ def hold_out(rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSetting
         for chosen in order[:taken]:
             held[stratum[chosen]] = True
     if not held.any():
-        raise UsageError("there are too few labelled rows to hold out a share; give more, or set data.valid")
+        raise UsageError(
+            "there are too few labelled rows to hold out a share; give more, or set data.valid"
+        )
     return held
 
 
@@ -154,22 +187,212 @@ class Documents:
     rows: list[Row]
 
     def classes(self, labels: Labels) -> tuple[list[str], list[list[int]]]:
-        """The classes' names and each row's classes. Labels that training never saw come after the others."""
+        """The classes' names and each row's classes.
+
+        Labels that training never saw come after the others.
+        """
         unseen: dict[str, int] = {}
 
         def find(label: str) -> int:
             known = labels.find(label)
-            return unseen.setdefault(label, len(labels.names) + len(unseen)) if known is None else known
+            if known is not None:
+                return known
+            return unseen.setdefault(label, len(labels.names) + len(unseen))
 
         ids = [[find(label) for label in row.labels or ()] for row in self.rows]
         return [*labels.names, *unseen], ids
 
     def warn_of_unseen(self, labels: Labels) -> None:
-        found = [(row, label) for row in self.rows for label in row.labels or () if labels.find(label) is None]
+        found = [
+            (row, label)
+            for row in self.rows
+            for label in row.labels or ()
+            if labels.find(label) is None
+        ]
         for row, label in found[:10]:
-            log.warning(f"Warning: {row.place}: {label[:40]!r} is not a label of training, so it counts as a mistake.")
+            log.warning(
+                f"Warning: {row.place}: "
+                f"{label[:40]!r} is not a label of training, so it counts as a mistake."
+            )
         if found[10:]:
-            log.warning(f"Warning: {self.corpus.part.name} has {len(found) - 10:,} more such labels.")
+            log.warning(
+                f"Warning: {self.corpus.part.name} has {len(found) - 10:,} more such labels."
+            )
 
     def fingerprint(self) -> str:
-        return self.corpus.fingerprint() + _hashed(json.dumps([row.labels for row in self.rows]).encode()).hex()
+        labels = json.dumps([row.labels for row in self.rows])
+        return self.corpus.fingerprint() + _hashed(labels.encode()).hex()
+
+
+class DocumentSplits(NamedTuple):
+    processor: TextProcessor
+    labels: Labels
+    documents: dict[str, Documents]
+    # What a language model may learn from: the training texts, with or without labels.
+    text: Corpus
+    notes: list[str]
+
+
+def load_documents(
+    data: DataSettings,
+    inherited: TextProcessor | None,
+    keep_vocabulary: bool,
+    stored: Labels | None = None,
+) -> DocumentSplits:
+    """`inherited` gives the tokenizer. Its words need only occur once to enter a new vocabulary.
+
+    `stored` is the run's own reading of its labels, if it has been started.
+    """
+    sources = find_sources(
+        with_columns(data, (), [data.label_column or ANY_LABEL]), builtin=builtin_labelled
+    )
+    texts = {split: Texts(source) for split, source in sources.items()}
+    cells = read_cells(sources["train"])
+    layout = sources["train"].notes
+    labels = stored or Labels.guess(
+        distinct_cells(cells), layout.text_columns, layout.label_columns, data
+    )
+    if stored is None:
+        labels = labels.joining_spellings([row.labels or () for row in parsed(cells, labels)])
+    rows = {"train": parsed(cells, labels)}
+    for split in list(sources)[1:]:
+        sources[split].data = with_columns(
+            data, labels.text_columns, labels.label_columns or [ANY_LABEL]
+        )
+        rows[split] = parsed(read_cells(sources[split], optional=split == "test"), labels)
+    if data.unlabelled is not None:
+        texts["train"] = Texts(sources["train"], _unlabelled(data, labels))
+
+    tokenizer = inherited.tokenizer if inherited else make_tokenizer(data, texts["train"])
+    parts = {split: read_part(source, tokenizer) for split, source in texts.items()}
+    keys = {split: text_keys(part) for split, part in parts.items()}
+    rows["train"] += [Row(Place(""), "", None)] * (len(keys["train"]) - len(rows["train"]))
+    chosen = {split: is_labelled(some) for split, some in rows.items()}
+    _check_has_labels(chosen, parts)
+    apart = {key for split in list(keys)[1:] for key in keys[split]}
+    free = np.array([key not in apart for key in keys["train"]])
+    notes = [
+        f"Left out of training, as copies of validation or test texts: {(~free).sum():,} rows."
+    ] * (not free.all())
+    if not (free & chosen["train"]).any():
+        raise UsageError(
+            f"every text of {parts['train'].name} is also held out; "
+            "give other data.valid and data.test"
+        )
+    if "valid" not in parts:
+        usable = [
+            row if keep else row._replace(labels=None)
+            for row, keep in zip(rows["train"], free, strict=True)
+        ]
+        chosen["valid"] = hold_out(usable, keys["train"], data)
+        rows["valid"] = rows["train"]
+        parts["valid"] = dataclasses.replace(
+            parts["train"], name=f"the held-out share of {parts['train'].name}"
+        )
+        held = set(itertools.compress(keys["train"], chosen["valid"]))
+        free &= [key not in held for key in keys["train"]]
+    chosen["train"] &= free
+    if "test" in chosen and not chosen["test"].any():
+        notes.append(
+            f"{parts.pop('test').name} has no labels, so there is no test figure; "
+            "jaxlm classify labels it."
+        )
+
+    text = parts["train"].select(free, parts["train"].name)
+    if inherited is not None and keep_vocabulary:
+        vocabulary = inherited.vocabulary
+    else:
+        vocabulary = make_vocabulary(
+            data, tokenizer, text, inherited.vocabulary.tokens if inherited else ()
+        )
+    documents: dict[str, Documents] = {}
+    for split in ("train", "valid", "test"):
+        if split in parts:
+            selected = parts[split].select(chosen[split], parts[split].name)
+            selected_rows = list(itertools.compress(rows[split], chosen[split]))
+            documents[split] = Documents(Corpus(selected, vocabulary), selected_rows)
+    labels = labels.with_classes(
+        [row.labels or () for row in documents["train"].rows], parts["train"].name
+    )
+    notes = [
+        *describe_splits(data, {split: some.corpus for split, some in documents.items()}),
+        *notes,
+    ]
+    notes.append(_describe(labels, int((free & ~chosen["train"]).sum())))
+    if labels.spellings:
+        joined = (
+            f"{typed!r} as {name!r}"
+            for typed, name in itertools.islice(labels.spellings.items(), 5)
+        )
+        notes.append(
+            f"{len(labels.spellings):,} other spellings count as their class: {', '.join(joined)}."
+        )
+    for group in labels.look_alikes()[:5]:
+        notes.append(
+            f"Warning: {' and '.join(map(repr, group))} are separate classes; "
+            "spell them alike to join them."
+        )
+    processor = TextProcessor(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
+    return DocumentSplits(processor, labels, documents, Corpus(text, vocabulary), notes)
+
+
+def _unlabelled(data: DataSettings, labels: Labels) -> Source:
+    """A table of it has the training table's text columns; plain lines stay plain."""
+    source = Source(data.unlabelled, with_columns(data, labels.text_columns, ()), "data.unlabelled")
+    kinds = (
+        kind_of(file, source.data.replace(format="auto"), may_be_lines=True)
+        for file in source.files
+    )
+    has_table = any(kind in TABLES for kind in kinds)
+    plain = all(file.name.endswith(".txt") for file in source.files) and not has_table
+    if data.format == "labelled" or plain:
+        source.data = source.data.replace(format="text")
+    return source
+
+
+def _check_has_labels(labelled: dict[str, np.ndarray], parts: dict[str, Part]) -> None:
+    for split in ("train", "valid"):
+        if split in labelled and not labelled[split].any():
+            raise no_labels(parts[split].name)
+
+
+def no_labels(name: str) -> NoLabels:
+    return NoLabels(
+        name,
+        "has no labels; give a table with data.label_column, a folder for each class, "
+        "or lines that start with their label and data.format=labelled",
+    )
+
+
+def _describe(labels: Labels, unlabelled: int) -> str:
+    common = ", ".join(
+        f"{name[:30]!r} {count:,}"
+        for name, count in zip(labels.names[:6], labels.counts, strict=False)
+    )
+    facts = [f"Classes: {len(labels.names):,} ({common}{', …' * (len(labels.names) > 6)})"]
+    facts.append("several for a text" if labels.multiple else "one for each text")
+    facts += [f"labels from column {', '.join(labels.label_columns[:6])}"] * bool(
+        labels.label_columns
+    )
+    facts += [f"split at {labels.delimiter!r} (data.multiple_labels=false does not)"] * bool(
+        labels.delimiter
+    )
+    return "; ".join(facts + [f"{unlabelled:,} unlabelled texts"] * bool(unlabelled)) + "."
+
+
+def labelled_documents(source: Source, processor: TextProcessor, labels: Labels) -> Documents:
+    """The labelled rows of new text."""
+    texts = Texts(source)
+    rows = parsed(read_cells(source), labels)
+    chosen = is_labelled(rows)
+    if not chosen.any():
+        raise no_labels(texts.name)
+    corpus = Corpus(
+        read_part(texts, processor.tokenizer).select(chosen, texts.name), processor.vocabulary
+    )
+    return Documents(corpus, list(itertools.compress(rows, chosen)))
+
+
+def validates_on_training_file(documents: Mapping[str, Documents]) -> bool:
+    """Whether the validation texts are a share of the training file."""
+    return documents["valid"].corpus.part.tokens is documents["train"].corpus.part.tokens

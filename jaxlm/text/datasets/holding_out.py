@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxlm.errors import Place
-from jaxlm.text.corpus.parallel import Piece
+from jaxlm.text.corpus.cache import Piece
 from jaxlm.text.corpus.word_draws import random_bits
 from jaxlm.text.readers.decoding import normalise
 from jaxlm.text.readers.records import field_text

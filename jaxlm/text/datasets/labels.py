@@ -1,29 +1,123 @@
-"""From cells to classes: one label a text, a list, a label in each of several columns, or a 0/1 column each."""
+"""From cells to classes: one label a text, a list, a label in each of several columns, or a 0/1
+column each.
+"""
 
+import ast
+import contextlib
 import dataclasses
 import functools
+import json
 import re
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.text.datasets.label_cells import (
-    are_bare_lists,
-    as_typed_alike,
-    commonest_spellings,
-    list_items,
-    may_be_decimals,
-    other_spellings,
-    plain_value,
-)
-from jaxlm.text.tokenizers.rules import normalise
+from jaxlm.text.readers.decoding import normalise
 
+_WHOLE = re.compile(r"([-+]?\d+)[.,](?!000$)0+")  # Three zeros may be a thousand.
+_DECIMAL = re.compile(r"[-+]?\d+(,\d+)?")
+_CODE = re.compile(r"0\d+")
+_COMMON_FRACTIONS = {"0", "00", "25", "5", "50", "75"}
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_VALUE = rf"{_QUOTED}|[-+]?\d++(?:\.\d*+)?+"
+# NumPy prints its own numbers and strings as calls.
+_ITEM = re.compile(rf"np\.\w+\(({_VALUE})\)|({_VALUE})")
+# It also prints arrays without commas.
+_ITEMS = re.compile(rf"\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|$))*+")
+_BRACKETS = ("[]", "()", "{}")
 Cells = tuple[str, ...]
 _DELIMITERS = ",;|"
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y", "x"), True)
 _FLAGS |= dict.fromkeys(("0", "false", "no", "n", ""), False)
+
+
+def plain_value(label: str) -> str:
+    """The same for `1`, `1.0` and `1,0`, for `1.5` and `1,5`, and for `True` and `TRUE`."""
+    whole = _WHOLE.fullmatch(label)
+    if whole:
+        return whole[1]
+    if _DECIMAL.fullmatch(label):
+        return label.replace(",", ".")
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def other_spellings(labels: Collection[str]) -> dict[str, str]:
+    """For each spelling of a value that has several, the shortest.
+
+    Among codes such as `007`, nothing is a number.
+    """
+    if any(map(_CODE.fullmatch, labels)):
+        return {}
+    shortest = {
+        plain_value(label): label
+        for label in sorted(labels, key=lambda label: (len(label), label))[::-1]
+    }
+    return {
+        label: shortest[plain_value(label)]
+        for label in sorted(labels)
+        if shortest[plain_value(label)] != label
+    }
+
+
+def as_typed_alike(label: str) -> str:
+    """The same for labels that differ only in case, width or a last full stop.
+
+    One letter keeps its case.
+    """
+    plain = unicodedata.normalize("NFKC", label)
+    word = plain.removesuffix(".")
+    return word.casefold() if len(word) > 1 and any(map(str.isalpha, word)) else label
+
+
+def commonest_spellings(counts: Counter[str]) -> dict[str, str]:
+    """For each label that is also typed in another way, and more often, that way."""
+    commonest: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        commonest.setdefault(as_typed_alike(label), label)
+    chosen = {label: commonest[as_typed_alike(label)] for label in counts}
+    return {label: other for label, other in chosen.items() if other != label}
+
+
+def may_be_decimals(cells: Collection[str]) -> bool:
+    """Whether commas may be decimal points: what follows them is halves and quarters, or is no
+    label elsewhere.
+    """
+    if not all(map(_DECIMAL.fullmatch, cells)):
+        return False
+    fractions = {cell.partition(",")[2] for cell in cells} - {""}
+    return fractions <= _COMMON_FRACTIONS or not fractions <= {
+        cell.partition(",")[0] for cell in cells
+    }
+
+
+def list_items(cell: str, bare: bool) -> list[str] | None:
+    """The items of `['a', 'b']`, `["a"]`, `(1, 2)` or `['a' 'b']`, and with `bare` of `[a, b]`; or
+    else None.
+    """
+    brackets = cell[:1] + cell[-1:]
+    inside = cell[1:-1]
+    if brackets not in _BRACKETS or (brackets == "()" and "," not in inside and inside):
+        return None
+    if _ITEMS.fullmatch(inside):
+        return [_unquoted(wrapped or plain) for wrapped, plain in _ITEM.findall(inside)]
+    return [item.strip() for item in inside.split(",")] if bare and brackets == "[]" else None
+
+
+def are_bare_lists(cells: Collection[str]) -> bool:
+    """`[spam]` alone may be a class's name, but not beside `[spam, late]`."""
+    return all(cell[0] + cell[-1] == "[]" for cell in cells) and any("," in cell for cell in cells)
+
+
+def _unquoted(item: str) -> str:
+    if item[0] not in "'\"":
+        return item.removesuffix(".")
+    for read in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
+            return read(item).strip() if "\\" in item else item[1:-1].strip()
+    return item[1:-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,23 +127,32 @@ class Labels:
     multiple: bool
     delimiter: str  # Between the labels of one cell; empty if a cell is never split.
     text_columns: list[str]
-    label_columns: list[str]  # If there are several, each is a class and its cells are 0 or 1, unless `cells_name`.
-    names: list[str] = dataclasses.field(default_factory=list)  # As the user spelt them, from most to least common.
+    # If there are several, each is a class and its cells are 0 or 1, unless `cells_name`.
+    label_columns: list[str]
+    # As the user spelt them, from most to least common.
+    names: list[str] = dataclasses.field(default_factory=list)
     counts: list[int] = dataclasses.field(default_factory=list)  # Training rows with each.
     cells_name: bool = False  # Each cell of several label columns names a label.
     lists: bool = False  # A cell such as ['a', 'b'] is a list.
     bare_lists: bool = False  # So is [a, b].
-    spellings: dict[str, str] = dataclasses.field(default_factory=dict)  # The class of `1.0`, where there is also `1`.
+    # The class of `1.0`, where there is also `1`.
+    spellings: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def guess(cls, rows: Mapping[Cells, Place], texts: list[str], labels: list[str], data: DataSettings) -> "Labels":
-        """The layout alone, from the distinct rows. The classes are added once the training rows are known."""
+    def guess(
+        cls, rows: Mapping[Cells, Place], texts: list[str], labels: list[str], data: DataSettings
+    ) -> "Labels":
+        """The layout alone, from the distinct rows.
+
+        The classes are added once the training rows are known.
+        """
         cells = {cell: place for row, place in reversed(list(rows.items())) for cell in row if cell}
         bare = are_bare_lists(cells)
         lists = {cell: items for cell in cells if (items := list_items(cell, bare)) is not None}
         several = any(len(items) > 1 for items in lists.values())
         keep_whole = data.multiple_labels is False and several
-        cells_name = len(labels) > 1 and not _are_flags([row for row in rows if len(row) == len(labels)])
+        full_rows = [row for row in rows if len(row) == len(labels)]
+        cells_name = len(labels) > 1 and not _are_flags(full_rows)
         delimiter = data.label_delimiter
         if delimiter is None:
             others = {cell: place for cell, place in cells.items() if cell not in lists}
@@ -57,13 +160,20 @@ class Labels:
             delimiter = _find_delimiter(set(others)) if is_split else ""
             if delimiter == "," and data.multiple_labels is None and may_be_decimals(others):
                 raise _two_readings(
-                    *min((item for item in others.items() if "," in item[0]), key=lambda item: item[1].row or 0)
+                    *min(
+                        (item for item in others.items() if "," in item[0]),
+                        key=lambda item: item[1].row or 0,
+                    )
                 )
         multiple = data.multiple_labels
         if multiple is None:
             multiple = bool(delimiter) or several or any(len(row) > 1 for row in rows)
         layout = cls(multiple, delimiter, texts, labels, [], [], cells_name, not keep_whole, bare)
-        found = {label for cell in cells for label in layout._split(cell)} if cells_name or len(labels) < 2 else ()
+        found = (
+            {label for cell in cells for label in layout._split(cell)}
+            if cells_name or len(labels) < 2
+            else ()
+        )
         return dataclasses.replace(layout, spellings=other_spellings(found))
 
     def _split(self, cell: str) -> list[str]:
@@ -76,18 +186,27 @@ class Labels:
         if not any(cells):
             return None
         if len(cells) == len(self.label_columns) > 1 and not self.cells_name:
-            if odd := [cell for cell in cells if _flag(cell) is None]:
+            odd = [cell for cell in cells if _flag(cell) is None]
+            if odd:
                 raise FileError(
                     place,
-                    f"{odd[0][:40]!r} is not 0 or 1; of several label columns, either each is a class, "
-                    "or every cell names a label",
+                    f"{odd[0][:40]!r} is not 0 or 1; of several label columns, "
+                    "either each is a class, or every cell names a label",
                 )
-            found = [name for name, cell in zip(self.label_columns, cells, strict=True) if _flag(cell)]
-        elif not (found := [self.spellings.get(label, label) for cell in cells for label in self._split(cell)]):
+            found = [
+                name for name, cell in zip(self.label_columns, cells, strict=True) if _flag(cell)
+            ]
+        elif not (
+            found := [
+                self.spellings.get(label, label) for cell in cells for label in self._split(cell)
+            ]
+        ):
             return None  # An empty list, as in JSON.
         labels = tuple(dict.fromkeys(filter(None, found)))
         if len(labels) != 1 and not self.multiple:
-            raise FileError(place, f"{len(labels)} labels where one is expected; set data.multiple_labels=true")
+            raise FileError(
+                place, f"{len(labels)} labels where one is expected; set data.multiple_labels=true"
+            )
         return labels
 
     def with_classes(self, rows: Sequence[Cells], name: str) -> "Labels":
@@ -95,7 +214,9 @@ class Labels:
         counts = Counter(spellings[normalise(label)] for row in rows for label in row)
         if len(counts) < 2:
             only = f"only one class, {next(iter(counts))[:40]!r}" if counts else "no labels"
-            raise FileError(name, f"has {only}; give rows of at least two classes, or check data.label_column")
+            raise FileError(
+                name, f"has {only}; give rows of at least two classes, or check data.label_column"
+            )
         if len(rows) >= 20 and len(counts) > 0.8 * counts.total():
             raise FileError(
                 name,
@@ -108,25 +229,32 @@ class Labels:
     def joining_spellings(self, rows: Sequence[Cells]) -> "Labels":
         """`Billing` and `billing.` become one class. `rows` are as `parse` gave them."""
         joined = commonest_spellings(Counter(label for row in rows for label in row))
-        earlier = {label: joined.get(other, other) for label, other in self.spellings.items()}
-        return dataclasses.replace(self, spellings=earlier | joined)
+        known = {label: joined.get(other, other) for label, other in self.spellings.items()}
+        return dataclasses.replace(self, spellings=known | joined)
 
     def look_alikes(self) -> list[list[str]]:
-        """Groups of classes that may be one or several: letters in either case, or numbers such as 1.1 and 1.10."""
+        """Groups of classes that may be one or several: letters in either case, or numbers such as
+        1.1 and 1.10.
+        """
         groups: dict[str, list[str]] = {}
         for name in self.names:
             short = re.sub(r"^([-+]?\d+\.\d*?)0+$", r"\1", name)
-            groups.setdefault(unicodedata.normalize("NFKC", short).casefold().rstrip("."), []).append(name)
+            groups.setdefault(
+                unicodedata.normalize("NFKC", short).casefold().rstrip("."), []
+            ).append(name)
         return [group for group in groups.values() if len(group) > 1]
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         """A class is found by its own spelling first, and otherwise by its value."""
         numbered = list(enumerate(map(normalise, self.names)))
-        return {as_typed_alike(plain_value(name)): i for i, name in numbered[::-1]} | {name: i for i, name in numbered}
+        return {as_typed_alike(plain_value(name)): i for i, name in numbered[::-1]} | {
+            name: i for i, name in numbered
+        }
 
     def find(self, label: str) -> int | None:
-        found = self._ids.get(label := normalise(label))
+        label = normalise(label)
+        found = self._ids.get(label)
         return self._ids.get(as_typed_alike(plain_value(label))) if found is None else found
 
 
@@ -135,26 +263,35 @@ def _flag(cell: str) -> bool | None:
 
 
 def _are_flags(rows: Sequence[Cells]) -> bool:
-    """Whether several columns are meant to be 0 or 1, so that any other cell is a mistake and not a label's name."""
+    """Whether several columns are meant to be 0 or 1, so that any other cell is a mistake and not a
+    label's name.
+    """
     columns = [[cell for cell in column if cell] for column in zip(*rows, strict=True)]
     if any(column and None not in map(_flag, column) for column in columns):
         return True
     # A row names a label only once, and a label's number has no fraction.
-    numbers = [[plain_value(c) for c in row if _flag(c) is not None or re.fullmatch(r"[\d.]+", c)] for row in rows]
-    return any("." in "".join(row) or len(set(filter(None, row))) < sum(map(bool, row)) for row in numbers)
+    numbers = [
+        [plain_value(c) for c in row if _flag(c) is not None or re.fullmatch(r"[\d.]+", c)]
+        for row in rows
+    ]
+    return any(
+        "." in "".join(row) or len(set(filter(None, row))) < sum(map(bool, row)) for row in numbers
+    )
 
 
 def _two_readings(cell: str, place: Place) -> FileError:
     first, _, second = cell.partition(",")
     return FileError(
         place,
-        f"{cell!r} may be one class, a number with a decimal comma, or the two labels {first} and {second}; "
-        "set data.multiple_labels to false for the one, or to true for the two",
+        f"{cell!r} may be one class, a number with a decimal comma, or the two labels {first} and "
+        f"{second}; set data.multiple_labels to false for the one, or to true for the two",
     )
 
 
 def _find_delimiter(cells: set[str]) -> str:
-    """A mark is a delimiter if the cells are mixtures: splitting there leaves no more distinct values than before."""
+    """A mark is a delimiter if the cells are mixtures: splitting there leaves no more distinct
+    values than before.
+    """
     for mark in _DELIMITERS:
         parts = {part.strip() for cell in cells for part in cell.split(mark)}
         if len(parts) < len(cells) + (parts <= cells) and any(mark in cell for cell in cells):

@@ -1,23 +1,147 @@
-"""Parallel text as ids: two corpora whose lines correspond."""
+"""Parallel text: finding its two sides in files or columns, and their lines as ids."""
 
+import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import UsageError
-from jaxlm.text.corpus.codec import Codec, read_part
+from jaxlm.errors import FileError, UsageError
+from jaxlm.files import paired_names
 from jaxlm.text.corpus.ids import Corpus, Part
+from jaxlm.text.corpus.processor import TextProcessor, read_part
 from jaxlm.text.corpus.word_draws import random_bits
+from jaxlm.text.datasets.builtin import builtin_pairs
 from jaxlm.text.datasets.holding_out import each_line, held_lines, line_key
-from jaxlm.text.datasets.sides import Sides, find_sides
-from jaxlm.text.datasets.splits import SPLITS, make_vocabulary
+from jaxlm.text.datasets.splits import SPLITS, make_vocabulary, named_splits, uses_builtin
+from jaxlm.text.readers.columns import ANY_PAIR
+from jaxlm.text.readers.discovery import find_splits, has_suffix
+from jaxlm.text.readers.sources import Source, as_line
+from jaxlm.text.readers.streams import COMPRESSED, File, find_files
 from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import make_tokenizer
 
+Sides = tuple[Source, Source]
 _SOURCE_FOLDER = "source"
+
+
+class Column(Source):
+    """The first or second of a table's two text columns. Both sides skip the same rows."""
+
+    def __init__(self, given: Any, data: DataSettings, name: str, side: int) -> None:
+        super().__init__(given, data, name)
+        self.side = side
+
+    def digest(self) -> str:
+        return hashlib.sha256(f"{super().digest()} {self.side}".encode()).hexdigest()
+
+    def pieces(self) -> Iterator[str | list[str]]:
+        for record in self.records():
+            if len(record.fields) != 2:
+                raise FileError(
+                    record.place,
+                    "this is not a pair; give a table with two columns in data.text_column, or "
+                    "two files, as FILE,FILE or with their suffixes in data.source and "
+                    "data.target",
+                )
+            yield as_line(record._replace(fields=(record.fields[self.side],)))
+
+
+def two_files(source: Any, target: Any, data: DataSettings) -> Sides:
+    """No line is skipped and no layout is guessed, since either could put the sides out of step."""
+    plain = data.replace(format="kaldi" if data.format == "kaldi" else "text", drop_titles=False)
+    return Source(source, plain, "the sources"), Source(target, plain, "the targets")
+
+
+def pair_columns(data: DataSettings) -> str:
+    return data.text_column or (f"{data.source},{data.target}" if data.source else ANY_PAIR)
+
+
+def two_columns(given: Any, data: DataSettings, name: str) -> Sides:
+    columns = pair_columns(data)
+    if isinstance(given, Mapping):
+        given = [given]
+    if isinstance(given, list | tuple | Iterator):
+        given = list(given)
+        if given and all(isinstance(row, list | tuple) and len(row) == 2 for row in given):
+            given = [{"source": row[0], "target": row[1]} for row in given]
+            columns = ANY_PAIR
+    table = data.replace(text_column=columns)
+    return Column(given, table, name, 0), Column(given, table, name, 1)
+
+
+def sides_of(given: Any, data: DataSettings, name: str) -> Sides:
+    """From FILE,FILE; from the name of one of two files, or what their names share; or from a
+    table.
+    """
+    if isinstance(given, str | os.PathLike) and (
+        files := paired_names(str(given)) or _by_suffix(str(given), data)
+    ):
+        return two_files(files[0], files[1], data)
+    return two_columns(given, data, name)
+
+
+def _by_suffix(name: str, data: DataSettings) -> list[str]:
+    if not data.source:
+        return []
+    stem = os.path.splitext(name)[0] if name.endswith(COMPRESSED) else name
+    suffixes = _suffixes(data)
+    stem = next((stem.removesuffix(suffix) for suffix in suffixes if stem.endswith(suffix)), name)
+    found = [
+        next(filter(_exists, (stem + suffix + end for end in ("", *COMPRESSED))), None)
+        for suffix in suffixes
+    ]
+    if not any(found) and (name.startswith("tfds:") or _exists(name)):
+        return []
+    return [file or stem + suffix for file, suffix in zip(found, suffixes, strict=True)]
+
+
+def _suffixes(data: DataSettings) -> list[str]:
+    return [f".{side.lstrip('.')}" for side in (data.source, data.target) if side]
+
+
+def _exists(name: str) -> list[File]:
+    try:
+        return find_files(name)
+    except UsageError:
+        return []
+
+
+def find_sides(data: DataSettings, wanted: tuple[str, ...]) -> dict[str, Sides]:
+    """The wanted splits that exist. A split's own key wins over `data.dir`."""
+    if uses_builtin(data):
+        return {
+            split: two_columns(builtin_pairs()[split], data, f"the built-in {split} dates")
+            for split in wanted
+        }
+    found = {
+        split: sides_of(given, data, f"data.{split}")
+        for split, given in named_splits(data, wanted).items()
+    }
+    if data.dir is not None and (missing := set(wanted) - set(found)):
+        found |= _in_folder(data.dir, data, missing)
+    return {split: found[split] for split in wanted if split in found}
+
+
+def _in_folder(folder: str, data: DataSettings, splits: set[str]) -> dict[str, Sides]:
+    if not data.source or not any(has_suffix(folder, suffix) for suffix in _suffixes(data)):
+        advice = (
+            "for parallel files, "
+            "give their suffixes as --config.data.source=de --config.data.target=en, or else "
+        )
+        tables = find_splits(folder, splits, advice=advice)
+        return {split: two_columns(path, data, f"data.{split}") for split, path in tables.items()}
+    sources, targets = (find_splits(folder, splits, suffix) for suffix in _suffixes(data))
+    alone = sorted(set(sources) ^ set(targets))
+    if alone:
+        raise UsageError(
+            f"{(sources | targets)[alone[0]]} has no other side in {folder}; "
+            "add it, or move this away"
+        )
+    return {split: two_files(sources[split], targets[split], data) for split in sources}
 
 
 class Pairs(NamedTuple):
@@ -28,11 +152,11 @@ class Pairs(NamedTuple):
         return self.source.fingerprint() + self.target.fingerprint()
 
 
-class Codecs(NamedTuple):
+class PairProcessors(NamedTuple):
     """The target's is kept where a language model's is, and the source's in a folder of its own."""
 
-    source: Codec
-    target: Codec
+    source: TextProcessor
+    target: TextProcessor
 
     def save(self, folder: Path) -> None:
         (folder / _SOURCE_FOLDER).mkdir(exist_ok=True)
@@ -40,11 +164,14 @@ class Codecs(NamedTuple):
         self.target.save(folder)
 
     @classmethod
-    def load(cls, folder: Path, data: DataSettings) -> "Codecs":
-        return cls(Codec.load(folder / _SOURCE_FOLDER, _for_source(data).tokenizer), Codec.load(folder, data.tokenizer))
+    def load(cls, folder: Path, data: DataSettings) -> "PairProcessors":
+        return cls(
+            TextProcessor.load(folder / _SOURCE_FOLDER, _for_source(data).tokenizer),
+            TextProcessor.load(folder, data.tokenizer),
+        )
 
     def pairs(self, sides: Sides) -> Pairs:
-        source, target = _aligned(sides, [codec.tokenizer for codec in self])
+        source, target = _aligned(sides, [processor.tokenizer for processor in self])
         return Pairs(Corpus(source, self.source.vocabulary), Corpus(target, self.target.vocabulary))
 
 
@@ -53,8 +180,12 @@ def _for_source(data: DataSettings) -> DataSettings:
 
 
 def _aligned(sides: Sides, tokenizers: list[Tokenizer]) -> list[Part]:
-    source, target = (read_part(side, tokenizer) for side, tokenizer in zip(sides, tokenizers, strict=True))
-    check_aligned(source.name, len(source.tokens.ends) - 1, target.name, len(target.tokens.ends) - 1)
+    source, target = (
+        read_part(side, tokenizer) for side, tokenizer in zip(sides, tokenizers, strict=True)
+    )
+    check_aligned(
+        source.name, len(source.tokens.ends) - 1, target.name, len(target.tokens.ends) - 1
+    )
     return [source, target]
 
 
@@ -66,18 +197,27 @@ def check_aligned(source: str, source_lines: int, target: str, target_lines: int
         )
 
 
-def load_pairs(data: DataSettings, earlier: Path | None) -> tuple[Codecs, dict[str, Pairs], list[str]]:
-    """Also returns a line about each split. Only training leaves any pair out. `earlier` is a run whose codecs stay."""
-    sides, settings = find_sides(data, SPLITS), [_for_source(data), data]
-    folders = [earlier and earlier / _SOURCE_FOLDER, earlier]
-    kept = [Codec.kept(folder, keys) for folder, keys in zip(folders, settings, strict=True)]
+def load_pairs(
+    data: DataSettings, previous_run: Path | None
+) -> tuple[PairProcessors, dict[str, Pairs], list[str]]:
+    """Also returns a line about each split.
+
+    Only training leaves any pair out. `previous_run` is a run whose processors stay.
+    """
+    sides = find_sides(data, SPLITS)
+    settings = [_for_source(data), data]
+    folders = [previous_run and previous_run / _SOURCE_FOLDER, previous_run]
+    kept = [
+        TextProcessor.kept(folder, keys) for folder, keys in zip(folders, settings, strict=True)
+    ]
     tokenizers = [
-        codec.tokenizer if codec else make_tokenizer(keys, side)
-        for codec, keys, side in zip(kept, settings, sides["train"], strict=True)
+        processor.tokenizer if processor else make_tokenizer(keys, side)
+        for processor, keys, side in zip(kept, settings, sides["train"], strict=True)
     ]
     parts = {split: _aligned(both, tokenizers) for split, both in sides.items()}
 
-    whole, held = parts["train"], np.zeros(len(parts["train"][0].tokens.ends) - 1, bool)
+    whole = parts["train"]
+    held = np.zeros(len(parts["train"][0].tokens.ends) - 1, bool)
     if "valid" not in parts:
         if data.holdout_by == "text":
             keys = np.fromiter(map(line_key, each_line(sides["train"][0].pieces())), np.uint64)
@@ -86,8 +226,12 @@ def load_pairs(data: DataSettings, earlier: Path | None) -> tuple[Codecs, dict[s
             held = _held_by_position(whole[0], data.holdout, data.split_seed)
         parts["valid"] = [part.select(held, f"the held-out share of {part.name}") for part in whole]
     lengths = np.stack([np.diff(part.tokens.ends) - 1 for part in whole])
-    empty, long = (lengths.min(axis=0) == 0) & ~held, (lengths.max(axis=0) > data.max_length) & ~held
-    skipped = f"{empty.sum():,} with an empty side, {(long & ~empty).sum():,} over {data.max_length:,} tokens"
+    empty = (lengths.min(axis=0) == 0) & ~held
+    long = (lengths.max(axis=0) > data.max_length) & ~held
+    skipped = (
+        f"{empty.sum():,} with an empty side, "
+        f"{(long & ~empty).sum():,} over {data.max_length:,} tokens"
+    )
     if (held | empty | long).all():
         raise UsageError(
             f"{whole[0].name} has no pair to train on ({skipped}, {held.sum():,} held out); "
@@ -96,23 +240,33 @@ def load_pairs(data: DataSettings, earlier: Path | None) -> tuple[Codecs, dict[s
     parts["train"] = [part.select(~(held | empty | long), part.name) for part in whole]
 
     vocabularies = [
-        codec.vocabulary if codec else make_vocabulary(keys, tokenizer, part)
-        for codec, keys, tokenizer, part in zip(kept, settings, tokenizers, parts["train"], strict=True)
+        processor.vocabulary if processor else make_vocabulary(keys, tokenizer, part)
+        for processor, keys, tokenizer, part in zip(
+            kept, settings, tokenizers, parts["train"], strict=True
+        )
     ]
-    if earlier is None and data.vocabulary is None and not vocabularies[1].by_number:
+    if previous_run is None and data.vocabulary is None and not vocabularies[1].by_number:
         vocabularies[1] = vocabularies[1].with_start()
-    pairs = {split: Pairs(*map(Corpus, parts[split], vocabularies)) for split in SPLITS if split in parts}
-    codecs = Codecs(*map(Codec, tokenizers, vocabularies, (side.unknown_share for side in pairs["valid"])))
-    return codecs, pairs, [*_describe(pairs), f"Training pairs skipped: {skipped}."]
+    pairs = {
+        split: Pairs(*map(Corpus, parts[split], vocabularies)) for split in SPLITS if split in parts
+    }
+    processors = PairProcessors(
+        *map(
+            TextProcessor, tokenizers, vocabularies, (side.unknown_share for side in pairs["valid"])
+        )
+    )
+    return processors, pairs, [*_describe(pairs), f"Training pairs skipped: {skipped}."]
 
 
 def _held_by_position(source: Part, share: float, seed: int) -> np.ndarray:
     """A seeded share of the lines. Pairs with the same source stay together."""
-    ends, numbers = np.asarray(source.tokens.ends), source.tokens.numbers[1:].astype(np.int64)
+    ends = np.asarray(source.tokens.ends)
+    numbers = source.tokens.numbers[1:].astype(np.int64)
     places = np.arange(len(numbers)) - ends[:-1].repeat(np.diff(ends))
     hashes = np.add.reduceat(random_bits(numbers + (places << 32), (seed, 0))[0], ends[:-1])
     distinct, groups = np.unique(hashes, return_inverse=True)
-    return np.random.default_rng([seed, 0]).permutation(len(distinct))[groups] < max(round(share * len(distinct)), 1)
+    held_count = max(round(share * len(distinct)), 1)
+    return np.random.default_rng([seed, 0]).permutation(len(distinct))[groups] < held_count
 
 
 def _describe(pairs: Mapping[str, Pairs]) -> Iterator[str]:

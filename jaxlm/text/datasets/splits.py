@@ -1,30 +1,33 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
-from jaxlm.text.corpus.codec import Codec, given_vocabulary, read_part
 from jaxlm.text.corpus.ids import Corpus, Part
+from jaxlm.text.corpus.processor import TextProcessor, given_vocabulary, read_part
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.builtin import builtin_corpus
 from jaxlm.text.datasets.holding_out import Division, Share
 from jaxlm.text.readers.discovery import find_splits
 from jaxlm.text.readers.sources import Source
-from jaxlm.text.tokenizers.rules import UNKNOWN, Ids, Tokenizer
-from jaxlm.text.tokenizers.speech import as_spoken, usual_case
+from jaxlm.text.tokenizers.rules import UNKNOWN, Ids, Tokenizer, as_spoken, usual_case
 from jaxlm.text.tokenizers.table import make_tokenizer
 
 SPLITS = ("train", "valid", "test")
-BUILTIN_NOTE = "No data was given, so this is the built-in corpus. For your own: --config.data.dir=FOLDER"
+BUILTIN_NOTE = (
+    "No data was given, so this is the built-in corpus. For your own: --config.data.dir=FOLDER"
+)
 
 
 def uses_builtin(data: DataSettings) -> bool:
     builtin = data.dir is None and data.train is None
     if builtin and (data.valid is not None or data.test is not None):
-        raise UsageError("data.valid or data.test is set, but there is no training text; set data.train too")
+        raise UsageError(
+            "data.valid or data.test is set, but there is no training text; set data.train too"
+        )
     return builtin
 
 
@@ -33,49 +36,68 @@ def named_splits(data: DataSettings, wanted: tuple[str, ...]) -> dict[str, Any]:
 
 
 def find_sources(
-    data: DataSettings, wanted: tuple[str, ...] = SPLITS, builtin: Callable[[], Mapping[str, Any]] = builtin_corpus
+    data: DataSettings,
+    wanted: tuple[str, ...] = SPLITS,
+    builtin: Callable[[], Mapping[str, Any]] = builtin_corpus,
 ) -> dict[str, Source]:
     """The wanted splits that exist. A split's own key wins over `data.dir`."""
     given = named_splits(data, wanted)
     missing = {split for split in wanted if split not in given}
     if uses_builtin(data):
-        return {split: Source(builtin()[split], data, f"the built-in {split} text") for split in wanted}
+        return {
+            split: Source(builtin()[split], data, f"the built-in {split} text") for split in wanted
+        }
     if data.dir is not None and missing:
         given |= find_splits(data.dir, missing, data.target or data.source or "")
-    return {split: Source(given[split], data, f"data.{split}") for split in wanted if split in given}
+    return {
+        split: Source(given[split], data, f"data.{split}") for split in wanted if split in given
+    }
 
 
 def load_splits(
-    data: DataSettings, codec: Codec | None = None, wanted: tuple[str, ...] = SPLITS
-) -> tuple[Codec, dict[str, Corpus]]:
-    """Without a `codec`, one is made from the training text alone. Validation text is always returned."""
+    data: DataSettings, processor: TextProcessor | None = None, wanted: tuple[str, ...] = SPLITS
+) -> tuple[TextProcessor, dict[str, Corpus]]:
+    """Without a `processor`, one is made from the training text alone.
+
+    Validation text is always returned.
+    """
     sources = find_sources(data, tuple(split for split in SPLITS if split in ("valid", *wanted)))
     if "valid" not in sources and "train" not in sources:
         sources |= find_sources(data, ("train",))
     if "valid" not in sources and data.holdout_by == "text":
         division = Division(sources["train"])
         if division.is_possible():
-            sources |= {"train": Share(division, is_held=False), "valid": Share(division, is_held=True)}
+            sources |= {
+                "train": Share(division, is_held=False),
+                "valid": Share(division, is_held=True),
+            }
             if "train" not in wanted:
                 del sources["train"]
-    tokenizer = codec.tokenizer if codec else _new_tokenizer(data, sources["train"])
+    tokenizer = processor.tokenizer if processor else _new_tokenizer(data, sources["train"])
     parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
     if "valid" not in parts:
         parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, data.split_seed)
-    vocabulary = codec.vocabulary if codec else make_vocabulary(data, tokenizer, parts["train"])
+    vocabulary = (
+        processor.vocabulary if processor else make_vocabulary(data, tokenizer, parts["train"])
+    )
     corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
-    return Codec(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
+    return TextProcessor(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
 
 
 def _new_tokenizer(data: DataSettings, train: Source) -> Tokenizer:
     """Spoken text takes the letter case of any tokens that are given."""
     if not data.normalize:
         return make_tokenizer(data, train)
-    case = usual_case(given_vocabulary(data.vocabulary, data.encoding).tokens if data.vocabulary else ())
+    case = usual_case(
+        given_vocabulary(data.vocabulary, data.encoding).tokens if data.vocabulary else ()
+    )
+
+    def spoken_pieces() -> Iterator[str]:
+        for piece in train.pieces():
+            yield as_spoken(piece if isinstance(piece, str) else " ".join(piece) + "\n", case)
+
     spoken = SimpleNamespace(
-        name=train.name,
-        digest=lambda: case + train.digest(),
-        pieces=lambda: (as_spoken(p if isinstance(p, str) else " ".join(p) + "\n", case) for p in train.pieces()),
+        name=train.name, digest=lambda: case + train.digest(), pieces=spoken_pieces
     )
     tokenizer = make_tokenizer(data, spoken)
     tokenizer._spoken_case = case if data.vocabulary else usual_case(tokenizer.inventory() or ())
@@ -87,20 +109,31 @@ def describe_splits(data: DataSettings, corpora: Mapping[str, Corpus]) -> list[s
     return [BUILTIN_NOTE, *lines] if uses_builtin(data) else lines
 
 
-def make_vocabulary(data: DataSettings, tokenizer: Tokenizer, train: Part, known: Iterable[str] = ()) -> Vocabulary:
+def make_vocabulary(
+    data: DataSettings, tokenizer: Tokenizer, train: Part, known: Iterable[str] = ()
+) -> Vocabulary:
     """A `known` word, which a pretrained model has, is kept however rare it is."""
-    types, counts = train.tokens.types[1:], train.counts[1:].tolist()
+    types = train.tokens.types[1:]
+    counts = train.counts[1:].tolist()
     if data.vocabulary is not None:
-        return given_vocabulary(data.vocabulary, data.encoding, by_number=isinstance(tokenizer, Ids))
+        return given_vocabulary(
+            data.vocabulary, data.encoding, by_number=isinstance(tokenizer, Ids)
+        )
     if isinstance(tokenizer, Ids):
         return Vocabulary.of_numbers(max(map(int, types)) + 1)
-    if (inventory := tokenizer.inventory()) is not None:
+    inventory = tokenizer.inventory()
+    if inventory is not None:
         seen = dict(zip(types, counts, strict=True))
         return Vocabulary.build(inventory, [seen.get(token, 0) for token in inventory], min_count=0)
-    # A model that never meets the unknown token in training gives it almost no probability afterwards.
+    # A model that never meets the unknown token in training gives it almost no probability
+    # afterwards.
     min_count = data.min_count or (1 if UNKNOWN in types else 2)
-    if known := set(known):
-        counts = [max(n, min_count) if n and word in known else n for word, n in zip(types, counts, strict=True)]
+    known = set(known)
+    if known:
+        counts = [
+            max(n, min_count) if n and word in known else n
+            for word, n in zip(types, counts, strict=True)
+        ]
     vocabulary = Vocabulary.build(types, counts, min_count, data.max_vocab)
     if len(vocabulary) == len(Vocabulary.build([], [])):
         raise UsageError(

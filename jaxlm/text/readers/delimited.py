@@ -1,4 +1,7 @@
-"""The rows of a CSV or TSV file, as text. No cell is ever converted, so `NA` and `007` stay as they are."""
+"""The rows of a CSV or TSV file, as text.
+
+No cell is ever converted, so `NA` and `007` stay as they are.
+"""
 
 import csv
 import itertools
@@ -11,9 +14,12 @@ from jaxlm.text.readers.decoding import MAX_FIELD
 from jaxlm.text.readers.records import field_too_long
 
 Row = tuple[int, list[str]]  # With the line that it starts on.
-_SPACED_END = re.compile(r'(?<!")("(?:"")*+) ++$')  # Spaces after the quote that closes a row are no fault.
+# Spaces after the quote that closes a row are no fault.
+_SPACED_END = re.compile(r'(?<!")("(?:"")*+) ++$')
 _INSIDE = r'[^"]*+(?:""[^"]*+)*+'
-_QUOTED, _OPENING, _MIDDLE, _CLOSING = (re.compile(f) for f in (f'"{_INSIDE}"', f'"{_INSIDE}', _INSIDE, f'{_INSIDE}"'))
+_QUOTED, _OPENING, _MIDDLE, _CLOSING = (
+    re.compile(f) for f in (f'"{_INSIDE}"', f'"{_INSIDE}', _INSIDE, f'{_INSIDE}"')
+)
 
 
 def _usual_width(rows: Iterable[list[str]]) -> tuple[int, float]:
@@ -33,23 +39,35 @@ def sniff_delimiter(sample: list[str], preferred: str) -> str | None:
             continue
         width, share = _usual_width(rows)
         if width > 1 and share >= 0.5:
-            scores[delimiter] = (delimiter == "\t" and (preferred == "\t" or share > 0.9), share, width)
+            scores[delimiter] = (
+                delimiter == "\t" and (preferred == "\t" or share > 0.9),
+                share,
+                width,
+            )
     return max(scores, key=scores.__getitem__, default=None)
 
 
-def delimited_rows(name: str, sample: list[str], rest: Iterator[str], preferred: str) -> tuple[str, Iterator[Row]]:
+def delimited_rows(
+    name: str, sample: list[str], rest: Iterator[str], preferred: str
+) -> tuple[str, Iterator[Row]]:
     """The delimiter and the rows. `sample` is the first lines, and `rest` the others."""
-    if sample and (hint := re.fullmatch(r'"?sep=(.)"?', sample[0])):  # Excel's way to name the delimiter.
-        sample, delimiter = ["", *sample[1:]], hint[1]
+    # Excel's way to name the delimiter.
+    if sample and (hint := re.fullmatch(r'"?sep=(.)"?', sample[0])):
+        sample = ["", *sample[1:]]
+        delimiter = hint[1]
     else:
         delimiter = sniff_delimiter(sample, preferred) or preferred
     lines = itertools.chain(sample, rest)
     if delimiter != "\t":
         return delimiter, split_rows(lines, delimiter, strict=True, name=name)
     rows = [cells for _, cells in _tab_rows(sample, None)]
-    stray = any('"' in cell and not _QUOTED.fullmatch(cell) for cells in rows[:-1] for cell in cells)
+    stray = any(
+        '"' in cell and not _QUOTED.fullmatch(cell) for cells in rows[:-1] for cell in cells
+    )
     quoted = _tab_rows(lines, _usual_width(rows)[0])
-    return delimiter, ((number, [_unquote(cell, stray) for cell in cells]) for number, cells in quoted)
+    return delimiter, (
+        (number, [_unquote(cell, stray) for cell in cells]) for number, cells in quoted
+    )
 
 
 def without_spaced_end(line: str) -> str:
@@ -61,7 +79,8 @@ def split_rows(lines: Iterable[str], delimiter: str, strict: bool, name: str = "
         yield from _tab_rows(lines, None)
         return
     ended = (without_spaced_end(line) + "\n" for line in lines)
-    reader, start = csv.reader(ended, delimiter=delimiter, strict=strict, skipinitialspace=True), 1
+    reader = csv.reader(ended, delimiter=delimiter, strict=strict, skipinitialspace=True)
+    start = 1
     try:
         while (cells := _next_row(reader)) is not None:
             yield start, cells
@@ -74,7 +93,9 @@ def split_rows(lines: Iterable[str], delimiter: str, strict: bool, name: str = "
 
 
 def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
-    """The csv module's limit on a field holds for the whole process, so it is ours only while a row is read."""
+    """The csv module's limit on a field holds for the whole process, so it is ours only while a row
+    is read.
+    """
     limit = csv.field_size_limit(MAX_FIELD)
     try:
         return next(reader, None)
@@ -83,7 +104,7 @@ def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
 
 
 def _unquote(cell: str, stray_quotes: bool) -> str:
-    """In a file with stray quotes, a quote is just a character, unless it plainly had to be added."""
+    """In a file with stray quotes, a quote is a character, unless it plainly had to be added."""
     if _QUOTED.fullmatch(cell) and (not stray_quotes or re.search('""|\n|\t', cell[1:-1])):
         return cell[1:-1].replace('""', '"')
     return cell
@@ -92,8 +113,8 @@ def _unquote(cell: str, stray_quotes: bool) -> str:
 def _tab_rows(lines: Iterable[str], width: int | None) -> Iterator[Row]:
     """Rows with their quotes still on.
 
-    A quoted field may run over several lines only if it holds no tab and the row then has the table's width. Any row
-    that a stray quote could swallow holds a tab, so none is.
+    A quoted field may run over several lines only if it holds no tab and the row then has the
+    table's width. Any row that a stray quote could swallow holds a tab, so none is.
     """
     numbered = enumerate(lines, 1)
     ahead: deque[tuple[int, str]] = deque()
@@ -112,15 +133,21 @@ def _tab_rows(lines: Iterable[str], width: int | None) -> Iterator[Row]:
                 cells = joined
                 for _ in range(used):
                     ahead.popleft()
-        if '"' in item[1] and width is not None and len(cells) > width:  # A tab inside a quoted field.
+        # A tab inside a quoted field.
+        if '"' in item[1] and width is not None and len(cells) > width:
             merged = re.findall(f'("{_INSIDE}"|[^\t]*)\t', item[1] + "\t")
             cells = merged if len(merged) == width else cells
         yield item[0], cells
 
 
 def _join_lines(cells: list[str], following: Iterator[str]) -> tuple[list[str], int]:
-    """Carry on an open quoted field. Returns the row and the number of further lines in it, or 0 if it never closes."""
-    done, field, size = cells[:-1], cells[-1:], 0
+    """Carry on an open quoted field.
+
+    Returns the row and the number of further lines in it, or 0 if it never closes.
+    """
+    done = cells[:-1]
+    field = cells[-1:]
+    size = 0
     for used, line in enumerate(following, 1):
         first, *others = line.split("\t")
         field.append(first)

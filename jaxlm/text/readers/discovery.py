@@ -14,7 +14,8 @@ _ALIASES = {"trec_10.label": "test"}
 def _split_of(name: str) -> str | None:
     """The last word that names a split decides: `training-set.dev.txt` is for validation."""
     words = reversed(re.findall(r"[a-z]+", name.lower()))
-    return _ALIASES.get(name.lower()) or next((s for word in words for s in _WORDS if word in _WORDS[s]), None)
+    by_word = (split for word in words for split in _WORDS if word in _WORDS[split])
+    return _ALIASES.get(name.lower()) or next(by_word, None)
 
 
 def _entries(folder: str | Path) -> list[Path]:
@@ -27,25 +28,35 @@ def _entries(folder: str | Path) -> list[Path]:
         return sorted(path for path in place.iterdir() if not path.name.startswith((".", "~$")))
     if place.exists():
         raise UsageError(f"data.dir is {folder}, which is a file; use --config.data.train={folder}")
-    raise UsageError(f"data.dir is {folder}, which does not exist; check the path (the current folder is {Path.cwd()})")
+    raise UsageError(
+        f"data.dir is {folder}, which does not exist; "
+        f"check the path (the current folder is {Path.cwd()})"
+    )
 
 
 def has_suffix(folder: str | Path, suffix: str) -> bool:
     return any(File(path).name.endswith(suffix.lower()) for path in _entries(folder))
 
 
-def find_splits(folder: str | Path, needed: set[str], suffix: str = "", advice: str = "") -> dict[str, Path]:
-    """The file or folder of each needed split that is there. `suffix` picks one side of a parallel corpus.
+def find_splits(
+    folder: str | Path, needed: set[str], suffix: str = "", advice: str = ""
+) -> dict[str, Path]:
+    """The file or folder of each needed split that is there.
 
-    `advice` begins what to do about several files for one split.
+    `suffix` picks one side of a parallel corpus. `advice` begins what to do about several files for
+    one split.
     """
-    entries, found, ending = _entries(folder), {}, f".{suffix.lower().lstrip('.')}" if suffix else ""
+    entries = _entries(folder)
+    found = {}
+    ending = f".{suffix.lower().lstrip('.')}" if suffix else ""
     for split in sorted(needed, key=list(_WORDS).index):
         paths = [p for p in entries if _split_of(p.name) == split and File(p).name.endswith(ending)]
         if len(paths) > 1:
             names = ", ".join(path.name for path in paths[:6])
             raise FileError(
-                folder, f"has several {split} files ({names}); {advice}choose with --config.data.{split}=FILE or a glob"
+                folder,
+                f"has several {split} files ({names}); "
+                f"{advice}choose with --config.data.{split}=FILE or a glob",
             )
         if paths:
             found[split] = paths[0]

@@ -14,7 +14,9 @@ _TITLE = re.compile(rf"\n ?= [^\n]{{1,{_LONGEST_TITLE}}} = ?(?=\n)")
 
 
 def is_fasttext(sample: list[str]) -> bool:
-    marked = ["__label__" in line and bool(_FASTTEXT.search(line)) for line in sample if line.strip()]
+    marked = [
+        "__label__" in line and bool(_FASTTEXT.search(line)) for line in sample if line.strip()
+    ]
     return 2 * sum(marked) > len(marked)
 
 
@@ -25,7 +27,8 @@ def labelled_records(
 
     At most the first `ready` lines are read to tell which.
     """
-    sample = take_sample(itertools.islice(lines := iter(lines), ready), len)
+    lines = iter(lines)
+    sample = take_sample(itertools.islice(lines, ready), len)
     fasttext = is_fasttext(sample) or bool(_FASTTEXT.match("".join(sample[:1])))
     where = "each __label__ word" if fasttext else "the first word of each line"
     notes.remark(f"{where} is a label (data.format=text keeps it)")
@@ -34,10 +37,14 @@ def labelled_records(
             notes.skipped["empty rows"] += 1
             continue
         if fasttext:
-            labels, text = _FASTTEXT.findall(line), _FASTTEXT.sub("", line).strip()
+            labels = _FASTTEXT.findall(line)
+            text = _FASTTEXT.sub("", line).strip()
         else:
-            labels, text = (words := line.split(None, 1))[:1], "".join(words[1:])
-        if record := make_record(Place(name, number), [text], labels, notes):
+            words = line.split(None, 1)
+            labels = words[:1]
+            text = "".join(words[1:])
+        record = make_record(Place(name, number), [text], labels, notes)
+        if record:
             yield record
 
 
@@ -64,7 +71,9 @@ def kaldi_records(name: str, lines: Iterable[str], notes: ReadingNotes) -> Itera
 
 def without_titles(chunks: Iterable[str], notes: ReadingNotes) -> Iterator[str]:
     """Take WikiText's title lines out of text that comes in chunks of any size."""
-    held, skip = "\n", 1  # A title is known by the line end before it, so the first line is lent one.
+    # A title is known by the line end before it, so the first line is lent one.
+    held = "\n"
+    skip = 1
     for chunk in chunks:
         text, titles = _TITLE.subn("", held + chunk)
         if titles:

@@ -8,17 +8,29 @@ from jaxlm.errors import FileError, Place, first_line
 from jaxlm.text.readers.streams import File
 
 _ROWS = 256
-_BUFFER = 2**20  # Without one, Arrow reads a row group's whole column, and a file may be a single row group.
+# Without one, Arrow reads a row group's whole column, and a file may be a single row group.
+_BUFFER = 2**20
 
 
 def _time_unit(stream: Any) -> str:
-    """For Spark's INT96 times. Arrow's nanoseconds wrap round in silence, outside the years 1677 to 2262."""
+    """For Spark's INT96 times.
+
+    Arrow's nanoseconds wrap round in silence, outside the years 1677 to 2262.
+    """
     import pyarrow.parquet as pq
 
-    fine, coarse = (pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit) for unit in ("ns", "us"))
-    names = [column.path for column in fine.schema if column.physical_type == "INT96" and "." not in column.path]
+    fine, coarse = (
+        pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit) for unit in ("ns", "us")
+    )
+    names = [
+        column.path
+        for column in fine.schema
+        if column.physical_type == "INT96" and "." not in column.path
+    ]
     for name in names:
-        times = [table.read([name])[0].drop_null().cast("int64").to_numpy() for table in (fine, coarse)]
+        times = [
+            table.read([name])[0].drop_null().cast("int64").to_numpy() for table in (fine, coarse)
+        ]
         if (abs(times[0] // 1000 - times[1]) > 1).any():
             return "us"
     return "ns"
@@ -32,10 +44,14 @@ def open_parquet(file: File) -> Iterator[Any]:
     with file.open() as stream:
         try:
             unit = _time_unit(stream)
-            yield pq.ParquetFile(stream, buffer_size=_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit=unit)
+            yield pq.ParquetFile(
+                stream, buffer_size=_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit=unit
+            )
         except (pa.ArrowException, UnicodeDecodeError) as error:
             reason = first_line(error).rstrip(".")
-            raise FileError(file, f"is not a Parquet file that can be read ({reason}); copy or save it again") from None
+            raise FileError(
+                file, f"is not a Parquet file that can be read ({reason}); copy or save it again"
+            ) from None
 
 
 def parquet_rows(file: File) -> Iterator[tuple[Place, dict[str, Any]]]:

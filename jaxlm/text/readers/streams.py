@@ -23,7 +23,11 @@ from typing import Any
 from jaxlm.errors import FileError
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open, b"\xfd7zXZ": lzma.open}
+_OPENERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
 _WRITERS: dict[str, Any] = {
     "gz": lambda stream: gzip.GzipFile("", "wb", fileobj=stream),
     "bz2": functools.partial(bz2.open, mode="wb"),
@@ -49,8 +53,10 @@ class File:
 
     path: Path
     member: str = ""
-    folder: str = ""  # The first folder below the one that the user named, if any: the class of its texts.
-    copy: Any = None  # An open temporary file with the content, for a pipe that must be read more than once.
+    # The first folder below the one that the user named, if any: the class of its texts.
+    folder: str = ""
+    # An open temporary file with the content, for a pipe that must be read more than once.
+    copy: Any = None
 
     def __str__(self) -> str:
         return "standard input" if str(self.path) == "-" else str(self.path / self.member)
@@ -82,11 +88,15 @@ class File:
             with contextlib.ExitStack() as stack:
                 stream: Any
                 if self.member:
-                    stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(self.path)).open(self.member))
+                    stream = stack.enter_context(
+                        stack.enter_context(zipfile.ZipFile(self.path)).open(self.member)
+                    )
                 elif self.copy is None and str(self.path) == "-":
                     stream = sys.stdin.buffer
                 else:
-                    stream = stack.enter_context(open(self.copy.name if self.copy else self.path, "rb"))
+                    stream = stack.enter_context(
+                        open(self.copy.name if self.copy else self.path, "rb")
+                    )
                 for magic, opener in _OPENERS.items():
                     if decompress and not stream.isatty() and re.match(magic, stream.peek(10)):
                         stream = stack.enter_context(opener(stream))
@@ -97,7 +107,9 @@ class File:
                 raise FileError(
                     self, f"cannot be read ({error.strerror}); check the path and its permissions"
                 ) from None
-            raise FileError(self, f"is damaged or cut short ({error}); copy or compress it again") from None
+            raise FileError(
+                self, f"is damaged or cut short ({error}); copy or compress it again"
+            ) from None
 
 
 @contextlib.contextmanager
@@ -114,7 +126,10 @@ def compressed_as_named(name: str, stream: Any) -> Iterator[Any]:
 
 
 def arriving(pipe: Any, size: int) -> Iterator[bytes]:
-    """A pipe's bytes, up to `size` at a time. Whole lines are given as soon as the writer pauses."""
+    """A pipe's bytes, up to `size` at a time.
+
+    Whole lines are given as soon as the writer pauses.
+    """
     held = b""
     while more := pipe.read1(size - len(held)):
         held += more
@@ -144,17 +159,28 @@ def _all_names(place: Path) -> list[Parts]:
             with zipfile.ZipFile(place) as archive:
                 members = [member for member in archive.infolist() if not member.is_dir()]
         except zipfile.BadZipFile:
-            raise FileError(place, "is damaged, or is not a zip archive; copy or compress it again") from None
-        if any(member.flag_bits & 1 or member.compress_type not in (0, 8, 12, 14) for member in members):
-            raise FileError(place, "is encrypted, or compressed in a way that Python cannot read; unpack it first")
+            raise FileError(
+                place, "is damaged, or is not a zip archive; copy or compress it again"
+            ) from None
+        if any(
+            member.flag_bits & 1 or member.compress_type not in (0, 8, 12, 14) for member in members
+        ):
+            raise FileError(
+                place,
+                "is encrypted, or compressed in a way that Python cannot read; unpack it first",
+            )
         return sorted(PurePosixPath(member.filename).parts for member in members)
 
     def refuse(error: OSError) -> None:
         if not _HIDDEN.fullmatch(Path(error.filename).name):
-            raise FileError(error.filename, f"cannot be read ({error.strerror}); check its permissions")
+            raise FileError(
+                error.filename, f"cannot be read ({error.strerror}); check its permissions"
+            )
 
     walk = os.walk(place, onerror=refuse, followlinks=True)
-    return sorted(Path(root, name).relative_to(place).parts for root, _, found in walk for name in found)
+    return sorted(
+        Path(root, name).relative_to(place).parts for root, _, found in walk for name in found
+    )
 
 
 def _is_data(parts: Parts) -> bool:
@@ -162,28 +188,36 @@ def _is_data(parts: Parts) -> bool:
 
 
 def _data_names(names: list[Parts], has_classes: bool) -> list[Parts]:
-    """Less hidden files, READMEs and licences. But no class is lost for its own name, or its files'."""
+    """Less hidden files, READMEs and licences.
+
+    But no class is lost for its own name, or its files'.
+    """
     kept = set(filter(_is_data, names))
     if not has_classes:
         return sorted(kept)
     endings = {Path(parts[-1]).suffix for parts in kept if len(parts) > 1}
-    for folder, inside in itertools.groupby((parts for parts in names if len(parts) > 1), lambda parts: parts[0]):
+    for folder, inside in itertools.groupby(
+        (parts for parts in names if len(parts) > 1), lambda parts: parts[0]
+    ):
         visible = [parts for parts in inside if not any(map(_HIDDEN.fullmatch, parts[1:]))]
         texts = [parts for parts in visible if _is_data(parts[1:])] or visible
         is_like_the_others = all(Path(parts[-1]).suffix in endings for parts in texts)
-        if not _HIDDEN.fullmatch(folder) or (is_like_the_others and not _OF_A_TOOL.fullmatch(folder)):
+        if not _HIDDEN.fullmatch(folder) or (
+            is_like_the_others and not _OF_A_TOOL.fullmatch(folder)
+        ):
             kept.update(texts)
     return sorted(kept)
 
 
 def list_files(place: Path, has_classes: bool = False, inside: Parts = ()) -> list[File]:
-    """The data in a folder or zip archive, or in the folder `inside` an archive, in a fixed order."""
+    """The data in a folder or zip archive, or in a folder `inside` one, in a fixed order."""
     names = [parts for parts in _all_names(place) if parts[: len(inside)] == inside]
     if inside in names:
         return [File(place, "/".join(inside))]
     tops = {parts[0] for parts in _data_names(names, has_classes)}
     if is_archive(place) and not inside and len(tops) == 1 and (*tops,) not in names:
-        return list_files(place, has_classes, (*tops,))  # Zipping a folder puts everything under its name.
+        # Zipping a folder puts everything under its name.
+        return list_files(place, has_classes, (*tops,))
     files = []
     for parts in _data_names([parts[len(inside) :] for parts in names], has_classes):
         folder = parts[0] if len(parts) > 1 else ""
@@ -192,24 +226,36 @@ def list_files(place: Path, has_classes: bool = False, inside: Parts = ()) -> li
             files.append(File(place, "/".join(inside + parts), folder))
         elif is_archive(path):
             members = list_files(path, has_classes)
-            files += [dataclasses.replace(file, folder=folder) if has_classes and folder else file for file in members]
+            files += [
+                dataclasses.replace(file, folder=folder) if has_classes and folder else file
+                for file in members
+            ]
         else:
             files.append(File(path, folder=folder))
     return files
 
 
 def find_files(name: str | os.PathLike[str], has_classes: bool = False) -> list[File]:
-    """The files of a path, folder, glob or archive. `corpus.zip/train.txt` names a part of an archive."""
+    """The files of a path, folder, glob or archive.
+
+    `corpus.zip/train.txt` names a part of an archive.
+    """
     path = Path(name).expanduser()
     if str(name) == "-":
         return [File(path)]
-    if archive := next((parent for parent in path.parents if is_archive(parent)), None):
+    archive = next((parent for parent in path.parents if is_archive(parent)), None)
+    if archive:
         files = list_files(archive, has_classes, path.relative_to(archive).parts)
     else:
         paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         if not paths:
-            raise FileError(name, f"does not exist; check the path (the current folder is {Path.cwd()})")
-        found = (list_files(path, has_classes) if path.is_dir() or is_archive(path) else [File(path)] for path in paths)
+            raise FileError(
+                name, f"does not exist; check the path (the current folder is {Path.cwd()})"
+            )
+        found = (
+            list_files(path, has_classes) if path.is_dir() or is_archive(path) else [File(path)]
+            for path in paths
+        )
         files = list({str(file): file for group in found for file in group}.values())
     if not files:
         raise FileError(name, "holds no files; give a text file, or a folder of them")

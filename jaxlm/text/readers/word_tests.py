@@ -33,9 +33,12 @@ def _is_heading(line: str) -> bool:
 
 
 def pair_in(line: str) -> Pair | None:
-    """In a table the score is the first number after the words, which suits SimLex-999 as it is published."""
+    """In a table the score is the first number after the words, which suits SimLex-999 as it is
+    published.
+    """
     cells, delimiter = _cells(line)
-    if not all(cells[:2]) or (delimiter is None and len(cells) != 3) or any(c.count(" ") > 2 for c in cells[:2]):
+    has_phrase = any(cell.count(" ") > 2 for cell in cells[:2])
+    if not all(cells[:2]) or (delimiter is None and len(cells) != 3) or has_phrase:
         return None
     scores = (float(cell.replace(",", ".")) for cell in cells[2:4] if _SCORE.fullmatch(cell))
     return next((Pair(cells[:2], score) for score in scores if math.isfinite(score)), None)
@@ -43,10 +46,13 @@ def pair_in(line: str) -> Pair | None:
 
 def read_pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
     for index, (number, line) in enumerate(rows):
-        if pair := pair_in(line):
+        pair = pair_in(line)
+        if pair:
             yield pair
         elif index or not _is_heading(line):
-            raise FileError(Place(name, number), "not two words and a score; correct it, or start it with #")
+            raise FileError(
+                Place(name, number), "not two words and a score; correct it, or start it with #"
+            )
 
 
 def read_analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
@@ -57,4 +63,7 @@ def read_analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analo
         elif len(words := line.split()) == 4:
             yield Analogy(words, section)
         else:
-            raise FileError(Place(name, number), "neither four words nor a `: heading`; correct it, or remove it")
+            raise FileError(
+                Place(name, number),
+                "neither four words nor a `: heading`; correct it, or remove it",
+            )

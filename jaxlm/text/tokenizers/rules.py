@@ -1,28 +1,85 @@
-"""Tokenizers. Each splits one line into tokens, and joins tokens into readable text."""
+"""Tokenizers that follow rules. Each splits a line into tokens, and joins tokens into text."""
 
 import hashlib
+import html
 import inspect
+import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from jaxlm.text.readers.decoding import normalise
-from jaxlm.text.tokenizers.speech import as_spoken
 
+_KEPT = re.compile(r"(<unk>|<eos>)", re.IGNORECASE)
+_OUTSIDE_A_WORD = re.compile(r"(?<![^\s'])'|'(?![^\s'])")
 SPACE = "<space>"
 UNKNOWN = "<unk>"
+BEGIN = "xxbos"
+CAPITAL = "xxmaj"
+UPPER = "xxup"
+REPEAT = "xxrep"
+WORD_REPEAT = "xxwrep"
+_LEFTOVERS = {" @.@ ": ".", " @-@ ": "-", " @,@ ": ",", "\\n": " ", '\\"': '"', "...": " … "}
+_LOST_AMPERSAND = re.compile(r"(?<![&\w#])(?=(?:amp|nbsp|quot);)|(?<!&)(?=#(?:36|39|146);)")
+_LETTER = r"[\w\u0300-\u036f\u0590-\u0dff]"  # With the combining marks that \w leaves out.
+_TOKEN = re.compile(
+    rf"<unk>|{_LETTER}+?(?=n['’]t\b)|n['’]t\b|(?<=\w)['’](?:s|d|m|re|ve|ll)\b|\d+(?:[.,:]\d+)+|(?:[a-z]\.){{2,}}|"
+    rf"{_LETTER}+(?:['’](?!(?:s|d|m|re|ve|ll)\b){_LETTER}+)*|--|\S",
+    re.IGNORECASE,
+)
+_MOST_REPEATS = 1000  # In decoding, where the count may be a model's invention.
+
+
+class _Spoken(dict[int, str]):
+    """For `str.translate`. Each character is looked up when it is first met."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        is_mark = unicodedata.category(character)[0] in "PS"
+        self[code] = (
+            "'"
+            if character in "'\u2019\u02bc"
+            else " "
+            if is_mark
+            else character.replace("\u00ad", "")
+        )
+        return self[code]
+
+
+_SPOKEN = _Spoken()
+
+
+def as_spoken(text: str, case: str = "lower") -> str:
+    """Punctuation and symbols become spaces, except an apostrophe inside a word. Line ends stay."""
+    parts = _KEPT.split(text)
+    parts[::2] = (
+        getattr(_OUTSIDE_A_WORD.sub(" ", part.translate(_SPOKEN)), case)() for part in parts[::2]
+    )
+    parts[1::2] = map(str.lower, parts[1::2])
+    return "".join(parts)
+
+
+def usual_case(tokens: Iterable[str]) -> str:
+    """`upper` if more of the tokens are in capitals than in small letters, or else `lower`."""
+    words = [token for token in tokens if not token.startswith(("<", "["))]
+    return "upper" if sum(map(str.isupper, words)) > sum(map(str.islower, words)) else "lower"
 
 
 def close_up(text: str) -> str:
     """Take out the spaces that splitting put around punctuation."""
-    text = re.sub(r" ?' (s|t|d|m|re|ve|ll)\b| '(s|d|m|re|ve|ll)\b", r"'\1\2", text).replace(" n't", "n't")
+    text = re.sub(r" ?' (s|t|d|m|re|ve|ll)\b| '(s|d|m|re|ve|ll)\b", r"'\1\2", text).replace(
+        " n't", "n't"
+    )
     return re.sub(r" ([.,!?;:%)\]])|([(\[$]) ", r"\1\2", text)
 
 
 class Tokenizer:
-    """Splits on white space. Every other tokenizer, your own too, overrides what it does differently."""
+    """Splits on white space.
+
+    Every other tokenizer, your own too, overrides what it does differently.
+    """
 
     name = "whitespace"
     file_ending = ""  # `data.tokenizer` may name a file that ends so.
@@ -30,7 +87,15 @@ class Tokenizer:
 
     @classmethod
     def make(cls, data: Any, train: Any) -> "Tokenizer":
-        """A new one, given the `data.*` settings and the training text, whose `pieces()` it may learn from."""
+        """Make a tokenizer for a new run.
+
+        Args:
+            data: The `data.*` settings.
+            train: The training text, whose `pieces()` it may learn from.
+
+        Returns:
+            The tokenizer.
+        """
         return cls()
 
     @classmethod
@@ -42,21 +107,36 @@ class Tokenizer:
         return self.split(self._normalised(line))
 
     def _normalised(self, text: str) -> str:
-        return as_spoken(normalise(text), self._spoken_case) if self._spoken_case else normalise(text)
+        return (
+            as_spoken(normalise(text), self._spoken_case) if self._spoken_case else normalise(text)
+        )
 
     def split(self, text: str, continued: bool = False) -> list[str]:
-        """`text` is normalised. If `continued`, it is the rest of a very long line, and starts at white space."""
+        """Split a line.
+
+        Args:
+            text: The line, already normalised.
+            continued: It is the rest of a very long line, and starts at white space.
+
+        Returns:
+            Its tokens.
+        """
         return self.spaced(text).split()
 
     def spaced(self, text: str) -> str:
-        """Rewrite any number of lines so that white space parts the tokens. Overriding only this keeps reading fast."""
+        """Rewrite any number of lines so that white space parts the tokens.
+
+        Overriding only this keeps reading fast.
+        """
         return text
 
     def decode(self, tokens: Sequence[str]) -> str:
         return " ".join(tokens)
 
     def identity(self) -> str:
-        """Changes whenever the tokens would: for a class of your own, with its code and its attributes."""
+        """Changes whenever the tokens would: for a class of your own, with its code and its
+        attributes.
+        """
         if type(self).__module__.startswith("jaxlm."):
             return self.name
         return hashlib.sha256(f"{inspect.getsource(type(self))} {vars(self)}".encode()).hexdigest()
@@ -90,7 +170,9 @@ class Characters(Tokenizer):
 
 
 class Letters(Characters):
-    """Characters, with accents parted from their letters and Hangul syllables from theirs, as in Unicode's NFD."""
+    """Characters, with accents parted from their letters and Hangul syllables from theirs, as in
+    Unicode's NFD.
+    """
 
     name = "letters"
 
@@ -102,10 +184,18 @@ class Letters(Characters):
 
 
 class BasicEnglish(Tokenizer):
-    """torchtext's rules: lower case; ' . , ( ) ! ? split off; double quotes, colons, semicolons and <br /> dropped."""
+    """torchtext's rules: lower case; ' . , ( ) ! ? split off; double quotes, colons, semicolons and
+    <br /> dropped.
+    """
 
     name = "basic_english"
-    _changes = (('"', ""), ("<br />", " "), (";", " "), (":", " "), *((mark, f" {mark} ") for mark in "'.,()!?"))
+    _changes = (
+        ('"', ""),
+        ("<br />", " "),
+        (";", " "),
+        (":", " "),
+        *((mark, f" {mark} ") for mark in "'.,()!?"),
+    )
 
     def spaced(self, text: str) -> str:
         text = text.lower()
@@ -115,3 +205,65 @@ class BasicEnglish(Tokenizer):
 
     def decode(self, tokens: Sequence[str]) -> str:
         return close_up(" ".join(tokens))
+
+
+class Ulmfit(Tokenizer):
+    name = "ulmfit"
+    opening: tuple[str, ...] = (BEGIN,)
+
+    def split(self, text: str, continued: bool = False) -> list[str]:
+        text = re.sub(r"<br ?/?>", " ", text, flags=re.IGNORECASE)
+        text = normalise(html.unescape(_LOST_AMPERSAND.sub("&", text)))
+        for leftover, meant in _LEFTOVERS.items():
+            text = text.replace(leftover, meant)
+        text = re.sub(r"(\S)\1{2,}", lambda run: f" {REPEAT} {len(run[0])} {run[1]} ", text)
+        tokens = [] if continued else list(self.opening)
+        for word, run in itertools.groupby(_TOKEN.findall(text)):
+            count = len(list(run))
+            if count >= 3 and word.isalnum():
+                tokens += [WORD_REPEAT, str(count), *_marked(word)]
+            else:
+                tokens += _marked(word) * count
+        return tokens
+
+    def decode(self, tokens: Sequence[str]) -> str:
+        words: list[str] = []
+        case = ""
+        repeat = ""
+        count = 0
+        for token in tokens:
+            if token in (CAPITAL, UPPER):
+                case = token
+            elif token in (REPEAT, WORD_REPEAT):
+                repeat = token
+                count = 0
+            elif repeat and not count and token.isdecimal():
+                count = min(int(token[:4]), _MOST_REPEATS)
+            elif token != BEGIN:
+                word = (
+                    token.upper()
+                    if case == UPPER
+                    else token.capitalize()
+                    if case == CAPITAL
+                    else token
+                )
+                word = ("" if repeat == REPEAT else " ").join([word] * max(count, 1))
+                glue = repeat == REPEAT and word.isalnum() and bool(words) and words[-1].isalnum()
+                words.append(words.pop() + word if glue else word)
+                case = ""
+                repeat = ""
+                count = 0
+        return close_up(" ".join(words))
+
+
+class Fastai(Ulmfit):
+    """For a vocabulary from fastai, whose `xxbos` parts the texts as `<eos>` does in ours."""
+
+    name = "fastai"
+    opening = ()
+
+
+def _marked(word: str) -> list[str]:
+    if len(word) > 1 and word.isupper():
+        return [UPPER, word.lower()]
+    return [CAPITAL, word.lower()] if len(word) > 1 and word[0].isupper() else [word.lower()]

@@ -1,8 +1,11 @@
-"""SentencePiece (Kudo and Richardson, 2018): the user's model, or one trained on the spot."""
+"""Subword tokenizers: SentencePiece (Kudo and Richardson, 2018), or a Hugging Face
+`tokenizer.json`.
+"""
 
 import contextlib
 import hashlib
 import io
+import json
 import random
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,17 +14,21 @@ from typing import Any
 
 import sentencepiece
 
-from jaxlm.errors import FileError, UsageError
+from jaxlm.downloads import hub_folder
+from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import TOKEN_CACHE, cache_folder, write_atomically
-from jaxlm.text.tokenizers.rules import UNKNOWN, Tokenizer, normalise
+from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.tokenizers.rules import UNKNOWN, Tokenizer
 
 MODEL_FILE = "tokenizer.model"
 _MOST_LINES = 300_000  # A seeded sample of a larger text, which bounds the trainer's memory.
 _LONGEST_LINE = 1000
+FILE = "tokenizer.json"
 
 
 class SentencePiece(Tokenizer):
-    name, file_ending = "sentencepiece", ".model"
+    name = "sentencepiece"
+    file_ending = ".model"
 
     def __init__(self, model: bytes) -> None:
         self.model = model
@@ -34,10 +41,12 @@ class SentencePiece(Tokenizer):
             return cls.read(Path(data.tokenizer).expanduser())
         kept = cache_folder(TOKEN_CACHE) / f"sentencepiece-{data.pieces}-{train.digest()[:32]}"
         with contextlib.suppress(UsageError, OSError):
-            if (kept / (tokenizer := cls.load(kept)).identity()).exists():
+            tokenizer = cls.load(kept)
+            if (kept / tokenizer.identity()).exists():
                 return tokenizer
         tokenizer = cls.train(train.name, train.pieces(), data.pieces)
-        with contextlib.suppress(OSError):  # The token cache, next, says so if this folder cannot be written.
+        # The token cache, next, says so if this folder cannot be written.
+        with contextlib.suppress(OSError):
             kept.mkdir(parents=True, exist_ok=True)
             tokenizer.save(kept)
             (kept / tokenizer.identity()).touch()  # Its checksum.
@@ -55,7 +64,9 @@ class SentencePiece(Tokenizer):
                 return tokenizer
         except (OSError, RuntimeError, ValueError):
             pass
-        raise FileError(path, "is missing, or is not a SentencePiece model; give the .model file that it wrote")
+        raise FileError(
+            path, "is missing, or is not a SentencePiece model; give the .model file that it wrote"
+        )
 
     @classmethod
     def train(cls, name: str, pieces: Iterable[str | list[str]], size: int) -> "SentencePiece":
@@ -84,12 +95,16 @@ class SentencePiece(Tokenizer):
         except (RuntimeError, ValueError) as error:
             reason = str(error).rpartition("] ")[2].partition(". ")[0]
             raise UsageError(
-                f"SentencePiece cannot learn {size} pieces from {name} ({reason}); raise data.pieces"
+                f"SentencePiece cannot learn {size} pieces from {name} ({reason}); "
+                "raise data.pieces"
             ) from None
         return cls(model.getvalue())
 
     def split(self, text: str, continued: bool = False) -> list[str]:
-        parts = [self.processor.encode(" ".join(part.split()), out_type=str) for part in text.split(UNKNOWN)]
+        parts = [
+            self.processor.encode(" ".join(part.split()), out_type=str)
+            for part in text.split(UNKNOWN)
+        ]
         return [piece for part in parts for piece in (UNKNOWN, *part)][1:]
 
     def decode(self, tokens: Sequence[str]) -> str:
@@ -102,7 +117,11 @@ class SentencePiece(Tokenizer):
 
     def inventory(self) -> list[str]:
         pieces = self.processor
-        return [pieces.id_to_piece(i) for i in range(len(pieces)) if not (pieces.is_control(i) or pieces.is_unknown(i))]
+        return [
+            pieces.id_to_piece(i)
+            for i in range(len(pieces))
+            if not (pieces.is_control(i) or pieces.is_unknown(i))
+        ]
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / MODEL_FILE, self.model)
@@ -112,10 +131,83 @@ def _short_lines(pieces: Iterable[str | list[str]]) -> Iterator[str]:
     """SentencePiece would skip a long line, so cut it up."""
     held = ""
     for piece in pieces:
-        *whole, held = (held + (piece if isinstance(piece, str) else " ".join(piece) + "\n")).split("\n")
+        held += piece if isinstance(piece, str) else " ".join(piece) + "\n"
+        *whole, held = held.split("\n")
         if len(held) > _LONGEST_LINE:
             head, _, held = held.rpartition(" ")
             whole.append(head)
         for line in whole:
             line = " ".join(normalise(line).replace(UNKNOWN, " ").split())
-            yield from [line] * bool(line) if len(line) <= _LONGEST_LINE else textwrap.wrap(line, _LONGEST_LINE)
+            if len(line) > _LONGEST_LINE:
+                yield from textwrap.wrap(line, _LONGEST_LINE)
+            elif line:
+                yield line
+
+
+class HuggingFace(Tokenizer):
+    """Its tokens, with no padding, truncation or special tokens added.
+
+    Its unknown token is spelt `<unk>`.
+    """
+
+    name = "huggingface"
+    file_ending = ".json"
+
+    def __init__(self, path: Path) -> None:
+        need_extra("hub", "a Hugging Face tokenizer", "tokenizers")
+        import tokenizers
+
+        try:
+            self.content = path.read_bytes()
+            settings = json.loads(self.content) | {"padding": None, "truncation": None}
+            read: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
+            # From version 1 it must be compiled. transformers needs an earlier version, so both are
+            # in use.
+            self.compiled = read.compile() if hasattr(read, "compile") else read
+            model = settings["model"]
+        except Exception as error:  # The library raises plain exceptions.
+            raise FileError(
+                path, f"cannot be read ({error}); give a Hugging Face model's tokenizer.json"
+            ) from None
+        self.spellings = {}
+        for token, number in self.compiled.get_vocab().items():
+            is_unknown = token == model.get("unk_token") or number == model.get("unk_id")
+            self.spellings[number] = UNKNOWN if is_unknown else normalise(token)
+        self.numbers = {
+            token: number for number, token in sorted(self.spellings.items(), reverse=True)
+        }
+
+    @classmethod
+    def make(cls, data: Any, train: Any) -> "HuggingFace":
+        if data.tokenizer.endswith(cls.file_ending):
+            return cls(Path(data.tokenizer).expanduser())
+        return cls.load(hub_folder("data.tokenizer", data.tokenizer, [FILE]))
+
+    @classmethod
+    def load(cls, folder: Path) -> "HuggingFace":
+        return cls(folder / FILE)
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / FILE, self.content)
+
+    def encode(self, text: str, framed: bool = False) -> list[int]:
+        """Its own ids; if `framed`, between the special tokens that its model expects."""
+        return self.compiled.encode(text, add_special_tokens=framed).ids
+
+    def split(self, text: str, continued: bool = False) -> list[str]:
+        parts = (" " * continued + " ".join(text.split())).split(UNKNOWN)
+        return [
+            token
+            for part in parts
+            for token in (UNKNOWN, *map(self.spellings.__getitem__, self.encode(part)))
+        ][1:]
+
+    def decode(self, tokens: Sequence[str]) -> str:
+        numbers = [self.numbers[token] for token in tokens if token in self.numbers]
+        return " ".join(self.compiled.decode(numbers, skip_special_tokens=False).split())
+
+    def identity(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    def inventory(self) -> list[str]:
+        return list(self.numbers)

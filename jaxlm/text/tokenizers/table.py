@@ -4,26 +4,48 @@ import itertools
 from typing import Any
 
 from jaxlm.errors import UsageError, suggestion
-from jaxlm.text.tokenizers.hugging_face import HuggingFace
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ids, Letters, Tokenizer
-from jaxlm.text.tokenizers.subwords import SentencePiece
-from jaxlm.text.tokenizers.ulmfit import Fastai, Ulmfit
+from jaxlm.text.tokenizers.rules import (
+    BasicEnglish,
+    Characters,
+    Fastai,
+    Ids,
+    Letters,
+    Tokenizer,
+    Ulmfit,
+)
+from jaxlm.text.tokenizers.subwords import HuggingFace, SentencePiece
 
 
 class Auto(Tokenizer):
-    """Characters if nine in ten of the first lines have no space, and otherwise words. Ready tokens stay whole."""
+    """Characters if nine in ten of the first lines have no space, and otherwise words.
+
+    Ready tokens stay whole.
+    """
 
     name = "auto"
 
     @classmethod
     def make(cls, data: Any, train: Any) -> Tokenizer:
         pieces = (piece if isinstance(piece, str) else "ready tokens" for piece in train.pieces())
-        lines = (line.split(None, 1) for piece in pieces for line in piece.split("\n") if line.strip())
+        lines = (
+            line.split(None, 1) for piece in pieces for line in piece.split("\n") if line.strip()
+        )
         single = [len(words) == 1 for words in itertools.islice(lines, 1000)]
         return Characters() if sum(single) >= 0.9 * len(single) else Tokenizer()
 
 
-_KINDS = Tokenizer, Characters, Letters, BasicEnglish, Ulmfit, Fastai, Ids, SentencePiece, HuggingFace, Auto
+_KINDS = (
+    Tokenizer,
+    Characters,
+    Letters,
+    BasicEnglish,
+    Ulmfit,
+    Fastai,
+    Ids,
+    SentencePiece,
+    HuggingFace,
+    Auto,
+)
 TOKENIZERS = {kind.name: kind for kind in _KINDS}
 
 

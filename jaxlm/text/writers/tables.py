@@ -14,12 +14,11 @@ from jaxlm.errors import FileError, UsageError
 from jaxlm.files import open_output, output_path
 from jaxlm.text.readers.decoding import exact_lines
 from jaxlm.text.readers.delimited import Row, without_spaced_end
-from jaxlm.text.readers.inputs import Input
 from jaxlm.text.readers.json_files import exact_texts, is_array
 from jaxlm.text.readers.kinds import kind_by_name
 from jaxlm.text.readers.parquet import open_parquet
 from jaxlm.text.readers.records import Record, cell_text, is_sequence
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.readers.sources import Input, Source
 from jaxlm.text.readers.streams import File, compressed_as_named, is_archive
 from jaxlm.text.readers.tables import table_records
 from jaxlm.text.readers.workbooks import workbook_rows
@@ -38,7 +37,10 @@ def write_with_predictions(given: Input, out: str | Path | None, predict: Predic
     """A workbook or a Parquet file stays one if `out` is one too, and otherwise becomes CSV."""
     (file, kind), *others = given.kinds.items()
     if others or not given.is_table:
-        raise FileError(given.name, "is not one table; give a CSV, TSV, .xlsx, JSON or Parquet file, or set --format")
+        raise FileError(
+            given.name,
+            "is not one table; give a CSV, TSV, .xlsx, JSON or Parquet file, or set --format",
+        )
     source = given.source(file)
     if out is None:
         for number, text in enumerate(_as_text(source, kind, predict)):
@@ -47,7 +49,9 @@ def write_with_predictions(given: Input, out: str | Path | None, predict: Predic
     path = output_path(out)
     in_place = path.exists() and file.path.exists() and os.path.samefile(path, file.path)
     if in_place and is_archive(file.path):
-        raise FileError(out, "is the archive that is being read, whose files would be lost; name another")
+        raise FileError(
+            out, "is the archive that is being read, whose files would be lost; name another"
+        )
     wanted = kind if in_place else kind_by_name(File(path))
     if wanted in _BINARY and wanted != kind:
         ending = "csv" if kind in _BINARY else kind
@@ -69,7 +73,11 @@ def _as_text(source: Source, kind: str, predict: Predict) -> Iterator[str]:
 
 def inert(cell: str) -> str:
     """A spreadsheet would run a cell that starts so, unless it is just a number."""
-    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r＝＋－＠")) and not _NUMBER.fullmatch(cell) else cell
+    return (
+        f"'{cell}"
+        if cell.startswith(tuple("=+-@\t\r＝＋－＠")) and not _NUMBER.fullmatch(cell)
+        else cell
+    )
 
 
 def _free_names(taken: Sequence[Any]) -> list[str]:
@@ -98,7 +106,9 @@ def _additions(
     source: Source, kind: str, rows: Iterable[Row], predict: Predict
 ) -> Iterator[tuple[int, list[str], Sequence[str]]]:
     """Each of the table's rows, with the cells to add to it. A title or an empty row gets none."""
-    records = table_records(source.name, source.table(source.files[0], kind)[1], source.data, source.notes)
+    records = table_records(
+        source.name, source.table(source.files[0], kind)[1], source.data, source.notes
+    )
     header = None
     has_begun = False
     for number, cells, found in _matched(rows, records, predict):
@@ -119,7 +129,9 @@ def _delimited(source: Source, kind: str, predict: Predict) -> Iterator[str]:
     width = max((len(cells) for _, cells in source.table(file, kind)[1]), default=0)
     delimiter, rows = source.table(file, kind)
     lines = exact_lines(file, source.data.encoding)
-    for row, following in itertools.pairwise(itertools.chain(_additions(source, kind, rows, predict), [None])):
+    for row, following in itertools.pairwise(
+        itertools.chain(_additions(source, kind, rows, predict), [None])
+    ):
         assert row is not None
         number, cells, added = row
         own = list(itertools.islice(lines, following and following[0] - number))
@@ -135,7 +147,9 @@ def _delimited(source: Source, kind: str, predict: Predict) -> Iterator[str]:
 def _joined(cells: Iterable[str], delimiter: str) -> str:
     quote = '^"' if delimiter == "\t" else '"'  # Inside a TSV's cell, a quote is just a character.
     special = re.compile(f"{quote}|^ |[\r\n{re.escape(delimiter)}]")
-    quoted = ('"' + cell.replace('"', '""') + '"' if special.search(cell) else cell for cell in cells)
+    quoted = (
+        '"' + cell.replace('"', '""') + '"' if special.search(cell) else cell for cell in cells
+    )
     return delimiter.join(quoted)
 
 
@@ -167,7 +181,10 @@ def _workbook(source: Source, out: File, in_place: bool, predict: Predict) -> by
     for number, _, cells in _additions(source, "xlsx", rows, predict):
         if any(cells):
             label, probability = cells
-            added[number] = label, float(probability) if re.fullmatch(r"\d\.\d+", probability) else probability
+            added[number] = (
+                label,
+                float(probability) if re.fullmatch(r"\d\.\d+", probability) else probability,
+            )
     written = io.BytesIO()
     workbooks.write_workbook(str(file), content, source.notes.sheet, added, written)
     return written.getvalue()
@@ -192,7 +209,8 @@ def _write_parquet(source: Source, predict: Predict, out: Any) -> None:
     predictions = predict(source.records(keep_blanks=True))
     with open_parquet(source.files[0]) as table:
         label, probability = _free_names(table.schema_arrow.names)
-        schema = table.schema_arrow.append(pa.field(label, pa.string())).append(pa.field(probability, pa.float64()))
+        schema = table.schema_arrow.append(pa.field(label, pa.string()))
+        schema = schema.append(pa.field(probability, pa.float64()))
         batches = table.iter_batches(_PARQUET_ROWS)
         with pq.ParquetWriter(out, schema) as writer:
             for batch in batches:
@@ -202,7 +220,10 @@ def _write_parquet(source: Source, predict: Predict, out: Any) -> None:
 
 
 def _json(source: Source, predict: Predict) -> Iterator[str]:
-    """An array stays one. The keys go in as text, so that an object's own numbers keep their spelling."""
+    """An array stays one.
+
+    The keys go in as text, so that an object's own numbers keep their spelling.
+    """
     file = source.files[0]
     array = is_array(file, source.data.encoding)
     number = 0

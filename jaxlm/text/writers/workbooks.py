@@ -32,8 +32,13 @@ def is_signed(content: bytes) -> bool:
         return any(name.startswith("_xmlsignatures/") for name in book.namelist())
 
 
-def write_workbook(name: str, content: bytes, sheet: str, added: Mapping[int, Cells], out: BinaryIO) -> None:
-    """`added` has cells for some rows, by number. They go to the right of all that the sheet holds."""
+def write_workbook(
+    name: str, content: bytes, sheet: str, added: Mapping[int, Cells], out: BinaryIO
+) -> None:
+    """`added` has cells for some rows, by number.
+
+    They go to the right of all that the sheet holds.
+    """
     reader = ExcelReader(io.BytesIO(content), read_only=True)
     reader.read_manifest()
     reader.read_workbook()
@@ -41,7 +46,9 @@ def write_workbook(name: str, content: bytes, sheet: str, added: Mapping[int, Ce
     with reader.archive as book, zipfile.ZipFile(out, "w") as copy:
         for part in book.infolist():
             stored = book.read(part)
-            copy.writestr(part, _with_cells(name, stored, added) if part.filename in edited else stored)
+            copy.writestr(
+                part, _with_cells(name, stored, added) if part.filename in edited else stored
+            )
 
 
 def _with_cells(name: str, xml: bytes, added: Mapping[int, Cells]) -> bytes:
@@ -50,7 +57,10 @@ def _with_cells(name: str, xml: bytes, added: Mapping[int, Cells]) -> bytes:
     first = _last_column(sheet, rows) + 1
     last = first + max(map(len, added.values()), default=0) - 1
     if last > _MOST_COLUMNS:
-        raise FileError(name, "has no room for more columns; clear the cells at its far right, or write it as CSV")
+        raise FileError(
+            name,
+            "has no room for more columns; clear the cells at its far right, or write it as CSV",
+        )
     number = 0
     for row in rows:
         number = int(float(row.get("r", number + 1)))
@@ -59,7 +69,9 @@ def _with_cells(name: str, xml: bytes, added: Mapping[int, Cells]) -> bytes:
             row.attrib.pop("spans", None)  # An optional hint, which would now be wrong.
     for dimension in sheet.iterfind("{*}dimension") if added else ():
         dimension.set("ref", f"A1:{get_column_letter(last)}{number}")
-    return etree.tostring(sheet.getroottree(), encoding="UTF-8", xml_declaration=True, standalone=True)
+    return etree.tostring(
+        sheet.getroottree(), encoding="UTF-8", xml_declaration=True, standalone=True
+    )
 
 
 def _last_column(sheet: Any, rows: Sequence[Any]) -> int:
@@ -69,7 +81,10 @@ def _last_column(sheet: Any, rows: Sequence[Any]) -> int:
         for cell in row.iterfind("{*}c"):
             column = range_boundaries(cell.get("r"))[0] if cell.get("r") else column + 1
         last = max(last, column)
-    merged = (range_boundaries(cells.get("ref"))[2] for cells in sheet.iterfind("{*}mergeCells/{*}mergeCell"))
+    merged = (
+        range_boundaries(cells.get("ref"))[2]
+        for cells in sheet.iterfind("{*}mergeCells/{*}mergeCell")
+    )
     return max(last, *merged, 0)
 
 

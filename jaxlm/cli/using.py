@@ -1,0 +1,300 @@
+"""The commands that use a trained model on text."""
+
+import argparse
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jaxlm
+from jaxlm.cli.common import (
+    add_command,
+    add_input,
+    add_ngram,
+    add_reading,
+    flag,
+    given_options,
+    load_run,
+    option,
+    picked,
+    positive,
+    print_json,
+    print_row,
+)
+from jaxlm.config.checks import TEXT_FORMATS, parse_options
+from jaxlm.errors import UsageError
+from jaxlm.speech.nbest import moses_line
+
+
+def add_commands(commands: Any) -> None:
+    for add in (_add_eval, _add_score, _add_generate, _add_classify, _add_translate, _add_similar):
+        add(commands)
+
+
+def _add_score(commands: Any) -> None:
+    parser = add_command(commands, "score", _score, "runs/mine sentences.txt --words")
+    add_input(parser, "lines of text, or a table")
+    add_reading(parser)
+    form = parser.add_mutually_exclusive_group()
+    flag(form, "--tokens", "add two columns: the tokens, and their surprisal in bits")
+    flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
+    option(form, "--max-perplexity X", "print only the lines under this, as they came", float)
+    flag(parser, "--context", "carry the state on from each line to the next")
+    add_ngram(parser)
+    option(
+        parser, "--targets FILE", "a translator's targets (default: after a tab on each line)", Path
+    )
+    option(parser, "--batch-size", "the most lines at a time", positive)
+    flag(parser, "--json", "print JSON Lines")
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    """Print each line's natural-log probability, tokens, unknown tokens and perplexity."""
+    limit = arguments.max_perplexity
+    if limit is not None and not limit > 1:
+        raise UsageError(
+            f"--max-perplexity is {limit}, but no line is under that; give a number over 1"
+        )
+    model = load_run(arguments, "score")
+    options = picked(arguments, "context targets batch_size format text_column ngram ngram_share")
+    scores = model.iter_scores(Path(arguments.file), **given_options(model.iter_scores, **options))
+    kept = number = 0
+    for number, line in enumerate(scores, 1):
+        if limit is not None and line.perplexity >= limit:
+            continue
+        kept += 1
+        if limit is not None and not arguments.json:
+            print(line.line)
+            continue
+        for row in _rows(number, line, arguments):
+            print_json(row) if arguments.json else print_row(row.values())
+    if limit is not None:
+        print(f"Kept {kept:,} of {number:,} lines.", file=sys.stderr)
+
+
+def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    if arguments.words:
+        yield from (
+            {"line": number, "position": i, **word._asdict()}
+            for i, word in enumerate(line.words(), 1)
+        )
+        return
+    row = dict(
+        log_prob=line.log_prob,
+        tokens=len(line.tokens),
+        unknown=line.unknown,
+        perplexity=line.perplexity,
+    )
+    if arguments.tokens:
+        row |= {"pieces": line.tokens, "bits": line.bits.tolist()}
+    yield row | ({"text": line.text} if arguments.json else {})
+
+
+def _add_eval(commands: Any) -> None:
+    parser = add_command(commands, "eval", _evaluate, "runs/mine held_out.txt --cache")
+    option(
+        parser,
+        "files FILE",
+        "one text, sources and references, or tests of word vectors; "
+        "- is standard input (default: test split)",
+        nargs="*",
+    )
+    option(parser, "--batch-size", "rows at a time (default: one, for a stream model)", positive)
+    option(
+        parser, "--format", "how to read the files (default: as in training)", choices=TEXT_FORMATS
+    )
+    option(parser, "--text-column", "for tables (default: as in training)")
+    option(parser, "--label-column", "likewise, for a classifier")
+    flag(parser, "--cache", "add the neural cache, tuned on the validation split")
+    flag(parser, "--dynamic", "learn from the text once it is scored, tuned likewise")
+    option(parser, "--cache-settings TEXT", "skip the tuning: weight=0.1,theta=0.7,window=500")
+    option(parser, "--dynamic-settings TEXT", "skip the tuning: rate=1e-4,decay=0.02")
+    add_ngram(parser)
+    option(parser, "--beam", "for a translator (default: the run's decode.beam)", positive)
+    option(parser, "--length-penalty X", "likewise", float)
+    flag(parser, "--json", argparse.SUPPRESS)
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    """Print a run's figures on its test split, or on the given files, as one JSON object."""
+    options = picked(
+        arguments, "batch_size format text_column label_column cache dynamic beam length_penalty"
+    )
+    options |= picked(arguments, "ngram ngram_share")
+    for name in ("cache", "dynamic"):
+        settings = getattr(arguments, f"{name}_settings")
+        if settings:
+            options[name] = parse_options(f"--{name}-settings", settings)
+    evaluate = load_run(arguments, "eval").eval
+    options = given_options(evaluate, **options)
+    try:
+        inspect.signature(evaluate).bind(*arguments.files, **options)
+    except TypeError as error:  # A user's own task decides which files it takes.
+        raise UsageError(
+            f"this run's eval takes other files ({error}); give them after the run"
+        ) from None
+    print_json(evaluate(*arguments.files, **options))
+
+
+def _add_generate(commands: Any) -> None:
+    parser = add_command(
+        commands, "generate", _generate, 'runs/mine "the company" --samples=5 --top-p=0.9'
+    )
+    option(parser, "prompt PROMPT", "the start of the text", nargs="?", default="")
+    option(parser, "--samples", "how many (default: %(default)s)", positive, default=1)
+    option(parser, "--temperature", "0 takes the likeliest token (default: 1)", float, default=1.0)
+    option(parser, "--top-k K", "draw from the K likeliest tokens", positive)
+    option(parser, "--top-p P", "draw from the fewest tokens that hold this probability", float)
+    option(
+        parser, "--seed", "another seed gives other samples (default: %(default)s)", int, default=0
+    )
+    option(parser, "--lines", "lines in a sample (default: %(default)s)", positive, default=1)
+    option(
+        parser,
+        "--max-tokens",
+        "new tokens in a sample (default: %(default)s)",
+        positive,
+        default=100,
+    )
+    flag(parser, "--allow-unknown", "let the unknown token be drawn")
+    flag(parser, "--json", "print JSON Lines")
+
+
+def _generate(arguments: argparse.Namespace) -> None:
+    """Sample text that carries on from a prompt."""
+    options = picked(
+        arguments, "samples temperature top_k top_p seed lines max_tokens allow_unknown"
+    )
+    model = load_run(arguments, "generate")
+    for text in model.generate(arguments.prompt, **options):
+        print_json({"text": text}) if arguments.json else print(text)
+
+
+def _add_classify(commands: Any) -> None:
+    parser = add_command(commands, "classify", _classify, "runs/mine new.csv --out=labelled.csv")
+    add_input(parser, "lines, a table or a folder")
+    option(parser, "--out", "where to write a table (default: standard output)")
+    add_reading(parser)
+    option(parser, "--batch-size", "the most texts at a time", positive)
+    option(parser, "--min-probability P", "leave out a label that is less likely than this", float)
+    flag(parser, "--json", "print JSON Lines, with every class's probability")
+
+
+def _classify(arguments: argparse.Namespace) -> None:
+    """Print each text's label and its probability, or a table with those columns added."""
+    model = load_run(arguments, "classify")
+    file = Path(arguments.file)
+    # Only once, since it may be a pipe.
+    given = model._open(file, arguments.format, arguments.text_column)
+    as_table = given.is_table and not file.is_dir() and not arguments.json
+    if arguments.out and not as_table:
+        raise UsageError(
+            "--out writes a table back; for lines or --json, redirect the output instead"
+        )
+    options = picked(arguments, "batch_size min_probability")
+    if as_table:
+        model.classify_table(given, arguments.out, **options)
+        return
+    in_folder = file.is_dir()
+    for found in model.iter_predictions(given, **options):
+        named = {"file": found.place} if in_folder else {}
+        if arguments.json:
+            shown = {
+                key: getattr(found, key)
+                for key in ("label", "probability", "labels", "probabilities")
+            }
+            print_json(shown | named)
+        else:
+            flat_cells = [cell.replace("\t", " ").replace("\n", " ") for cell in found.cells()]
+            print_row([*flat_cells, *named.values()])
+
+
+def _add_translate(commands: Any) -> None:
+    parser = add_command(commands, "translate", _translate, "runs/mine test.de --beam=5")
+    add_input(parser, "lines of text, or a table")
+    add_reading(parser)
+    option(parser, "--beam", "1 is greedy decoding (default: the run's decode.beam)", positive)
+    option(parser, "--nbest N", "print up to N translations a line, as Moses does", positive)
+    option(parser, "--length-penalty X", "rank by score / length^X (default: the run's)", float)
+    option(
+        parser,
+        "--replace-unknown",
+        "write an unknown word as the source word that it attended to (default: as in the run)",
+        action=argparse.BooleanOptionalAction,
+    )
+    option(parser, "--lm RUN", "a language model to fuse into the search")
+    option(parser, "--lm-weight X", "times its log-probabilities (default: 0.1)", float)
+    option(parser, "--attention FILE", "draw the first six lines' attention: .png, .svg or .pdf")
+    option(parser, "--batch-size", "the most lines at a time (default: by the beam)", positive)
+    flag(parser, "--json", "print JSON Lines")
+
+
+def _translate(arguments: argparse.Namespace) -> None:
+    """Print each line's translation."""
+    options = picked(
+        arguments, "beam nbest length_penalty replace_unknown lm_weight attention batch_size"
+    )
+    options |= picked(arguments, "format text_column")
+    if "lm_weight" in options and arguments.lm is None:
+        raise jaxlm.UsageError("--lm-weight needs a language model; add --lm=RUN")
+    model = load_run(arguments, "translate")
+    lm = None if arguments.lm is None else jaxlm.load(arguments.lm, trust_code=arguments.trust_code)
+    for index, ranked in enumerate(model.search(Path(arguments.file), lm=lm, **options)):
+        for rank, found in enumerate(ranked, 1):
+            if arguments.json:
+                place = {"id": index, "rank": rank} if arguments.nbest else {}
+                print_json(
+                    place | {"text": found.text, "log_prob": found.log_prob, "score": found.score}
+                )
+            elif arguments.nbest:
+                print(moses_line(index, found.text, {"log_prob": found.log_prob}, found.score))
+            else:
+                print(found.text)
+
+
+def _add_similar(commands: Any) -> None:
+    parser = add_command(commands, "similar", _similar, "runs/mine king -man +woman")
+    option(
+        parser,
+        "words WORD",
+        "each is a query, and +WORD and -WORD join the one before (default: "
+        "a query on each line of input)",
+        nargs="*",
+    )
+    option(
+        parser, "--top", "neighbours for each query (default: %(default)s)", positive, default=10
+    )
+    flag(parser, "--json", "print JSON Lines")
+    parser.set_defaults(signed_words=True)
+
+
+def _queries(words: list[str]) -> Iterable[list[str]]:
+    from jaxlm.text.readers.decoding import read_lines
+
+    queries: list[list[str]] = []
+    for word in map(str.strip, words):
+        if queries and len(word) > 1 and word[0] in "+-":
+            queries[-1].append(word)
+        else:
+            queries.append([word])
+    return queries or ([line.strip()] for line in read_lines("-") if line.strip())
+
+
+def _similar(arguments: argparse.Namespace) -> None:
+    """Print the nearest words to a word or an analogy: word, cosine, query."""
+    vectors = load_run(arguments, "similar")
+    faults = []
+    for query in _queries(arguments.words):
+        try:
+            neighbours = vectors.similar(*query, top=arguments.top)
+        except UsageError as fault:  # The other queries are still answered.
+            faults.append(str(fault))
+            continue
+        for neighbour in neighbours:
+            row = neighbour._asdict() | {"query": " ".join(query)}
+            print_json(row) if arguments.json else print_row(row.values())
+    if faults:
+        raise UsageError(
+            faults[0] + (f" (and {len(faults) - 1:,} more queries failed)" if faults[1:] else "")
+        )

@@ -1,0 +1,68 @@
+"""What tasks share: the loss of predicting tokens, and batches of whole lines."""
+
+import functools
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxlm.config.settings import BatchSettings
+from jaxlm.text.batching.sentences import Buckets, Sentences
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.scores import perplexity
+from jaxlm.training.task import Batches, Metrics
+
+
+def loss_metrics(sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
+    loss = sums["loss"] / counts["loss"]
+    return {"loss": loss, "perplexity": perplexity(loss), "tokens": round(counts["loss"])}
+
+
+def token_counts(lengths: Int[Array, " batch"], loss_per: str) -> dict[str, Array]:
+    """The divisors of the reported loss and of the descended one, as `train.loss_per` sets it."""
+    divisors = {
+        "token": lengths.sum(),
+        "row": jnp.count_nonzero(lengths),
+        "batch": jnp.zeros((), jnp.int32),
+    }
+    return {"loss": lengths.sum(), "descended": divisors[loss_per]}
+
+
+def unigram_log_probs(corpus: Corpus) -> np.ndarray:
+    """With one added to every count."""
+    return np.log((corpus.counts + 1) / (corpus.counts + 1).sum())
+
+
+class BucketedTask:
+    """A task that batches lines of like length, in a few shapes."""
+
+    settings: BatchSettings
+    # The share of padding to aim for, and the most shapes. Evaluation is short, so it pads more and
+    # compiles less.
+    train_shapes: tuple[float, int]
+    eval_shapes: tuple[float, int]
+
+    def buckets(self, split: str, rows: int, padding: float, most: int) -> Buckets:
+        raise NotImplementedError
+
+    def shuffled(self, epoch: int) -> bool:
+        """If not, the epoch goes from short lines to long ones."""
+        return True
+
+    def train_rows(self) -> int:
+        return self.settings.batch_size
+
+    @functools.cached_property
+    def _train_buckets(self) -> Buckets:
+        return self.buckets("train", self.train_rows(), *self.train_shapes)
+
+    def train_batches(self, epoch: int) -> Batches:
+        return Sentences(
+            self._train_buckets, (self.settings.seed, epoch) if self.shuffled(epoch) else None
+        )
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        return Sentences(
+            self.buckets(split, batch_size or self.settings.valid_batch_size, *self.eval_shapes)
+        )

@@ -1,0 +1,131 @@
+"""A tokenizer and a vocabulary together, as a run folder keeps them."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlm.config.settings import DataSettings
+from jaxlm.errors import FileError, Place
+from jaxlm.files import write_json
+from jaxlm.text.corpus.cache import cached_tokens
+from jaxlm.text.corpus.ids import Corpus, Part, locate
+from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list, read_token_list
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.rules import SPACE, Characters, Ids, Tokenizer
+from jaxlm.text.tokenizers.table import find_tokenizer
+
+_NOT_THE_RUNS = "is not what the earlier run was trained with; put that back, or start a new run"
+_MOST_IDS = 10_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class TextProcessor:
+    """All that it takes to treat new text as training did."""
+
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+    # The unknown share of the validation text, which new text is compared with.
+    valid_unknown: float = 0.0
+
+    def save(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
+        about = {"tokenizer": self.tokenizer.name, "valid_unknown": self.valid_unknown}
+        about |= {"spoken_case": self.tokenizer._spoken_case} if self.tokenizer._spoken_case else {}
+        write_json(folder / "vocabulary.json", about | dataclasses.asdict(self.vocabulary))
+
+    @classmethod
+    def load(cls, folder: Path, setting: Any = None) -> "TextProcessor":
+        """`setting` is the run's `data.tokenizer`, which is needed only if that is a class of the
+        user's own.
+        """
+        name, vocabulary, valid_unknown, spoken_case = read_stored(folder)
+        tokenizer = find_tokenizer(setting if callable(setting) else name).load(folder)
+        if spoken_case:
+            tokenizer._spoken_case = "upper" if spoken_case == "upper" else "lower"
+        return cls(tokenizer, vocabulary, valid_unknown)
+
+    @classmethod
+    def kept(cls, previous_run: Path | None, data: DataSettings) -> "TextProcessor | None":
+        """That of the run which training resumes or starts from, if any.
+
+        A named file that differs is refused.
+        """
+        if previous_run is None:
+            return None
+        processor = cls.load(previous_run, data.tokenizer)
+        kind = find_tokenizer(data.tokenizer)
+        if (
+            _exists(data.vocabulary)
+            and given_vocabulary(str(data.vocabulary), data.encoding).tokens
+            != processor.vocabulary.tokens
+        ):
+            raise FileError(data.vocabulary, _NOT_THE_RUNS)
+        names_a_file = kind.file_ending and data.tokenizer != kind.name and _exists(data.tokenizer)
+        if names_a_file and kind.make(data, None).identity() != processor.tokenizer.identity():
+            raise FileError(data.tokenizer, _NOT_THE_RUNS)
+        return processor
+
+    def ids(self, tokens: list[str], place: Place) -> np.ndarray:
+        ids = self.vocabulary.encode(tokens)
+        if self.vocabulary.unknown is None and MISSING in ids:
+            raise not_in_list(place, tokens[ids.argmin()])
+        return ids
+
+    def tokens(self, ids: Iterable[int]) -> list[str]:
+        """As the tokenizer spells them, which for the space is not always as a recogniser's list
+        does.
+        """
+        space = (
+            self.vocabulary.encode([SPACE])[0] if isinstance(self.tokenizer, Characters) else None
+        )
+        return [
+            SPACE if i == space != self.vocabulary.unknown else self.vocabulary.tokens[i]
+            for i in ids
+        ]
+
+    def corpus(self, source: Source) -> Corpus:
+        return Corpus(read_part(source, self.tokenizer), self.vocabulary)
+
+
+def read_stored(folder: Path) -> tuple[str, Vocabulary, float, str | None]:
+    """A run folder's tokenizer by name, its vocabulary, validation's unknown share, and any spoken
+    case.
+    """
+    try:
+        stored = json.loads((folder / "vocabulary.json").read_bytes())
+        name = stored.pop("tokenizer")
+        valid_unknown = stored.pop("valid_unknown")
+        spoken_case = stored.pop("spoken_case", None)
+        return name, Vocabulary(**stored), valid_unknown, spoken_case
+    except (OSError, ValueError, TypeError, KeyError):
+        raise FileError(
+            folder / "vocabulary.json", "is missing or damaged; copy the whole run folder again"
+        ) from None
+
+
+def given_vocabulary(name: str, encoding: str, by_number: bool = False) -> Vocabulary:
+    """What `data.vocabulary` names: a token list, or another run."""
+    folder = Path(name).expanduser()
+    return read_stored(folder)[1] if folder.is_dir() else read_token_list(name, encoding, by_number)
+
+
+def _exists(name: Any) -> bool:
+    return isinstance(name, str) and Path(name).expanduser().exists()
+
+
+def read_part(source: Source, tokenizer: Tokenizer) -> Part:
+    part = Part.whole(source, cached_tokens(source, tokenizer))
+    if isinstance(tokenizer, Ids):
+        for number, token in enumerate(part.tokens.types[1:], 1):
+            is_plain_number = token.isdecimal() and len(token) < 10 and token == str(int(token))
+            if not is_plain_number or int(token) >= _MOST_IDS:
+                raise FileError(
+                    locate(part, number),
+                    f"{token[:20]!r} is not an id from 0 to {_MOST_IDS - 1:,}; "
+                    "correct it, or choose another data.tokenizer",
+                )
+    return part
