@@ -295,7 +295,8 @@ def test_a_time_budget_chooses_the_steps_once_and_a_resumed_run_keeps_them(
     monkeypatch.setattr(Runner, "advance", one_second)
     for module in ("trainer", "recorder"):
         monkeypatch.setattr(
-            f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0])
+            f"jaxlm.training.{module}.time",
+            SimpleNamespace(monotonic=lambda: clock[0], time_ns=int),
         )
     with pytest.raises(KeyboardInterrupt):
         jaxlm.train(tiny("awd", corpus, train__minutes=1.0), tmp_path / "timed")
@@ -351,7 +352,8 @@ def test_a_stage_keeps_its_share_of_a_time_budget_that_compiling_has_used_up(
     monkeypatch.setattr(Runner, "try_batch", taking(50, try_batch))
     for module in ("trainer", "recorder"):
         monkeypatch.setattr(
-            f"jaxlm.training.{module}.time", SimpleNamespace(monotonic=lambda: clock[0])
+            f"jaxlm.training.{module}.time",
+            SimpleNamespace(monotonic=lambda: clock[0], time_ns=int),
         )
     jaxlm.train(tiny("awd", corpus, train__minutes=1.0, train__finetune_epochs=2), tmp_path)
     assert [cursor.steps for cursor in Checkpoints(tmp_path).newest_progress().stages.values()] == [
