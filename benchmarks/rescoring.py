@@ -53,8 +53,11 @@ def main() -> None:
             f"{split}: jiwer gives {outside:.4%} before. "
             f"No n-gram score is over {gap:.1e} from KenLM's."
         )
-        neural, unknown = np.transpose(
-            [(line.log_prob, -line.unknown) for line in model.iter_scores(h.text for h in flat)]
+        neural, unknown, spelling = np.transpose(
+            [
+                (line.log_prob, -line.unknown, line.spelling)
+                for line in model.iter_scores(h.text for h in flat)
+            ]
         )
         shared = {
             "score": np.array([h.scores["score"] for h in flat]),
@@ -65,8 +68,8 @@ def main() -> None:
                 "lm": ngram,
                 "unknown": -np.array([np.sum(some == arpa.unknown) for some in ids]),
             },
-            "jaxlm": {"lm": neural, "unknown": unknown},
-            "both": {"lm": neural, "unknown": unknown, "ngram": ngram},
+            "jaxlm": {"lm": neural, "unknown": unknown, "spelling": spelling},
+            "both": {"lm": neural, "unknown": unknown, "spelling": spelling, "ngram": ngram},
         }
         for name, features in systems.items():
             weights = tuned.get(name) or {key: WEIGHTS[key] for key in shared | features}

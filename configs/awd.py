@@ -168,6 +168,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 def get_config(preset: str = "") -> ConfigDict:
     config = language_model_config()
     config.task = "awd"
+    config.data.tokenizer = "auto"
     config.data.max_vocab = 60_000  # Rarer words become <unk>.
 
     model = config.model

@@ -35,7 +35,7 @@ def get_config(preset: str = "") -> ConfigDict:
     config.task = "cbow"
 
     data = config.data
-    data.tokenizer = "basic_english"  # Lower case, with the punctuation split off.
+    data.tokenizer = "auto"
     data.drop_titles = True  # Leave out WikiText's title lines.
     data.min_count = 5  # Rarer words are left out.
     data.holdout = 0.01  # Held-out text trains no vector, so keep it small.

@@ -46,7 +46,7 @@ def get_config(preset: str = "") -> ConfigDict:
     config.task = "classifier"
 
     data = config.data
-    data.tokenizer = "ulmfit"  # Lower case, with special tokens for capitals and repeats.
+    data.tokenizer = "auto"
     data.max_vocab = 60_000  # Rarer words become <unk>.
     data.holdout = 0.1  # Of each class, when there is no validation text.
     # More text for the language model, in any form that data.train takes.

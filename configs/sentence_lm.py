@@ -23,6 +23,7 @@ PRESETS = {
 def get_config(preset: str = "") -> ConfigDict:
     config = language_model_config()
     config.task = "sentence_lm"
+    config.data.tokenizer = "auto"
     config.data.max_vocab = 60_000  # Rarer words become <unk>.
 
     model = config.model

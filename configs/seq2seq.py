@@ -58,7 +58,6 @@ def get_config(preset: str = "") -> ConfigDict:
     config.task = "seq2seq"
 
     data = config.data
-    # For each side: characters if its lines are single words, and otherwise whitespace.
     data.tokenizer = "auto"
     data.source_tokenizer = placeholder(object)  # Unset: the same as data.tokenizer.
     data.max_vocab = 30_000  # On each side. Rarer words become <unk>.

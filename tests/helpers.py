@@ -208,7 +208,11 @@ def assert_close(actual, wanted, tolerance=1e-5):
 def data_config(**keys):
     return DataSettings.of(
         jaxlm.get_config(
-            "awd", {f"data.{key}": value for key, value in {"min_count": 1, **keys}.items()}
+            "awd",
+            {
+                f"data.{key}": value
+                for key, value in {"min_count": 1, "tokenizer": "whitespace", **keys}.items()
+            },
         )
     )
 

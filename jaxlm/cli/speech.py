@@ -24,6 +24,10 @@ _WEIGHTS = {
     "lm": ("--lm-weight", "times this model's log-probability (default: 0.5)"),
     "length": ("--length-bonus", "added for each word (default: 0)"),
     "unknown": ("--unknown-penalty", "taken off for each unknown token (default: 0)"),
+    "spelling": (
+        "--spelling-weight",
+        "times the log-probability of their spelling, besides its part in the model's (default: 0)",
+    ),
     "score": ("--score-weight", "times the list's own score, where higher is better (default: 1)"),
     "acoustic": ("--acoustic-weight", "times Kaldi's acoustic cost, taken off (default: 0.1)"),
     "graph": ("--graph-weight", "times Kaldi's graph cost, taken off (default: 1)"),
@@ -53,8 +57,8 @@ def add_commands(commands: Any) -> None:
         parser.add_argument(
             f"--{name.replace('_', '-')}-costs", metavar="FILE", help="Kaldi's `utt-1 cost` lines"
         )
-    for name, (spelling, meaning) in _WEIGHTS.items():
-        parser.add_argument(spelling, dest=name, type=float, metavar="X", help=meaning)
+    for name, (flag_name, meaning) in _WEIGHTS.items():
+        parser.add_argument(flag_name, dest=name, type=float, metavar="X", help=meaning)
     option(
         parser,
         "--ngram FILE",

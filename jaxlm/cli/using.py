@@ -23,8 +23,10 @@ from jaxlm.cli.common import (
     print_row,
 )
 from jaxlm.config.checks import TEXT_FORMATS, parse_options
-from jaxlm.errors import UsageError
+from jaxlm.errors import UsageError, log
 from jaxlm.speech.nbest import moses_line
+
+_MOST_WARNINGS = 5
 
 
 def add_commands(commands: Any) -> None:
@@ -88,7 +90,9 @@ def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dic
     )
     if arguments.tokens:
         row |= {"pieces": line.tokens, "bits": line.bits.tolist()}
-    yield row | ({"text": line.text} if arguments.json else {})
+    if arguments.json:
+        row |= {"spelling": line.spelling, "bits_per_byte": line.bits_per_byte, "text": line.text}
+    yield row
 
 
 def _add_eval(commands: Any) -> None:
@@ -240,17 +244,24 @@ def _translate(arguments: argparse.Namespace) -> None:
         raise jaxlm.UsageError("--lm-weight needs a language model; add --lm=RUN")
     model = load_run(arguments, "translate")
     lm = None if arguments.lm is None else jaxlm.load(arguments.lm, trust_code=arguments.trust_code)
+    doubtful = 0
     for index, ranked in enumerate(model.search(Path(arguments.file), lm=lm, **options)):
+        letters = ranked[0].unseen_letters
+        doubtful += bool(letters)
+        if letters and doubtful <= _MOST_WARNINGS:
+            shown = ", ".join(map(repr, letters[:10]))
+            log.warning(f"Warning: line {index + 1} has letters that the model never saw: {shown}.")
         for rank, found in enumerate(ranked, 1):
             if arguments.json:
                 place = {"id": index, "rank": rank} if arguments.nbest else {}
-                print_json(
-                    place | {"text": found.text, "log_prob": found.log_prob, "score": found.score}
-                )
+                row = place | {"text": found.text, "log_prob": found.log_prob, "score": found.score}
+                print_json(row | {"unseen_letters": found.unseen_letters})
             elif arguments.nbest:
                 print(moses_line(index, found.text, {"log_prob": found.log_prob}, found.score))
             else:
                 print(found.text)
+    if doubtful > _MOST_WARNINGS:
+        log.warning(f"Warning: in all, {doubtful:,} lines have such letters; --json shows which.")
 
 
 def _add_similar(commands: Any) -> None:

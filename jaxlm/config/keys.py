@@ -52,9 +52,9 @@ def base_config() -> ConfigDict:
     # Whether a table has a header row. Unset: worked out from the table.
     data.header = placeholder(bool)
     data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
-    # characters, auto, ulmfit, sentencepiece, X.model, ...
+    # auto suits the task and the text. Or whitespace, characters, sentencepiece, X.model, ...
     data.tokenizer = Setting("whitespace", object)
-    data.pieces = 8000  # The most pieces in a SentencePiece model that is trained on the spot.
+    data.pieces = 8000  # The most pieces, besides the 256 bytes, in a new SentencePiece model.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
     # Rarer words are unknown. Unset: 1 if the text has <unk> in it, or else 2.
     data.min_count = placeholder(int)

@@ -75,6 +75,7 @@ class DataSettings(Settings):
     max_length: int = 0
     reverse_source: bool = False
     task: Any = None
+    wants_words: bool = False  # Another setting makes sense only for a vocabulary of words.
 
     @property
     def split_seed(self) -> int:

@@ -4,6 +4,7 @@ Nothing here imports JAX.
 """
 
 import io
+import math
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
@@ -48,11 +49,17 @@ def is_report(head: bytes) -> bool:
     return head.startswith(_OPENING.encode())
 
 
+def _bits_per_byte(run: RunFolder) -> float:
+    """Validation's, by which language models are ranked. Other runs follow, as they were given."""
+    return flatten(run.read_result() or {}).get("valid.bits_per_byte", math.inf)
+
+
 def render_report(runs: Sequence[RunFolder], illustrate: Callable[[RunFolder], str]) -> str:
     """A run that is still training is shown as far as it has come.
 
     `illustrate` gives a run's own HTML, if any.
     """
+    runs = sorted(runs, key=_bits_per_byte)
     names = [str(run.path) for run in runs]
     configs = [flatten(run.read_config()) for run in runs]
     histories = [run.read_metrics() for run in runs]

@@ -131,6 +131,8 @@ class Setup:
         if self.folder is not None:
             self.folder.check_config(config)
             self.folder.check_data(plan.fingerprint)
+        if plan.objection and not self.resumed:
+            raise UsageError(plan.objection)
         best_by = config.train.best_by
         plan = ranked_alike(plan, (best_by, self.system.figures[best_by]))
         if self.source is not None:

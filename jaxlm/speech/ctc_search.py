@@ -14,10 +14,8 @@ import numpy as np
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import MISSING
 from jaxlm.text.predictor import Predictor
+from jaxlm.text.tokenizers.rules import UNKNOWN
 
-# The negative log-probability of each letter of an unknown token, whose spelling the model cannot
-# judge.
-_LETTER = 2.0
 _LEAST = 1e-30  # The probability of what the model rules out.
 _ROWS = (128, 32, 8)  # The only batch sizes, so that no beam width costs a compilation.
 _LAST_CHARACTER = chr(0x10FFFF)
@@ -54,7 +52,8 @@ class Spelling(NamedTuple):
 
     ids: list[int]
     unknown: int
-    unknown_cost: float
+    spelt: float  # The log-probability of the spelling of those that are unknown.
+    spelt_so_far: float  # The same, if the last of them may go on.
     longer: slice  # The tokens that begin with the whole of it, in alphabetical order.
     longer_last: slice  # Those that begin with its last token.
 
@@ -88,15 +87,15 @@ class WordReader:
             if word
             else []
         )
-        ids = vocabulary.encode(tokens).tolist()
-        unknown = [
-            token
-            for token, i in zip(tokens, ids, strict=True)
-            if i in (vocabulary.unknown, MISSING)
-        ]
+        ids = vocabulary.encode(tokens)
         longer = self._beginning_with("".join(tokens))
         longer_last = self._beginning_with(tokens[-1]) if len(tokens) > 1 else longer
-        return Spelling(ids, len(unknown), _LETTER * sum(map(len, unknown)), longer, longer_last)
+        is_unknown = (ids == vocabulary.unknown) | (ids == MISSING)
+        spellings = self._processor.spellings(word, tokens, is_unknown)
+        spelt = so_far = float(spellings.sum())
+        if tokens and is_unknown[-1] and tokens[-1] != UNKNOWN:
+            so_far += self._processor.speller.log_prob(tokens[-1], False) - float(spellings[-1])
+        return Spelling(ids.tolist(), int(is_unknown.sum()), spelt, so_far, longer, longer_last)
 
     def _beginning_with(self, text: str) -> slice:
         start = bisect.bisect_left(self._sorted, text)
@@ -161,7 +160,7 @@ class WordReader:
             best = max(best, _log_sum(context, word.longer))
         if word.unknown:
             with_last = before + self._log_prob(last, word.ids[-1])
-            best = max(best, with_last - word.unknown_cost - penalty * word.unknown)
+            best = max(best, with_last + word.spelt_so_far - penalty * word.unknown)
         return best
 
 
@@ -180,7 +179,6 @@ class Transcript(NamedTuple):
     acoustic: float  # The log of the summed probability of the alignments that the search kept.
     lm: float
     unknown: int
-    spelling: float  # The part of `lm` that is for the letters of unknown tokens.
 
 
 class _Words(NamedTuple):
@@ -191,7 +189,6 @@ class _Words(NamedTuple):
     number: int = 0
     lm: float = 0.0
     unknown: int = 0
-    spelling: float = 0.0
     score: float = 0.0  # All that is added to the acoustic score.
 
     def text(self) -> str:
@@ -324,7 +321,7 @@ class Search:
                 float(np.logaddexp(acoustic, found[text].acoustic)) if text in found else acoustic
             )
             lm = words.lm + self.reader.follow(words.context, [end_id])[0]
-            found[text] = Transcript(text, acoustic, lm, words.unknown, words.spelling)
+            found[text] = Transcript(text, acoustic, lm, words.unknown)
         return list(found.values())
 
     def _carry_on(self, beam: list[_Prefix], chances: _Chances, least: float) -> list[_Growth]:
@@ -434,10 +431,8 @@ class Search:
             return words
         word = self.reader.spelling(prefix.begun, words.number > 0)
         log_prob, context = self.reader.follow(words.context, word.ids)
-        lm = words.lm + log_prob - word.unknown_cost
+        lm = words.lm + log_prob + word.spelt
         unknown = words.unknown + word.unknown
         score = self.weight * lm + self.bonus * (words.number + 1) - self.penalty * unknown
         texts = words.texts, prefix.begun
-        return _Words(
-            context, texts, words.number + 1, lm, unknown, words.spelling - word.unknown_cost, score
-        )
+        return _Words(context, texts, words.number + 1, lm, unknown, score)

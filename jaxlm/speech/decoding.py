@@ -230,22 +230,9 @@ class Decoder:
     def _ranked(
         self, lists: Lists, weights: dict[str, float], references: Mapping[str, str] | None
     ) -> Rescored:
-        """The greedy text goes first, as what the change is counted from, and cannot win from
-        there.
-
-        The cost of spelling moves into the first pass's score, so that `rescore` ranks these lists
-        in the same way.
-        """
-
-        def moved(found: Transcript) -> Transcript:
-            return found._replace(
-                acoustic=found.acoustic + weights["lm"] * found.spelling,
-                lm=found.lm - found.spelling,
-            )
-
+        """The greedy text goes first, as what the change is counted from. It cannot win there."""
         lists = {
-            name: [Transcript(self.greedy[name], -np.inf, 0, 0, 0), *map(moved, lists[name])]
-            for name in lists
+            name: [Transcript(self.greedy[name], -np.inf, 0, 0), *lists[name]] for name in lists
         }
         result = ranking(*_columns(lists), weights, references)
         return dataclasses.replace(

@@ -31,14 +31,20 @@ def _counts_tokens(arpa: Arpa, processor: TextProcessor) -> bool:
 def line_scorer(
     arpa: Arpa, processor: TextProcessor
 ) -> Callable[[Sequence[LineScore]], np.ndarray]:
-    """Gives each line's total, by its tokens or by its words."""
+    """Gives each line's total, by its tokens or by its words. Those that it lacks are spelt out."""
     by_tokens = _counts_tokens(arpa, processor)
     spoken = processor.tokenizer._normalised
 
-    def ids(line: LineScore) -> np.ndarray:
-        return arpa.ids(line.tokens[:-1] if by_tokens else spoken(line.text).split())
+    def totals(lines: Sequence[LineScore]) -> np.ndarray:
+        words = [line.tokens[:-1] if by_tokens else spoken(line.text).split() for line in lines]
+        ids = list(map(arpa.ids, words))
+        found = arpa.totals(ids)
+        for index, own_ids in enumerate(ids):
+            for place in np.flatnonzero(own_ids == arpa.unknown):
+                found[index] += processor.speller.log_prob(words[index][place])
+        return found
 
-    return lambda lines: arpa.totals([ids(line) for line in lines])
+    return totals
 
 
 class Mixture:
@@ -85,7 +91,8 @@ class Mixture:
 
     def line(self, line: LineScore) -> LineScore:
         theirs = self._log_probs([self._vocabulary.encode(line.tokens[:-1])])
-        return dataclasses.replace(line, log_probs=_mixed(line.log_probs, theirs, self.share))
+        mixed = _mixed(line.log_probs - line.spellings, theirs, self.share)
+        return dataclasses.replace(line, log_probs=mixed + line.spellings)
 
     def text(self, corpus: Corpus, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """`parts` are the network's log-probabilities of the whole corpus, in order."""

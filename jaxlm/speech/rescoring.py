@@ -15,11 +15,12 @@ from jaxlm.text.scores import LineScore
 
 _GRID = {"lm": np.append(0, np.geomspace(0.01, 30, 25)), "length": np.linspace(-2, 8, 21)}
 # To the network's weight.
+_UNKNOWN_RATIOS = range(-4, 16), (0, -0.25, -0.5, -0.75, -1)  # The penalty, and the spelling.
 _NGRAM_RATIOS = -0.5, -0.3, -0.2, -0.1, 0, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 4
 # The total is the weighted sum of these. Kaldi's costs enter negated, and so does the count of
-# unknown tokens.
+# unknown tokens. `lm` includes their spelling, so the weight of that is on top of it.
 _FIRST_PASS = {"score": 1.0, "acoustic": 0.1, "graph": 1.0, "old_lm": 0.5}
-WEIGHTS = _FIRST_PASS | {"lm": 0.5, "length": 0.0, "unknown": 0.0, "ngram": 0.1}
+WEIGHTS = _FIRST_PASS | {"lm": 0.5, "length": 0.0, "unknown": 0.0, "spelling": 0.0, "ngram": 0.1}
 
 
 class NbestTable:
@@ -62,15 +63,17 @@ class NbestTable:
                 {"ngram": ratio * scale} if "ngram" in weights else {}
             )
 
-        others = [name for name in weights if name not in (*_GRID, "ngram")][1:]
+        def for_unknown(penalty: float, ratio: float) -> dict[str, float]:
+            change = {"unknown": penalty * weights["lm"], "spelling": ratio * weights["lm"]}
+            return {name: value for name, value in change.items() if name in weights}
+
+        others = [name for name in weights if name not in (*_GRID, "ngram", "spelling")][1:]
         for _ in range(4):
             points = itertools.product(
                 *_GRID.values(), _NGRAM_RATIOS if "ngram" in weights else [0]
             )
             weights = best_of(itertools.starmap(on_grid, points))
-            weights = best_of(
-                {"unknown": penalty * weights["lm"]} for penalty in np.linspace(0, 15, 16)
-            )
+            weights = best_of(itertools.starmap(for_unknown, itertools.product(*_UNKNOWN_RATIOS)))
             for name in others:
                 weights = best_of(
                     {name: weights[name] * factor} for factor in (0, 0.5, 0.7, 1.4, 2)
@@ -139,10 +142,14 @@ def rescore(
     lines = iter(score(hypothesis.text for hypothesis in flat))
     scored = []
     while some := list(itertools.islice(lines, GROUP_LINES)):
-        ours = [(line.log_prob, len(line.text.split()), -line.unknown) for line in some]
+        ours = [
+            (line.log_prob, len(line.text.split()), -line.unknown, line.spelling) for line in some
+        ]
         scored.append(np.column_stack([ours, ngram(some)] if ngram else [ours]))
     features |= dict(
-        zip(("lm", "length", "unknown", "ngram"), np.concatenate(scored).T, strict=False)
+        zip(
+            ("lm", "length", "unknown", "spelling", "ngram"), np.concatenate(scored).T, strict=False
+        )
     )
     texts = {
         utterance: [hypothesis.text for hypothesis in group] for utterance, group in groups.items()

@@ -95,7 +95,7 @@ def run_record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     record = config(stored)
     chosen = flatten(record).keys() - flatten(stored).keys()
     if stored["format_version"] == 1:
-        chosen |= _chosen_in_format_1(stored)
+        chosen |= _chosen_in_format_1(stored) | _default_tokenizer(stored)
         record["origins"] = {}
         record["files"] = {
             name: checksum(folder / name) for name in _SAVED if (folder / name).exists()
@@ -104,6 +104,12 @@ def run_record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
             record["train"]["batch_shapes"] = 7
     record["origins"] = dict.fromkeys(sorted(chosen), CHOSEN) | record["origins"]
     return record
+
+
+def _default_tokenizer(stored: dict[str, Any]) -> set[str]:
+    """Format 1 had a fixed one for each task."""
+    usual = {"classifier": "ulmfit", "cbow": "basic_english"}.get(stored["task"], "whitespace")
+    return {"data.tokenizer"} if stored["data"]["tokenizer"] == usual else set()
 
 
 def _chosen_in_format_1(stored: dict[str, Any]) -> set[str]:

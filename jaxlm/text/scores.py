@@ -3,10 +3,12 @@
 import dataclasses
 import difflib
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.readers.decoding import utf8_size
 from jaxlm.text.tokenizers.rules import Tokenizer
 
 
@@ -28,15 +30,36 @@ class LineScore:
     Attributes:
         text: The line, as it was given.
         tokens: Its tokens.
-        log_probs: Each token's probability, as a natural logarithm.
+        log_probs: Each token's probability, as a natural logarithm, with its spelling's.
+        spellings: The part of that which is for spelling out an unknown token.
         is_unknown: Whether each is outside the vocabulary.
     """
 
     text: str
     tokens: list[str]
     log_probs: np.ndarray
+    spellings: np.ndarray
     is_unknown: np.ndarray
     _tokenizer: Tokenizer = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        processor: TextProcessor,
+        text: str,
+        tokens: list[str],
+        ids: np.ndarray,
+        log_probs: np.ndarray,
+        **more: str,
+    ) -> Self:
+        """From the network's log-probabilities of a line's ids, and of its end."""
+        vocabulary = processor.vocabulary
+        tokens = [*tokens, vocabulary.tokens[vocabulary.end]]
+        is_unknown = np.append(ids == vocabulary.unknown, False)
+        spellings = processor.spellings(text, tokens, is_unknown)
+        return cls(
+            text, tokens, log_probs + spellings, spellings, is_unknown, processor.tokenizer, **more
+        )
 
     @property
     def line(self) -> str:
@@ -47,6 +70,17 @@ class LineScore:
     def log_prob(self) -> float:
         """The total, as a natural logarithm."""
         return float(self.log_probs.sum())
+
+    @property
+    def spelling(self) -> float:
+        """The part of `log_prob` that is for spelling out unknown tokens."""
+        return float(self.spellings.sum())
+
+    @property
+    def bits_per_byte(self) -> float:
+        """Over the line's UTF-8, as the run normalises it, and one byte for its end."""
+        text = " ".join(self._tokenizer._normalised(self.text).split())
+        return -self.log_prob / math.log(2) / (utf8_size(text) + 1)
 
     @property
     def unknown(self) -> int:

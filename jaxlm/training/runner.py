@@ -82,7 +82,7 @@ class Evaluator:
         """
         rows = int(batches.shapes[0, 0])
         carry = place_carry(self.devices, self.task.initial_carry(rows), rows)
-        sums: dict[str, float] = {}
+        sums: dict[str, float] = dict(getattr(batches, "fixed_sums", {}))
         counts: dict[str, float] = {}
         pending: deque[StepMetrics] = deque()
         for index in range(len(batches.shapes)):

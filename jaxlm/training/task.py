@@ -17,7 +17,11 @@ _UNSET: Any = tuple(["loss", 1])
 
 
 class Batches(Protocol):
-    """One pass over a split. Any batch can be read without reading those before it."""
+    """One pass over a split. Any batch can be read without reading those before it.
+
+    For evaluation it may also have `fixed_sums`, which depend on the data alone, and which the
+    task's `summarise` is given among the others.
+    """
 
     shapes: np.ndarray  # Each batch's (rows, padded length).
     rate_scales: np.ndarray  # What to multiply the learning rate by, for each batch.
@@ -138,6 +142,7 @@ class Plan:
         notes: Said before training.
         initial_params: In place of the first task's `init`.
         embeddings: For each such parameter, the word of each row.
+        objection: Why this run is not worth starting. One that has begun still resumes.
     """
 
     stages: Sequence[Stage]
@@ -146,6 +151,7 @@ class Plan:
     notes: Sequence[str] = ()
     initial_params: Callable[[], Tree] | None = None
     embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    objection: str | None = None
 
 
 def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:

@@ -66,9 +66,8 @@ def test_fastais_model_gives_the_same_log_probabilities(form, torch, tmp_path, c
     ids = [words.index(word) for word in ["xxbos", "xxmaj", "the", "café", "xxunk", "it", "xxbos"]]
     wanted = model(torch.tensor([ids]))[0][0].log_softmax(1).detach().numpy()
     np.testing.assert_allclose(steps("run", ids), wanted, atol=1e-4)
-    assert_close(
-        jaxlm.load("run").score("The café likes it").log_prob, wanted[range(6), ids[1:]].sum(), 1e-4
-    )
+    line = jaxlm.load("run").score("The café likes it")
+    assert_close(line.log_prob - line.spelling, wanted[range(6), ids[1:]].sum(), 1e-4)
 
 
 def test_an_imported_model_starts_a_classifier_with_its_rows(torch, corpus, tmp_path, refused):

@@ -34,7 +34,7 @@ def test_both_layouts_give_the_runs_scores(keys, trained, tmp_path):
     lines, wanted = [model.encode(line) for line in LINES], model.score(LINES)
     padded = np.array([[*line, *[-1] * (8 - len(line))] for line in lines])
     (nll,) = offline.run(["nll"], {"x": padded, "x_lens": np.array([*map(len, lines)])})
-    assert_close(-nll, np.array([line.log_prob for line in wanted]), 1e-4)
+    assert_close(-nll, np.array([line.log_prob - line.spelling for line in wanted]), 1e-4)
     about = {
         key: int(value)
         for key, value in streaming.get_modelmeta().custom_metadata_map.items()

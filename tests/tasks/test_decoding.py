@@ -106,12 +106,7 @@ def test_a_wide_beam_is_an_exhaustive_search_with_the_models_own_scores(
         assert plain.best[str(name)] == max(wanted, key=wanted.get)
         ranked = fused.ranked[str(name)]
         for found, line in zip(ranked, model.score([found.text for found in ranked]), strict=True):
-            spelling = 2 * sum(
-                len(token)
-                for token, lacks in zip(line.tokens, line.is_unknown, strict=True)
-                if lacks
-            )
-            total = wanted[found.text] + 0.5 * (line.log_prob - spelling) + len(found.text.split())
+            total = wanted[found.text] + 0.5 * line.log_prob + len(found.text.split())
             assert_close((found.total, found.log_prob), (total, line.log_prob), 1e-4)
 
 

@@ -26,14 +26,19 @@ def reference_log_probs(model, ids):
 def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, monkeypatch):
     wanted = [reference_log_probs(model, model.encode(line)) for line in LINES]
     for batch_size in (None, 1, 5):
-        assert_close([line.log_probs for line in model.score(LINES, batch_size=batch_size)], wanted)
+        assert_close(
+            [line.log_probs - line.spellings for line in model.score(LINES, batch_size=batch_size)],
+            wanted,
+        )
     monkeypatch.setattr(methods, "GROUP_TOKENS", 200)
-    assert_close([line.log_probs for line in model.score(LINES[::-1])], wanted[::-1])
+    assert_close(
+        [line.log_probs - line.spellings for line in model.score(LINES[::-1])], wanted[::-1]
+    )
     line = model.score(LINES[-2])
     assert (line.tokens, line.unknown) == (["Zebra", "<pad>", "quagga", "<eos>"], 3)
     assert_close(
         (line.log_prob, -line.bits.sum() * np.log(2), -4 * np.log(line.perplexity)),
-        (wanted[-2].sum(),) * 3,
+        (wanted[-2].sum() + line.spelling,) * 3,
     )
 
 
@@ -52,7 +57,10 @@ def test_scores_add_up_to_the_evaluation(model, monkeypatch):
     for batch_size in [None] if model.config.task == "awd" else [1, 50]:
         figures = model.eval(LINES, batch_size=batch_size)
         assert sum(len(line.tokens) for line in scores) == figures["tokens"]
-        assert_close(sum(line.log_prob for line in scores), -figures["loss"] * figures["tokens"])
+        assert_close(
+            sum(line.log_prob - line.spelling for line in scores),
+            -figures["loss"] * figures["tokens"],
+        )
 
 
 def test_stepping_a_reordered_beam_under_jit_gives_the_same_numbers(model):
@@ -91,7 +99,7 @@ def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
     assert [(word.word, word.unknown) for word in line.words()] == [
         ("horse", False),
         ("hears", False),
-        ("Zoe", True),
+        ("Zoe", False),
     ]
     first = len(model.encode("horse"))
     assert first > 1 and line.words()[0].bits == pytest.approx(line.bits[:first].sum())

@@ -10,7 +10,7 @@ import sacrebleu
 import jaxlm
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.seq2seq.metrics import error_rates
+from jaxlm.tasks.seq2seq.task import error_rates
 from tests.helpers import (
     PLAIN_LM,
     TINY,
@@ -199,6 +199,7 @@ def test_the_reference_preset_learns_at_a_small_size(corpus, tmp_path, refused):
         "train.epochs": 3,
     }
     keys |= {"model.encoder_units": "8,8", "model.decoder_units": "8,8", "model.embedding_size": 8}
+    keys["data.min_count"] = 1
     jaxlm.train(jaxlm.get_config("seq2seq:reference", keys), tmp_path / "run")
     assert curve(tmp_path / "run", "valid") == sorted(
         curve(tmp_path / "run", "valid"), reverse=True

@@ -51,7 +51,7 @@ def test_sentencepiece_is_trained_kept_and_can_be_the_users_own(tmp_path):
     pieces = processor.tokenizer("the horse  hears a café")
     assert len(pieces) > 5 and processor.tokenizer.decode(pieces) == "the horse hears a café"
     assert processor.vocabulary.unknown not in processor.vocabulary.encode(pieces)
-    assert processor.vocabulary.unknown in processor.vocabulary.encode(processor.tokenizer("Z"))
+    assert processor.vocabulary.unknown not in processor.vocabulary.encode(processor.tokenizer("Z"))
     processor.save(tmp_path)
     assert TextProcessor.load(tmp_path).tokenizer("the horse hears a cafe\u0301") == pieces
     data = data.replace(tokenizer=str(tmp_path / "tokenizer.model"))

@@ -21,7 +21,7 @@ from jaxlm.tasks.cbow.trained import COUNTS_FILE, WordVectors
 from jaxlm.tasks.common.system import System
 from jaxlm.text.batching.contexts import Paragraphs
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.datasets.splits import describe_splits, load_splits
+from jaxlm.text.datasets.splits import describe_splits, load_splits, mostly_unknown
 from jaxlm.training.sparse import make_row_step
 from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep, step_metrics
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
@@ -69,6 +69,7 @@ class CbowSystem(System):
         train = self.config.train
         data = DataSettings.of(self.config)
         processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
+        self._record_choice(processor.tokenizer)
         counts = corpora["train"].counts
         if not np.delete(counts, processor.vocabulary.specials).any():
             raise UsageError(
@@ -78,7 +79,7 @@ class CbowSystem(System):
         task = make_task(config, processor.vocabulary, counts, corpora)
         check_has_contexts(task)
         kept = counts @ task.draws.keep_rates / counts[task.draws.is_word].sum()
-        notes = describe_splits(data, corpora)
+        notes = describe_splits(data, processor, corpora)
         notes.append(
             f"Vocabulary: {task.draws.is_word.sum():,} words. "
             f"Subsampling keeps {kept:.0%} of their tokens."
@@ -115,9 +116,9 @@ class CbowSystem(System):
 
         stage = self.stage(task, make_step=make_step)
         fingerprint = corpora["train"].fingerprint() + corpora["valid"].fingerprint()
-        return Plan(
-            [stage], fingerprint, save, notes, embeddings={"embedding": processor.vocabulary.tokens}
-        )
+        embeddings = {"embedding": processor.vocabulary.tokens}
+        objection = mostly_unknown(processor, corpora["train"], corpora["valid"])
+        return Plan([stage], fingerprint, save, notes, embeddings=embeddings, objection=objection)
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         return WordVectors(self.config, folder, weights)

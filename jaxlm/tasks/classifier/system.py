@@ -37,6 +37,7 @@ from jaxlm.tasks.lm.system import LanguageModelSystem
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.documents import DocumentSplits, load_documents, validates_on_training_file
+from jaxlm.text.datasets.splits import mostly_unknown
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
@@ -141,6 +142,7 @@ class ClassifierSystem(System):
             load_labels(previous_run) if previous_run and not source else None,
         )
         processor = splits.processor
+        self._record_choice(processor.tokenizer)
         labels = splits.labels
         documents = splits.documents
         notes = splits.notes
@@ -195,9 +197,9 @@ class ClassifierSystem(System):
             + documents["train"].fingerprint()
             + documents["valid"].fingerprint()
         )
-        return Plan(
-            stages, fingerprint, save, notes, first, {"embedding": processor.vocabulary.tokens}
-        )
+        embeddings = {"embedding": processor.vocabulary.tokens}
+        objection = mostly_unknown(processor, splits.text, documents["valid"].corpus)
+        return Plan(stages, fingerprint, save, notes, first, embeddings, objection)
 
     def _pretrained(self, source: Path) -> Tree:
         weights, _ = Checkpoints(source).best()

@@ -6,10 +6,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxlm.config.loading import FILE, origins
+from jaxlm.config.settings import DataSettings
+from jaxlm.config.sizing import choose
 from jaxlm.config.storing import from_stored
 from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
+from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
@@ -37,6 +41,18 @@ class System:
                 f"{key} is {figure}, which this task lacks; {suggestion(figure, self.figures)}"
             )
         return figure, self.figures[figure]
+
+    def _data_to_train_on(self) -> DataSettings:
+        train = self.config.train
+        # With `train.init_from`, a tokenizer is chosen only if that names word vectors.
+        has_vectors = bool(train.init_vectors or train.init_from)
+        has_limit = origins(self.config)["data.max_vocab"] != FILE
+        return DataSettings.of(self.config, wants_words=has_vectors or has_limit)
+
+    def _record_choice(self, tokenizer: Tokenizer) -> None:
+        """The run's config names what `auto` came to, unless the user asked for `auto`."""
+        if tokenizer._reason and origins(self.config)["data.tokenizer"] == FILE:
+            choose(self.config, "data.tokenizer", tokenizer.name)
 
     def stage(self, task: Task, **more: Any) -> Stage:
         """The usual single stage, as the config sets it out.

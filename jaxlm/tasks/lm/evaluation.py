@@ -162,7 +162,7 @@ def evaluate(
         )
     settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
     return (
-        task.summarise({"loss": total}, {"loss": count})
+        task.summarise({"loss": total, **task.text_sums("test")}, {"loss": count})
         | settings
         | ({"ngram_share": mixture.share} if mixture else {})
     )

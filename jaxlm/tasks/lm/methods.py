@@ -54,7 +54,6 @@ def score_lines(
         )
     state = network.initial_state(1)
     processor = watch.processor
-    vocabulary = processor.vocabulary
     encoded = ((line, *watch.line(line, number)) for number, line in enumerate(lines, 1))
     for group in in_groups(
         encoded, caught_up, GROUP_TOKENS, lambda line: len(line[1]) + _LINE_TOKENS
@@ -68,15 +67,7 @@ def score_lines(
         for (line, tokens, ids), log_probs in zip(group, found, strict=True):
             if network.backwards:
                 log_probs = np.append(log_probs[-2::-1], log_probs[-1])
-            unknown = np.append(ids == vocabulary.unknown, False)
-            text = line.removesuffix("\n")
-            yield LineScore(
-                text,
-                [*tokens, vocabulary.tokens[vocabulary.end]],
-                log_probs,
-                unknown,
-                processor.tokenizer,
-            )
+            yield LineScore.of(processor, line.removesuffix("\n"), tokens, ids, log_probs)
     watch.end_input()
 
 
@@ -219,7 +210,7 @@ class LanguageModelMethods:
 
         Args:
             nbest: A file or folder, or objects as in the JSON Lines form.
-            weights: Any of score, acoustic, graph, old_lm, lm, length, unknown and ngram.
+            weights: Any of score, acoustic, graph, old_lm, lm, length, unknown, spelling and ngram.
             references: The right transcripts, as a file or by utterance. They give the error rates.
             tune: Choose the weights that give the fewest word errors.
             costs: Kaldi's files, by the names acoustic, graph and old_lm.

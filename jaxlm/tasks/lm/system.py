@@ -9,7 +9,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FrozenConfig, copy_config
-from jaxlm.config.settings import DataSettings
 from jaxlm.config.sizing import follow_corpus, use_plain_recipe
 from jaxlm.errors import UsageError
 from jaxlm.models import LanguageModel
@@ -26,7 +25,7 @@ from jaxlm.tasks.lm.task import (
 )
 from jaxlm.tasks.lm.trained import TrainedLanguageModel
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.datasets.splits import describe_splits, load_splits
+from jaxlm.text.datasets.splits import describe_splits, load_splits, mostly_unknown
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
 
@@ -34,21 +33,19 @@ class LanguageModelSystem(System):
     task_type: type[LanguageModelTask]
     figures: Mapping[str, int] = {"loss": 1, "perplexity": 1}
     inherited = (
-        *(
-            "data.tokenizer",
-            "data.backwards",
-            "model.cell",
-            "model.embedding_size",
-            "model.hidden_size",
-        ),
-        *(
-            "model.layers",
-            "model.tie_weights",
-            "model.output_bias",
-            "model.adaptive_cutoffs",
-            "model.zoneout",
-        ),
-        *("model.projection", "model.context", "data.normalize"),
+        "data.tokenizer",
+        "data.normalize",
+        "data.backwards",
+        "model.cell",
+        "model.embedding_size",
+        "model.hidden_size",
+        "model.layers",
+        "model.tie_weights",
+        "model.output_bias",
+        "model.adaptive_cutoffs",
+        "model.zoneout",
+        "model.projection",
+        "model.context",
     )
 
     def __init__(self, config: ConfigDict) -> None:
@@ -76,12 +73,13 @@ class LanguageModelSystem(System):
         return []
 
     def prepare(self, previous_run: Path | None) -> Plan:
-        data = DataSettings.of(self.config)
+        data = self._data_to_train_on()
         processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
+        self._record_choice(processor.tokenizer)
         choices = self._choose_settings(corpora["train"].size)
         model = make_model(self.config.model, len(processor.vocabulary))
-        task = self.task_type(LanguageSettings.of(self.config), model, corpora)
-        notes = describe_splits(data, corpora) + choices
+        task = self.task_type(LanguageSettings.of(self.config), model, corpora, processor)
+        notes = describe_splits(data, processor, corpora) + choices
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(
@@ -90,7 +88,14 @@ class LanguageModelSystem(System):
         )
         fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
         embeddings = {"embedding": processor.vocabulary.tokens}
-        return Plan(self.stages(task), fingerprint, processor.save, notes, embeddings=embeddings)
+        return Plan(
+            self.stages(task),
+            fingerprint,
+            processor.save,
+            notes,
+            embeddings=embeddings,
+            objection=mostly_unknown(processor, corpora["train"], valid),
+        )
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         return TrainedLanguageModel(self.config, self.task_type, folder, weights)

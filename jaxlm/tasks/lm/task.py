@@ -1,5 +1,6 @@
 """The language models' loss, and their two ways of batching text."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxlm.tasks.common.task import BucketedTask, loss_metrics, unigram_log_prob
 from jaxlm.text.batching.sentences import SentenceBuckets
 from jaxlm.text.batching.windows import RisingDropout, even_windows, training_windows
 from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Batch, Batches, Metrics, Tree
 
 _ONE_COLUMN_WINDOW = 512
@@ -59,11 +61,17 @@ class LanguageModelTask:
     carries_state: bool
 
     def __init__(
-        self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]
+        self,
+        settings: LanguageSettings,
+        model: LanguageModel,
+        corpora: Mapping[str, Corpus],
+        processor: TextProcessor | None = None,
     ) -> None:
         self.settings = settings
         self.model = model
         self.corpora = corpora
+        self.processor = processor  # With one, evaluation gives bits per byte too.
+        self._text_sums: dict[str, dict[str, float]] = {}
         self.terms: Sequence[str] = [
             "loss",
             *(name for name in ("alpha", "beta") if getattr(settings, name)),
@@ -75,6 +83,15 @@ class LanguageModelTask:
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         raise NotImplementedError
+
+    def text_sums(self, split: str) -> dict[str, float]:
+        if self.processor and split not in self._text_sums:
+            self._text_sums[split] = self.processor.text_sums(self.corpora[split])
+        return self._text_sums.get(split, {})
+
+    def _with_text_sums(self, batches: Any, split: str) -> Batches:
+        batches.fixed_sums = self.text_sums(split)
+        return batches
 
     def init(self, key: Array) -> Tree:
         ids = jnp.zeros((1, 1), jnp.int32)
@@ -128,7 +145,12 @@ class LanguageModelTask:
         return sums, out.state if self.carries_state else ()
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        return loss_metrics(sums, counts)
+        metrics = loss_metrics(sums, counts)
+        if "bytes" in sums:
+            bits = (sums["loss"] + sums["spelling"]) / math.log(2)
+            metrics["unknown_share"] = sums["unknown"] / counts["loss"]
+            metrics["bits_per_byte"] = bits / sums["bytes"]
+        return metrics
 
 
 class StreamTask(LanguageModelTask):
@@ -138,9 +160,13 @@ class StreamTask(LanguageModelTask):
     carries_state = True
 
     def __init__(
-        self, settings: LanguageSettings, model: LanguageModel, corpora: Mapping[str, Corpus]
+        self,
+        settings: LanguageSettings,
+        model: LanguageModel,
+        corpora: Mapping[str, Corpus],
+        processor: TextProcessor | None = None,
     ) -> None:
-        super().__init__(settings, model, corpora)
+        super().__init__(settings, model, corpora, processor)
         rows = self.settings.batch_size
         bptt = self.settings.bptt
         if "train" in corpora and corpora["train"].size < rows * bptt:
@@ -167,7 +193,8 @@ class StreamTask(LanguageModelTask):
         """
         columns = batch_size or (self.settings.valid_batch_size if split == "valid" else 1)
         window = max(self.settings.bptt, _ONE_COLUMN_WINDOW // columns)
-        return even_windows(self.corpora[split], columns, window, self.settings.backwards)
+        windows = even_windows(self.corpora[split], columns, window, self.settings.backwards)
+        return self._with_text_sums(windows, split)
 
 
 class SentenceTask(BucketedTask, LanguageModelTask):
@@ -184,6 +211,9 @@ class SentenceTask(BucketedTask, LanguageModelTask):
         return SentenceBuckets(
             self.corpora[split], rows, how.max_length, how.backwards, padding, most
         )
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        return self._with_text_sums(super().eval_batches(split, batch_size), split)
 
     def shuffled(self, epoch: int) -> bool:
         return 0 <= self.settings.sortagrad <= epoch

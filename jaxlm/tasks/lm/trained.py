@@ -76,7 +76,7 @@ class TrainedLanguageModel(LanguageModelMethods):
             ngram_share: Its share, from 0 to 1. By default that is tuned on the validation split.
 
         Returns:
-            What `jaxlm eval` prints, with `loss`, `perplexity` and `tokens`.
+            What `jaxlm eval` prints, with `loss`, `perplexity`, `bits_per_byte` and `tokens`.
 
         Raises:
             UsageError: A file cannot be read, or the run's own data is needed and has changed or
@@ -86,7 +86,9 @@ class TrainedLanguageModel(LanguageModelMethods):
         corpus = self._own_text.unless_given(
             self._processor, texts, format=format, text_column=text_column
         )
-        task = self._task_type(LanguageSettings.of(self.config), self.module, {"test": corpus})
+        task = self._task_type(
+            LanguageSettings.of(self.config), self.module, {"test": corpus}, self._processor
+        )
         mixture = self._mixture(ngram, ngram_share)
         return evaluation.evaluate(
             task,

@@ -51,7 +51,9 @@ def score_pairs(
     for group in in_groups(numbered, caught_up):
         tokens, ids = zip(*(watch.line(text, number) for number, (_, text) in group), strict=True)
         sources = [
-            searcher.framed(source.ids(source.tokenizer(s), Place(watch.name, n)))
+            searcher.framed(
+                source.ids(source.in_known_case(source.tokenizer(s)), Place(watch.name, n))
+            )
             for n, (s, _) in group
         ]
         watch.end_group()
@@ -67,11 +69,9 @@ def score_pairs(
             )
             found |= dict(zip(chosen, searcher.log_probs(*batch).astype(np.float64), strict=False))
         for index, (_, (source_text, target_text)) in enumerate(group):
-            spelt = [*tokens[index], vocabulary.tokens[vocabulary.end]]
-            is_unknown = np.append(ids[index] == vocabulary.unknown, False)
-            own_log_probs = found[index][: len(spelt)]
-            yield PairScore(
-                target_text, spelt, own_log_probs, is_unknown, target.tokenizer, source_text
+            own = found[index][: len(ids[index]) + 1]
+            yield PairScore.of(
+                target, target_text, tokens[index], ids[index], own, source=source_text
             )
     watch.end_input()
 

@@ -96,6 +96,8 @@ class Translation:
     source_tokens: list[str]
     # (tokens + 1, source tokens + 1), where the last row and column are the ends.
     attention: np.ndarray | None
+    # Those of the source that the model never saw, so that the translation is a guess.
+    unseen_letters: list[str]
 
 
 class Found(NamedTuple):
@@ -168,7 +170,7 @@ class Searcher(abc.ABC):
 
         An over-long one is translated in parts, and has only one.
         """
-        cut = [self._parts(tokens) for tokens in sources]
+        cut = [self._parts(self.processors.source.in_known_case(tokens)) for tokens in sources]
         parts = [part for some in cut for part in some]
         ids = [self.framed(self.processors.source.ids(part, Place("the source"))) for part in parts]
         found: dict[int, list[Translation]] = {}
@@ -193,6 +195,7 @@ class Searcher(abc.ABC):
         processor = self.processors.target
         lengths = (ids != processor.vocabulary.end).sum(axis=1)
         scores = scores / (lengths + 1.0) ** how.length_penalty
+        unseen = self.processors.source.unseen_letters(source)
         ranked = []
         for place in np.argsort(-scores, kind="stable")[
             : min(how.nbest, np.isfinite(scores).sum())
@@ -213,7 +216,9 @@ class Searcher(abc.ABC):
                     tokens[at] = self._copied(source[seen[at, :-1].argmax()], tokens[at])
             total = float(log_probs[place].sum(dtype=np.float64))
             text = processor.tokenizer.decode(tokens)
-            ranked.append(Translation(text, total, float(scores[place]), tokens, source, seen))
+            ranked.append(
+                Translation(text, total, float(scores[place]), tokens, source, seen, unseen)
+            )
         return ranked
 
     def _copied(self, token: str, unknown: str) -> str:
@@ -245,11 +250,9 @@ class Searcher(abc.ABC):
         log_prob = sum(part.log_prob for part in best)
         score = sum(part.score for part in best) / len(best)
         source = [token for part in best for token in part.source_tokens]
-        return [
-            Translation(
-                " ".join(tokenizer.decode(tokens).split()), log_prob, score, tokens, source, None
-            )
-        ]
+        text = " ".join(tokenizer.decode(tokens).split())
+        unseen = self.processors.source.unseen_letters(source)
+        return [Translation(text, log_prob, score, tokens, source, None, unseen)]
 
 
 class PairSettings(BatchSettings):

@@ -6,17 +6,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
 from jaxlm.tasks.common.system import System
-from jaxlm.tasks.seq2seq.metrics import ERROR_RATES
 from jaxlm.tasks.seq2seq.search import PairSettings
-from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
+from jaxlm.tasks.seq2seq.task import ERROR_RATES, Seq2SeqTask, make_searcher
 from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
 from jaxlm.text.datasets.pairs import load_pairs
-from jaxlm.text.datasets.splits import BUILTIN_NOTE, uses_builtin
-from jaxlm.text.tokenizers.table import find_tokenizer
+from jaxlm.text.datasets.splits import BUILTIN_NOTE, mostly_unknown, uses_builtin
+from jaxlm.text.tokenizers.table import describe_choice, find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Tree
 
 
@@ -64,7 +62,7 @@ class Seq2SeqSystem(System):
             )
 
     def prepare(self, previous_run: Path | None) -> Plan:
-        data = DataSettings.of(self.config)
+        data = self._data_to_train_on()
         processors, pairs, notes = load_pairs(data, previous_run)
         length_ratio = pairs["train"].target.size / pairs["train"].source.size
         settings = PairSettings.of(self.config)
@@ -74,6 +72,8 @@ class Seq2SeqSystem(System):
             for side, c in processors._asdict().items()
         )
         notes = [BUILTIN_NOTE] * uses_builtin(data) + [
+            *describe_choice(processors.source.tokenizer, "Source tokenizer"),
+            *describe_choice(processors.target.tokenizer, "Target tokenizer"),
             *notes,
             f"Vocabularies: {' and '.join(sizes)}.",
         ]
@@ -87,7 +87,11 @@ class Seq2SeqSystem(System):
             "embedding": processors.target.vocabulary.tokens,
         }
         fingerprint = pairs["train"].fingerprint() + pairs["valid"].fingerprint()
-        return Plan([self.stage(task)], fingerprint, save, notes, embeddings=embeddings)
+        objections = map(mostly_unknown, processors, pairs["train"], pairs["valid"])
+        objection = next(filter(None, objections), None)
+        return Plan(
+            [self.stage(task)], fingerprint, save, notes, embeddings=embeddings, objection=objection
+        )
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         return TrainedTranslator(self.config, folder, weights)

@@ -1,4 +1,4 @@
-"""The translator's batches, loss and figures."""
+"""The translator's batches and loss, and how near its outputs are to their references."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,7 +12,6 @@ from jaxlm.models.translator import Translator
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
 from jaxlm.tasks.common.task import BucketedTask, loss_metrics, token_counts, unigram_log_probs
-from jaxlm.tasks.seq2seq.metrics import ERROR_RATES, error_rates, sentence_metrics
 from jaxlm.tasks.seq2seq.network import JaxSearcher
 from jaxlm.tasks.seq2seq.search import PairSettings, Searcher
 from jaxlm.text.batching.sentences import PairBuckets
@@ -20,8 +19,52 @@ from jaxlm.text.datasets.pairs import PairProcessors, Pairs, spelt_lines
 from jaxlm.text.tokenizers.rules import Characters
 from jaxlm.training.task import Batch, Metrics, Tree
 
+ERROR_RATES = ("word_error_rate", "symbol_error_rate")
+
+Lines = Sequence[Sequence[str]]  # Each line's tokens.
 # With fewer, one more batch shape takes longer to compile than it saves in padding.
 _TOKENS_PER_SHAPE = 50_000
+
+
+def sentence_metrics(
+    outputs: Sequence[str], references: Sequence[str], bleu_tokenizer: str
+) -> Metrics:
+    """Line against line, as sacrebleu would score the two files."""
+    from sacrebleu.metrics import BLEU, CHRF
+
+    measures = {"bleu": BLEU(tokenize=bleu_tokenizer, force=True), "chrf": CHRF()}
+    metrics: Metrics = {
+        name: float(m.corpus_score(outputs, [references]).score) for name, m in measures.items()
+    }
+    metrics["exact_match"] = sum(map(str.__eq__, outputs, references)) / len(outputs)
+    return metrics | {
+        f"{name}_signature": str(measure.get_signature()) for name, measure in measures.items()
+    }
+
+
+def error_rates(sources: Lines, outputs: Lines, references: Lines) -> Metrics:
+    """In percent.
+
+    Lines with the same source are one word with several references, and its nearest one counts. The
+    word error rate is the share of words that match no reference. The symbol error rate is the
+    edits over the length of the nearest references. Blank lines are left out.
+    """
+    from rapidfuzz.distance import Levenshtein
+
+    candidates: dict[tuple[str, ...], list[tuple[int, int]]] = {}
+    for source, output, reference in zip(sources, outputs, references, strict=True):
+        if source or reference:
+            candidates.setdefault(tuple(source), []).append(
+                (Levenshtein.distance(output, reference), len(reference))
+            )
+    nearest = [min(some) for some in candidates.values()]
+    edits = sum(count for count, _ in nearest)
+    symbols = sum(length for _, length in nearest)
+    return {
+        "word_error_rate": 100 * sum(count > 0 for count, _ in nearest) / max(len(nearest), 1),
+        "symbol_error_rate": 100 * edits / max(symbols, 1),
+        "words": len(nearest),
+    }
 
 
 def make_model(model: ConfigDict, source_vocab_size: int, vocab_size: int) -> Translator:

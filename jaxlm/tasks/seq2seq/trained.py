@@ -22,11 +22,10 @@ from jaxlm.tasks.common.own_text import NO_TEST_SPLIT, OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable, wants_portable
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.tasks.seq2seq.methods import TranslatorMethods
-from jaxlm.tasks.seq2seq.metrics import ERROR_RATES
 from jaxlm.tasks.seq2seq.network import JaxSearcher
 from jaxlm.tasks.seq2seq.portable import PortableTranslator
 from jaxlm.tasks.seq2seq.search import PairSettings
-from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher, translation_metrics
+from jaxlm.tasks.seq2seq.task import ERROR_RATES, Seq2SeqTask, make_searcher, translation_metrics
 from jaxlm.text.datasets.pairs import (
     PairProcessors,
     Pairs,

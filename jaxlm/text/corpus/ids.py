@@ -5,14 +5,15 @@ import functools
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxlm.errors import FileError, Place, Quoting
-from jaxlm.text.corpus.cache import Tokens
+from jaxlm.text.corpus.cache import Tokens, cached_tokens
 from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list
 from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.rules import Tokenizer
 
 _STRETCHES = 400  # The held-out share is drawn from about this many stretches of the text.
 # A stretch is cut in mid-line only if the line goes on for more tokens than this.
@@ -30,7 +31,7 @@ class Part:
     tokens: Tokens
     spans: np.ndarray
     counts: np.ndarray  # How often each of the source's types occurs here.
-    place: Callable[[int], Place]  # Where each of the source's lines came from.
+    source: Source
 
     @classmethod
     def whole(cls, source: Source, tokens: Tokens) -> "Part":
@@ -41,7 +42,7 @@ class Part:
             tokens,
             np.array([[0, len(tokens.numbers) - 1]]),
             tokens.counts,
-            source.place,
+            source,
         )
 
     def select(self, chosen: np.ndarray, name: str) -> "Part":
@@ -50,8 +51,25 @@ class Part:
         spans = ends[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
         numbers = self.tokens.numbers[1:][chosen.repeat(np.diff(ends))]
         return Part(
-            name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)), self.place
+            name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)), self.source
         )
+
+    def count_again(self, tokenizer: Tokenizer) -> tuple[dict[str, int], int]:
+        """How often each of another tokenizer's tokens occurs here, and the lines that have none.
+
+        A line that a stretch cuts is divided in proportion.
+        """
+        other = cached_tokens(self.source, tokenizer)
+        counts = np.zeros(len(other.types), np.int64)
+        blank_lines = 0
+        for a, b in np.interp(self.spans, self.tokens.ends, other.ends).round().astype(np.int64):
+            numbers = other.numbers[a : b + 1]
+            counts += np.bincount(numbers[1:], minlength=len(counts))
+            blank_lines += int(np.count_nonzero((numbers[1:] | numbers[:-1]) == 0))
+        found = {
+            other.types[number]: int(counts[number]) for number in np.flatnonzero(counts) if number
+        }
+        return found, blank_lines
 
     def hold_out(self, share: float, seed: int) -> tuple["Part", "Part"]:
         """The rest, and a seeded share by position.
@@ -75,9 +93,9 @@ class Part:
         for a, b in spans[held]:
             counts += np.bincount(self.tokens.numbers[a + 1 : b + 1], minlength=len(counts))
         return (
-            Part(self.name, self.tokens, spans[~held], self.counts - counts, self.place),
+            Part(self.name, self.tokens, spans[~held], self.counts - counts, self.source),
             Part(
-                f"the held-out share of {self.name}", self.tokens, spans[held], counts, self.place
+                f"the held-out share of {self.name}", self.tokens, spans[held], counts, self.source
             ),
         )
 
@@ -166,4 +184,4 @@ class Corpus:
 def locate(part: Part, number: int) -> Place:
     """The source and line where a type first occurs."""
     position = np.argmax(part.tokens.numbers == number)
-    return part.place(int(np.searchsorted(part.tokens.ends, position)))
+    return part.source.place(int(np.searchsorted(part.tokens.ends, position)))

@@ -1,6 +1,8 @@
 """A tokenizer and a vocabulary together, as a run folder keeps them."""
 
 import dataclasses
+import functools
+import itertools
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,9 +15,11 @@ from jaxlm.errors import FileError, Place
 from jaxlm.files import write_json
 from jaxlm.text.corpus.cache import cached_tokens
 from jaxlm.text.corpus.ids import Corpus, Part, locate
+from jaxlm.text.corpus.spelling import Speller
 from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list, read_token_list
+from jaxlm.text.readers.decoding import utf8_size
 from jaxlm.text.readers.sources import Source
-from jaxlm.text.tokenizers.rules import SPACE, Characters, Ids, Tokenizer
+from jaxlm.text.tokenizers.rules import BYTE_PIECE, SPACE, UNKNOWN, Characters, Ids, Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
 
 _NOT_THE_RUNS = "is not what the earlier run was trained with; put that back, or start a new run"
@@ -89,6 +93,76 @@ class TextProcessor:
 
     def corpus(self, source: Source) -> Corpus:
         return Corpus(read_part(source, self.tokenizer), self.vocabulary)
+
+    @functools.cached_property
+    def speller(self) -> Speller:
+        return Speller(self.vocabulary.words)
+
+    def spellings(self, line: str, tokens: list[str], is_unknown: np.ndarray) -> np.ndarray:
+        """The log-probability of each token's spelling, which is 0 for a known one."""
+        found = np.zeros(len(is_unknown))
+        places = np.flatnonzero(is_unknown).tolist()
+        for place in places:
+            if tokens[place] != UNKNOWN:
+                found[place] = self.speller.log_prob(tokens[place])
+        if places and self.tokenizer.hides_unknown_text:
+            hidden = map(self._hidden_spellings, self.tokenizer._normalised(line).split())
+            for place, log_prob in zip(places, itertools.chain(*hidden), strict=False):
+                found[place] += log_prob
+        return found
+
+    def _hidden_spellings(self, word: str) -> list[float]:
+        """For each `<unk>` among a word's tokens. The first pays for spelling the whole word."""
+        count = self.tokenizer.split(word).count(UNKNOWN)
+        if count == word.count(UNKNOWN):
+            return [0.0] * count
+        return [self.speller.log_prob(word), *[0.0] * (count - 1)]
+
+    def text_sums(self, corpus: Corpus) -> dict[str, float]:
+        """A text's bytes, its unknown tokens, and the cost of their spelling in nats."""
+        spaced = Tokenizer()
+        spaced._spoken_case = self.tokenizer._spoken_case
+        words, blank_lines = corpus.part.count_again(spaced)
+        size = sum(count * (utf8_size(word) + 1) for word, count in words.items())
+        unknown = corpus.unknown_counts()
+        spelling = sum(
+            count * self.speller.log_prob(token)
+            for token, count in unknown.items()
+            if token != UNKNOWN
+        )
+        if unknown and self.tokenizer.hides_unknown_text:
+            spelling += sum(
+                count * sum(self._hidden_spellings(word)) for word, count in words.items()
+            )
+        return {"bytes": size + blank_lines, "unknown": unknown.total(), "spelling": -spelling}
+
+    def in_known_case(self, tokens: list[str]) -> list[str]:
+        """A word that is unknown as typed, but known in lower case, is put in that."""
+        if isinstance(self.tokenizer, Characters):
+            words = [list(run) for _, run in itertools.groupby(tokens, SPACE.__eq__)]
+        else:
+            words = [[token] for token in tokens]
+        chosen = []
+        for word in words:
+            lower = [token.lower() for token in word]
+            is_better = lower != word and self._count_unknown(lower) < self._count_unknown(word)
+            chosen += lower if is_better else word
+        return chosen
+
+    def _count_unknown(self, tokens: list[str]) -> int:
+        ids = self.vocabulary.encode(tokens)
+        return int(np.count_nonzero((ids == self.vocabulary.unknown) | (ids == MISSING)))
+
+    @functools.cached_property
+    def _alphabet(self) -> set[str]:
+        return set("".join(self.vocabulary.words))
+
+    def unseen_letters(self, tokens: list[str]) -> list[str]:
+        """Those that no token of the vocabulary has, each once."""
+        text = "".join(token for token in tokens if token not in (SPACE, UNKNOWN))
+        if any(map(BYTE_PIECE.fullmatch, tokens)):
+            text = "".join(self.tokenizer.decode(tokens).replace(UNKNOWN, "").split())
+        return [letter for letter in dict.fromkeys(text) if letter not in self._alphabet]
 
 
 def read_stored(folder: Path) -> tuple[str, Vocabulary, float, str | None]:

@@ -16,7 +16,7 @@ import numpy as np
 from jaxlm.errors import FileError, Place, UsageError
 from jaxlm.text.readers.decoding import lines, normalise
 from jaxlm.text.readers.streams import find_files
-from jaxlm.text.tokenizers.rules import SPACE, UNKNOWN
+from jaxlm.text.tokenizers.rules import BYTE_PIECE, SPACE, UNKNOWN
 
 PAD = "<pad>"
 GO = "<go>"
@@ -56,6 +56,13 @@ class Vocabulary:
                 *([] if self.unknown is None else [self.unknown]),
             }
         )
+
+    @property
+    def words(self) -> list[str]:
+        """The tokens that are spelt as the text spells them, in the order of their ids."""
+        specials = set(self.specials)
+        tokens = (token for number, token in enumerate(self.tokens) if number not in specials)
+        return [token for token in tokens if token != SPACE and not BYTE_PIECE.fullmatch(token)]
 
     @property
     def is_counted(self) -> bool:

@@ -314,8 +314,11 @@ def load_documents(
     labels = labels.with_classes(
         [row.labels or () for row in documents["train"].rows], parts["train"].name
     )
+    processor = TextProcessor(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
     notes = [
-        *describe_splits(data, {split: some.corpus for split, some in documents.items()}),
+        *describe_splits(
+            data, processor, {split: some.corpus for split, some in documents.items()}
+        ),
         *notes,
     ]
     notes.append(_describe(labels, int((free & ~chosen["train"]).sum())))
@@ -332,7 +335,6 @@ def load_documents(
             f"Warning: {' and '.join(map(repr, group))} are separate classes; "
             "spell them alike to join them."
         )
-    processor = TextProcessor(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
     return DocumentSplits(processor, labels, documents, Corpus(text, vocabulary), notes)
 
 

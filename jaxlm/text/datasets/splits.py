@@ -1,8 +1,11 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
@@ -13,8 +16,8 @@ from jaxlm.text.datasets.builtin import builtin_corpus
 from jaxlm.text.datasets.holding_out import Division, Share
 from jaxlm.text.readers.discovery import find_splits
 from jaxlm.text.readers.sources import Source
-from jaxlm.text.tokenizers.rules import UNKNOWN, Ids, Tokenizer, as_spoken, usual_case
-from jaxlm.text.tokenizers.table import make_tokenizer
+from jaxlm.text.tokenizers.rules import UNKNOWN, UNSPACED, Ids, Tokenizer, as_spoken, usual_case
+from jaxlm.text.tokenizers.table import describe_choice, make_tokenizer
 
 SPLITS = ("train", "valid", "test")
 BUILTIN_NOTE = (
@@ -104,9 +107,44 @@ def _new_tokenizer(data: DataSettings, train: Source) -> Tokenizer:
     return tokenizer
 
 
-def describe_splits(data: DataSettings, corpora: Mapping[str, Corpus]) -> list[str]:
+def describe_splits(
+    data: DataSettings, processor: TextProcessor, corpora: Mapping[str, Corpus]
+) -> list[str]:
     lines: list[str] = [corpus.report(split.capitalize()) for split, corpus in corpora.items()]
-    return [BUILTIN_NOTE, *lines] if uses_builtin(data) else lines
+    return [BUILTIN_NOTE] * uses_builtin(data) + describe_choice(processor.tokenizer) + lines
+
+
+def mostly_unknown(processor: TextProcessor, train: Corpus, valid: Corpus) -> str | None:
+    """Why most of the validation tokens are unknown, and what to do; or None if they are not."""
+    unknown = valid.unknown_counts()
+    if not processor.tokenizer.hides_unknown_text:
+        del unknown[UNKNOWN]
+    words = valid.size - valid.part.counts[0]
+    if unknown.total() <= words / 2:
+        return None
+    cause = _why_unknown(processor, train.part, unknown)
+    return (
+        f"{unknown.total() / words:.0%} of the tokens of {valid.part.name} would be unknown: "
+        f"{cause}"
+    )
+
+
+def _why_unknown(processor: TextProcessor, train: Part, unknown: Counter[str]) -> str:
+    text = "".join(unknown)
+    if len(UNSPACED.findall(text)) > max(len(text) / 2, 2 * len(unknown)):
+        return "its script has no spaces; leave data.tokenizer unset, or set it to characters"
+    if UNKNOWN in unknown:
+        return "the tokenizer lacks its letters; choose one for this language"
+    trained_on = {train.tokens.types[number] for number in np.flatnonzero(train.counts)}
+    left_out = sum(count for token, count in unknown.items() if token in trained_on)
+    if left_out <= unknown.total() / 2:
+        return (
+            "the training text lacks them; give text of one language and letter case, "
+            "more of it, or data.tokenizer=sentencepiece"
+        )
+    if trained_on.issuperset(processor.vocabulary.words):
+        return "the vocabulary is cut too short; lower data.min_count, or raise data.max_vocab"
+    return "the vocabulary that was given is for other text, or another tokenizer; start without it"
 
 
 def make_vocabulary(

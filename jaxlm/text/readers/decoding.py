@@ -268,6 +268,10 @@ def take_sample(items: Iterator[T], size: Callable[[T], int]) -> list[T]:
     return sample
 
 
+def utf8_size(text: str) -> int:
+    return len(text.encode(errors="surrogatepass"))
+
+
 def normalise(text: str) -> str:
     """Composed and decomposed accents become the same characters."""
     return unicodedata.normalize("NFC", text)

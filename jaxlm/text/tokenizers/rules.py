@@ -16,6 +16,12 @@ _KEPT = re.compile(r"(<unk>|<eos>)", re.IGNORECASE)
 _OUTSIDE_A_WORD = re.compile(r"(?<![^\s'])'|'(?![^\s'])")
 SPACE = "<space>"
 UNKNOWN = "<unk>"
+BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")  # How SentencePiece writes a part of a rare character.
+# Scripts that are written without spaces. First Han and kana, and then Thai, Lao, Burmese and
+# Khmer.
+IDEOGRAPHS = "\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U000323af"
+UNSPACED_LETTERS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+UNSPACED = re.compile(f"[{IDEOGRAPHS}{UNSPACED_LETTERS}]")
 BEGIN = "xxbos"
 CAPITAL = "xxmaj"
 UPPER = "xxup"
@@ -84,6 +90,8 @@ class Tokenizer:
     name = "whitespace"
     file_ending = ""  # `data.tokenizer` may name a file that ends so.
     _spoken_case: str | None = None  # With `data.normalize=speech`: lower or upper.
+    hides_unknown_text = False  # It gives `<unk>` in place of text that it cannot split.
+    _reason = ""  # Why `auto` chose it, for the log.
 
     @classmethod
     def make(cls, data: Any, train: Any) -> "Tokenizer":
@@ -254,6 +262,15 @@ class Ulmfit(Tokenizer):
                 repeat = ""
                 count = 0
         return close_up(" ".join(words))
+
+
+class UlmfitUnspaced(Ulmfit):
+    """Each character of a script that has no spaces is a token."""
+
+    name = "ulmfit_unspaced"
+
+    def split(self, text: str, continued: bool = False) -> list[str]:
+        return super().split(UNSPACED.sub(r" \g<0> ", text), continued)
 
 
 class Fastai(Ulmfit):

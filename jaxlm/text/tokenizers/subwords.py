@@ -5,6 +5,7 @@
 import contextlib
 import hashlib
 import io
+import itertools
 import json
 import random
 import textwrap
@@ -39,7 +40,7 @@ class SentencePiece(Tokenizer):
         """The named file's, or one that is trained once and then cached."""
         if data.tokenizer != cls.name:
             return cls.read(Path(data.tokenizer).expanduser())
-        kept = cache_folder(TOKEN_CACHE) / f"sentencepiece-{data.pieces}-{train.digest()[:32]}"
+        kept = cache_folder(TOKEN_CACHE) / f"lossless-pieces-{data.pieces}-{train.digest()[:32]}"
         with contextlib.suppress(UsageError, OSError):
             tokenizer = cls.load(kept)
             if (kept / tokenizer.identity()).exists():
@@ -70,7 +71,10 @@ class SentencePiece(Tokenizer):
 
     @classmethod
     def train(cls, name: str, pieces: Iterable[str | list[str]], size: int) -> "SentencePiece":
-        """A unigram model of at most `size` pieces. The same text always gives the same model."""
+        """A unigram model of at most `size` pieces, and one for each byte, which loses no text.
+
+        The same text always gives the same model.
+        """
         sample: list[str] = []
         chance = random.Random(0)
         for seen, line in enumerate(_short_lines(pieces)):
@@ -85,7 +89,9 @@ class SentencePiece(Tokenizer):
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=iter(sample),
                 model_writer=model,
-                vocab_size=size,
+                vocab_size=size + 256,
+                byte_fallback=True,
+                normalization_rule_name="identity",
                 hard_vocab_limit=False,
                 bos_id=-1,
                 eos_id=-1,
@@ -101,16 +107,25 @@ class SentencePiece(Tokenizer):
         return cls(model.getvalue())
 
     def split(self, text: str, continued: bool = False) -> list[str]:
-        parts = [
-            self.processor.encode(" ".join(part.split()), out_type=str)
-            for part in text.split(UNKNOWN)
-        ]
+        parts = [self._pieces(" ".join(part.split())) for part in text.split(UNKNOWN)]
         return [piece for part in parts for piece in (UNKNOWN, *part)][1:]
 
+    def _pieces(self, text: str) -> list[str]:
+        """The library takes a typed `▁` for a space, so NUL stands in until it becomes bytes."""
+        if "▁" not in text or not self.processor.is_byte(self.processor.piece_to_id("<0x00>")):
+            return self.processor.encode(text, out_type=str)
+        pieces = []
+        for piece in self.processor.encode(text.replace("▁", "\0"), out_type=str):
+            pieces += ["<0xE2>", "<0x96>", "<0x81>"] if piece == "<0x00>" else [piece]
+        return pieces
+
     def decode(self, tokens: Sequence[str]) -> str:
-        if not tokens:
-            return ""
-        return " ".join(self.processor.decode_pieces(list(tokens)).replace("⁇", UNKNOWN).split())
+        runs = itertools.groupby(tokens, UNKNOWN.__eq__)
+        texts = (
+            " ".join(run) if is_unknown else self.processor.decode_pieces(list(run))
+            for is_unknown, run in runs
+        )
+        return " ".join(" ".join(texts).split())
 
     def identity(self) -> str:
         return hashlib.sha256(self.model).hexdigest()
@@ -152,6 +167,7 @@ class HuggingFace(Tokenizer):
 
     name = "huggingface"
     file_ending = ".json"
+    hides_unknown_text = True
 
     def __init__(self, path: Path) -> None:
         need_extra("hub", "a Hugging Face tokenizer", "tokenizers")
