@@ -200,6 +200,8 @@ def get_config(preset: str = "") -> ConfigDict:
     train.embedding_rate = 2.0  # The embedding's learning rate is this many times the others'.
     # Then restart from the best weights for this many epochs, averaging from the start.
     train.finetune_epochs = 0
+    # A step sees its batch's words, and at least this many others. With 0 it sees all.
+    train.sampled_words = 0
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.

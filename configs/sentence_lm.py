@@ -45,7 +45,12 @@ def get_config(preset: str = "") -> ConfigDict:
     train.valid_batch_size = 128  # The same for validation.
     # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
     train.max_length = 16
+    # Train on the lines end to end, in windows of max_length. It is quicker on much text.
+    train.join_lines = False
+    train.embedding_rate = 1.0  # The embedding's learning rate is this many times the others'.
     train.sortagrad = 0  # Run this many epochs from short sentences to long; -1 for all.
+    # A step sees its batch's words, and at least this many others. With 0 it sees all.
+    train.sampled_words = 0
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.

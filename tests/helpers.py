@@ -91,6 +91,9 @@ PLAIN_LM = {
     f"model.{name}_dropout": 0.0 for name in ("embedding", "input", "weight", "hidden", "output")
 }
 PLAIN_LM |= {"model.alpha": 0.0, "model.beta": 0.0}
+# With `many_words`, a step of the sentence model then sees under a third of the vocabulary.
+SAMPLED = {"train__sampled_words": 4, "model__adaptive_cutoffs": "20,100", "model__layers": 1}
+SAMPLED |= {"train__join_lines": True, "train__max_length": 6, "train__validate_every": 25}
 TASKS = list(shipped_configs())
 LANGUAGE_MODELS = ["awd", "sentence_lm"]
 
@@ -102,6 +105,11 @@ def sentences(count, seed, nouns=("cat", "dog", "bird", "café", "fox", "horse")
         (pick(["the", "a"]), pick(nouns), pick(["sees", "likes", "hears"])) for _ in range(count)
     )
     return [" ".join([*c, *pick([["it"], ["the", "big", pick(nouns), "now"]])]) for c in clauses]
+
+
+def many_words(corpus):
+    """The keys for a text with about 300 different words."""
+    return {"data__dir": None, "data__train": corpus / "many" / "words.txt"}
 
 
 def as_source(line):
@@ -116,8 +124,12 @@ def write_corpus(folder, **options):
     Most of the training pairs are long, so that one batch shape serves them all and the step
     compiles once.
     """
-    for inner in ("pairs", "labelled"):
+    for inner in ("pairs", "labelled", "many"):
         (folder / inner).mkdir(parents=True, exist_ok=True)
+    chance = random.Random(0)
+    drawn = (chance.choices(range(300), k=chance.randrange(12)) for _ in range(250))
+    many = (" ".join(f"w{number}" for number in line) + "\n" for line in drawn)
+    (folder / "many" / "words.txt").write_text("".join(many))
     for seed, (split, count) in enumerate({"train": 150, "valid": 30, "test": 30}.items()):
         lines = sentences(count, seed, **options)
         pairs = [

@@ -83,6 +83,8 @@ def base_config() -> ConfigDict:
     # A word2vec or GloVe file, or a run folder, to start the embedding from.
     train.init_vectors = placeholder(str)
     train.log_every = 50  # Steps between lines of metrics.jsonl.
+    # Validate after this many steps, as well as after each epoch.
+    train.validate_every = placeholder(int)
     train.checkpoint_minutes = 10.0  # Save this often, as well as after each epoch.
     train.max_skips = 5  # Stop after this many steps in a row whose loss or gradient is not finite.
     train.profile_steps = 0  # Write a profiler trace of this many steps into the run folder.

@@ -84,6 +84,10 @@ class Graph:
         self._inputs.append(self._declared(name, kind, shape))
         return name
 
+    def optional_input(self, name: str, default: np.ndarray, kind: int) -> str:
+        self._constants[id(default)] = default, name
+        return self.input(name, default.shape, kind)
+
     def output(self, name: str, value: str, shape: Shape, kind: int = FLOAT) -> None:
         """The value itself takes the name if it can, since onnxruntime copies for an Identity."""
         if value in self._renamed or any(given.name == value for given in self._inputs):
@@ -167,12 +171,23 @@ class Graph:
             self._rounded[id(weight)] = *rounded(weight), weight
         return self._rounded[id(weight)][:2]
 
-    def linear(self, x: str, weight: np.ndarray, bias: np.ndarray | None = None) -> str:
+    def linear(
+        self,
+        x: str,
+        weight: np.ndarray,
+        bias: np.ndarray | None = None,
+        span: tuple[int, int] | None = None,
+    ) -> str:
+        """With a `span`, only those rows of the weight and the bias are used."""
+
+        def rows(array: np.ndarray) -> Value:
+            return self("Slice", array, *map(integers, span)) if span else array
+
         if not self.int8:
-            product = self("MatMul", x, self("Transpose", weight))
-            return product if bias is None else self("Add", product, bias)
-        values, scales = self._stored(weight)
-        added = () if bias is None else ("", bias)
+            product = self("MatMul", x, self("Transpose", rows(weight)))
+            return product if bias is None else self("Add", product, rows(bias))
+        values, scales = map(rows, self._stored(weight))
+        added = () if bias is None else ("", rows(bias))
         matrix = self("Transpose", values)
         return self("DynamicQuantizeMatMul", x, matrix, scales, *added, domain=RUNTIME)
 

@@ -25,23 +25,58 @@ class LanguageModelGraph:
         embedded = self._graph.embedded(self._params["embedding"], ids)
         return encoded(self._graph, self._params, self._stack, embedded, lengths, state)
 
+    def _logits(self, features: str, span: tuple[int, int] | None = None) -> str:
+        """Of these words, or of all."""
+        params = self._params
+        weight = params.get("softmax_weight", params["embedding"])
+        return self._graph.linear(features, weight, params.get("softmax_bias"), span)
+
+    def _head(self, features: str) -> str:
+        """The log-probabilities of the common words, and then of each cluster."""
+        g = self._graph
+        params = self._params
+        if not self._cutoffs:
+            return g("LogSoftmax", self._logits(features), axis=1)
+        common = self._logits(features, (0, self._cutoffs[0]))
+        clusters = g.linear(features, params["cluster_weight"], params["cluster_bias"])
+        return g("LogSoftmax", g("Concat", common, clusters, axis=1), axis=1)
+
+    def _clusters(self) -> list[tuple[int, tuple[int, int]]]:
+        """Each one's column in the head, and its words."""
+        spans = itertools.pairwise([*self._cutoffs, self._words])
+        return [(self._cutoffs[0] + number, span) for number, span in enumerate(spans)]
+
     def _log_probs(self, features: str) -> str:
         """From (tokens, dim) to (tokens, words)."""
         g = self._graph
-        params = self._params
-        weight = params.get("softmax_weight", params["embedding"])
-        logits = g.linear(features, weight, params.get("softmax_bias"))
+        head = self._head(features)
         if not self._cutoffs:
-            return g("LogSoftmax", logits, axis=1)
-        common = self._cutoffs[0]
-        clusters = g.linear(features, params["cluster_weight"], params["cluster_bias"])
-        head = g("LogSoftmax", g("Concat", g.columns(logits, 0, common), clusters, axis=1), axis=1)
-        parts = [g.columns(head, 0, common)]
-        spans = itertools.pairwise([*self._cutoffs, self._words])
-        for column, (start, stop) in enumerate(spans, common):
-            within = g("LogSoftmax", g.columns(logits, start, stop), axis=1)
+            return head
+        parts = [g.columns(head, 0, self._cutoffs[0])]
+        for column, span in self._clusters():
+            within = g("LogSoftmax", self._logits(features, span), axis=1)
             parts.append(g("Add", within, g.columns(head, column, column + 1)))
         return g("Concat", *parts, axis=1)
+
+    def _picked(self, log_probs: str, columns: str) -> str:
+        g = self._graph
+        return g.without_axis(g("GatherElements", log_probs, g.with_axis(columns, 1), axis=1), 1)
+
+    def _target_log_probs(self, features: str, targets: str) -> str:
+        """A cluster sees only the tokens whose targets it has."""
+        g = self._graph
+        columns = targets
+        total = g("ConstantOfShape", g("Shape", targets))
+        for column, (start, stop) in self._clusters():
+            is_past_start = g("GreaterOrEqual", targets, integer(start))
+            inside = g("And", is_past_start, g("Less", targets, integer(stop)))
+            columns = g("Where", inside, integer(column), columns)
+            places = g.without_axis(g("NonZero", inside), 0)
+            logits = self._logits(g("Gather", features, places), (start, stop))
+            own_targets = g("Sub", g("Gather", targets, places), integer(start))
+            found = self._picked(g("LogSoftmax", logits, axis=1), own_targets)
+            total = g("ScatterElements", total, places, found)
+        return g("Add", total, self._picked(self._head(features), columns))
 
     def _after(self, ids: str, state: Sequence[str]) -> Read:
         """The log-probabilities and the state after rows that have no padding."""
@@ -61,7 +96,10 @@ class LanguageModelGraph:
         return g.finished("step", metadata)
 
     def sequences(self) -> bytes:
-        """`log_probs` and `target_log_probs` have an entry for each real position, row by row."""
+        """`log_probs` and `target_log_probs` have an entry for each real position, row by row.
+
+        Under an adaptive softmax, the input `distributions` limits the rows of `log_probs`.
+        """
         g = self._graph
         widths = self._stack.flat_widths
         ids, lengths = g.padded_ids()
@@ -70,11 +108,17 @@ class LanguageModelGraph:
         real = g("Reshape", g.batch_first(g.real(ids, lengths)), integers(-1))
         places = g.without_axis(g("NonZero", real), 0)
         features = g("Reshape", g.batch_first(features), integers(-1, self._width))
-        log_probs = self._log_probs(g("Gather", features, places))
-        wanted = g("Gather", g("Reshape", targets, integers(-1, 1)), places)
-        picked = g("GatherElements", log_probs, wanted, axis=1)
-        g.output("log_probs", log_probs, ["tokens", self._words])
-        g.output("target_log_probs", g.without_axis(picked, 1), ["tokens"])
+        features = g("Gather", features, places)
+        wanted = g("Gather", g("Reshape", targets, integers(-1)), places)
+        if self._cutoffs:
+            count = g.optional_input("distributions", integers(2**62), INT64)
+            log_probs = self._log_probs(g("Slice", features, integers(0), count))
+            picked = self._target_log_probs(features, wanted)
+        else:
+            log_probs = self._log_probs(features)
+            picked = self._picked(log_probs, wanted)
+        g.output("log_probs", log_probs, [None, self._words])
+        g.output("target_log_probs", picked, ["tokens"])
         g.state_outputs("next_state", carried, widths)
         return g.finished("language_model")
 
@@ -103,8 +147,8 @@ class LanguageModelGraph:
         real = g("Less", times, counts)
         inputs = g("Where", real, inputs, integers(start))  # Padding may be any number.
         features, _ = self._read(inputs, counts)
-        log_probs = self._log_probs(g("Reshape", features, integers(-1, self._width)))
-        picked = g("GatherElements", log_probs, g("Reshape", targets, integers(-1, 1)), axis=1)
+        features = g("Reshape", features, integers(-1, self._width))
+        picked = self._target_log_probs(features, g("Reshape", targets, integers(-1)))
         picked = g("Reshape", picked, g("Shape", real))
         g.output("nll", g("Neg", g.sum(g("Mul", picked, g.floats(real)), 0)), ["N"])
 

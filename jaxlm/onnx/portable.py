@@ -135,7 +135,8 @@ class Session:
             raise FileError(
                 path, f"cannot be run ({reason}); upgrade onnxruntime, or export it again"
             ) from None
-        self.inputs = {given.name: given.shape for given in self._session.get_inputs()}
+        inputs = self._session.get_inputs() + self._session.get_overridable_initializers()
+        self.inputs = {given.name: given.shape for given in inputs}
         self.outputs = [given.name for given in self._session.get_outputs()]
         self.state = [name for name in self.inputs if name.startswith("state_")]
 

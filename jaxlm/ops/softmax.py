@@ -175,7 +175,7 @@ class Softmax:
     cutoffs: tuple[int, ...] = ()  # Each cluster's first id.
 
     def log_probs(self, x: Float[Array, "tokens dim"]) -> Float[Array, "tokens vocab"]:
-        weight, bias = self._head()
+        weight, bias = self.head()
         head = jax.nn.log_softmax(linear(x, weight) + bias)
         words = len(weight) - len(self.cutoffs)
         tails = []
@@ -190,7 +190,7 @@ class Softmax:
         targets: Int[Array, " tokens"],
         wanted: Array | None = None,
     ) -> Float[Array, " tokens"]:
-        total = target_log_probs(x, *self._head(), self._head_targets(targets), wanted)
+        total = target_log_probs(x, *self.head(), self.head_targets(targets), wanted)
         for order, inside, weight, bias, within in self._tails(targets):
             part = target_log_probs(jnp.asarray(x)[order], weight, bias, within, inside)
             total = total.at[order].add(jnp.where(inside, part, 0))
@@ -202,7 +202,7 @@ class Softmax:
         targets: Int[Array, " tokens"],
         counted: Float[Array, " tokens"],
     ) -> Float[Array, ""]:
-        total = cross_entropy(x, *self._head(), self._head_targets(targets), counted)
+        total = cross_entropy(x, *self.head(), self.head_targets(targets), counted)
         for order, inside, *tail in self._tails(targets):
             total += cross_entropy(
                 jnp.asarray(x)[order], *tail, jnp.asarray(counted)[order] * inside
@@ -212,14 +212,14 @@ class Softmax:
     def _spans(self) -> Iterator[tuple[int, int]]:
         return itertools.pairwise((*self.cutoffs, len(self.weight)))
 
-    def _head(self) -> tuple[Array, Array]:
+    def head(self) -> tuple[Array, Array]:
         if self.cluster_weight is None or self.cluster_bias is None:
             return self.weight, self.bias
         words = self.cutoffs[0]
         weight = jnp.concatenate([self.weight[:words], self.cluster_weight])
         return weight, jnp.concatenate([self.bias[:words], self.cluster_bias])
 
-    def _head_targets(self, targets: Array) -> Array:
+    def head_targets(self, targets: Array) -> Array:
         chosen = targets
         for cluster, first in enumerate(self.cutoffs):
             chosen = jnp.where(targets >= first, self.cutoffs[0] + cluster, chosen)

@@ -149,6 +149,7 @@ class Loop:
                 while (
                     self.cursor.position < len(batches.shapes)
                     and self.cursor.steps < self.span.steps
+                    and not self._is_validation_due()
                 ):
                     self._step(batches)
                 self._log()
@@ -157,6 +158,10 @@ class Loop:
             log.info(
                 f"Stopping early: validation has not improved for {self.settings.patience} epochs."
             )
+
+    def _is_validation_due(self) -> bool:
+        every = self.settings.validate_every
+        return every is not None and self.cursor.steps >= self.cursor.validated + every
 
     def _step(self, batches: Batches) -> None:
         cursor = self.cursor

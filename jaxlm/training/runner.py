@@ -19,13 +19,13 @@ from jaxlm.training.devices import (
     pad_rows,
     release_memory,
 )
+from jaxlm.training.sparse import make_step
 from jaxlm.training.step import (
     BatchShard,
     StepInputs,
     StepMetrics,
     initial_state,
     make_eval_step,
-    make_train_step,
 )
 from jaxlm.training.task import Batches, HasWholeSplitMetrics, Metrics, Stage, Task, Tree, public
 
@@ -133,6 +133,7 @@ class TrainSettings(Settings):
     patience: int | None
     minutes: float | None
     log_every: int
+    validate_every: int | None
     checkpoint_minutes: float
     max_skips: int
     profile_steps: int
@@ -148,7 +149,7 @@ class Runner:
         self.devices = devices
         self.seed = settings.seed
         self.parts = settings.accumulation
-        step = make_train_step(stage, self.parts, settings.precision, settings.kernels)
+        step = make_step(stage, self.parts, settings.precision, settings.kernels)
         self.compiled = devices.compile(step, donate=True)
         self.evaluate = Evaluator(stage.task, devices)
         self.rows = int(stage.task.train_batches(0).shapes[0, 0])

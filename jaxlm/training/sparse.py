@@ -1,17 +1,19 @@
-"""A training step for a task whose batch touches only a few rows of its large tables."""
+"""Training steps for a task whose batch touches only a few rows of its large tables."""
 
-from typing import NamedTuple, Protocol, cast
+import dataclasses
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
+from jaxlm.kernels.policy import Policy
 from jaxlm.store.progress import State
 from jaxlm.training import step as steps
 from jaxlm.training.devices import AXIS
 from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep
-from jaxlm.training.task import Batch, Stage, Task, Tree
+from jaxlm.training.task import Batch, Sampling, Stage, Task, Tree
 
 
 class Touched(NamedTuple):
@@ -102,3 +104,48 @@ def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
         )
 
     return row_step
+
+
+def make_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
+    """The usual step, on a copy of the rows that it needs if the task is `Sampling`.
+
+    The optimizer's state goes with its rows, so for the others its time stands still.
+    """
+    task = stage.task
+    if not isinstance(task, Sampling) or not task.tables or stage.make_step:
+        return steps.make_train_step(stage, accumulation, precision, kernels)
+    with_subset = dataclasses.replace(stage, fixed=[*stage.fixed, "subset"])
+    usual_step = steps.make_train_step(with_subset, accumulation, precision, kernels)
+
+    def subset_step(
+        state: State, carry: Tree, shard: BatchShard, inputs: StepInputs
+    ) -> tuple[State, Tree, StepMetrics]:
+        subset = task.subset(
+            shard.batch, inputs.key, lambda x: jax.lax.all_gather(x, AXIS, tiled=True)
+        )
+        rows = len(state.params[task.tables[0]])
+
+        def is_by_row(path: Any, leaf: Array) -> bool:
+            names = {getattr(part, "key", None) for part in path}
+            return leaf.shape[:1] == (rows,) and not names.isdisjoint(task.tables)
+
+        def taken(path: Any, leaf: Array) -> Array:
+            return leaf.at[subset.ids].get(mode="clip") if is_by_row(path, leaf) else leaf
+
+        def put_back(path: Any, leaf: Array, new: Array) -> Array:
+            if not is_by_row(path, leaf):
+                return new
+            return leaf.at[subset.ids].set(
+                new, mode="drop", unique_indices=True, indices_are_sorted=True
+            )
+
+        whole = state.params, state.optimizer
+        params, optimizer = jax.tree.map_with_path(taken, whole)
+        small = State(params | {"subset": subset.about}, optimizer, None)
+        small, carry, metrics = usual_step(small, carry, shard._replace(batch=subset.batch), inputs)
+        del small.params["subset"]
+        params, optimizer = jax.tree.map_with_path(put_back, whole, (small.params, small.optimizer))
+        average = steps.averaged(state.average, params, inputs.mix * metrics.finite)
+        return State(params, optimizer, average), carry, metrics
+
+    return subset_step

@@ -158,14 +158,14 @@ def updated(stage: Stage, state: State, gradients: Tree, inputs: StepInputs) -> 
 
     updates = _by_path(at_own_rate, updates)
     params = optax.apply_updates(state.params, updates)
-    average = state.average
-    if average is not None:
+    return State(params, optimizer_state, averaged(state.average, params, inputs.mix))
 
-        def mixed(old: Array, new: Array) -> Array:
-            return jnp.where(inputs.mix < 1, old + inputs.mix * (new - old), new)
 
-        average = jax.tree.map(mixed, average, params)
-    return State(params, optimizer_state, average)
+def averaged(average: Tree | None, params: Tree, mix: Array) -> Tree | None:
+    def mixed(old: Array, new: Array) -> Array:
+        return jnp.where(mix < 1, old + mix * (new - old), new)
+
+    return None if average is None else jax.tree.map(mixed, average, params)
 
 
 def step_metrics(

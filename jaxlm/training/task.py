@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array
@@ -96,6 +96,24 @@ class Tracking(Protocol):
 
         `tracked` is the whole batch's total of the loss's sum "tracked", a tree.
         """
+
+
+class Subset(NamedTuple):
+    """The rows of a task's tables that one step sees."""
+
+    ids: Array  # Rising, and the same on every device. Any past the tables' end are padding.
+    batch: Batch  # With places among those rows in place of ids.
+    about: Tree  # The loss finds this among its parameters, as "subset".
+
+
+@runtime_checkable
+class Sampling(Protocol):
+    """A task whose training loss needs only some rows of its large tables."""
+
+    tables: Sequence[str]  # Top-level parameters with the same rows. If empty, all is as usual.
+
+    def subset(self, batch: Batch, key: Array, joined: Callable[[Array], Array]) -> Subset:
+        """`joined` gives the rows that all the devices have of one of the batch's arrays."""
 
 
 def public(metrics: Metrics) -> Metrics:

@@ -14,10 +14,12 @@ from jaxlm.training import devices
 from tests.helpers import (
     PLAIN_CLASSIFIER,
     PLAIN_LM,
+    SAMPLED,
     TASKS,
     assert_close,
     curve,
     lines_written,
+    many_words,
     metrics,
     tiny,
     tiny_flags,
@@ -42,6 +44,14 @@ def test_four_devices_go_on_from_ones_checkpoint_with_the_same_curve(
     ).finish()
     assert log.startswith("Devices: 4 × cpu\n") and "Resuming" in log
     assert_close(curve(run), curve(trained(task)), 1e-4)
+
+
+def test_the_sample_depends_neither_on_the_devices_nor_on_accumulation(corpus, trained, tmp_path):
+    keys = SAMPLED | many_words(corpus)
+    flags = tiny_flags("sentence_lm", corpus, train__accumulation=2, **keys)
+    Process("train", *flags, f"--workdir={tmp_path}", devices=4).finish()
+    assert_close(curve(tmp_path), curve(trained("sentence_lm", **keys)), 1e-4)
+    assert [record["step"] for record in metrics(tmp_path, "valid")][:1] == [25]
 
 
 def test_carried_state_moves_between_devices_in_mid_epoch(corpus, trained, tmp_path):

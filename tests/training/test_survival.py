@@ -20,10 +20,12 @@ from jaxlm.tasks.lm.task import LanguageModelTask
 from tests.helpers import (
     PLAIN_CLASSIFIER,
     PLAIN_LM,
+    SAMPLED,
     TASKS,
     assert_same_run,
     last_arrays,
     lines_written,
+    many_words,
     metrics,
     tiny,
     tiny_flags,
@@ -53,8 +55,9 @@ WIDE_QRNN = WIDE | {"model__cell": "qrnn"}
         *((task, {}, ()) for task in TASKS),
         ("awd", WIDE, ("lstm", "matmul", "softmax")),
         ("awd", WIDE_QRNN, ("qrnn",)),
+        ("sentence_lm", SAMPLED, ()),
     ],
-    ids=[*TASKS, "lstm-kernels", "qrnn-kernel"],
+    ids=[*TASKS, "lstm-kernels", "qrnn-kernel", "sampled"],
 )
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(
     task, sizes, kernels, corpus, trained, tmp_path, pytestconfig, cli, monkeypatch
@@ -66,6 +69,8 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(
         policy.build,
     )
     settings = sizes | ({"train__epochs": 2 + kills} if kills > 2 else {})
+    if sizes is SAMPLED:
+        settings |= many_words(corpus)
     if kernels:
         if off := policy.choose().off:
             pytest.skip(off)

@@ -340,13 +340,18 @@ class LanguageModelMethods:
 
 
 class OnnxPredictor(Predictor):
-    shapes = ((64, 12), (1, 64))
+    shapes: tuple[tuple[int, int], ...] = ((64, 12), (1, 64))
 
     def __init__(
         self, session: Session, vocabulary: Vocabulary, stream: bool, backwards: bool
     ) -> None:
         super().__init__(vocabulary, stream, backwards)
         self._session = session
+        if "distributions" in session.inputs:  # Then a token has few logits.
+            self.shapes = ((256, 8), *self.shapes)
+            self._most_tokens = 2048
+        else:
+            self._most_tokens = max(_MOST_LOGITS // len(vocabulary), _FEWEST_TOKENS)
 
     def initial_state(self, rows: int) -> State:
         return tuple(
@@ -373,12 +378,13 @@ class OnnxPredictor(Predictor):
         state = self.map_state(np.copy, state)
         live = np.flatnonzero(lengths)
         time = int(lengths.max())
-        runs = -(-len(live) * time // max(_MOST_LOGITS // len(self.vocabulary), _FEWEST_TOKENS))
+        runs = -(-len(live) * time // self._most_tokens)
         for rows in np.array_split(live, min(runs, len(live))) if runs else ():
             given = {
                 "ids": inputs[rows, :time],
                 "targets": targets[rows, :time],
                 "lengths": lengths[rows],
+                "distributions": [0],
             }
             found, *new = self._session(["target_log_probs"], self.rows_of(state, rows), **given)
             row, column = np.nonzero(np.arange(time) < lengths[rows, None])

@@ -16,6 +16,7 @@ from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.system import System, open_run
 from jaxlm.tasks.common.task import unigram_log_probs
 from jaxlm.tasks.lm.task import (
+    JoinedSentenceTask,
     LanguageModelTask,
     LanguageSettings,
     SentenceTask,
@@ -30,7 +31,6 @@ from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
 
 class LanguageModelSystem(System):
-    task_type: type[LanguageModelTask]
     figures: Mapping[str, int] = {"loss": 1, "perplexity": 1}
     inherited = (
         "data.tokenizer",
@@ -65,8 +65,13 @@ class LanguageModelSystem(System):
             )
         check_encoder(model)
 
+    @property
+    def task_type(self) -> type[LanguageModelTask]:
+        return StreamTask
+
     def stages(self, task: LanguageModelTask) -> list[Stage]:
-        return [self.stage(task)]
+        factor = task.settings.embedding_rate
+        return [self.stage(task, rate_factor=lambda path: factor if path == "embedding" else 1.0)]
 
     def _choose_settings(self, tokens: int) -> list[str]:
         """Set any keys that the corpus decides. Returns any line for the log."""
@@ -102,8 +107,6 @@ class LanguageModelSystem(System):
 
 
 class StreamSystem(LanguageModelSystem):
-    task_type = StreamTask
-
     def _choose_settings(self, tokens: int) -> list[str]:
         if self.config.train.init_from:
             return use_plain_recipe(self.config, "For fine-tuning")
@@ -112,8 +115,7 @@ class StreamSystem(LanguageModelSystem):
         return follow_corpus(self.config, tokens) if self.config.train.follow_corpus else []
 
     def stages(self, task: LanguageModelTask) -> list[Stage]:
-        factor = task.settings.embedding_rate
-        stages = [self.stage(task, rate_factor=lambda path: factor if path == "embedding" else 1.0)]
+        stages = super().stages(task)
         epochs = self.config.train.finetune_epochs
         if epochs:
             optim = copy_config(self.config.optim, FrozenConfig, average="always")
@@ -124,7 +126,9 @@ class StreamSystem(LanguageModelSystem):
 
 
 class SentenceSystem(LanguageModelSystem):
-    task_type = SentenceTask
+    @property
+    def task_type(self) -> type[LanguageModelTask]:
+        return JoinedSentenceTask if self.config.train.join_lines else SentenceTask
 
 
 def load_language_model(run: str | Path) -> Any:

@@ -1,9 +1,11 @@
-"""The language models' loss, and their two ways of batching text."""
+"""The language models' loss, and their ways of batching text."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -13,16 +15,21 @@ from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError
 from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.models.cells import GRU, LSTM, find_cell
+from jaxlm.models.encoder import Encoded, Encoder
 from jaxlm.ops.dropout import Noise, WeakNoise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
+from jaxlm.ops.sampled_softmax import draw_sample, sampled_cross_entropy
+from jaxlm.ops.softmax import Softmax
 from jaxlm.tasks.common.task import BucketedTask, loss_metrics, unigram_log_probs
 from jaxlm.text.batching.sentences import SentenceBuckets
-from jaxlm.text.batching.windows import RisingDropout, even_windows, training_windows
+from jaxlm.text.batching.windows import LineWindows, RisingDropout, even_windows, training_windows
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.training.task import Batch, Batches, Metrics, Tree
+from jaxlm.training.task import Batch, Batches, Metrics, Subset, Tree
 
+BY_WORD = ("embedding", "softmax_weight", "softmax_bias")  # The parameters with a row for each.
 _ONE_COLUMN_WINDOW = 512
+_SAMPLING_POWER = 0.75  # Of a word's frequency.
 
 
 class LanguageSettings(BatchSettings):
@@ -31,11 +38,12 @@ class LanguageSettings(BatchSettings):
     alpha_on_dropped: bool
     unigram_bias: bool
     init_from: str | None = None
-    bptt: int = 0  # This and the next four are the stream model's.
+    sampled_words: int = 0
+    embedding_rate: float = 1.0
+    bptt: int = 0  # This and the next three are the stream model's.
     random_lengths: bool = False
     rotate_columns: bool = False
     dropout_warmup: float = 0.0
-    embedding_rate: float = 1.0
     sortagrad: int = 0  # The sentence model's.
 
 
@@ -68,7 +76,7 @@ class LanguageModelTask:
         processor: TextProcessor | None = None,
     ) -> None:
         self.settings = settings
-        self.model = model
+        self.model: Any = model
         self.corpora = corpora
         self.processor = processor  # With one, evaluation gives bits per byte too.
         self._text_sums: dict[str, dict[str, float]] = {}
@@ -77,6 +85,7 @@ class LanguageModelTask:
             *(name for name in ("alpha", "beta") if getattr(settings, name)),
         ]
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
+        self.tables: Sequence[str] = BY_WORD if settings.sampled_words else ()
 
     def train_batches(self, epoch: int) -> Batches:
         raise NotImplementedError
@@ -119,23 +128,58 @@ class LanguageModelTask:
         tokens = batch["lengths"].sum()
         return {"loss": tokens, "alpha": tokens, "beta": jnp.maximum(batch["lengths"] - 1, 0).sum()}
 
+    def subset(self, batch: Batch, key: Array, joined: Callable[[Array], Array]) -> Subset:
+        """There is room for a batch in which no word repeats. What it leaves goes to the sample."""
+        vocab = self.model.vocab_size
+        head = self.model.cutoffs[0] if self.model.cutoffs else 1  # A row of padding has id 0.
+        needed = jnp.arange(vocab) < head
+        for name in "inputs", "targets":
+            needed = needed.at[joined(batch[name])].set(True)
+        others = self.settings.sampled_words + vocab // 1000
+        size = head + self._most_words(batch["inputs"].shape[1]) + others
+        weights = (self.corpora["train"].counts + 1).astype(np.float32) ** _SAMPLING_POWER
+        sample = draw_sample(jax.random.fold_in(key, 2**31), needed, weights, size)
+        places = {name: jnp.searchsorted(sample.ids, batch[name]) for name in ("inputs", "targets")}
+        return Subset(sample.ids, batch | places, sample)
+
+    def _most_words(self, length: int) -> int:
+        """In a batch of this length. Three of a row's inputs may be none of its targets."""
+        return self.settings.batch_size * (length + 3)
+
+    def _bound(self, params: Tree) -> tuple[Callable[..., Encoded], Callable[..., Array]]:
+        """The model and its loss, on all the words or on a subset."""
+        if "subset" not in params:
+            model = self.model.bind({"params": params})
+            return model, model.cross_entropy
+        size = len(params["embedding"])
+        encoder = filled(Encoder, vars(self.model) | {"vocab_size": size})
+        layer = Softmax(
+            params.get("softmax_weight", params["embedding"]),
+            params.get("softmax_bias", jnp.zeros(size)),
+            params.get("cluster_weight"),
+            params.get("cluster_bias"),
+            self.model.cutoffs,
+        )
+        loss = functools.partial(sampled_cross_entropy, layer, params["subset"])
+        return encoder.bind({"params": params}), loss
+
+    def _first_state(self, carry: Tree, batch: Batch) -> Tree:
+        return carry if self.carries_state else self.model.initial_state(len(batch["lengths"]))
+
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
-        model = self.model.bind({"params": params})
+        model, cross_entropy = self._bound(params)
         settings = self.settings
-        state = carry if self.carries_state else self.model.initial_state(len(rows))
+        state = self._first_state(carry, batch)
         noise = None if key is None else Noise(key, rows)
         if noise is not None and "strength" in batch:
             noise = WeakNoise.of(noise, batch["strength"].max())  # A row of padding has 0.
         out = model(batch["inputs"], batch["lengths"], state, noise)
         real = jnp.arange(batch["inputs"].shape[1]) < batch["lengths"][:, None]
         features = out.features.reshape(real.size, -1)
-        sums = {
-            "loss": model.cross_entropy(
-                features, batch["targets"].ravel(), real.ravel().astype(jnp.float32)
-            )
-        }
+        counted = real.ravel().astype(jnp.float32)
+        sums = {"loss": cross_entropy(features, batch["targets"].ravel(), counted)}
         undropped = out.features if out.undropped is None else out.undropped
         if key is not None and settings.alpha:
             penalised = out.features if settings.alpha_on_dropped else undropped
@@ -215,5 +259,37 @@ class SentenceTask(BucketedTask, LanguageModelTask):
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         return self._with_text_sums(super().eval_batches(split, batch_size), split)
 
+    def _most_words(self, length: int) -> int:
+        how = self.settings
+        return max(super()._most_words(min(length, how.max_length)), length + 3)
+
     def shuffled(self, epoch: int) -> bool:
         return 0 <= self.settings.sortagrad <= epoch
+
+
+class JoinedSentenceTask(LanguageModelTask):
+    """Training joins the lines in a random order, so that it pads nothing and has one shape.
+
+    There, only a line that begins a window starts from a zero state. The others start from what an
+    unrelated line left, which the model learns to ignore. In evaluation all start from zero.
+    """
+
+    memory_keys = ("train.batch_size", "train.max_length")
+    carries_state = True
+
+    def train_batches(self, epoch: int) -> Batches:
+        how = self.settings
+        shape = how.batch_size, how.max_length
+        return LineWindows(self.corpora["train"], *shape, how.backwards, (how.seed, epoch))
+
+    def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
+        how = self.settings
+        shape = batch_size or how.valid_batch_size, how.max_length
+        return self._with_text_sums(LineWindows(self.corpora[split], *shape, how.backwards), split)
+
+    def _first_state(self, carry: Tree, batch: Batch) -> Tree:
+        def chosen(first: Array, carried: Array) -> Array:
+            fresh = batch["fresh"].reshape(-1, *[1] * (carried.ndim - 1))
+            return jnp.where(fresh, first, carried)
+
+        return jax.tree.map(chosen, self.model.initial_state(len(batch["fresh"])), carry)

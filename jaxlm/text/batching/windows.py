@@ -126,3 +126,76 @@ def _buckets(bptt: int) -> np.ndarray:
         _draw_lengths(np.random.default_rng(0), bptt, 100_000) - _SPREAD, minlength=len(lengths)
     )
     return choose_buckets(lengths, weights, padding=0.08, most=12)
+
+
+class LineWindows:
+    """Lines laid end to end in columns, so that one shape serves lines of any length.
+
+    A row is `fresh` if its window begins a line. Without a `shuffle` every line begins a window,
+    and so can be read from a zero state. With one there is no padding between the lines.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        columns: int,
+        window: int,
+        backwards: bool,
+        shuffle: tuple[int, int] | None = None,
+    ) -> None:
+        self.corpus = corpus
+        self.window = window
+        self.backwards = backwards
+        self.shuffle = shuffle
+        self.cuts = np.arange(columns + 1) * corpus.size // columns
+        if shuffle is None:
+            shares = np.arange(columns + 1) * self._starts[-1] // columns
+            self.cuts = self._starts[np.searchsorted(self._starts, shares)]
+        count = -(-np.diff(self.cuts).max() // window)
+        self.shapes = np.tile([columns, window], (count, 1))
+        self.rate_scales = np.ones(count)
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray:
+        count = len(self.corpus.ends) - 1
+        if self.shuffle is None:
+            return np.arange(count)
+        return np.random.default_rng([*self.shuffle, 3]).permutation(count)
+
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        room = np.diff(self.corpus.ends)[self._order]
+        if self.shuffle is None:
+            room += -room % self.window
+        return np.concatenate([[0], np.cumsum(room)])
+
+    @functools.cached_property
+    def tokens(self) -> np.ndarray:
+        """With any padding between the lines."""
+        heights, columns = np.unique(np.diff(self.cuts), return_counts=True)
+        done = np.arange(len(self.shapes))[:, None] * self.window
+        return np.clip(heights - done, 0, self.window) @ columns
+
+    def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
+        columns = np.array(rows, np.int64)[:, None]
+        positions = (
+            self.cuts.take(columns, mode="clip") + index * self.window + np.arange(self.window)
+        )
+        slots = np.searchsorted(self._starts[:-1], positions, "right") - 1
+        time = positions - self._starts[slots]
+        before = self.corpus.ends[self._order[slots]]
+        length = self.corpus.ends[self._order[slots] + 1] - before
+        is_real = (time < length) & (positions < self.cuts.take(columns + 1, mode="clip"))
+
+        def words(time: np.ndarray, otherwise: int) -> np.ndarray:
+            is_word = (time >= 0) & (time < length - 1)
+            offsets = length - 1 - time if self.backwards else time + 1
+            ids = self.corpus.take(before + offsets * is_word)
+            return np.where(is_word, ids, otherwise).astype(np.int32)
+
+        return {
+            "inputs": words(time - 1, self.corpus.vocabulary.start),
+            "targets": words(time, self.corpus.vocabulary.end),
+            "lengths": is_real.sum(axis=1, dtype=np.int32),
+            "fresh": time[:, 0] == 0,
+        }
