@@ -8,7 +8,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config import language_model_config, with_preset
-from jaxlm.config.sizing import with_sizes
+from jaxlm.config.sizing import with_scaling, with_sizes
 
 # Without the five parts that were tuned for training our own model from scratch, on a million
 # tokens. Fine-tuning, and a model or task of the user's own, get these values.
@@ -188,7 +188,7 @@ def get_config(preset: str = "") -> ConfigDict:
     model.beta = 0.5  # and outputs that change quickly.
 
     train = config.train
-    # With a small corpus, choose the size, dropouts, batch and epochs that you leave unset.
+    # Fit the sizes, dropouts, batch and epochs that you leave unset to the corpus and the time.
     train.follow_corpus = True
     train.epochs = 8  # Passes over the text.
     train.batch_size = 64  # The text is cut into this many columns.
@@ -213,4 +213,5 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
     # Up over 5% of the steps, flat to a third, then straight down to zero.
     optim.schedule = "trapezoid"
-    return with_preset(with_sizes(config, SIZES, PLAIN_RECIPE), PRESETS, preset)
+    config = with_scaling(with_sizes(config, SIZES, PLAIN_RECIPE))
+    return with_preset(config, PRESETS, preset)

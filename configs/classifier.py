@@ -90,6 +90,8 @@ def get_config(preset: str = "") -> ConfigDict:
     lm.max_steps = Setting(1500, int)  # Stop after this many steps. Unset: only the epochs count.
     lm.batch_size = 32  # The texts are joined, and cut into this many columns.
     lm.bptt = 35  # Tokens in a window.
+    # As train.sampled_words. Unset: 256 for a vocabulary of 16,000 or more, and otherwise 0.
+    lm.sampled_words = placeholder(int)
     lm.drop_mult = 0.7  # In place of model.drop_mult.
     lm.learning_rate = 8e-3  # The peak rate.
     lm.weight_decay = 0.1  # On matrices only.

@@ -6,9 +6,11 @@ The keys not set here are listed in jaxlm/config/keys.py.
 from ml_collections import ConfigDict
 
 from jaxlm.config import language_model_config, with_preset
+from jaxlm.config.sizing import with_scaling
 
 PRESETS = {
     "characters": {
+        "train.follow_corpus": False,
         "data.tokenizer": "characters",
         "model.embedding_size": 128,
         "model.embedding_dropout": 0.0,
@@ -36,10 +38,13 @@ def get_config(preset: str = "") -> ConfigDict:
     model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
     model.hidden_dropout = 0.125  # Units between layers.
     model.output_dropout = 0.2  # The last layer's units.
+    model.lock_masks = True  # If true, a unit stays dropped for a whole window, as in the paper.
     model.alpha = 2.0  # Penalise large outputs,
     model.beta = 1.0  # and outputs that change quickly.
 
     train = config.train
+    # Fit the sizes, dropouts, batch and epochs that you leave unset to the corpus and the time.
+    train.follow_corpus = True
     train.epochs = 8  # Passes over the sentences.
     train.batch_size = 128  # Sentences in a batch, while they are short.
     train.valid_batch_size = 128  # The same for validation.
@@ -47,6 +52,7 @@ def get_config(preset: str = "") -> ConfigDict:
     train.max_length = 16
     # Train on the lines end to end, in windows of max_length. It is quicker on much text.
     train.join_lines = False
+    train.dropout_warmup = 0.0  # The dropouts rise from zero to their rates over this many epochs.
     train.embedding_rate = 1.0  # The embedding's learning rate is this many times the others'.
     train.sortagrad = 0  # Run this many epochs from short sentences to long; -1 for all.
     # A step sees its batch's words, and at least this many others. With 0 it sees all.
@@ -61,4 +67,4 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.clip = 0.25  # The gradient's largest global norm.
     # Up over 5% of the steps, flat to a third, then straight down to zero.
     optim.schedule = "trapezoid"
-    return with_preset(config, PRESETS, preset)
+    return with_preset(with_scaling(config), PRESETS, preset)

@@ -1,6 +1,8 @@
 """The commands that take a config."""
 
 import argparse
+import contextlib
+import ctypes
 import math
 import re
 import shlex
@@ -122,7 +124,19 @@ def _read_config(arguments: argparse.Namespace) -> ConfigDict:
     return config
 
 
+def _keep_freed_memory() -> None:
+    """Or glibc would give each step fresh pages, which cost up to a fifth of its time.
+
+    This holds for the whole process, so only the command does it, and before JAX has any threads.
+    """
+    settings = {"trim threshold": (-1, 2**28), "mmap threshold": (-3, 2**28), "arenas": (-8, 1)}
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # Other C libraries lack it.
+        for number, value in settings.values():
+            ctypes.CDLL(None).mallopt(number, value)
+
+
 def _train(arguments: argparse.Namespace) -> None:
+    _keep_freed_memory()
     """Train a model, or resume its training."""
     config = _read_config(arguments)
     import jax

@@ -19,6 +19,7 @@ _MAY_BE_UNSET: tuple[str, ...] = (
     "train.accuracy_tokens",
     "model.projection_size",
     "lm.max_steps",
+    "lm.sampled_words",
     "data.normalize",
 )
 _MAY_BE_UNSET += ("train.batch_shapes",)
@@ -59,7 +60,7 @@ _RULES: dict[str, Rule] = {
     "train.profile_steps train.finetune_epochs parallel.process_id data.subsample "
     "model.noise_power model.input_std model.output_range train.max_repeats "
     "decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
-    "student.augmented_texts student.vector_weight train.dropout_warmup": (
+    "student.augmented_texts student.vector_weight train.dropout_warmup *.sampled_words": (
         lambda value: 0 <= value < math.inf,
         "at least 0",
     ),
@@ -68,7 +69,8 @@ _RULES: dict[str, Rule] = {
     "data.min_count data.pieces parallel.processes model.window model.negatives "
     "model.negatives_shared_by train.row_length train.epoch_steps train.accuracy_tokens "
     "data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions student.size "
-    "student.epochs student.label_repeats train.profile_from train.batch_shapes": (
+    "student.epochs student.label_repeats train.profile_from train.batch_shapes "
+    "train.validate_every": (
         lambda value: value >= 1,
         "at least 1",
     ),
@@ -97,7 +99,7 @@ _RULES: dict[str, Rule] = {
     "data.holdout_by": _one_of("text", "position"),
     "data.normalize": _one_of("speech"),
     "data.format": _one_of(*TEXT_FORMATS),
-    "train.precision": _one_of("float32", "tensorfloat32", "bfloat16"),
+    "train.precision": _one_of("float32", "tensorfloat32", "bfloat16", "auto"),
     "optim.average": _one_of("off", "always", "recent", "ntasgd"),
     "parallel.mode": _one_of("jit", "pmap"),
 }

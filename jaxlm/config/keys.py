@@ -72,7 +72,7 @@ def base_config() -> ConfigDict:
     train.batch_size = 32  # Rows in a step, over all devices together.
     train.valid_batch_size = 10  # Rows in a validation batch.
     train.accumulation = 1  # Take each batch in this many parts: less memory, the same result.
-    # Of training's products: float32, tensorfloat32 (quick on a GPU or TPU) or bfloat16.
+    # Of training's products: float32, tensorfloat32, bfloat16, or auto (bfloat16 if a CPU has it).
     train.precision = "float32"
     # Stop after this many epochs without a better validation result.
     train.patience = placeholder(int)

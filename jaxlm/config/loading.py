@@ -49,6 +49,7 @@ class Setting(FieldReference):
         self.origin = origin
         self.by_corpus: dict[int, Any] = {}  # The value for a corpus with fewer tokens than this.
         self.in_plain_recipe: Any = None  # If that has another value.
+        self.scales = False  # Whether `scaling.py` may choose it.
 
     def set(self, value: Any, type_safe: bool = True) -> None:
         super().set(value, type_safe)
@@ -301,5 +302,6 @@ def copy_config(
             if isinstance(field, Setting):
                 entry.by_corpus = field.by_corpus
                 entry.in_plain_recipe = field.in_plain_recipe
+                entry.scales = field.scales
         ConfigDict.__setitem__(copy, key, entry)
     return copy

@@ -7,21 +7,33 @@ from collections.abc import Mapping
 from fnmatch import fnmatch
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from jaxlm.config.checks import check_config
 from jaxlm.config.loading import CHOSEN, FILE, Setting, fields, replace_field
+from jaxlm.config.scaling import SCALED_KEYS
 
 # How the log speaks of a choice. The first pattern that fits a key has its phrase.
+_REGULARISATION = "model.*_dropout model.alpha model.beta optim.weight_decay"
 _PHRASES = {
+    "data.holdout": "a held-out share of {}",
+    "data.max_vocab": "at most {:,} words",
+    "model.embedding_size": "an embedding of {}",
     "model.hidden_size": "{} hidden units",
+    "model.layers": "a depth of {}",
+    "model.context": "a context layer",
+    "model.adaptive_cutoffs": "an adaptive softmax",
+    "train.sampled_words": "a sample of the words in each step",
+    "train.join_lines": "joined lines",
     "train.epochs": "{} epochs",
     "train.batch_size": "batches of {} rows",
     "train.bptt": "windows of {} tokens",
     "optim.learning_rate": "a learning rate of {}",
-    "model.*_dropout model.alpha model.beta optim.weight_decay": "more regularisation",
+    "train.precision": "",
+    _REGULARISATION: "more regularisation",
     "*": "the plain recipe",
 }
+_PHRASES_AT_SCALE = _PHRASES | {_REGULARISATION: "regularisation to suit", "*": ""}
 
 
 def with_sizes(
@@ -46,14 +58,30 @@ def with_sizes(
     return config
 
 
+def with_scaling(config: ConfigDict) -> ConfigDict:
+    """Let jaxlm choose the keys of `scaling.py`. It comes after any `with_sizes`."""
+    for key, field in fields(config).items():
+        if key in SCALED_KEYS:
+            kind = field.get_type() if isinstance(field, FieldReference) else None
+            setting = field if isinstance(field, Setting) else Setting(config[key], kind)
+            setting.scales = True
+            replace_field(config, key, setting)
+    return config
+
+
 def adjustable(config: ConfigDict) -> dict[str, Setting]:
-    """The keys that `with_sizes` has named, whoever has set them since."""
+    """The keys that jaxlm may choose, whoever has set them since."""
     settings = {key: field for key, field in fields(config).items() if isinstance(field, Setting)}
     return {
         key: field
         for key, field in settings.items()
-        if field.by_corpus or field.in_plain_recipe is not None
+        if field.by_corpus or field.in_plain_recipe is not None or field.scales
     }
+
+
+def open_keys(config: ConfigDict) -> set[str]:
+    """Those of them that nobody has set. A run that has begun has none."""
+    return {key for key, setting in adjustable(config).items() if setting.origin == FILE}
 
 
 def choose(config: ConfigDict, key: str, value: Any) -> None:
@@ -61,13 +89,22 @@ def choose(config: ConfigDict, key: str, value: Any) -> None:
 
 
 def follow_corpus(config: ConfigDict, tokens: int) -> list[str]:
-    """Choose the values that suit this many training tokens. Returns any line for the log."""
+    """Choose the values that suit a small corpus. Returns any line for the log."""
+    return _choose_all(config, for_small_corpus(config, tokens), f"For {tokens:,} training tokens")
+
+
+def for_small_corpus(config: ConfigDict, tokens: int) -> dict[str, Any]:
     values = {}
     for key, setting in adjustable(config).items():
         fitting = [limit for limit in setting.by_corpus if tokens < limit]
         if fitting:
             values[key] = setting.by_corpus[min(fitting)]
-    return _choose_all(config, values, f"For {tokens:,} training tokens")
+    return values
+
+
+def choose_at_scale(config: ConfigDict, values: Mapping[str, Any], reason: str) -> list[str]:
+    """For values from `scaling.py`. Returns any line for the log."""
+    return _choose_all(config, values, reason, _PHRASES_AT_SCALE)
 
 
 def use_plain_recipe(config: ConfigDict, reason: str) -> list[str]:
@@ -81,19 +118,24 @@ def use_plain_recipe(config: ConfigDict, reason: str) -> list[str]:
     )
 
 
-def _choose_all(config: ConfigDict, values: Mapping[str, Any], reason: str) -> list[str]:
-    settings = adjustable(config)
+def _choose_all(
+    config: ConfigDict,
+    values: Mapping[str, Any],
+    reason: str,
+    phrases: Mapping[str, str] = _PHRASES,
+) -> list[str]:
+    may_choose = open_keys(config)
     said = {}
     for key, value in values.items():
-        if settings[key].origin == FILE and value != config[key]:
+        if key in may_choose and value != config[key]:
             choose(config, key, value)
             patterns = next(
-                some for some in _PHRASES if any(fnmatch(key, one) for one in some.split())
+                some for some in phrases if any(fnmatch(key, one) for one in some.split())
             )
-            said[patterns] = _PHRASES[patterns].format(value)
-    if not said:
+            said[patterns] = phrases[patterns].format(value)
+    if not any(said.values()):
         return []
     check_config(config)
-    *others, last = (said[patterns] for patterns in _PHRASES if patterns in said)
+    *others, last = (said[patterns] for patterns in phrases if said.get(patterns))
     listed = f"{', '.join(others)} and {last}" if others else last
     return [f"{reason}, jaxlm chose {listed}. Any key that you set wins."]

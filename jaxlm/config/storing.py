@@ -44,7 +44,8 @@ _LENGTH = (
     "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
 )
 _HOUSEKEEPING = (
-    "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips"
+    "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips "
+    "train.validate_every"
 )
 
 

@@ -64,7 +64,7 @@ def choose(wanted: bool = True, precision: str = "float32") -> Policy:
     return Policy(
         off,
         not off
-        and precision == "bfloat16"
+        and precision in ("bfloat16", "auto")
         and build("matmul", True, **Policy(bfloat16=True).macros),
     )
 

@@ -80,8 +80,11 @@ class Setup:
         join_hosts(config.parallel)
         check_optim(config.optim)
         self.kernels = policy.choose(config.parallel.kernel, config.train.precision)
+        self.precision = config.train.precision
+        if self.precision == "auto":
+            self.precision = "bfloat16" if self.kernels.bfloat16 else "float32"
         if config.parallel.cudnn:
-            self.kernels = with_cudnn(self.kernels, config.train.precision)
+            self.kernels = with_cudnn(self.kernels, self.precision)
 
     def _start_from(self, name: str, inherited: Sequence[str]) -> None:
         config = self.config
@@ -106,7 +109,7 @@ class Setup:
 
     @property
     def settings(self) -> TrainSettings:
-        return TrainSettings.of(self.config, kernels=self.kernels)
+        return TrainSettings.of(self.config, kernels=self.kernels, precision=self.precision)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -198,6 +201,9 @@ def _hold_out_alike(config: ConfigDict, source: RunFolder) -> None:
     }
     if len(names) == 1 and origins(config)["data.holdout_by"] == FILE:
         choose(config, "data.holdout_by", theirs["holdout_by"])
+    holds_out_more = config.data.holdout > theirs["holdout"]
+    if len(names) == 1 and holds_out_more and origins(config)["data.holdout"] == FILE:
+        choose(config, "data.holdout", theirs["holdout"])
 
 
 def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:

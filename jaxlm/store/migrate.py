@@ -16,6 +16,7 @@ _FOR_ALL = {
     "data.holdout_by": "position",
     "data.holdout_seed": None,
     "train.profile_from": None,
+    "train.validate_every": None,
     "parallel.cudnn": False,
     "parallel.deterministic": False,
 }
@@ -27,8 +28,18 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "train.rotate_columns": False,
         "train.dropout_warmup": 0.0,
         "train.embedding_rate": 1.0,
+        "train.sampled_words": 0,
+    },
+    "sentence_lm": {
+        "model.lock_masks": True,
+        "train.follow_corpus": False,
+        "train.join_lines": False,
+        "train.dropout_warmup": 0.0,
+        "train.embedding_rate": 1.0,
+        "train.sampled_words": 0,
     },
     "classifier": {
+        "lm.sampled_words": 0,
         "model.ngrams": False,
         "train.teacher": None,
         "student.size": 256,

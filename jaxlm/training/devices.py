@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import shutil
+import timeit
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from jaxlm.errors import UsageError, first_line
 from jaxlm.training.task import Tree
 
 AXIS = "rows"
+_TRAINING_SHARE = 0.7
 _WHOLE = PartitionSpec()
 _SPLIT = PartitionSpec(AXIS)
 
@@ -24,6 +26,23 @@ _SPLIT = PartitionSpec(AXIS)
 def wait_for_hosts(name: str) -> None:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
+
+
+def agreed(value: float) -> float:
+    """The first host's, so that all make the same choice."""
+    if jax.process_count() == 1:
+        return value
+    return float(multihost_utils.broadcast_one_to_all(np.float32(value)))
+
+
+def training_speed() -> float:
+    """Multiplications a second on all the devices, as a share of a large float32 product's."""
+    matrix = jax.device_put(np.ones((1024, 1024), np.float32))
+    square = jax.jit(lambda x: jax.lax.dot(x, x, precision="highest"))
+    seconds = min(timeit.repeat(lambda: square(matrix).block_until_ready(), number=1, repeat=10))
+    # A host's CPU devices share its cores.
+    count = jax.process_count() if jax.default_backend() == "cpu" else jax.device_count()
+    return agreed(_TRAINING_SHARE * count * 1024**3 / seconds)
 
 
 def describe_devices() -> str:

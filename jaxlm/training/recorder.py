@@ -6,6 +6,7 @@ That is the log, the progress bar, metrics.jsonl and TensorBoard events.
 import contextlib
 import json
 import logging
+import math
 import os
 import sys
 import time
@@ -60,7 +61,10 @@ def format_metrics(metrics: Metrics) -> str:
 
 
 class ProgressBar:
-    """Tokens a second and time left. Without a terminal, it is a plain line every half minute."""
+    """Tokens a second and time left.
+
+    They are logged after ten seconds, and then every half minute if there is no terminal.
+    """
 
     def __init__(self, name: str, done: int, total: int, shown: bool) -> None:
         form = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps, {remaining} left{postfix}"
@@ -78,7 +82,8 @@ class ProgressBar:
         self.done = done
         self.total = total
         self.steps = self.tokens = 0
-        self.started = self.said = time.monotonic()
+        self.started = time.monotonic()
+        self.next_line = self.started + 10
 
     @property
     def tokens_per_second(self) -> float:
@@ -90,8 +95,9 @@ class ProgressBar:
         speed = f"{self.tokens_per_second:,.0f} tokens/s, loss {loss:.3f}"
         self.bar.set_postfix_str(speed, refresh=False)
         self.bar.update()
-        if self.bar.disable and (now := time.monotonic()) - self.said > 30:
-            self.said = now
+        now = time.monotonic()
+        if now > self.next_line:
+            self.next_line = now + 30 if self.bar.disable else math.inf
             done = self.done + self.steps
             left = tqdm.format_interval((now - self.started) / self.steps * (self.total - done))
             log.info(f"{self.name}: {done}/{self.total} steps, {left} left, {speed}")

@@ -10,14 +10,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from jaxlm.errors import log
 from jaxlm.files import write_json
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.training.devices import make_devices, wait_for_hosts
+from jaxlm.training.devices import agreed, make_devices, wait_for_hosts
 from jaxlm.training.loop import Loop, Requests, Span
 from jaxlm.training.optimizers import rate_schedule
 from jaxlm.training.recorder import Recorder
@@ -30,20 +29,15 @@ _LONGEST_TRIAL = 30.0
 _ASSURED_SHARE = 0.8
 
 
-def _agreed(value: float) -> float:
-    """The first host's, so that all take the same steps."""
-    if jax.process_count() == 1:
-        return value
-    return float(multihost_utils.broadcast_one_to_all(np.float32(value)))
-
-
 def _seconds(work: Callable[[], object]) -> float:
     start = time.monotonic()
     work()
-    return _agreed(time.monotonic() - start)
+    return agreed(time.monotonic() - start)
 
 
-def steps_within(seconds: float, fair_share: float, runner: Runner) -> int:
+def steps_within(
+    seconds: float, fair_share: float, runner: Runner, validate_every: int | None
+) -> int:
     """Time some steps and a validation, which come out of `seconds` too.
 
     The runner must be started again after. Compiling and timing may have used up a short budget.
@@ -72,8 +66,9 @@ def steps_within(seconds: float, fair_share: float, runner: Runner) -> int:
     if validation < 3 * enough:  # Then compiling may have been most of it.
         validation = _seconds(lambda: runner.evaluate(runner.state.weights, valid))
     training_seconds = spent / cells * batches.shapes.prod(axis=1).sum()
-    epoch = training_seconds + validation + _seconds(runner.snapshot)
-    left = _agreed(seconds - (time.monotonic() - start) - validation)
+    validations = -(-count // (validate_every or count))
+    epoch = training_seconds + validations * (validation + _seconds(runner.snapshot))
+    left = agreed(seconds - (time.monotonic() - start) - validation)
     assured = _ASSURED_SHARE * fair_share
     if left < assured:
         late = assured - left
@@ -189,7 +184,9 @@ class Trainer:
             seconds = (60 * minutes - recorder.seconds()) * span.steps / steps_left
             all_steps = sum(each.steps for each in spans)
             fair_share = 0 if cursor.steps else 60 * minutes * span.steps / all_steps
-            steps = cursor.steps + steps_within(seconds, fair_share, runner)
+            steps = cursor.steps + steps_within(
+                seconds, fair_share, runner, self.settings.validate_every
+            )
             span = replace(span, steps=min(steps, stage.max_steps or steps))
             epochs = span.steps / len(stage.task.train_batches(0).shapes)
             log.info(

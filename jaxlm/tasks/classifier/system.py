@@ -12,7 +12,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FrozenConfig, copy_config
+from jaxlm.config.scaling import LARGE_VOCABULARY, SAMPLED_WORDS
 from jaxlm.config.settings import DataSettings
+from jaxlm.config.sizing import choose
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
 from jaxlm.models.classifier import STATISTICS
@@ -41,7 +43,6 @@ from jaxlm.text.datasets.splits import mostly_unknown
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
-_BY_WORD = ("embedding", "softmax_weight", "softmax_bias")
 _AFTER_THE_LAYERS = "model.projection", "model.context"
 
 
@@ -64,7 +65,9 @@ def with_new_vocabulary(weights: Tree, rows: np.ndarray) -> Tree:
     def moved(table: np.ndarray) -> np.ndarray:
         return np.concatenate([table, table.mean(axis=0, keepdims=True)])[rows]
 
-    return {name: moved(value) if name in _BY_WORD else value for name, value in weights.items()}
+    return {
+        name: moved(value) if name in lm_task.BY_WORD else value for name, value in weights.items()
+    }
 
 
 def overlaid(fresh: Tree, learnt: Tree) -> Tree:
@@ -243,8 +246,15 @@ class ClassifierSystem(System):
         )
         bptt = min(lm.bptt, splits.text.size)
         rows = min(lm.batch_size, splits.text.size // bptt)
+        if lm.sampled_words is None:
+            is_large = len(splits.processor.vocabulary) >= LARGE_VOCABULARY
+            choose(config, "lm.sampled_words", SAMPLED_WORDS if is_large else 0)
         settings = lm_task.LanguageSettings.of(
-            config, bptt=bptt, batch_size=rows, valid_batch_size=rows
+            config,
+            bptt=bptt,
+            batch_size=rows,
+            valid_batch_size=rows,
+            sampled_words=lm.sampled_words,
         )
         keys = with_dropouts(config.model, lm.drop_mult) | {"lock_masks": True}
         model = lm_task.make_model(keys, len(splits.processor.vocabulary))

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FILE, origins
+from jaxlm.config.loading import CHOSEN, FILE, origins
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.sizing import choose
 from jaxlm.config.storing import from_stored
@@ -46,7 +46,7 @@ class System:
         train = self.config.train
         # With `train.init_from`, a tokenizer is chosen only if that names word vectors.
         has_vectors = bool(train.init_vectors or train.init_from)
-        has_limit = origins(self.config)["data.max_vocab"] != FILE
+        has_limit = origins(self.config)["data.max_vocab"] not in (FILE, CHOSEN)
         return DataSettings.of(self.config, wants_words=has_vectors or has_limit)
 
     def _record_choice(self, tokenizer: Tokenizer) -> None:

@@ -8,9 +8,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FrozenConfig, copy_config
-from jaxlm.config.sizing import follow_corpus, use_plain_recipe
+from jaxlm.config.loading import FrozenConfig, copy_config, flatten
+from jaxlm.config.scaling import DATA_KEYS, for_characters, for_scale, for_vocabulary
+from jaxlm.config.sizing import (
+    adjustable,
+    choose,
+    choose_at_scale,
+    follow_corpus,
+    for_small_corpus,
+    open_keys,
+    use_plain_recipe,
+)
 from jaxlm.errors import UsageError
+from jaxlm.kernels import policy
 from jaxlm.models import LanguageModel
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.system import System, open_run
@@ -25,8 +35,17 @@ from jaxlm.tasks.lm.task import (
     make_model,
 )
 from jaxlm.tasks.lm.trained import TrainedLanguageModel
+from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.datasets.splits import describe_splits, load_splits, mostly_unknown
+from jaxlm.text.datasets.splits import (
+    count_characters,
+    describe_splits,
+    find_sources,
+    mostly_unknown,
+    read_splits,
+)
+from jaxlm.text.readers.sources import Source
+from jaxlm.training.devices import training_speed
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
 
@@ -63,7 +82,15 @@ class LanguageModelSystem(System):
                 "model.module must be a subclass of jaxlm.models.LanguageModel, "
                 "set in a config file"
             )
+        if model.module is not None and config.train.sampled_words:
+            raise UsageError("train.sampled_words works only with the built-in model; set it to 0")
         check_encoder(model)
+        if (
+            "train.precision" in open_keys(config)
+            and config.train.follow_corpus
+            and not model.module
+        ):
+            choose(config, "train.precision", "auto")
 
     @property
     def task_type(self) -> type[LanguageModelTask]:
@@ -73,15 +100,52 @@ class LanguageModelSystem(System):
         factor = task.settings.embedding_rate
         return [self.stage(task, rate_factor=lambda path: factor if path == "embedding" else 1.0)]
 
-    def _choose_settings(self, tokens: int) -> list[str]:
-        """Set any keys that the corpus decides. Returns any line for the log."""
-        return []
+    def _choose_data(self, sources: Mapping[str, Source]) -> list[str]:
+        """Set the keys that the text's length decides. Returns any line for the log."""
+        if not self.config.train.follow_corpus or open_keys(self.config).isdisjoint(DATA_KEYS):
+            return []
+        characters = count_characters(sources["train"])
+        values = for_characters(characters)
+        if "valid" in sources:
+            values.pop("data.holdout", None)
+        return choose_at_scale(self.config, values, f"For {characters:,} characters")
+
+    def _choose_settings(self, corpus: Corpus) -> list[str]:
+        """Set the keys that the tokens and the time decide. Returns any lines for the log."""
+        config = self.config
+        if config.model.module:
+            return use_plain_recipe(config, "For a model of your own")
+        notes = use_plain_recipe(config, "For fine-tuning") if config.train.init_from else []
+        if not config.train.follow_corpus or not open_keys(config):
+            return notes
+        by_vocabulary = for_vocabulary(corpus.counts)
+        if config.train.init_from:
+            by_vocabulary.pop("model.adaptive_cutoffs", None)
+        else:
+            given = {key: config[key] for key in adjustable(config).keys() - open_keys(config)}
+            if config.train.init_vectors:
+                given["model.embedding_size"] = config.model.embedding_size
+            usual = flatten(config) | for_small_corpus(config, corpus.size) | given
+            values = for_scale(usual, given, corpus.counts, self._speed)
+            time = " and the time" if config.train.minutes else ""
+            if values:
+                return choose_at_scale(config, values, f"For {corpus.size:,} training tokens{time}")
+            notes += follow_corpus(config, corpus.size)
+        return notes + choose_at_scale(config, by_vocabulary, f"For {len(corpus.counts):,} words")
+
+    def _speed(self) -> float:
+        kernels = policy.choose(self.config.parallel.kernel, self.config.train.precision)
+        return training_speed() * (2 if kernels.bfloat16 else 1)
 
     def prepare(self, previous_run: Path | None) -> Plan:
         data = self._data_to_train_on()
-        processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
+        kept = TextProcessor.kept(previous_run, data)
+        sources = find_sources(data)
+        choices = self._choose_data(sources)
+        data = self._data_to_train_on()
+        processor, corpora = read_splits(data, sources, kept)
         self._record_choice(processor.tokenizer)
-        choices = self._choose_settings(corpora["train"].size)
+        choices += self._choose_settings(corpora["train"])
         model = make_model(self.config.model, len(processor.vocabulary))
         task = self.task_type(LanguageSettings.of(self.config), model, corpora, processor)
         notes = describe_splits(data, processor, corpora) + choices
@@ -107,13 +171,6 @@ class LanguageModelSystem(System):
 
 
 class StreamSystem(LanguageModelSystem):
-    def _choose_settings(self, tokens: int) -> list[str]:
-        if self.config.train.init_from:
-            return use_plain_recipe(self.config, "For fine-tuning")
-        if self.config.model.module:
-            return use_plain_recipe(self.config, "For a model of your own")
-        return follow_corpus(self.config, tokens) if self.config.train.follow_corpus else []
-
     def stages(self, task: LanguageModelTask) -> list[Stage]:
         stages = super().stages(task)
         epochs = self.config.train.finetune_epochs

@@ -22,7 +22,13 @@ from jaxlm.ops.sampled_softmax import draw_sample, sampled_cross_entropy
 from jaxlm.ops.softmax import Softmax
 from jaxlm.tasks.common.task import BucketedTask, loss_metrics, unigram_log_probs
 from jaxlm.text.batching.sentences import SentenceBuckets
-from jaxlm.text.batching.windows import LineWindows, RisingDropout, even_windows, training_windows
+from jaxlm.text.batching.windows import (
+    LineWindows,
+    RisingDropout,
+    Windows,
+    even_windows,
+    training_windows,
+)
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Batch, Batches, Metrics, Subset, Tree
@@ -39,11 +45,11 @@ class LanguageSettings(BatchSettings):
     unigram_bias: bool
     init_from: str | None = None
     sampled_words: int = 0
+    dropout_warmup: float = 0.0
     embedding_rate: float = 1.0
-    bptt: int = 0  # This and the next three are the stream model's.
+    bptt: int = 0  # This and the next two are the stream model's.
     random_lengths: bool = False
     rotate_columns: bool = False
-    dropout_warmup: float = 0.0
     sortagrad: int = 0  # The sentence model's.
 
 
@@ -101,6 +107,12 @@ class LanguageModelTask:
     def _with_text_sums(self, batches: Any, split: str) -> Batches:
         batches.fixed_sums = self.text_sums(split)
         return batches
+
+    def _with_rising_dropout(self, windows: Windows | LineWindows, epoch: int) -> Batches:
+        # A trained model can overfit from its first step.
+        if self.settings.dropout_warmup and not self.settings.init_from:
+            return RisingDropout(windows, epoch, self.settings.dropout_warmup)
+        return windows
 
     def init(self, key: Array) -> Tree:
         ids = jnp.zeros((1, 1), jnp.int32)
@@ -226,10 +238,7 @@ class StreamTask(LanguageModelTask):
         windows = training_windows(self.corpora["train"], *shape, how.backwards, how.seed, epoch)
         if how.rotate_columns:
             windows.rotate(how.seed, epoch)
-        # A trained model can overfit from its first step.
-        if how.dropout_warmup and not how.init_from:
-            return RisingDropout(windows, epoch, how.dropout_warmup)
-        return windows
+        return self._with_rising_dropout(windows, epoch)
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         """Each column starts from a zero state, so the test is read in one column unless the caller
@@ -280,7 +289,8 @@ class JoinedSentenceTask(LanguageModelTask):
     def train_batches(self, epoch: int) -> Batches:
         how = self.settings
         shape = how.batch_size, how.max_length
-        return LineWindows(self.corpora["train"], *shape, how.backwards, (how.seed, epoch))
+        windows = LineWindows(self.corpora["train"], *shape, how.backwards, (how.seed, epoch))
+        return self._with_rising_dropout(windows, epoch)
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         how = self.settings

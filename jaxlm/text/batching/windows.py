@@ -69,7 +69,7 @@ class RisingDropout:
     That rises from 0 to 1 over some epochs.
     """
 
-    def __init__(self, windows: Windows, epoch: int, warmup_epochs: float) -> None:
+    def __init__(self, windows: "Windows | LineWindows", epoch: int, warmup_epochs: float) -> None:
         self.windows = windows
         self.shapes = windows.shapes
         self.tokens = windows.tokens
@@ -151,7 +151,9 @@ class LineWindows:
         if shuffle is None:
             shares = np.arange(columns + 1) * self._starts[-1] // columns
             self.cuts = self._starts[np.searchsorted(self._starts, shares)]
-        count = -(-np.diff(self.cuts).max() // window)
+        self.height = np.diff(self.cuts).max()
+        count = -(-self.height // window)
+        self.edges = np.minimum(np.arange(count + 1) * window, self.height)
         self.shapes = np.tile([columns, window], (count, 1))
         self.rate_scales = np.ones(count)
 
@@ -173,8 +175,7 @@ class LineWindows:
     def tokens(self) -> np.ndarray:
         """With any padding between the lines."""
         heights, columns = np.unique(np.diff(self.cuts), return_counts=True)
-        done = np.arange(len(self.shapes))[:, None] * self.window
-        return np.clip(heights - done, 0, self.window) @ columns
+        return np.clip(heights - self.edges[:-1, None], 0, self.window) @ columns
 
     def read(self, index: int, rows: range) -> dict[str, np.ndarray]:
         columns = np.array(rows, np.int64)[:, None]

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place
 from jaxlm.text.corpus.cache import Piece
 from jaxlm.text.corpus.word_draws import random_bits
@@ -82,8 +83,9 @@ def each_line(pieces: Iterable[Piece], longest: float = np.inf) -> Iterator[Piec
 class Division:
     """A source's lines, divided before they are tokenized."""
 
-    def __init__(self, whole: Source) -> None:
+    def __init__(self, whole: Source, data: DataSettings) -> None:
         self.whole = whole
+        self.data = data
 
     def lines(self) -> Iterator[Piece]:
         return each_line(self.whole.pieces(), _LONG_LINE)
@@ -99,9 +101,8 @@ class Division:
 
     @functools.cached_property
     def held(self) -> np.ndarray:
-        data = self.whole.data
         keys = np.fromiter(map(line_key, self.lines()), np.uint64)
-        return held_lines(keys, data.holdout, data.split_seed)
+        return held_lines(keys, self.data.holdout, self.data.split_seed)
 
 
 class Share(Source):
@@ -111,7 +112,7 @@ class Share(Source):
         whole = division.whole
         self.division = division
         self.is_held = is_held
-        self.data = whole.data
+        self.data = division.data
         self.notes = whole.notes
         self.name = f"the held-out share of {whole.name}" if is_held else whole.name
 

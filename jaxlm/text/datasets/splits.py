@@ -67,10 +67,24 @@ def load_splits(
     sources = find_sources(data, tuple(split for split in SPLITS if split in ("valid", *wanted)))
     if "valid" not in sources and "train" not in sources:
         sources |= find_sources(data, ("train",))
+    return read_splits(data, sources, processor, wanted)
+
+
+def count_characters(source: Source) -> int:
+    pieces = source.pieces()
+    return sum(len(piece if isinstance(piece, str) else " ".join(piece)) for piece in pieces)
+
+
+def read_splits(
+    data: DataSettings,
+    sources: dict[str, Source],
+    processor: TextProcessor | None,
+    wanted: tuple[str, ...] = SPLITS,
+) -> tuple[TextProcessor, dict[str, Corpus]]:
     if "valid" not in sources and data.holdout_by == "text":
-        division = Division(sources["train"])
+        division = Division(sources["train"], data)
         if division.is_possible():
-            sources |= {
+            sources = sources | {
                 "train": Share(division, is_held=False),
                 "valid": Share(division, is_held=True),
             }

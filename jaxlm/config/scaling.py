@@ -1,0 +1,164 @@
+"""A language model's settings for a large corpus, a large vocabulary, or a short time."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+LARGE_CORPUS = 1_500_000  # Tokens.
+LARGE_VOCABULARY = 16_000
+SAMPLED_WORDS = 256
+
+
+class Size(NamedTuple):
+    least_read: float  # Tokens. With time for fewer, a smaller model that reads more does better.
+    embedding: int
+    hidden: int
+    rows: int
+    rate: float
+
+
+_SIZES = (
+    Size(0, 96, 192, 48, 0.008),
+    Size(4e6, 128, 256, 64, 0.007),
+    Size(10e6, 192, 384, 96, 0.006),
+    Size(25e6, 256, 512, 128, 0.006),
+    Size(60e6, 256, 768, 128, 0.004),
+    Size(150e6, 384, 1024, 256, 0.003),
+    Size(500e6, 512, 1536, 512, 0.002),
+)
+_USUAL_SIZE = _SIZES[3]  # The least, unless the time is limited.
+_USUAL_READ = 15e6  # Tokens, in whole passes.
+_MOST_EPOCHS = 6
+_ROW_LENGTH = 16  # Of the sentence model. The stream model has half the rows, twice as long.
+_CUTOFFS = (1000, 3000, 9000, 27_000, 81_000, 243_000)
+_SOFTMAX_ROWS = 1500  # About as many as a token meets, with those cutoffs.
+_OVERHEAD = 250_000  # A token's other work, as so many multiplications.
+_FULL_REGULARISATION = {
+    "model.embedding_dropout": 0.08,
+    "model.input_dropout": 0.25,
+    "model.weight_dropout": 0.25,
+    "model.hidden_dropout": 0.2,
+    "model.output_dropout": 0.2,
+}
+# Each row is the least number of characters, the held-out share, and the most words.
+_BY_CHARACTERS = ((20e6, 0.01, 60_000), (100e6, 0.002, 100_000), (500e6, 0.0005, 200_000))
+DATA_KEYS = ("data.holdout", "data.max_vocab")
+SCALED_KEYS = (
+    *DATA_KEYS,
+    *_FULL_REGULARISATION,
+    *("model.embedding_size", "model.hidden_size", "model.layers", "model.projection"),
+    *("model.context", "model.adaptive_cutoffs", "model.lock_masks", "model.alpha", "model.beta"),
+    *("train.epochs", "train.batch_size", "train.valid_batch_size", "train.bptt"),
+    *("train.join_lines", "train.sampled_words", "train.validate_every", "train.precision"),
+    *("train.dropout_warmup", "train.embedding_rate"),
+    *("optim.learning_rate", "optim.weight_decay", "optim.average"),
+)
+
+
+def for_characters(characters: int) -> dict[str, Any]:
+    """What must be settled before the text is tokenized."""
+    fitting = [values for least, *values in _BY_CHARACTERS if characters >= least]
+    return dict(zip(DATA_KEYS, fitting[-1], strict=True)) if fitting else {}
+
+
+def for_vocabulary(counts: np.ndarray, least: int = LARGE_VOCABULARY) -> dict[str, Any]:
+    """An adaptive softmax pays only if the first words are the commonest."""
+    if len(counts) < least:
+        return {}
+    head = _CUTOFFS[0]
+    is_in_order = counts[:head].sum() >= 0.9 * np.sort(counts)[-head:].sum()
+    cutoffs = [cutoff for cutoff in _CUTOFFS if 1.25 * cutoff < len(counts) and is_in_order]
+    return {
+        "model.adaptive_cutoffs": ",".join(map(str, cutoffs)),
+        "train.sampled_words": SAMPLED_WORDS,
+    }
+
+
+def _multiplications(keys: Mapping[str, Any], softmax_rows: int) -> float:
+    """For each token of training, roughly."""
+    embedding = keys["model.embedding_size"]
+    hidden = keys["model.hidden_size"]
+    recurrent = 4 * hidden * (embedding + hidden * (2 * keys["model.layers"] - 1))
+    return 3 * (recurrent + embedding * (hidden + softmax_rows) + _OVERHEAD)
+
+
+def for_scale(
+    usual: Mapping[str, Any],
+    given: Mapping[str, Any],
+    counts: np.ndarray,
+    speed: Callable[[], float],
+) -> dict[str, Any]:
+    """The model and its recipe, or nothing if the usual ones suit.
+
+    Args:
+        usual: Every key, as it would be otherwise.
+        given: The keys that the user set.
+        counts: How often each id occurs in the training text.
+        speed: Measures the multiplications that training does in a second.
+    """
+    tokens = counts.sum()
+    is_large = tokens >= LARGE_CORPUS
+    epochs = int(np.clip(round(_USUAL_READ / tokens), 1, _MOST_EPOCHS))
+    epochs = given.get("train.epochs", epochs if is_large else usual["train.epochs"])
+    sizes = [size for size in _SIZES if size.least_read <= max(8 * tokens, _USUAL_SIZE.least_read)]
+    if usual["train.minutes"] is None:
+        if not is_large:
+            return {}
+        size = max(_USUAL_SIZE, *(size for size in sizes if size.least_read <= epochs * tokens))
+        return {**_recipe(usual, size, epochs, counts), "train.epochs": epochs, **given}
+
+    work = 60 * usual["train.minutes"] * speed()
+    enough = 0.4 * epochs * tokens  # A model that reads this much is not short of time.
+    if not is_large and work / _multiplications(usual, len(counts)) >= enough:
+        return {}
+
+    def read_by(size: Size) -> float:
+        keys = {**usual, **_shape(usual, size), **given}
+        return work / _multiplications(keys, min(len(counts), _SOFTMAX_ROWS))
+
+    def has_time(size: Size) -> bool:
+        least = min(size.least_read, enough) if size <= _USUAL_SIZE else size.least_read
+        return read_by(size) >= least
+
+    size = max(filter(has_time, sizes if is_large else sizes[:3]))
+    return {**_recipe(usual, size, read_by(size) / tokens, counts), **given}
+
+
+def _shape(usual: Mapping[str, Any], size: Size) -> dict[str, Any]:
+    return {
+        "model.embedding_size": size.embedding,
+        "model.hidden_size": size.hidden,
+        "model.layers": usual["model.layers"] if usual["model.cell"] == "qrnn" else 1,
+        "model.projection": True,
+    }
+
+
+def _recipe(
+    usual: Mapping[str, Any], size: Size, passes: float, counts: np.ndarray
+) -> dict[str, Any]:
+    """A text that is read once needs no dropout."""
+    tokens = counts.sum()
+    strength = float(np.clip((passes - 1) / 5, 0, 1)) if passes >= 1.75 else 0.0
+    values = _shape(usual, size) | for_vocabulary(counts, least=5000)
+    values |= {key: round(strength * rate, 3) for key, rate in _FULL_REGULARISATION.items()}
+    values |= {
+        "model.lock_masks": False,
+        "model.alpha": 0.0,
+        "model.beta": 0.0,
+        "train.dropout_warmup": round(float(passes), 1) if strength else 0.0,
+        "train.embedding_rate": 2.0,
+        "train.valid_batch_size": 32,
+        "optim.learning_rate": round(size.rate * (1 + strength / 2), 4),
+        "optim.weight_decay": round(0.03 + 0.07 * strength, 3),
+        "optim.average": "off",
+    }
+    if usual["task"] == "awd":
+        values |= {"model.context": True, "train.bptt": 2 * _ROW_LENGTH}
+        values |= {"train.batch_size": size.rows // 2}
+    else:
+        values |= {"train.join_lines": True, "train.batch_size": size.rows}
+    between_validations = max(5e6, tokens / 10)
+    if tokens > 1.5 * between_validations:
+        values["train.validate_every"] = int(between_validations / (size.rows * _ROW_LENGTH))
+    return values
