@@ -23,7 +23,7 @@ from jaxlm.tasks.lm.network import Network
 from jaxlm.tasks.seq2seq import network as translator
 from jaxlm.training.devices import AXIS, Devices
 from jaxlm.training.runner import Runner, place_carry, place_shard
-from tests.helpers import PLAIN_LM, TASKS, tiny
+from tests.helpers import PLAIN_LM, many_words, tiny
 
 # Between them, these have every cell and precision, both softmaxes, accumulation, and a
 # classifier's prefix.
@@ -35,6 +35,8 @@ KEYS = {
     },
     "sentence_lm": PLAIN_LM
     | {"model.cell": "gru", "model.layers": 1, "train.precision": "bfloat16"},
+    "sampled": {"train.sampled_words": 1, "model.adaptive_cutoffs": "8,20", "train.batch_size": 4}
+    | {"train.join_lines": True, "train.max_length": 4, "model.layers": 1, **PLAIN_LM},
     "classifier": {"model.positions": 3, "train.bptt": 3, "lm.epochs": 0, "model.ngrams": False},
     "cbow": {"train.precision": "tensorfloat32", "train.accumulation": 2},
     "seq2seq": {"model.bidirectional": False},
@@ -71,7 +73,8 @@ def _accelerator(monkeypatch):
 
 @functools.cache
 def prepared(name, corpus):
-    setup = Setup(tiny(name, corpus, **KEYS[name]))
+    keys = KEYS[name] | (many_words(corpus) if name == "sampled" else {})
+    setup = Setup(tiny(name.replace("sampled", "sentence_lm"), corpus, **keys))
     stage = setup.plan().stages[-1]
     return setup, stage, Runner(stage, setup.settings, Absent(1)).state_shapes()
 
@@ -105,7 +108,7 @@ def assert_lowers(traced, precision="HIGHEST", devices=1):
 
 @pytest.mark.filterwarnings("ignore:Some donated buffers")  # The carried state is not placed here.
 @pytest.mark.parametrize("count", [1, 4])
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", KEYS)
 def test_the_training_and_evaluation_steps(name, count, corpus):
     setup, stage, state = prepared(name, corpus)
     runner = Runner(stage, setup.settings, devices := Absent(count))
@@ -120,7 +123,7 @@ def test_the_training_and_evaluation_steps(name, count, corpus):
         "only a scan has a length that is known"
     )
     assert not [kind for kind, in_loop, _ in found if in_loop and kind in EXCHANGES]
-    if count > 1 and name != "cbow":  # That gathers the touched rows instead.
+    if count > 1 and name not in ("cbow", "sampled"):  # Those exchange only some rows.
         summed = [
             x.aval.shape for kind, _, equation in found if kind == "psum" for x in equation.invars
         ]

@@ -2,17 +2,18 @@
 
 import copy
 
+import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.config import base_config
+from jaxlm.config import base_config, scaling
 from jaxlm.config.loading import flatten, import_file, shipped_configs
 from jaxlm.config.sizing import follow_corpus, with_sizes
 from jaxlm.config.storing import run_digest
 from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks import System
-from tests.helpers import TASKS, tiny, tiny_flags
+from tests.helpers import TASKS, many_words, tiny, tiny_flags
 
 AWD = import_file(shipped_configs()["awd"])
 SMALLEST = AWD.SIZES[min(AWD.SIZES)]
@@ -190,3 +191,57 @@ def test_the_default_has_each_part_of_its_recipe_and_fine_tuning_starts_with_who
         .stages
     )
     assert "strength" not in stage.task.train_batches(0).read(0, range(6))
+
+
+def zipf(words, tokens):
+    shares = 1 / np.arange(1, words + 1)
+    return shares / shares.sum() * tokens
+
+
+def at_scale(tokens, words=40_000, task="sentence_lm", speed=2e11, **keys):
+    given = {key.replace("__", "."): value for key, value in keys.items()}
+    usual = flatten(jaxlm.get_config(task, given))
+    return scaling.for_scale(usual, given, zipf(words, tokens), lambda: speed)
+
+
+def test_more_text_gets_a_wider_model_fewer_passes_and_less_dropout():
+    assert at_scale(10**6) == {}
+    rows = [at_scale(tokens) for tokens in (2e6, 5e6, 1e8, 1e9)]
+    assert [row["model.hidden_size"] for row in rows] == [512, 512, 768, 1536]
+    assert [row["train.epochs"] for row in rows] == [6, 3, 1, 1]
+    assert [row["model.input_dropout"] for row in rows] == [0.25, 0.1, 0, 0]
+    assert ["train.validate_every" in row for row in rows] == [False, False, True, True]
+    assert at_scale(5e6, train__epochs=1)["model.input_dropout"] == 0
+    assert set().union(*rows, at_scale(5e6, task="awd")) <= set(scaling.SCALED_KEYS)
+
+
+def test_less_time_gets_a_smaller_model_unless_the_usual_one_has_enough():
+    widths = [
+        at_scale(1e8, train__minutes=time)["model.hidden_size"] for time in (0.2, 2, 30, 3000)
+    ]
+    assert widths == [192, 256, 512, 1536]
+    assert at_scale(9e5, 10_000, "awd", train__minutes=1)["model.hidden_size"] == 256
+    assert at_scale(9e5, 10_000, "awd", train__minutes=30) == {}
+
+
+def test_words_that_are_not_in_order_of_frequency_get_no_adaptive_softmax():
+    counts = zipf(40_000, 1e6)
+    assert scaling.for_vocabulary(counts)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
+    assert scaling.for_vocabulary(counts[::-1])["model.adaptive_cutoffs"] == ""
+    assert scaling.for_vocabulary(counts[:10_000]) == {}
+
+
+def test_sizes_that_the_time_chose_hold_when_the_run_resumes_on_a_quicker_machine(
+    corpus, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(scaling, "_BY_CHARACTERS", [(1000, 0.2, 250)])
+    monkeypatch.setattr("jaxlm.tasks.lm.system.training_speed", lambda: 1e3)
+    keys = {"data.train": many_words(corpus)["data__train"], "model.embedding_size": 8}
+    config = jaxlm.get_config("sentence_lm", keys | {"train.minutes": 0.001})
+    jaxlm.train(config, tmp_path)
+    stored = flatten(RunFolder(tmp_path).read_config())
+    wanted = {"model.hidden_size": 192, "model.embedding_size": 8, "train.join_lines": True}
+    assert stored.items() >= (wanted | {"data.holdout": 0.2, "data.max_vocab": 250}).items()
+    monkeypatch.setattr("jaxlm.tasks.lm.system.training_speed", lambda: 1e30)
+    jaxlm.train(config, tmp_path)
+    assert flatten(RunFolder(tmp_path).read_config()) == stored
