@@ -141,7 +141,12 @@ def peer_steps(keys: dict[str, Any]) -> Callable[[], object]:
     processor, corpora = splits_of(keys)
     model = AdaptiveLstm(len(processor.vocabulary), 256, 512, 128)
     windows = LineWindows(corpora["train"], 128, 16, False, (0, 0))
-    return lambda: [model.step(windows.read(n, range(128)), 1e-3) for n in range(STEPS)]
+
+    def steps() -> None:
+        for index in range(STEPS):
+            model.step(windows.read(index, range(128)), 1e-3)
+
+    return steps
 
 
 def in_turns(contenders: dict[str, tuple[Any, ...]]) -> dict[str, list[float]]:
@@ -153,7 +158,7 @@ def in_turns(contenders: dict[str, tuple[Any, ...]]) -> dict[str, list[float]]:
 
 
 def step(given: argparse.Namespace, folder: Path) -> None:
-    contenders = {}
+    contenders: dict[str, tuple[Any, ...]] = {}
     for words in 20_000, 200_000:
         text = folder / f"{words}.txt"
         write_corpus(text, 5_000_000, words)

@@ -1,5 +1,6 @@
 """Fetching what is only named: a model on the Hugging Face Hub, or an archive."""
 
+import contextlib
 import hashlib
 import http.client
 import urllib.request
@@ -11,7 +12,7 @@ from tqdm import tqdm
 from jaxlm.errors import UsageError, need_extra
 
 
-def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
+def hub_folder(key: str, name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """A local folder, or a snapshot of these files of `OWNER/MODEL[@REVISION]`, which is named by
     its revision.
     """
@@ -19,11 +20,18 @@ def hub_folder(key: str, name: str, files: Sequence[str]) -> Path:
     if folder.is_dir():
         return folder
     need_extra("hub", key, "huggingface_hub")
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     model, _, revision = name.partition("@")
     try:
-        return Path(snapshot_download(model, revision=revision or None, allow_patterns=list(files)))
+        patterns = [*files, *optional]
+        folder = Path(snapshot_download(model, revision=revision or None, allow_patterns=patterns))
+        # Offline, that is whatever the cache has. Only the Hub can say that a file does not exist.
+        for file in files:
+            if not (folder / file).exists():
+                with contextlib.suppress(errors.RemoteEntryNotFoundError):
+                    hf_hub_download(model, file, revision=revision or None)
+        return folder
     except Exception as error:
         # Each version of the library has its own kinds for a failed connection.
         # A mirror's refusal comes wrapped as a file that the cache lacks.

@@ -18,7 +18,7 @@ from jaxlm.errors import FileError
 
 COPY_AGAIN = "copy the whole run folder again"
 # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
-TOKEN_CACHE = "tokens-v2"
+TOKEN_CACHE = "tokens-v3"
 # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+import re
 from collections.abc import Callable
 from fnmatch import fnmatch
 from typing import Any
@@ -13,7 +14,18 @@ from jaxlm.config.keys import base_config
 from jaxlm.config.loading import flatten, get_config, shipped_configs
 from jaxlm.errors import UsageError, suggestion
 
-TEXT_FORMATS = ("auto", "text", "csv", "tsv", "jsonl", "xlsx", "parquet", "labelled", "kaldi")
+TEXT_FORMATS = (
+    "auto",
+    "text",
+    "csv",
+    "tsv",
+    "jsonl",
+    "xlsx",
+    "parquet",
+    "labelled",
+    "kaldi",
+    "lexicon",
+)
 
 _MAY_BE_UNSET: tuple[str, ...] = (
     "train.accuracy_tokens",
@@ -36,6 +48,11 @@ def _is_rising_list(text: str) -> bool:
     if not all(map(str.isdecimal, items)):
         return False
     return all(a < b for a, b in itertools.pairwise([0, *map(int, items)]))
+
+
+def _is_address(text: str) -> bool:
+    found = re.fullmatch(r"(?:\[[^\]\s]+\]|[^\s:/]+):([0-9]{1,5})", text)
+    return found is not None and 0 < int(found[1]) < 2**16
 
 
 def _is_size_list(text: str) -> bool:
@@ -101,6 +118,7 @@ _RULES: dict[str, Rule] = {
     "data.format": _one_of(*TEXT_FORMATS),
     "train.precision": _one_of("float32", "tensorfloat32", "bfloat16", "auto"),
     "optim.average": _one_of("off", "always", "recent", "ntasgd"),
+    "parallel.coordinator": (_is_address, "a host and a port, such as node1:8476"),
     "parallel.mode": _one_of("jit", "pmap"),
 }
 

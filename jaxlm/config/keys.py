@@ -38,9 +38,9 @@ def base_config() -> ConfigDict:
     data.holdout_by = "text"
     # Decides that share. Unset: seed, or the one that train.init_from had.
     data.holdout_seed = placeholder(int)
-    # auto, text, csv, tsv, jsonl, xlsx, parquet, labelled (label first) or kaldi (id first).
+    # auto, text, csv, tsv, jsonl, xlsx, parquet, labelled, kaldi or lexicon.
     data.format = "auto"
-    data.encoding = "auto"  # auto (UTF-8, UTF-16 or Windows-1252), or any name that Python knows.
+    data.encoding = "auto"  # auto, or any name that Python knows, such as cp1250.
     # For tables: the text's columns, as names or numbers from 0, with commas.
     data.text_column = placeholder(str)
     # For tables: the labels' columns, given as data.text_column is.

@@ -29,7 +29,7 @@ _SIZES = (
 )
 _USUAL_SIZE = _SIZES[3]  # The least, unless the time is limited.
 _USUAL_READ = 15e6  # Tokens, in whole passes.
-_MOST_EPOCHS = 6
+_MOST_EPOCHS = 8
 _ROW_LENGTH = 16  # Of the sentence model. The stream model has half the rows, twice as long.
 _CUTOFFS = (1000, 3000, 9000, 27_000, 81_000, 243_000)
 _SOFTMAX_ROWS = 1500  # About as many as a token meets, with those cutoffs.
@@ -40,6 +40,8 @@ _FULL_REGULARISATION = {
     "model.weight_dropout": 0.25,
     "model.hidden_dropout": 0.2,
     "model.output_dropout": 0.2,
+    "model.alpha": 1.0,
+    "model.beta": 0.5,
 }
 # Each row is the least number of characters, the held-out share, and the most words.
 _BY_CHARACTERS = ((20e6, 0.01, 60_000), (100e6, 0.002, 100_000), (500e6, 0.0005, 200_000))
@@ -48,7 +50,7 @@ SCALED_KEYS = (
     *DATA_KEYS,
     *_FULL_REGULARISATION,
     *("model.embedding_size", "model.hidden_size", "model.layers", "model.projection"),
-    *("model.context", "model.adaptive_cutoffs", "model.lock_masks", "model.alpha", "model.beta"),
+    *("model.context", "model.adaptive_cutoffs", "model.lock_masks"),
     *("train.epochs", "train.batch_size", "train.valid_batch_size", "train.bptt"),
     *("train.join_lines", "train.sampled_words", "train.validate_every", "train.precision"),
     *("train.dropout_warmup", "train.embedding_rate"),
@@ -144,8 +146,6 @@ def _recipe(
     values |= {key: round(strength * rate, 3) for key, rate in _FULL_REGULARISATION.items()}
     values |= {
         "model.lock_masks": False,
-        "model.alpha": 0.0,
-        "model.beta": 0.0,
         "train.dropout_warmup": round(float(passes), 1) if strength else 0.0,
         "train.embedding_rate": 2.0,
         "train.valid_batch_size": 32,

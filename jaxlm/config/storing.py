@@ -45,7 +45,7 @@ _LENGTH = (
 )
 _HOUSEKEEPING = (
     "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips "
-    "train.validate_every"
+    "train.validate_every data.encoding"
 )
 
 

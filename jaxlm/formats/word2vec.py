@@ -2,7 +2,7 @@
 
 A file starts with `words dimensions`, except GloVe's. Then each word is followed by a space and its
 numbers, as text or as little-endian float32. White space ends a word there, so inside one it is
-written as a look-alike.
+written as Unicode's picture of it, such as ␠.
 """
 
 import codecs
@@ -18,9 +18,9 @@ from jaxlm.errors import FileError, Place
 
 FORMATS = ("word2vec", "word2vec-binary")
 _PLAIN = " \t\n\r\v\f"
-_LOOK_ALIKES = "\u00a0\u2409\u240a\u240d\u240b\u240c"
-_ESCAPE = str.maketrans(_PLAIN, _LOOK_ALIKES)
-_UNESCAPE = str.maketrans(_LOOK_ALIKES, _PLAIN)
+_PICTURES = "\u2420\u2409\u240a\u240d\u240b\u240c"
+_ESCAPE = str.maketrans(_PLAIN, _PICTURES)
+_UNESCAPE = str.maketrans(_PICTURES, _PLAIN)
 _HEADER = re.compile(rb"\s*(\d+)\s+(\d+)\s*")
 _DECIMAL = re.compile(rb"[-+]?\d*\.\d+(e[-+]?\d+)?")
 _LONGEST_LINE = 2**22
@@ -82,7 +82,8 @@ def read_word2vec(name: str, stream: Any) -> Vectors:
             )
         word = spelling.decode(errors="backslashreplace")
         garbled += word.encode() != spelling
-        word = word.translate(_UNESCAPE)
+        plain = word.translate(_UNESCAPE)
+        word = word if plain in words else plain
         if word not in words:
             words[word] = None
             values += row.data

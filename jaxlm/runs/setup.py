@@ -161,7 +161,7 @@ def _choose_as_before(config: ConfigDict, run: RunFolder) -> None:
         if origin == FILE and stored_origins.get(key) == CHOSEN:
             choose(config, key, stored[key])
         elif origin == FILE and key in could_change and key not in stored_origins:
-            replace_field(config, key, Setting(config[key]))
+            replace_field(config, key, Setting(config[key], object))
 
 
 def _inherit(config: ConfigDict, keys: Sequence[str], run: RunFolder) -> None:

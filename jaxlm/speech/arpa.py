@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.errors import FileError, Place
+from jaxlm.text.readers.decoding import normalise, without_case
 
 START = "<s>"
 END = "</s>"
@@ -49,8 +50,8 @@ class Arpa:
             self._orders.append(self._read_order(rows, length, count))
         self._expect(rows, "\\end\\")
         numbered = list(enumerate(self.words))[::-1]
-        self._exact = {w: i for i, w in numbered}
-        self._folded = {w.casefold(): i for i, w in numbered}
+        self._exact = {normalise(w): i for i, w in numbered} | {w: i for i, w in numbered}
+        self._folded = {without_case(w): i for i, w in numbered}
         if not {START, END} <= self._folded.keys():
             raise FileError(
                 name,
@@ -129,7 +130,7 @@ class Arpa:
     def ids(self, words: Iterable[str]) -> np.ndarray:
         """A word that the model lacks as it is spelt is looked up in any letter case."""
         found = (
-            self._exact[w] if w in self._exact else self._folded.get(w.casefold(), self.unknown)
+            self._exact[w] if w in self._exact else self._folded.get(without_case(w), self.unknown)
             for w in words
         )
         return np.fromiter(found, np.int64)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlm.speech.alphabet import readable
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import MISSING
 from jaxlm.text.predictor import Predictor
@@ -82,6 +83,7 @@ class WordReader:
     def _spelling(self, word: str, continued: bool) -> Spelling:
         tokenizer = self._processor.tokenizer
         vocabulary = self._processor.vocabulary
+        word = readable(word)
         tokens = (
             tokenizer.split(" " * continued + tokenizer._normalised(word), continued)
             if word
@@ -197,7 +199,7 @@ class _Words(NamedTuple):
         while rest:
             rest, word = rest
             words.append(word)
-        return " ".join(reversed(words))
+        return " ".join(readable(" ".join(reversed(words))).split())
 
 
 class _Prefix:

@@ -3,69 +3,28 @@
 import contextlib
 import dataclasses
 import itertools
-import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from jaxlm.errors import FileError, UsageError
+from jaxlm.speech.alphabet import Alphabet, readable
 from jaxlm.speech.ctc_search import Search, Transcript, WordReader
 from jaxlm.speech.rescoring import Rescored, checked_weights, ranking
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.predictor import Predictor
 
-_BLANKS = ("<blk>", "<blank>", "<ctc_blank>", "<pad>", "[pad]", "<eps>", "<epsilon>", "")
-_SPACES = ("|", "<space>", "\u2581", " ")
-_NO_TEXT = re.compile(r"<[^<>\s]+>|\[[A-Z]+\]")
 # Unless it is given, the bonus for a word is this many times the model's weight.
 _LM_WEIGHT = 0.7
 _BONUS = 1.5
 _TUNING_ROUNDS = 3
 
 Lists = Mapping[str, list[Transcript]]
-
-
-class Alphabet(NamedTuple):
-    """The labels that write something. Every other one counts as the blank."""
-
-    width: int
-    silent: list[int]
-    columns: list[int]
-    spellings: list[str]  # A space in front begins a word.
-
-    @classmethod
-    def of(cls, labels: Sequence[str], name: str) -> "Alphabet":
-        labels = list(labels)
-        # Symbols for a decoding graph, which no model gives.
-        while labels and re.fullmatch(r"#\d+", labels[-1]):
-            labels.pop()
-        if not any(label.lower() in _BLANKS for label in labels):
-            raise FileError(
-                name,
-                "has no blank (<blk>, <blank> or <pad>); "
-                "add it where the model has it: for NeMo, last",
-            )
-        space = next((mark for mark in _SPACES if mark in labels), None)
-        joined = any(label.startswith("##") for label in labels)
-        is_words = space is None and not any("\u2581" in label for label in labels)
-        spelt = {}
-        for column, label in enumerate(labels):
-            if label == space:
-                spelt[column] = " "
-            elif label.lower() not in _BLANKS and not _NO_TEXT.fullmatch(label):
-                spelt[column] = label.replace("\u2581", " ")
-        if joined or (is_words and any(len(text) > 1 for text in spelt.values())):
-            spelt = {
-                column: text[2:] if text.startswith("##") else f" {text}"
-                for column, text in spelt.items()
-            }
-        silent = [column for column in range(len(labels)) if column not in spelt]
-        return cls(len(labels), silent, list(spelt), list(spelt.values()))
 
 
 def utterances(given: Any, alphabet: Alphabet) -> Iterator[tuple[str, np.ndarray]]:
@@ -77,6 +36,15 @@ def utterances(given: Any, alphabet: Alphabet) -> Iterator[tuple[str, np.ndarray
             log_probs = _log_probs(array, alphabet.width, f"{file}, utterance {name}")
         blank = np.logaddexp.reduce(log_probs[:, alphabet.silent], axis=1)
         yield name, np.column_stack([blank, log_probs[:, alphabet.columns]])
+
+
+def first_utterance(given: Any) -> np.ndarray | None:
+    return next((_unbatched(array) for *_, array in _arrays(given) if array.size), None)
+
+
+def _unbatched(array: np.ndarray) -> np.ndarray:
+    is_batch_of_one = array.ndim == 3 and 1 in array.shape[:2]
+    return array.squeeze(array.shape.index(1)) if is_batch_of_one else array
 
 
 def _arrays(given: Any) -> Iterator[tuple[str, str, np.ndarray]]:
@@ -122,8 +90,7 @@ def _totals(array: np.ndarray) -> np.ndarray:
 
 def _log_probs(array: np.ndarray, width: int, place: str) -> np.ndarray:
     """From log-probabilities, logits or probabilities, either way round."""
-    if array.ndim == 3 and 1 in array.shape[:2]:
-        array = array.squeeze(array.shape.index(1))
+    array = _unbatched(array)
     if not array.size:
         return np.zeros((0, width), np.float32)
     if array.ndim != 2 or array.dtype.kind != "f":
@@ -178,9 +145,8 @@ class Decoder:
             labels = (
                 label for label, _ in itertools.groupby(log_probs.argmax(axis=1).tolist()) if label
             )
-            self.greedy[name] = " ".join(
-                "".join(alphabet.spellings[label - 1] for label in labels).split()
-            )
+            spelt = "".join(alphabet.spellings[label - 1] for label in labels)
+            self.greedy[name] = " ".join(readable(spelt).split())
         self._reader = WordReader(network, processor)
 
     def decode(

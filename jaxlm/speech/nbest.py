@@ -1,10 +1,12 @@
 """N-best lists as Kaldi, ESPnet and Moses write them, or as JSON Lines."""
 
 import dataclasses
+import glob
+import html
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.readers.kinds import nbest_kind
 
 FORMATS = ("auto", "kaldi", "espnet", "moses", "jsonl")
+_ESCAPE = re.compile("&(?:amp|lt|gt|apos|quot|#124|#91|#93);")
+_KALDI_LIST = "words_text"
 _KALDI_NAMES = {
     "acoustic": "acwt",
     "graph": "lmwt.nolm",
@@ -29,29 +33,37 @@ class Hypothesis:
     reference: str | None = None
 
 
-def read_nbest(path: str | Path, kind: str, costs: Mapping[str, str | Path]) -> list[Hypothesis]:
-    """`costs` names Kaldi's cost files, by "acoustic", "graph" and "old_lm"."""
+def read_nbest(
+    path: str | Path, kind: str, costs: Mapping[str, str | Path], known: Iterable[str] = ()
+) -> list[Hypothesis]:
+    """`costs` names Kaldi's cost files, by "acoustic", "graph" and "old_lm".
+
+    Moses's escapes are undone, unless the model's `known` tokens have them too.
+    """
     if kind not in FORMATS:
         raise UsageError(f"there is no n-best format {kind}; {suggestion(kind, FORMATS)}")
-    path = Path(path)
-    if (path / "words_text").exists():
-        beside = {
-            name: path / file for name, file in _KALDI_NAMES.items() if (path / file).exists()
-        }
-        path = path / "words_text"
-        kind = "kaldi"
-        costs = {**beside, **costs}
-    if path.is_dir() or kind == "espnet":
+    path = Path(path).expanduser()
+    places = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    jobs = [
+        file
+        for place in places
+        for file in (sorted(place.rglob(_KALDI_LIST)) if place.is_dir() else [place])
+    ]
+    if jobs and all(file.name == _KALDI_LIST for file in jobs):
+        return list(_kaldi_jobs(jobs, costs))
+    if any(map(Path.is_dir, places)) or kind == "espnet":
         kind = "espnet"
-        hypotheses = _espnet(path)
+        hypotheses = _espnet(path, places)
     else:
         rows = list(_numbered(path))
         if kind == "auto":
             kind = nbest_kind([line for _, line in rows[:5]])
         if kind == "kaldi":
-            hypotheses = _kaldi(rows, costs)
+            hypotheses = _kaldi(rows, {name: [file] for name, file in costs.items()})
         else:
-            hypotheses = _moses(rows) if kind == "moses" else _json(rows)
+            hypotheses = (
+                _moses(rows, any(map(_ESCAPE.search, known))) if kind == "moses" else _json(rows)
+            )
     if costs and kind != "kaldi":
         raise UsageError(
             f"cost files go with a Kaldi list, and {path} is in {kind} form; leave them out"
@@ -106,8 +118,24 @@ def _score_of(
     return _number(place, tensor[1] if tensor else text)
 
 
-def _kaldi(rows: list[tuple[Place, str]], costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
-    tables = {name: _keyed(_numbered(file)) for name, file in costs.items()}
+def _kaldi_jobs(lists: list[Path], costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
+    """Each decoding job has a folder. A cost that one has beside its list, all must have."""
+    files: dict[str, Sequence[str | Path]] = {}
+    for name, file_name in _KALDI_NAMES.items():
+        beside = [path.with_name(file_name) for path in lists]
+        if name in costs or any(map(Path.exists, beside)):
+            files[name] = [costs[name]] if name in costs else beside
+    return _kaldi([row for path in lists for row in _numbered(path)], files)
+
+
+def _kaldi(
+    rows: list[tuple[Place, str]], costs: Mapping[str, Sequence[str | Path]]
+) -> Iterator[Hypothesis]:
+    tables = {
+        name: _keyed(row for file in files for row in _numbered(file))
+        for name, files in costs.items()
+    }
+    names = {name: " or ".join(map(str, files[:3])) for name, files in costs.items()}
     for key, (place, text) in _keyed(rows).items():
         utterance, _, rank = key.rpartition("-")
         if not utterance or not rank.isdecimal():
@@ -116,16 +144,17 @@ def _kaldi(rows: list[tuple[Place, str]], costs: Mapping[str, str | Path]) -> It
                 f"{key[:40]} does not end in a rank; a Kaldi list has lines such as `utt7-1 words`",
             )
         scores = {
-            name: -_score_of(key, table, costs[name], place) for name, table in tables.items()
+            name: -_score_of(key, table, names[name], place) for name, table in tables.items()
         }
         yield Hypothesis(utterance, text, scores, int(rank))
 
 
-def _espnet(folder: Path) -> Iterator[Hypothesis]:
-    """Any `Nbest_recog` folders below this one, as there is a set for each decoding job."""
+def _espnet(folder: Path, places: list[Path]) -> Iterator[Hypothesis]:
+    """Any `Nbest_recog` folders below these places, as there is a set for each decoding job."""
     ranks = [
         path
-        for path in folder.rglob("*best_recog")
+        for place in places
+        for path in place.rglob("*best_recog")
         if path.name.removesuffix("best_recog").isdecimal()
     ]
     if not ranks:
@@ -140,7 +169,7 @@ def _espnet(folder: Path) -> Iterator[Hypothesis]:
             yield Hypothesis(key, text, {"score": score}, int(path.name.removesuffix("best_recog")))
 
 
-def _moses(rows: list[tuple[Place, str]]) -> Iterator[Hypothesis]:
+def _moses(rows: list[tuple[Place, str]], keeps_escapes: bool) -> Iterator[Hypothesis]:
     for place, line in rows:
         fields = [field.strip() for field in line.split("|||")]
         if len(fields) < 4:
@@ -149,7 +178,13 @@ def _moses(rows: list[tuple[Place, str]]) -> Iterator[Hypothesis]:
                 "a Moses line is `id ||| words ||| features ||| total`; "
                 f"this has {len(fields)} parts",
             )
-        yield Hypothesis(fields[0], fields[1], {"score": _number(place, fields[3])})
+        text = fields[1] if keeps_escapes else unescaped(fields[1])
+        yield Hypothesis(fields[0], text, {"score": _number(place, fields[3])})
+
+
+def unescaped(text: str) -> str:
+    """Undo the eight escapes of Moses's tokenizer."""
+    return _ESCAPE.sub(lambda found: html.unescape(found[0]), text)
 
 
 def moses_line(index: int, text: str, features: Mapping[str, float], total: float) -> str:

@@ -3,6 +3,7 @@
 A file of them has `id words` lines, a table, or plain lines in order.
 """
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,16 @@ import numpy as np
 from jaxlm.config import base_config
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, Quoting, UsageError, log
+from jaxlm.speech.nbest import unescaped
 from jaxlm.text.readers.columns import TEXT_NAMES, fold
-from jaxlm.text.readers.decoding import lines, normalise
+from jaxlm.text.readers.decoding import lines, normalise, without_case
 from jaxlm.text.readers.delimited import Row, delimited_rows
 from jaxlm.text.readers.kinds import are_numbers, kind_of, transcript_kind
 from jaxlm.text.readers.records import ReadingNotes, Record, cell_text, field_text, is_sequence
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.readers.streams import File
 from jaxlm.text.readers.tables import table_records
+from jaxlm.text.readers.workbooks import workbook_sheets
 
 _ID_NAMES = ("id", "utt_id", "uttid", "utterance_id", "utt", "utterance", "key")
 _REFERENCE_NAMES = ("reference", "references", "ref", *TEXT_NAMES, "words", "target")
@@ -50,7 +53,9 @@ def _records(source: Source, file: File, utterances: Set[str]) -> Iterator[Recor
     if kind in ("jsonl", "parquet"):
         return _from_table(name, _as_rows(source.objects_in(file, kind)), source.data, utterances)
     if kind == "xlsx":
-        return _from_table(name, list(source.table(file, kind)[1]), source.data, utterances)
+        sheets = workbook_sheets(file, source.data, source.notes)
+        tables = (_from_table(name, list(rows), source.data, utterances) for _, rows in sheets)
+        return itertools.chain.from_iterable(tables)
     every = list(lines(file))
     kind = transcript_kind(file, kind, every, utterances)
     if kind == "text":
@@ -126,21 +131,23 @@ def _from_table(
 
 
 def _in_order(name: str, rows: list[tuple[int, str]], utterances: Set[str]) -> Iterator[Record]:
-    """Moses numbers its lists from 0, and its references have no ids."""
-    count = max(map(int, utterances), default=-1) + 1
+    """Moses numbers its lists from 0 and may skip one, and its references have no ids."""
+    by_number = {int(utterance): utterance for utterance in utterances}
+    first = min(by_number, default=0)
+    count = max(by_number, default=-1) + 1 - first
     while len(rows) > count and not rows[-1][1].strip():
         rows.pop()
     if len(rows) > count and fold(rows[0][1].strip('"')) in _REFERENCE_NAMES:
         rows.pop(0)
-    if len(rows) > count:
-        log.warning(
-            f"Warning: {name} has {len(rows):,} lines and no ids, for {count:,} utterances. Line "
-            f"{rows[0][0]} is taken for utterance 0, and so on; remove any title or empty line, "
-            "or start each line with its id."
+    if by_number and (len(rows) != count or (first and count != len(by_number))):
+        raise FileError(
+            name,
+            f"has {len(rows):,} lines and no ids, which cannot be matched to {len(by_number):,} "
+            f"utterances numbered {first} to {first + count - 1}; start each line with its id",
         )
     return (
-        Record(Place(name, number), (text,), (str(index),))
-        for index, (number, text) in enumerate(rows)
+        Record(Place(name, number), (text,), (by_number.get(index, str(index)),))
+        for index, (number, text) in enumerate(rows, first)
     )
 
 
@@ -181,7 +188,7 @@ def edits(
     folds = len({side.replace("<unk>", "").isupper() for side in sides}) == 2
 
     def units(text: str) -> Sequence[str]:
-        return UNITS[rate](normalise(text.casefold() if folds else text))
+        return UNITS[rate]((without_case if folds else normalise)(unescaped(text)))
 
     truths = list(map(units, references))
     pairs = ((truth, text) for truth, texts in zip(truths, lists, strict=True) for text in texts)

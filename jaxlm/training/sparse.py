@@ -106,10 +106,21 @@ def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
     return row_step
 
 
+def _decayed(stage: Stage, name: str, rows: Array, rate: Array, steps: Array) -> Array:
+    """Each row after its own number of steps of weight decay."""
+    optim = stage.optim
+    decays = optim.decoupled_decay and (rows.ndim > 1 or optim.decay_biases)
+    if not decays or not stage.trainable(name):
+        return rows
+    kept = jnp.exp(-rate * stage.rate_factor(name) * optim.weight_decay * steps)
+    return rows * kept.reshape(-1, *[1] * (rows.ndim - 1))
+
+
 def make_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
     """The usual step, on a copy of the rows that it needs if the task is `Sampling`.
 
-    The optimizer's state goes with its rows, so for the others its time stands still.
+    The optimizer's state goes with its rows, so for the others its time stands still. Weight decay
+    does not: a row that is drawn makes up for the steps that it has missed on average.
     """
     task = stage.task
     if not isinstance(task, Sampling) or not task.tables or stage.make_step:
@@ -144,6 +155,9 @@ def make_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) 
         small = State(params | {"subset": subset.about}, optimizer, None)
         small, carry, metrics = usual_step(small, carry, shard._replace(batch=subset.batch), inputs)
         del small.params["subset"]
+        missed = (subset.weights - 1) * metrics.finite
+        for name in small.params.keys() & task.tables:
+            small.params[name] = _decayed(stage, name, small.params[name], inputs.rate, missed)
         params, optimizer = jax.tree.map_with_path(put_back, whole, (small.params, small.optimizer))
         average = steps.averaged(state.average, params, inputs.mix * metrics.finite)
         return State(params, optimizer, average), carry, metrics

@@ -102,6 +102,7 @@ class Subset(NamedTuple):
     """The rows of a task's tables that one step sees."""
 
     ids: Array  # Rising, and the same on every device. Any past the tables' end are padding.
+    weights: Array  # For each row, one over its chance of being among them.
     batch: Batch  # With places among those rows in place of ids.
     about: Tree  # The loss finds this among its parameters, as "subset".
 

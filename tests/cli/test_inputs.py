@@ -72,7 +72,18 @@ def test_classify_names_the_sheet_that_it_leaves_out_and_keeps_text_as_text(trai
     book.create_sheet("April").append(["it"])
     book.save(path := Path("two.xlsx").resolve())
     assert f"\n{LINES[0]},'=1+1,-2," in cli("classify", trained("classifier"), path)[1]
-    assert "not 'April'" in caplog.text
+    assert "two.xlsx: 'April'" in caplog.text
+
+
+def test_classify_writes_its_answers_into_every_sheet(trained, cli):
+    book = openpyxl.Workbook()
+    for sheet, lines in (book.active, LINES[:1]), (book.create_sheet("April"), LINES):
+        for line in "text", *lines:
+            sheet.append([line])
+    book.save("two.xlsx")
+    cli("classify", trained("classifier"), "two.xlsx", "--out=new.xlsx")
+    first, second = (list(sheet.values) for sheet in openpyxl.load_workbook("new.xlsx"))
+    assert first == second[:2] and len(second) == len(LINES) + 1 and all(map(all, second))
 
 
 def test_score_reads_a_tables_text_and_windows_french(trained, cli):

@@ -10,6 +10,7 @@ import pytest
 
 import jaxlm
 from jaxlm.speech.arpa import Arpa
+from jaxlm.text.readers.decoding import normalise, read_lines
 from tests.helpers import assert_close, sentences
 from tests.reference.ctc import backed_off
 
@@ -152,3 +153,13 @@ def test_eval_and_score_mix_linearly_and_rescore_takes_either_sign(task, trained
     ]:
         assert_close(found.total, found.log_prob - 0.25 * sum(expected(found.text)))
     assert "must be from 0 to 1" in refused("score", run, "--ngram=lm.arpa.gz", "--ngram-share=30")
+
+
+def test_each_listed_word_keeps_its_own_numbers(tmp_path):
+    respelt = "\u095b\u0930\u093e"  # NFC parts its first letter into two.
+    words = ["<s>", "</s>", "<unk>", "\ufeffthe", "the", respelt, "İyi", "a\u00a0b"]
+    entries = "".join(f"-{number}\t{word}\n" for number, word in enumerate(words, 1))
+    text = f"\ufeff\\data\\\nngram 1={len(words)}\n\n\\1-grams:\n{entries}\n\\end\\\n"
+    (tmp_path / "a.arpa").write_text(text, encoding="utf-8")
+    model = Arpa("a.arpa", read_lines(tmp_path / "a.arpa", marks=True))
+    assert model.ids(["the", normalise(respelt), "iyi", "a\u00a0b"]).tolist() == [4, 5, 6, 7]

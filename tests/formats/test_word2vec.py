@@ -38,7 +38,7 @@ def test_any_words_and_every_bit_survive_the_round_trip(words, size, binary):
         b"7 1 -2.5\nnew york 1 -2.5",
         b"2 2\r7 1 -2.5\rnew york 1 -2.5\r",
         gzip.compress(b"7\t1\t-2.5\nnew york\t1\t-2.5\n", mtime=0),
-        b"2 2\n7 " + ROW + "new\u00a0york ".encode() + ROW,
+        b"2 2\n7 " + ROW + "new\u2420york ".encode() + ROW,
     ],
 )
 def test_files_as_other_tools_write_them(content, tmp_path):
@@ -74,3 +74,9 @@ def test_a_badly_encoded_or_repeated_word_is_reported_and_spoils_no_other(row):
 def test_damage_is_named(content, message):
     with pytest.raises(jaxlm.UsageError, match=message):
         read(content)
+
+
+def test_a_no_break_space_stays_one():
+    content = "3 2\nnew york 1 0\nnew\u00a0york 0 1\n\u00a0 1 1\n".encode()
+    words = read_word2vec("a.vec", io.BufferedReader(io.BytesIO(content))).words
+    assert words == ["new york", "new\u00a0york", "\u00a0"]

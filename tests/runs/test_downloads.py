@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import jaxlm
+from jaxlm.downloads import hub_folder
 from jaxlm.runs import importing
 from jaxlm.runs.setup import Setup
 from jaxlm.store.checkpoints import Checkpoints
@@ -124,3 +125,17 @@ def test_every_task_takes_a_hugging_face_tokenizer_and_keeps_it(task, corpus, tm
         "##f",
         "##e",
     ]
+
+
+def test_offline_a_teacher_that_is_partly_cached_is_said_to_need_the_network(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    model = tmp_path / "models--owner--model"
+    for name, text in {"refs/main": "a" * 40, f"snapshots/{'a' * 40}/tokenizer.json": "{}"}.items():
+        (model / name).parent.mkdir(parents=True)
+        (model / name).write_text(text)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub_folder("data.tokenizer", "owner/model", ["tokenizer.json"]).name == "a" * 40
+    with pytest.raises(jaxlm.UsageError, match="connect to the network"):
+        hub_folder("train.teacher", "owner/model", ["config.json", "tokenizer.json"])

@@ -28,7 +28,9 @@ def chosen_for(config, tokens):
 def resolved(config):
     setup = Setup(config)
     setup.plan()
-    return flatten(setup.config)
+    return flatten(setup.config) | {
+        key: config[key] for key in ("data.tokenizer", "train.precision")
+    }
 
 
 @pytest.mark.parametrize("limit", AWD.SIZES)
@@ -208,7 +210,7 @@ def test_more_text_gets_a_wider_model_fewer_passes_and_less_dropout():
     assert at_scale(10**6) == {}
     rows = [at_scale(tokens) for tokens in (2e6, 5e6, 1e8, 1e9)]
     assert [row["model.hidden_size"] for row in rows] == [512, 512, 768, 1536]
-    assert [row["train.epochs"] for row in rows] == [6, 3, 1, 1]
+    assert [row["train.epochs"] for row in rows] == [7, 3, 1, 1]
     assert [row["model.input_dropout"] for row in rows] == [0.25, 0.1, 0, 0]
     assert ["train.validate_every" in row for row in rows] == [False, False, True, True]
     assert at_scale(5e6, train__epochs=1)["model.input_dropout"] == 0

@@ -206,3 +206,16 @@ def test_the_interval_is_that_of_the_normal_approximation():
         ((changes.mean() - half) / 10, (changes.mean() + half) / 10),
         5e-4,
     )
+
+
+def test_bytes_are_joined_before_the_model_reads_a_word(spoken):
+    model = jaxlm.load(spoken())
+    frames = 20 * np.eye(5)[[1, 0, 2, 0, 3, 0, 4, 0]]
+    result = model.decode_ctc(frames, ["<blk>", "▁the", "▁caf", "<0xC3>", "<0xA9>"])
+    assert result.best == {"0": "the café"}
+    assert_close(result.ranked["0"][0].lm, model.score("the café").log_prob)
+
+
+def test_a_change_of_case_adds_no_mark():
+    assert as_spoken("İSTANBUL İyi") == "istanbul iyi"
+    assert as_spoken("ΐ", "upper") == "\u03aa\u0301"

@@ -60,10 +60,20 @@ def test_plain_lines_go_with_numbered_lists(name, top, tmp_path):
     assert read_references(tmp_path / name, set(NUMBERS)) == dict(zip(NUMBERS, TEXTS, strict=True))
 
 
-def test_too_many_plain_lines_and_a_repeated_id_are_named(tmp_path, caplog):
-    (tmp_path / "ref").write_text("My test set\n" + "\n".join(TEXTS))
-    read_references(tmp_path / "ref", set(NUMBERS))
-    assert "has 5 lines and no ids, for 4 utterances" in caplog.text
+@pytest.mark.parametrize("ids", [["1", "2", "3", "4"], ["007", "008", "009", "010"]])
+def test_plain_lines_go_with_lists_that_count_from_anywhere(ids, tmp_path):
+    (tmp_path / "ref").write_text("\n".join(TEXTS))
+    assert read_references(tmp_path / "ref", set(ids)) == dict(zip(ids, TEXTS, strict=True))
+
+
+@pytest.mark.parametrize("ids", ["012", "123", "12", "01234", "1245", "134"])
+def test_plain_lines_of_another_number_are_refused(ids, tmp_path):
+    (tmp_path / "ref").write_text("\n".join(TEXTS))
+    with pytest.raises(UsageError, match=f"has 4 lines and no ids, .* to {len(ids)} utterances"):
+        read_references(tmp_path / "ref", set(ids))
+
+
+def test_a_repeated_id_is_named(tmp_path):
     (tmp_path / "ref").write_text("0,a\n1,b\n0,c\n")
     with pytest.raises(UsageError, match=r"line 3: 0 is already at .*line 1"):
         read_references(tmp_path / "ref", {"0", "1"})

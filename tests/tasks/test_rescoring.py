@@ -4,6 +4,8 @@ import random
 import pytest
 
 import jaxlm
+from jaxlm.speech.nbest import read_nbest
+from jaxlm.speech.references import edits
 from tests.helpers import assert_close, sentences
 
 LIST = [
@@ -131,3 +133,27 @@ def test_refusals(lines, options, message, trained, tmp_path, monkeypatch):
     write(tmp_path / "costs", ["u-1 3.5"])
     with pytest.raises(jaxlm.UsageError, match=message):
         jaxlm.load(trained("awd")).rescore(write(tmp_path / "list", lines), **options)
+
+
+@pytest.mark.parametrize("name", [".", "archives.*", "archives.*/words_text"])
+def test_kaldis_jobs_are_read_together_with_their_costs(name, tmp_path):
+    for job in 1, 2:
+        (folder := tmp_path / f"archives.{job}").mkdir()
+        (folder / "words_text").write_text(f"u{job}-1 a b\n")
+        (folder / "acwt").write_text(f"u{job}-1 {job}.5\n")
+    found = read_nbest(tmp_path / name, "auto", {})
+    assert [(h.utterance, h.scores) for h in found] == [
+        ("u1", {"acoustic": -1.5}),
+        ("u2", {"acoustic": -2.5}),
+    ]
+    (folder / "acwt").unlink()
+    with pytest.raises(jaxlm.UsageError, match=r"archives.2/acwt does not exist"):
+        read_nbest(tmp_path / name, "auto", {})
+
+
+def test_mosess_escapes_are_undone_unless_the_model_learnt_them(tmp_path):
+    escaped = "it &apos;s &#91; &amp;lt; &#124; &copy;"
+    (tmp_path / "a").write_text(f"0 ||| {escaped} ||| LM= 1 ||| -1\n")
+    assert read_nbest(tmp_path / "a", "auto", {})[0].text == "it 's [ &lt; | &copy;"
+    assert read_nbest(tmp_path / "a", "auto", {}, ["&apos;s"])[0].text == escaped
+    assert edits([["it 's"]], ["it &apos;s"], "wer")[0] == [0]

@@ -26,7 +26,7 @@ def softmax_problem(cutoffs):
     shapes = {"x": (9, 5), "weight": (WORDS, 5), "bias": (WORDS,)}
     shapes |= {"cluster_weight": (len(cutoffs), 5), "cluster_bias": (len(cutoffs),)}
     arrays = {name: np.float32(chance.normal(0, 0.4, shape)) for name, shape in shapes.items()}
-    return arrays, np.array([0, 1, 5, 9, 9, 21, 40, 59, 2]), np.float32([1] * 8 + [0])
+    return arrays, jnp.array([0, 1, 5, 9, 9, 21, 40, 59, 2]), np.float32([1] * 8 + [0])
 
 
 def layer_of(arrays, rows, cutoffs):
@@ -38,7 +38,7 @@ def layer_of(arrays, rows, cutoffs):
 @pytest.mark.parametrize("cutoffs", [(), (4, 20)])
 def test_the_sampled_gradient_nears_the_full_one_and_equals_it_on_all_the_words(cutoffs):
     arrays, targets, counted = softmax_problem(cutoffs)
-    needed = np.isin(np.arange(WORDS), [*range(4), *targets])
+    needed = np.isin(np.arange(WORDS), [*range(4), *targets.tolist()])
 
     def full(arrays):
         layer = layer_of(arrays, np.arange(WORDS), cutoffs)
@@ -48,14 +48,14 @@ def test_the_sampled_gradient_nears_the_full_one_and_equals_it_on_all_the_words(
         sample = draw_sample(key, needed, WEIGHTS, size)
         layer = layer_of(arrays, sample.ids, cutoffs)
         places = jnp.searchsorted(sample.ids, targets)
-        return sampled_cross_entropy(layer, sample, arrays["x"], places, counted)
+        return sampled_cross_entropy(layer, sample, arrays["x"], places, jnp.asarray(counted))
 
     def mean(arrays, size, draws):
         keys = jax.random.split(jax.random.key(0), draws)
         return jax.vmap(lambda key: sampled(arrays, key, size))(keys).mean()
 
     wanted = jax.jit(jax.grad(full))(arrays)
-    for size, draws, tolerance in (WORDS, 1, 1e-6), (35, 500, 0.02):
+    for size, draws, tolerance in (WORDS, 1, 1e-6), (35, 5000, 0.02):
         found = jax.jit(jax.grad(mean), static_argnums=(1, 2))(arrays, size, draws)
         for name in wanted:
             np.testing.assert_allclose(found[name], wanted[name], atol=tolerance)
@@ -73,6 +73,17 @@ def test_a_sample_has_each_needed_word_once_and_weighs_the_others_without_bias()
 
 def test_a_sample_of_all_the_words_trains_as_the_usual_step_does(trained):
     assert_close(curve(trained("awd", train__sampled_words=99)), curve(trained("awd")), 1e-5)
+
+
+def test_a_row_that_is_seldom_drawn_decays_as_much_as_it_would_in_the_usual_step(corpus, tmp_path):
+    keys = SAMPLED | PLAIN_LM | many_words(corpus) | {"train__epochs": 1}
+    keys |= {"optim__name": "sgd", "optim__learning_rate": 1e-6, "optim__weight_decay": 2e4}
+    keys |= {"optim__momentum": None, "optim__schedule": "constant", "train__validate_every": None}
+    config = tiny("sentence_lm", corpus, **keys)
+    steps = jaxlm.train(config, tmp_path)["steps"]
+    first = fresh_params(Setup(config).plan().stages[0].task, 0)["embedding"]
+    logs = np.log(jaxlm.load(tmp_path).params["embedding"][:, 0] / first[:, 0])
+    assert np.mean(logs[100:]) == pytest.approx(-0.02 * steps, rel=0.1)
 
 
 def test_a_step_changes_only_its_own_rows_and_the_figures_are_exact(corpus, tmp_path):

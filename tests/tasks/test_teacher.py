@@ -67,6 +67,19 @@ def test_the_teachers_vectors_are_those_of_the_reference(
     assert "_session" not in vars(again)
 
 
+def test_tensorflows_names_for_the_weights_give_the_same_vectors(tmp_path):
+    write_teacher(tmp_path)
+    lines = [np.arange(4, 9)]
+    wanted = Teacher(str(tmp_path), None).vectors(lines)
+    file = tmp_path / "model.safetensors"
+    renamed = {
+        key.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): weight
+        for key, weight in safetensors.numpy.load_file(file).items()
+    }
+    safetensors.numpy.save_file(renamed, file)
+    np.testing.assert_array_equal(Teacher(str(tmp_path), None).vectors(lines), wanted)
+
+
 def with_modules(folder, *modules, prompt=None):
     """Each module is its kind and its settings, as sentence-transformers 6 saves them."""
     listed = [{"type": "sentence_transformers.base.modules.transformer.Transformer", "path": ""}]

@@ -164,3 +164,36 @@ def test_the_built_in_dates_are_right_and_none_comes_twice():
     for words, iso in pairs:
         date = datetime.date.fromisoformat(iso)
         assert str(date.year) in words and date.strftime("%b") in words
+
+
+ENTRIES = [("read", "R IY1 D"), ("read", "R EH1 D"), ("#hash", "D IY1 R"), ("deed", "D IY1 D")]
+LEXICONS = {
+    "variants.tsv": ("", "{marked}\t{phones}"),
+    "cmudict-0.7b": (";;; # CMUdict\n;;;\n", "{marked}  {phones}"),
+    "cmudict.dict": ("", "{marked} {phones} # place, danish"),
+    "comments.tsv": ("# Version 2\n", "{marked}\t{phones}"),
+    "lexiconp.txt": ("", "{word} 1.0 {phones}"),
+    "mfa.dict": ("", "{word}\t0.99\t0.12\t1.0\t1\t{phones}"),
+    "mfa.tsv": ("", "{word}\t0.5\t{phones}"),
+}
+
+
+@pytest.mark.parametrize("name", LEXICONS)
+def test_pronouncing_dictionaries(name, tmp_path):
+    top, form = LEXICONS[name]
+    marks = ["", "(2)", "", ""]
+    lines = (
+        form.format(word=word, marked=word + mark, phones=phones) + "\n"
+        for (word, phones), mark in zip(ENTRIES, marks, strict=True)
+    )
+    (tmp_path / name).write_text(top + "".join(lines))
+    _, pairs, _ = load(train=str(tmp_path / name), tokenizer="whitespace")
+    assert spelt(pairs["train"]) == ENTRIES
+
+
+def test_a_words_variants_are_held_out_together(tmp_path):
+    lines = (f"w{n}{mark} A B{n % 3}\n" for n in range(60) for mark in ("", "(2)"))
+    (tmp_path / "a.dict").write_text("".join(lines))
+    _, pairs, _ = load(train=str(tmp_path / "a.dict"), valid=None, holdout=0.3)
+    held = Counter(source for source, _ in spelt(pairs["valid"]))
+    assert set(held.values()) == {2} and not held.keys() & dict(spelt(pairs["train"]))

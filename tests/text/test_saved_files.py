@@ -14,6 +14,7 @@ from jaxlm import UsageError
 from jaxlm.text.readers import decoding
 from jaxlm.text.readers.columns import ANY_LABEL
 from jaxlm.text.readers.sources import Source
+from jaxlm.text.readers.streams import zstd
 from tests.helpers import data_config, records, texts
 
 ROWS = [
@@ -22,6 +23,10 @@ ROWS = [
 ]
 OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
 HEADER = ("text", "label")
+FRENCH = (
+    "Merci, ma facture est arrivée hier à midi et le montant est très élevé. "
+    "Pouvez-vous la corriger dès que possible ? Ça m'arrête."
+)
 
 
 def table(*top, rows=ROWS, **options):
@@ -48,6 +53,11 @@ SAVED = {
     "title-with-a-usual-name.csv": table(("Category", "Tickets"), ("Title", "March"), HEADER),
     "title-above-other-names.csv": table(("Source", "Zendesk"), (), ("Anliegen", "Abteilung")),
     "title-above-a-rarer-name.csv": table(("Source", "Zendesk"), ("review", "team")),
+    "title-above-own-names.csv": table(("Printed by", "Support desk"), ("complaint", "queue")),
+    "two-titles-above-own-names.csv": table(("By", "Desk"), ("On", "Monday"), ("Grund", "Team")),
+    "rows.csv.zst": zstd.compress(table(HEADER).encode()),
+    "in-frames.csv.zst": b"\x50\x2a\x4d\x18\0\0\0\0"
+    + b"".join(zstd.compress(line.encode()) for line in table(HEADER).splitlines(keepends=True)),
     "narrow-title.csv": table(
         ("Stand", "Mai"), ("Anliegen", "Abteilung", "Nr"), rows=[(*r, r[0][14:16]) for r in ROWS]
     ),
@@ -83,6 +93,23 @@ def test_each_gives_the_clean_files_rows(name, write):
 )
 def test_prose_is_not_taken_for_a_table(lines, write):
     assert texts(write("a.txt", "\n".join(lines))) == lines
+
+
+def test_zstandard_that_is_cut_short_is_refused(write):
+    with pytest.raises(UsageError, match=r"a.csv.zst is damaged or cut short"):
+        records(write("a.csv.zst", SAVED["rows.csv.zst"][:-9]))
+
+
+def test_a_column_that_python_has_no_values_for_is_no_obstacle(tmp_path):
+    times = pa.array([2**62] * len(ROWS))
+    columns = {"text": [text for text, _ in ROWS], "far": times.cast(pa.timestamp("us"))}
+    columns |= {
+        "fine": times.cast(pa.timestamp("ns")),
+        "zoned": times.cast(pa.timestamp("ns", "No/Where")),
+    }
+    columns["listed"] = pa.array([[2**62]] * len(ROWS)).cast(pa.list_(pa.timestamp("us")))
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    assert texts(tmp_path / "a.parquet") == columns["text"]
 
 
 def test_a_short_first_row_with_a_rare_label_is_not_taken_for_the_header(write):
@@ -154,31 +181,64 @@ def test_bad_files_are_refused_with_the_cause(name, write):
         records(write(name, BAD[name][0]))
 
 
-def test_the_sheets_that_are_left_out_are_named(tmp_path, caplog):
+def test_every_sheet_with_the_same_columns_is_read_and_the_others_are_named(tmp_path, caplog):
     book = openpyxl.Workbook()
-    for title, rows in {"March": ROWS[:2], "April": ROWS, "Old": ROWS}.items():
+    sheets = {
+        "March": [("Tickets of March",), ("Label", "Text"), *(row[::-1] for row in ROWS[:2])],
+        "April": [HEADER, *ROWS[2:]],
+        "Old": [HEADER, *ROWS],
+        "Test": [HEADER, *ROWS[:3]],
+        "Totals": [("label", "count"), ("billing", 6)],
+    }
+    for title, rows in sheets.items():
         sheet = book.create_sheet(title)
-        for row in (HEADER, *rows):
+        for row in rows:
             sheet.append(row)
     book["Old"].sheet_state = "hidden"
     book.save(tmp_path / "a.xlsx")
-    assert len(records(tmp_path / "a.xlsx")) == len(ROWS)
-    assert "only the sheet 'April'" in caplog.text and "not 'March', 'Old'" in caplog.text
+    found = records(tmp_path / "a.xlsx")
+    assert [(*record.fields, *record.labels) for record in found] == ROWS
+    assert "a.xlsx, sheet 'April'" in str(found[2].place)
+    assert "a.xlsx: 'Old', 'Test', 'Totals'" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-)
-@pytest.mark.parametrize(
-    "text", ["Il a dit «\xa0café\xa0».", "«créé…»", "hyvää päivää", "5 €", "it’s “ok”", "½ ± °"]
-)
-def test_short_western_texts_in_every_encoding(text, encoding, write):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("text", ["Il a dit «\xa0café\xa0».", "it’s “ok”", "Grüße", FRENCH])
+def test_a_text_with_one_best_reading_needs_no_encoding(text, encoding, write):
     assert texts(write("a.txt", f"{text}\n".encode(encoding))) == [text]
 
 
 @pytest.mark.parametrize(
-    ("encoding", "word"), [("cp1252", "café"), ("utf-8", "€😊"), ("utf-16", "😊😊")]
+    ("text", "encoding"),
+    [
+        ("Łódź leży w środku kraju.", "cp1250"),
+        ("Příliš žluťoučký kůň", "cp1250"),
+        ("très tôt à l’hôtel", "cp1252"),
+        ("Köszönöm, a számla tegnap előtt érkezett meg.", "cp1250"),
+        ("Hvala vam, račun je stigao jučer i iznos nije točan, već čekam dugo.", "cp1250"),
+        ("Ağır ışık", "cp1254"),
+        ("Привет, мир", "cp1251"),
+        ("Καλημέρα", "cp1253"),
+        ("你好，世界", "gbk"),
+        ("こんにちは、世界", "shift-jis"),
+        ("with no byte-order mark", "utf-16-le"),
+    ],
 )
+def test_a_text_with_several_readings_is_refused_until_one_is_named(text, encoding, write):
+    path = write("a.txt", f"{text}\n".encode(encoding))
+    with pytest.raises(UsageError, match=r"a.txt.*data.encoding"):
+        texts(path)
+    assert texts(path, encoding=encoding) == [text]
+
+
+def test_letters_that_the_code_pages_differ_on_are_refused_however_late(write, monkeypatch):
+    monkeypatch.setattr(decoding, "_CHUNK", 32)
+    path = write("a.txt", ("Grüße, \n" * 8 + "Łódź leży w środku kraju.\n").encode("cp1250"))
+    with pytest.raises(UsageError, match=r"line 9: .*data.encoding"):
+        list(decoding.read_lines(path))
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("utf-8", "€😊"), ("utf-16", "😊😊")])
 def test_the_first_accent_may_come_late_or_be_cut_in_two(encoding, word, write, monkeypatch):
     monkeypatch.setattr(decoding, "_CHUNK", 16)
     for length in range(36):

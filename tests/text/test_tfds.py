@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils, lazy_imports_utils
 
 from jaxlm import UsageError
-from jaxlm.text.readers.tfds import Dataset
+from jaxlm.text.readers.tfds import Dataset, preparing
 from tests.helpers import corpus_of, records, tokens_of
 
 
@@ -137,3 +137,20 @@ def test_tiny_shakespeare_is_downloaded_and_keeps_its_lines(served):
 def test_refusals(spec, message):
     with pytest.raises(UsageError, match=message):
         records(spec)
+
+
+class TinyEmotions(TinyReviews):
+    def _info(self):
+        labels = tfds.features.Sequence(tfds.features.ClassLabel(names=["joy", "fear"]))
+        features = tfds.features.FeaturesDict({"text": tfds.features.Text(), "labels": labels})
+        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+
+    def _generate_examples(self):
+        yield from enumerate([{"text": "both", "labels": [1, 0]}, {"text": "none", "labels": []}])
+
+
+@pytest.mark.parametrize("form", ["array_record", "parquet"])
+def test_a_copy_in_either_form_gives_the_names_of_several_classes(form):
+    with preparing():
+        tfds.builder("tiny_emotions").download_and_prepare(file_format=form)
+    assert pairs("tfds:tiny_emotions:train") == [("both", "fear", "joy"), ("none",)]

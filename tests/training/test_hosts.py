@@ -11,6 +11,7 @@ import pytest
 from jax._src import clusters, distributed, xla_bridge
 
 import jaxlm
+from jaxlm.config.checks import check_config
 from jaxlm.runs.setup import Setup
 from jaxlm.training import hosts
 
@@ -162,3 +163,10 @@ def test_a_deterministic_run_sets_xlas_flag_in_time_or_is_refused(monkeypatch):
         for started.return_value in (False, False, True):
             Setup(config)
             assert os.environ["XLA_FLAGS"] == "--mine --xla_gpu_deterministic_ops=true"
+
+
+@pytest.mark.parametrize("address", ["node1", "node1:", "node1:http", "http://node1:80", "a:70000"])
+def test_a_coordinator_needs_a_host_and_a_port(address):
+    keys = {"parallel.coordinator": address, "parallel.processes": 2, "parallel.process_id": 0}
+    with pytest.raises(jaxlm.UsageError, match="must be a host and a port"):
+        check_config(jaxlm.get_config("awd", keys))

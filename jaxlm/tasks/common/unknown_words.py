@@ -12,7 +12,7 @@ from jaxlm.tasks.common.inputs import FROM_PYTHON, checked_text
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.readers.decoding import warn_once
-from jaxlm.text.readers.workbooks import ONE_SHEET
+from jaxlm.text.readers.workbooks import SHEETS_LEFT_OUT
 from jaxlm.text.tokenizers.rules import usual_case
 
 _ENOUGH_TOKENS = 1000  # In fewer, a name or two would look like another language.
@@ -46,7 +46,7 @@ class UnknownWatch:
     def check(cls, processor: TextProcessor, corpus: Corpus) -> None:
         # The reader does not speak if the tokens come from the cache.
         for remark in corpus.part.tokens.remarks:
-            if remark.startswith(ONE_SHEET):
+            if remark.startswith(SHEETS_LEFT_OUT):
                 warn_once(f"Warning: {remark}.")
         cls(processor, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 

@@ -16,8 +16,9 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place, UsageError, check_positive, log
 from jaxlm.onnx.portable import GRAPH, Session
 from jaxlm.speech import rescoring
+from jaxlm.speech.alphabet import Alphabet
 from jaxlm.speech.arpa import Arpa
-from jaxlm.speech.decoding import Alphabet, Decoder
+from jaxlm.speech.decoding import Decoder, first_utterance
 from jaxlm.speech.nbest import from_objects, read_nbest
 from jaxlm.speech.ngram_mixing import Mixture, line_scorer
 from jaxlm.speech.references import check_references, read_references
@@ -169,7 +170,7 @@ class LanguageModelMethods:
         stamp = str(path), file.path.stat().st_mtime_ns
         kept = self._kept_arpa
         if kept is None or kept[0] != stamp:
-            self._kept_arpa = kept = stamp, Arpa(str(path), read_lines(path))
+            self._kept_arpa = kept = stamp, Arpa(str(path), read_lines(path, marks=True))
         return kept[1]
 
     def _mixture(self, ngram: str | Path | None, share: float | None) -> Mixture | None:
@@ -229,7 +230,7 @@ class LanguageModelMethods:
                 f"there is no cost called {unknown.pop()}; choose from acoustic, graph, old_lm"
             )
         if isinstance(nbest, str | Path):
-            hypotheses = read_nbest(nbest, format, costs or {})
+            hypotheses = read_nbest(nbest, format, costs or {}, self.tokens)
         elif isinstance(nbest, Iterable):
             items = [nbest] if isinstance(nbest, Mapping) else frame_rows(nbest)
             hypotheses = list(
@@ -288,7 +289,8 @@ class LanguageModelMethods:
         )
         # It is read more than once.
         logits = list(logits) if isinstance(logits, Iterator) else logits
-        decoder = Decoder(self._network, self._processor, logits, Alphabet.of(labels, name), beam)
+        alphabet = Alphabet.of(labels, name, first_utterance(logits))
+        decoder = Decoder(self._network, self._processor, logits, alphabet, beam)
         warn_of_case(
             self._processor,
             itertools.islice(decoder.greedy.values(), 100),

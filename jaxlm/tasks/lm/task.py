@@ -152,7 +152,7 @@ class LanguageModelTask:
         weights = (self.corpora["train"].counts + 1).astype(np.float32) ** _SAMPLING_POWER
         sample = draw_sample(jax.random.fold_in(key, 2**31), needed, weights, size)
         places = {name: jnp.searchsorted(sample.ids, batch[name]) for name in ("inputs", "targets")}
-        return Subset(sample.ids, batch | places, sample)
+        return Subset(sample.ids, jnp.exp(sample.log_weights), batch | places, sample)
 
     def _most_words(self, length: int) -> int:
         """In a batch of this length. Three of a row's inputs may be none of its targets."""

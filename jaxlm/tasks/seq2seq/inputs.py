@@ -75,7 +75,7 @@ def _opened(path: Path, data: DataSettings, format: str | None, text_column: str
     """As in training, a number at the start of a line is a part of it, and never a label."""
     given = open_input(path, data, format, text_column)
     if format in (None, "auto"):
-        kept = (*TABLES, "kaldi") if data.format == "kaldi" else TABLES
+        kept = (*TABLES, "lexicon", *["kaldi"] * (data.format == "kaldi"))
         given.kinds = {file: kind if kind in kept else "text" for file, kind in given.kinds.items()}
     return given
 

@@ -62,7 +62,11 @@ class Vocabulary:
         """The tokens that are spelt as the text spells them, in the order of their ids."""
         specials = set(self.specials)
         tokens = (token for number, token in enumerate(self.tokens) if number not in specials)
-        return [token for token in tokens if token != SPACE and not BYTE_PIECE.fullmatch(token)]
+        return [
+            token
+            for token in tokens
+            if token not in (SPACE, " ") and not BYTE_PIECE.fullmatch(token)
+        ]
 
     @property
     def is_counted(self) -> bool:
@@ -114,7 +118,7 @@ class Vocabulary:
             reserved |= set(range(len(self) - 3, len(self)))
         names = map(str, range(len(self))) if self.by_number else map(normalise, self.tokens)
         ids = {name: i for i, name in reversed(list(enumerate(names))) if i not in reserved}
-        if SPACE not in ids and (spelling := next((s for s in ("▁", "|") if s in ids), None)):
+        if SPACE not in ids and (spelling := next((s for s in ("▁", "|", " ") if s in ids), None)):
             ids[SPACE] = ids[spelling]  # Recognisers spell the gap between words in these ways too.
         return ids
 
@@ -136,13 +140,34 @@ def read_labels(path: str | Path) -> list[str]:
     """A CTC model's labels by column: a token list, a JSON array, or a `vocab.json`."""
     if not str(path).lower().endswith(".json"):
         return _listed_tokens(str(path), "auto")[0]
+    given = _read_json(path)
+    if isinstance(given, dict):
+        given = _added_tokens(Path(path).expanduser().parent) | given
+    return labels_in_order(given, str(path))
+
+
+def _read_json(path: str | Path) -> Any:
     try:
-        given = json.loads("\n".join(lines(find_files(path)[0])))
+        return json.loads("\n".join(lines(find_files(path)[0], marks=True)))
     except json.JSONDecodeError as error:
         raise FileError(
-            Place(str(path), error.lineno), f"not JSON ({error.msg}); give the model's vocab.json"
+            Place(str(path), error.lineno), f"not JSON ({error.msg}); give the model's own file"
         ) from None
-    return labels_in_order(given, str(path))
+
+
+def _added_tokens(folder: Path) -> dict[str, Any]:
+    """Transformers keeps these apart from `vocab.json`, in one of two files."""
+    listed = folder / "added_tokens.json"
+    settings = folder / "tokenizer_config.json"
+    try:
+        if listed.is_file():
+            return dict(_read_json(listed))
+        described = _read_json(settings) if settings.is_file() else {}
+        by_id = described.get("added_tokens_decoder", {})
+        return {token["content"]: int(number) for number, token in by_id.items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        path = listed if listed.is_file() else settings
+        raise FileError(path, "is not as Transformers writes it; copy it again") from None
 
 
 def labels_in_order(given: Any, name: str) -> list[str]:
@@ -161,19 +186,27 @@ def labels_in_order(given: Any, name: str) -> list[str]:
     return list(given)
 
 
+def _token_and_id(line: str) -> list[str]:
+    """The token may be a space itself, as sherpa-onnx allows."""
+    space = re.fullmatch(r" (?:[ \t]?(\d+))?", line)
+    if space:
+        return [" ", space[1]] if space[1] else [" "]
+    return re.split(r"[ \t]+", line.strip(" \t"))
+
+
 def _listed_tokens(path: str, encoding: str) -> tuple[list[str], bool]:
     """Each line is `token`, whose id is its place in the file from 0, or `token id`.
 
     Also says if it was the latter.
     """
-    rows = [re.split(r"[ \t]+", line.strip(" \t")) for line in lines(find_files(path)[0], encoding)]
+    rows = list(map(_token_and_id, lines(find_files(path)[0], encoding, marks=True)))
     while rows and rows[-1] == [""]:
         rows.pop()
     numbered = any(len(row) > 1 for row in rows[:3])
     by_id: dict[int, str] = {}
     first_line: dict[str, int] = {}
     for line, row in enumerate(rows, 1):
-        if numbered and row == [""]:
+        if numbered and row in ([""], [" "]):
             continue
         if len(row) != 1 + numbered or not row[0] or (numbered and not row[1].isdecimal()):
             form = "a token and its id" if numbered else "one token (write a space as <space>)"

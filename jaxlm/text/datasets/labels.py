@@ -16,6 +16,7 @@ from collections.abc import Collection, Mapping, Sequence
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
 from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.readers.records import chosen_classes
 
 _WHOLE = re.compile(r"([-+]?\d+)[.,](?!000$)0+")  # Three zeros may be a thousand.
 _DECIMAL = re.compile(r"[-+]?\d+(,\d+)?")
@@ -101,9 +102,20 @@ def list_items(cell: str, bare: bool) -> list[str] | None:
     inside = cell[1:-1]
     if brackets not in _BRACKETS or (brackets == "()" and "," not in inside and inside):
         return None
+    if brackets == "{}" and ":" in inside and (chosen := _from_scores(cell)) is not None:
+        return chosen
     if _ITEMS.fullmatch(inside):
         return [_unquoted(wrapped or plain) for wrapped, plain in _ITEM.findall(inside)]
     return [item.strip() for item in inside.split(",")] if bare and brackets == "[]" else None
+
+
+def _from_scores(cell: str) -> list[str] | None:
+    """For a dictionary that was written into a cell, by Python or as JSON."""
+    for read in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            scores = read(cell)
+            return chosen_classes(scores) if isinstance(scores, dict) else None
+    return None
 
 
 def are_bare_lists(cells: Collection[str]) -> bool:
@@ -201,7 +213,8 @@ class Labels:
                 self.spellings.get(label, label) for cell in cells for label in self._split(cell)
             ]
         ):
-            return None  # An empty list, as in JSON.
+            # An empty list is a missing label, but scores of 0 for every class are an answer.
+            return () if self.multiple and cells[0].startswith("{") else None
         labels = tuple(dict.fromkeys(filter(None, found)))
         if len(labels) != 1 and not self.multiple:
             raise FileError(

@@ -19,6 +19,7 @@ from jaxlm.text.datasets.holding_out import each_line, held_lines, line_key
 from jaxlm.text.datasets.splits import SPLITS, make_vocabulary, named_splits, uses_builtin
 from jaxlm.text.readers.columns import ANY_PAIR
 from jaxlm.text.readers.discovery import find_splits, has_suffix
+from jaxlm.text.readers.lexicons import without_variant_marks
 from jaxlm.text.readers.sources import Source, as_line
 from jaxlm.text.readers.streams import COMPRESSED, File, find_files
 from jaxlm.text.tokenizers.rules import Tokenizer
@@ -39,7 +40,7 @@ class Column(Source):
         return hashlib.sha256(f"{super().digest()} {self.side}".encode()).hexdigest()
 
     def pieces(self) -> Iterator[str | list[str]]:
-        for record in self.records():
+        for record in without_variant_marks(self.records()):
             if len(record.fields) != 2:
                 raise FileError(
                     record.place,

@@ -20,7 +20,7 @@ TEXT_NAMES = (
     "content",
     "body",
 )
-LABEL_NAMES = ("label", "labels", "class", "category", "sentiment")
+LABEL_NAMES = ("label", "labels", "class", "category", "sentiment", "cats", "accept")
 NUMBER = re.compile(r"[-+]?[\d.,]+")
 # As the text column: the one called source, or else the first of two, or else any text.
 ANY_SOURCE = ",,"
@@ -89,7 +89,7 @@ def choose_columns(
 
     if text == ANY_SOURCE:
         has_usual_names = {"id", "", *TEXT_NAMES} & set(folded)
-        is_pair = width == 2 and not has_usual_names and all(_size(row[0]) for row in rows[:5])
+        is_pair = width == 2 and not has_usual_names and all(word_count(row[0]) for row in rows[:5])
         text = "source" if "source" in folded and "text" not in folded else "0" if is_pair else None
     if text == ANY_PAIR:
         if width != 2 and not {"source", "target"} <= set(folded):
@@ -103,7 +103,7 @@ def choose_columns(
     labels = chosen("label_column", label, LABEL_NAMES)
     if not texts:
         sizes = [
-            (sum(_size(row[i]) for row in rows if len(row) > i), i)
+            (sum(word_count(row[i]) for row in rows if len(row) > i), i)
             for i in range(width)
             if i not in labels
         ]
@@ -134,7 +134,7 @@ def _repeats(cells: Sequence[Any]) -> bool:
     return 1 < len(set(values)) <= len(values) / 2
 
 
-def _size(cell: Any) -> int:
+def word_count(cell: Any) -> int:
     """About the number of words, allowing for scripts that have no spaces. A number is not text."""
     if is_sequence(cell):
         return len(cell)

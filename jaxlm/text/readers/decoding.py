@@ -17,70 +17,34 @@ from typing import TypeVar
 from jaxlm.errors import FileError, Place, UsageError, log
 from jaxlm.text.readers.streams import File, arriving, find_files
 
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-_NARROW = ["utf_8", "cp1252"]
-# A sample may end inside a pair.
-_NO_SURROGATES = bytes.maketrans(b"\xd8\xd9\xda\xdb\xdc\xdd\xde\xdf", b"N" * 8)
-# In Windows-1252, what may follow an accent, as in « café ».
-_PUNCTUATION = rb"\x85\x91-\x94\x96\x97\xa0\xab\xbb"
-_UTF8 = re.compile(
-    rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80|[\xe2-\xf0](?![%b]{2})[\x80-\xbf]{2}" % _PUNCTUATION
-)
-_RUN = re.compile(rb"[^\x00-\x7f%b]{4,}" % _PUNCTUATION)
+# The other code pages are there to be ranked against Windows-1252, and are read only if named.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1250", "cp1251", "cp1254", "cp1257"]
+_WHOLE_CHARACTERS = re.compile(rb"(?:(?:....)*...[\x00-\x7f])?", re.DOTALL)
 MAX_TOKEN = 1_000_000  # Characters with no white space among them.
 MAX_FIELD = 20_000_000  # Characters in a table's field, and in any line that must be held whole.
 _CHUNK = 2**19  # Under MAX_TOKEN, so that an over-long token always reaches the end of a chunk.
-_NOT_ASCII = bytes(range(128, 256))
 _BINARY_STARTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15")
 _CONTROLS = re.compile("[\x00-\x07\x0e-\x19]")
 T = TypeVar("T")
 
 
-def find_encoding(sample: bytes) -> str:
-    """charset-normalizer says which encodings fit.
-
-    If none does, UTF-8 is the one to report the fault in.
-    """
+def find_encoding(sample: bytes, may_tie: bool) -> str:
+    """charset-normalizer ranks the readings. If it cannot settle, faults are reported as UTF-8's."""
     from charset_normalizer import from_bytes
 
-    # Left to its own ranking, the library takes short texts, valid UTF-8 among them, for Chinese in
-    # UTF-16.
-    has_wide_mark = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    wide = has_wide_mark or sample[:4096].count(0) > len(sample[:4096]) / 20
-    if wide:
-        sample = sample[: min(4096, len(sample) // 2 * 2)].translate(_NO_SURROGATES)
-    fitting = from_bytes(
-        sample,
-        cp_isolation=_WIDE if wide else _NARROW,
-        threshold=math.inf,
-        preemptive_behaviour=False,
+    readings = list(
+        from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     )
-    best = max(
-        fitting,
-        key=lambda fit: (fit.encoding == "utf_8", sum(map(str(fit).count, " \t\r\n"))),
-        default=None,
-    )
-    if best is None or (best.encoding == "cp1252" and _is_foreign(sample)):
+    by_name = {name: reading for reading in readings for name in reading.could_be_from_charset}
+    for name in "utf_8", "utf_32", "utf_16":
+        if name in by_name:
+            return name.replace("_", "-")
+    western = by_name.get("cp1252")
+    if western is None:
         return "utf-8"
-    return best.encoding.replace("_", "-")
-
-
-def utf8_start(data: bytes) -> int | None:
-    """Where UTF-8 begins in text that is being read as Windows-1252, which would accept it as other
-    letters.
-    """
-    found = _UTF8.search(data)
-    return found.start() if found else None
-
-
-def _is_foreign(sample: bytes) -> bool:
-    """Western text has its accents one at a time.
-
-    Cyrillic, Greek and Asian encodings come in runs.
-    """
-    in_runs = sum(map(len, _RUN.findall(sample)))
-    not_ascii = len(sample) - len(sample.decode("ascii", "ignore"))
-    return utf8_start(sample) is not None or 4 * in_runs > not_ascii
+    others = [reading for reading in readings if reading is not western]
+    wins = all(not other < western if may_tie else western < other for other in others)
+    return "cp1252" if wins else "utf-8"
 
 
 @functools.cache
@@ -96,13 +60,12 @@ def _check_is_text(file: File, head: bytes, encoding: str) -> None:
         raise UsageError(
             f"data.encoding is {encoding}, which Python does not know; try utf-8 or cp1252"
         ) from None
-    unmarked = (
-        encoding.startswith("utf-16-") and not any(map(str.isspace, text)) and len(text) > 1000
-    )
     has_controls = len(_CONTROLS.findall(text)) > len(text) / 50 + 2
-    if unmarked or has_controls or head.startswith(_BINARY_STARTS):
+    if has_controls or head.startswith(_BINARY_STARTS):
         raise FileError(
-            file, "is a binary file, not text; save it as plain text, CSV, .xlsx or .parquet"
+            file,
+            "is a binary file, not text; save it as plain text, CSV, .xlsx or .parquet, "
+            "or if it is UTF-16 with no byte-order mark, name that with data.encoding",
         )
 
 
@@ -117,29 +80,20 @@ def exact_chunks(file: File, encoding: str) -> Iterator[str]:
         )
         if isinstance(stream, io.BufferedReader) and not (stream.seekable() or stream.isatty()):
             chunks = arriving(stream, _CHUNK)
-        name = encoding
-        decoder = None
+        name = "utf-8" if encoding == "auto" else encoding
+        is_open = encoding == "auto"
+        decoders = functools.cache(lambda name: codecs.getincrementaldecoder(name)())
         for number, data in enumerate(itertools.chain(chunks, [b""])):
-            # ASCII decides nothing.
-            if name == "auto" and (not data.isascii() or (number == 0 and b"\0" in data)):
-                if len(data) == _CHUNK:
-                    name = find_encoding((data + stream.peek(4)[:4]).rstrip(_NOT_ASCII))
-                else:
-                    name = find_encoding(data)
-                if name == "cp1252":
-                    warn_once(
-                        f"Warning: {file} is not UTF-8, so it is read as Windows-1252; "
-                        "data.encoding names another."
-                    )
+            if is_open and not data.isascii():
+                whole = _WHOLE_CHARACTERS.match(data) if len(data) == _CHUNK else None
+                is_all_but_ascii = len(data.decode("ascii", "ignore")) > 0.9999 * len(data)
+                name = find_encoding(
+                    whole[0] if whole else data, is_all_but_ascii or name == "cp1252"
+                )
+                is_open = name == "cp1252"  # The text may yet show itself to be in another.
             if number == 0:
-                _check_is_text(file, data, "ascii" if name == "auto" else name)
-            if name == "auto":
-                yield data.decode()
-                continue
-            if encoding == "auto" and name == "cp1252" and (mixed := utf8_start(data)) is not None:
-                yield data[:mixed].decode(name, "replace")
-                raise UnicodeError("a mixture of Windows-1252 and UTF-8")
-            decoder = decoder or codecs.getincrementaldecoder(name)()
+                _check_is_text(file, data, name)
+            decoder = decoders(name)
             try:
                 yield decoder.decode(data, final=not data)
             except UnicodeDecodeError as error:
@@ -186,15 +140,23 @@ def exact_lines(file: File, encoding: str) -> Iterator[tuple[str, str]]:
         yield begun, ""
 
 
-def text_chunks(file: File, encoding: str = "auto") -> Generator[str, None, None]:
-    """The file's text in pieces of any size, with LF as the only line end, and one at the end."""
+def text_chunks(
+    file: File, encoding: str = "auto", marks: bool = False
+) -> Generator[str, None, None]:
+    """The file's text in pieces of any size, with LF as the only line end, and one at the end.
+
+    Byte-order marks and DOS's end-of-file mark are left out. A list of tokens needs its `marks`,
+    and then loses only one at its very start.
+    """
     line = 1
     run = 0
     last = "\n"
     try:
-        for text in _unix_lines(exact_chunks(file, encoding)):
-            # Byte-order marks, and DOS's end-of-file mark.
-            text = text.replace("\ufeff", "").replace("\x1a", "")
+        for number, text in enumerate(_unix_lines(exact_chunks(file, encoding))):
+            if not marks:
+                text = text.replace("\ufeff", "").replace("\x1a", "")
+            elif number == 0:
+                text = text.removeprefix("\ufeff")
             if not text:
                 continue
             nul = text.find("\0")
@@ -217,7 +179,8 @@ def text_chunks(file: File, encoding: str = "auto") -> Generator[str, None, None
     except UnicodeError as error:
         raise FileError(
             Place(str(file), line),
-            f"the text is {error}; save it as UTF-8, or name its encoding with data.encoding",
+            f"the text is {error}; save it as UTF-8, or name its encoding with data.encoding "
+            "(on Windows, cp1252 is Western European and cp1250 Central)",
         ) from None
     if last != "\n":
         yield "\n"
@@ -230,17 +193,17 @@ def token_too_long(place: Place) -> UsageError:
     )
 
 
-def lines(file: File, encoding: str = "auto") -> Iterator[str]:
+def lines(file: File, encoding: str = "auto", marks: bool = False) -> Iterator[str]:
     """Each line, without its end. Only LF, CRLF and CR end a line."""
-    for block in line_blocks(file, encoding):
+    for block in line_blocks(file, encoding, marks):
         yield from block
 
 
-def line_blocks(file: File, encoding: str = "auto") -> Iterator[list[str]]:
+def line_blocks(file: File, encoding: str = "auto", marks: bool = False) -> Iterator[list[str]]:
     """The same, in the lists that were read together."""
     count = 0
     held = ""
-    for chunk in text_chunks(file, encoding):
+    for chunk in text_chunks(file, encoding, marks):
         *whole, held = (held + chunk).split("\n")
         if len(whole[0] if whole else held) > MAX_FIELD:
             raise FileError(
@@ -251,9 +214,9 @@ def line_blocks(file: File, encoding: str = "auto") -> Iterator[list[str]]:
         yield whole
 
 
-def read_lines(name: str | Path, encoding: str = "auto") -> Iterator[str]:
+def read_lines(name: str | Path, encoding: str = "auto", marks: bool = False) -> Iterator[str]:
     """The lines of a file, glob or folder, or of standard input for `-`."""
-    return (line for file in find_files(name) for line in lines(file, encoding))
+    return (line for file in find_files(name) for line in lines(file, encoding, marks))
 
 
 def take_sample(items: Iterator[T], size: Callable[[T], int]) -> list[T]:
@@ -275,3 +238,8 @@ def utf8_size(text: str) -> int:
 def normalise(text: str) -> str:
     """Composed and decomposed accents become the same characters."""
     return unicodedata.normalize("NFC", text)
+
+
+def without_case(text: str) -> str:
+    """For comparing. Python would give Turkish `İ` a second dot."""
+    return normalise(normalise(text).replace("İ", "i").casefold())

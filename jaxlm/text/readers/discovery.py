@@ -11,7 +11,7 @@ _WORDS["test"] = {"test", "testing", "eval"}
 _ALIASES = {"trec_10.label": "test"}
 
 
-def _split_of(name: str) -> str | None:
+def split_of(name: str) -> str | None:
     """The last word that names a split decides: `training-set.dev.txt` is for validation."""
     words = reversed(re.findall(r"[a-z]+", name.lower()))
     by_word = (split for word in words for split in _WORDS if word in _WORDS[split])
@@ -50,7 +50,7 @@ def find_splits(
     found = {}
     ending = f".{suffix.lower().lstrip('.')}" if suffix else ""
     for split in sorted(needed, key=list(_WORDS).index):
-        paths = [p for p in entries if _split_of(p.name) == split and File(p).name.endswith(ending)]
+        paths = [p for p in entries if split_of(p.name) == split and File(p).name.endswith(ending)]
         if len(paths) > 1:
             names = ", ".join(path.name for path in paths[:6])
             raise FileError(

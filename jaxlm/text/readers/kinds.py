@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Set
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.text.readers.columns import ANY_SOURCE, column_names
+from jaxlm.text.readers.columns import ANY_PAIR, ANY_SOURCE, column_names
 from jaxlm.text.readers.decoding import take_sample, text_chunks
 from jaxlm.text.readers.delimited import delimited_rows, sniff_delimiter, split_rows
+from jaxlm.text.readers.lexicons import is_lexicon
 from jaxlm.text.readers.line_formats import is_fasttext
 from jaxlm.text.readers.streams import File
 from jaxlm.text.readers.tables import familiarity, looks_like_header
@@ -43,6 +44,9 @@ def kind_of(file: File, data: DataSettings, may_be_lines: bool = False) -> str:
     if data.format != "auto":
         return data.format
     kind = kind_by_name(file)
+    wants_pairs = data.text_column == ANY_PAIR
+    if wants_pairs and kind in (None, "tsv") and is_lexicon(_whole_lines(_head(file, data))):
+        return "lexicon"
     if kind:
         return kind
     head = _head(file, data)

@@ -1,10 +1,13 @@
 """The rows of a Parquet file, a few at a time."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from jaxlm.errors import FileError, Place, first_line
+from jaxlm.text.readers.columns import LABEL_NAMES, fold
+from jaxlm.text.readers.records import with_class_names
 from jaxlm.text.readers.streams import File
 
 _ROWS = 256
@@ -47,18 +50,48 @@ def open_parquet(file: File) -> Iterator[Any]:
             yield pq.ParquetFile(
                 stream, buffer_size=_BUFFER, pre_buffer=False, coerce_int96_timestamp_unit=unit
             )
-        except (pa.ArrowException, UnicodeDecodeError) as error:
+        except (pa.ArrowException, UnicodeDecodeError, json.JSONDecodeError) as error:
             reason = first_line(error).rstrip(".")
             raise FileError(
                 file, f"is not a Parquet file that can be read ({reason}); copy or save it again"
             ) from None
 
 
-def parquet_rows(file: File) -> Iterator[tuple[Place, dict[str, Any]]]:
-    """The fields of a nested column are columns too, named as in `translation.de`."""
-    import pyarrow as pa
+def parquet_rows(file: File, as_stored: bool = False) -> Iterator[tuple[Place, dict[str, Any]]]:
+    """The fields of a nested column are columns too, named as in `translation.de`.
 
+    Unless `as_stored`, a class's number becomes its name, if Hugging Face has noted that.
+    """
     with open_parquet(file) as table:
         batches = table.iter_batches(_ROWS, use_threads=False)
-        rows = (row for batch in batches for row in pa.table(batch).flatten().to_pylist())
+        rows: Iterator[Any] = (row for batch in batches for row in _rows_of(batch))
+        about = (table.schema_arrow.metadata or {}).get(b"huggingface")
+        if about and not as_stored:
+            rows = with_class_names(rows, json.loads(about).get("info", {}).get("features", {}))
         yield from ((Place(str(file), number, "row"), row) for number, row in enumerate(rows, 1))
+
+
+def _rows_of(batch: Any) -> Iterator[dict[str, Any]]:
+    import pyarrow as pa
+
+    columns: dict[str, list[Any]] = {}
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        table = pa.table({name: column})
+        table = table if fold(name) in LABEL_NAMES else table.flatten()
+        columns |= dict(zip(table.column_names, map(_values, table.columns), strict=True))
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _values(column: Any) -> list[Any]:
+    """Arrow spells out what Python has no value for, such as nanoseconds or the year 10000."""
+    try:
+        return column.to_pylist()
+    except UnicodeDecodeError:
+        raise
+    except (ValueError, OverflowError, KeyError):
+        whole = column.combine_chunks()
+        spelt = (
+            whole[at : at + 1].to_string(skip_new_lines=True, window=2**30, container_window=2**30)
+            for at in range(len(whole))
+        )
+        return [None if text == "[null]" else text[1:-1] for text in spelt]

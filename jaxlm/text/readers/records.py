@@ -3,12 +3,13 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxlm.errors import FileError, Place, UsageError
 from jaxlm.text.readers.decoding import MAX_FIELD, MAX_TOKEN, token_too_long
 
+NO_CLASS = "{}"  # The label of a row that was found to be in none of the classes.
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -34,7 +35,6 @@ class ReadingNotes:
     label_columns: list[str] = dataclasses.field(default_factory=list)
     width: int = 0
     header_line: int | None = None
-    sheet: str = ""
 
     def used_columns(
         self, names: Sequence[str] | None, texts: Sequence[int], labels: Sequence[int]
@@ -124,6 +124,54 @@ def make_record(
     if not notes.keeps_blanks and not any(filled):
         notes.skipped["rows with no text"] += 1
         return None
-    listed = (label if is_sequence(label) else [label] for label in labels)
-    names = (cell_text(item).strip() for items in listed for item in items)
+    names = (name.strip() for label in labels for name in _label_names(label, place))
     return Record(place, fields, tuple(names))
+
+
+def _label_names(cell: Any, place: Place) -> list[str]:
+    items = list(cell) if is_sequence(cell) else [cell]
+    if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
+        items = [dict(items)]  # As Arrow gives a map.
+    if len(items) == 1 and isinstance(items[0], Mapping):
+        chosen = chosen_classes(items[0])
+        if chosen is not None:
+            return chosen or [NO_CLASS] * bool(items[0])
+    if any(isinstance(item, Mapping) or is_sequence(item) for item in items):
+        raise FileError(
+            place,
+            "the label is a nested object; "
+            'give a name, a list of names, or scores as in {"billing": 1, "late": 0}',
+        )
+    return list(map(cell_text, items))
+
+
+def chosen_classes(scores: Mapping[Any, Any]) -> list[str] | None:
+    """Of spaCy's `cats`, those that score a half or more. None if these are not such scores."""
+    try:
+        values = {str(name): float(score or 0) for name, score in scores.items()}
+    except (TypeError, ValueError):
+        return None
+    if not all(0 <= value <= 1 for value in values.values()):
+        return None
+    chosen = [name for name, value in values.items() if value >= 0.5]
+    return [f"not {name}" for name in values] if len(values) == 1 and not chosen else chosen
+
+
+def class_names(value: Any, names: Sequence[str]) -> Any:
+    """For a class's number or several, as Hugging Face and TFDS keep them. -1 is no label."""
+    if is_sequence(value):
+        return [class_names(item, names) for item in value]
+    if value is None or isinstance(value, str) or value >= len(names):
+        return value
+    return names[value] if value >= 0 else ""
+
+
+def with_class_names(rows: Iterable[Any], features: Mapping[str, Any]) -> Iterator[Any]:
+    """`features` describes the columns, as Hugging Face's `datasets` writes that in JSON."""
+    named = {}
+    for column, feature in features.items():
+        one = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(one, Mapping) and one.get("_type") == "ClassLabel":
+            named[column] = one["names"]
+    for row in rows:
+        yield row | {key: class_names(row[key], named[key]) for key in named.keys() & row.keys()}

@@ -16,13 +16,14 @@ from jaxlm.text.readers.decoding import line_blocks, lines, take_sample, text_ch
 from jaxlm.text.readers.delimited import Row, delimited_rows
 from jaxlm.text.readers.json_files import json_values
 from jaxlm.text.readers.kinds import GRIDS, TABLES, kind_of
+from jaxlm.text.readers.lexicons import lexicon_records
 from jaxlm.text.readers.line_formats import kaldi_records, labelled_records, without_titles
 from jaxlm.text.readers.parquet import parquet_rows
-from jaxlm.text.readers.records import ReadingNotes, Record, make_record
+from jaxlm.text.readers.records import ReadingNotes, Record, make_record, with_class_names
 from jaxlm.text.readers.streams import File, find_files, list_files
 from jaxlm.text.readers.tables import object_records, table_records
 from jaxlm.text.readers.tfds import Dataset
-from jaxlm.text.readers.workbooks import workbook_rows
+from jaxlm.text.readers.workbooks import workbook_sheets
 
 _SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "drop_titles")
 
@@ -139,9 +140,7 @@ class Source:
         return kind_of(file, self.data)
 
     def table(self, file: File, kind: str) -> tuple[str, Iterator[Row]]:
-        """The delimiter and every row of one of the `GRIDS`."""
-        if kind == "xlsx":
-            return ",", workbook_rows(file, self.notes)
+        """The delimiter and every row of a CSV or TSV file."""
         rows = lines(file, self.data.encoding)
         return delimited_rows(
             str(file), take_sample(rows, len), rows, "," if kind == "csv" else "\t"
@@ -155,23 +154,31 @@ class Source:
             else json_values(file, self.data.encoding, self.notes)
         )
 
+    def _sheet_records(self, file: File) -> Iterator[Record]:
+        sheets = list(workbook_sheets(file, self.data, self.notes))
+        for title, rows in sheets:
+            name = f"{file}, sheet {title!r}" if sheets[1:] else str(file)
+            yield from table_records(name, rows, self.data, self.notes)
+
     def _file_records(self, file: File, kind: str) -> Iterator[Record]:
         name = str(file)
         notes = self.notes
         rows = lines(file, self.data.encoding)
+        if kind == "xlsx":
+            return self._sheet_records(file)
         if kind in GRIDS:
             return table_records(name, self.table(file, kind)[1], self.data, notes)
         if kind in ("jsonl", "parquet"):
             return object_records(self.objects_in(file, kind), self.data, notes)
         if kind != "text":
-            return (kaldi_records if kind == "kaldi" else labelled_records)(name, rows, notes)
+            return _READERS[kind](name, rows, notes)
         if file.folder:
             return filter(None, [make_record(Place(name), [" ".join(rows)], [file.folder], notes)])
         return (Record(Place(name, number), (line,)) for number, line in enumerate(rows, 1))
 
 
 def frame_rows(given: Any) -> Iterable[Any]:
-    """The rows of a table of pandas, Polars or Arrow, as dictionaries.
+    """The rows of a table of pandas, Polars, Arrow or Hugging Face, as dictionaries.
 
     Anything else stays as it is.
     """
@@ -180,6 +187,8 @@ def frame_rows(given: Any) -> Iterable[Any]:
         return (
             dict(zip(names, row, strict=True)) for row in given.itertuples(index=False, name=None)
         )
+    if hasattr(getattr(given, "features", None), "to_dict"):
+        return with_class_names(given, given.features.to_dict())
     if hasattr(given, "iter_rows"):
         return given.iter_rows(named=True)
     return given.to_pylist() if hasattr(given, "to_pylist") else given
@@ -287,6 +296,8 @@ class Input:
         lines = itertools.chain(first, itertools.chain.from_iterable(blocks))
         if kind == "text":
             return (Record(Place(name, number), (line,)) for number, line in enumerate(lines, 1))
+        if kind == "lexicon":
+            return lexicon_records(name, lines, notes)
         if self.is_typed:  # Each stands alone, so an id may be typed again.
             return (record for line in lines for record in _READERS[kind](name, [line], notes))
         if self.data.format == "auto":
@@ -308,4 +319,5 @@ class Input:
 _READERS: dict[str, Callable[..., Iterator[Record]]] = {
     "labelled": labelled_records,
     "kaldi": kaldi_records,
+    "lexicon": lexicon_records,
 }

@@ -22,16 +22,26 @@ from typing import Any
 
 from jaxlm.errors import FileError
 
-COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd", ".zip")
 _OPENERS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     b"\xfd7zXZ": lzma.open,
+    # It may start with a frame to skip, as pzstd writes. Large dumps are made with --long=31.
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": functools.partial(
+        zstd.open, options={zstd.DecompressionParameter.window_log_max: 31}
+    ),
 }
 _WRITERS: dict[str, Any] = {
     "gz": lambda stream: gzip.GzipFile("", "wb", fileobj=stream),
     "bz2": functools.partial(bz2.open, mode="wb"),
     "xz": functools.partial(lzma.open, mode="wb"),
+    **dict.fromkeys(("zst", "zstd"), functools.partial(zstd.open, mode="wb")),
 }
 _BULK = 4096  # Bytes.
 _HIDDEN = re.compile(r"\..*|~\$.*|.*~|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini")
@@ -102,7 +112,14 @@ class File:
                         stream = stack.enter_context(opener(stream))
                         break
                 yield stream
-        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError) as error:
+        except (
+            EOFError,
+            zlib.error,
+            lzma.LZMAError,
+            zstd.ZstdError,
+            zipfile.BadZipFile,
+            OSError,
+        ) as error:
             if isinstance(error, OSError) and error.errno is not None:
                 raise FileError(
                     self, f"cannot be read ({error.strerror}); check the path and its permissions"

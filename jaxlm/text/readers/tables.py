@@ -16,6 +16,7 @@ from jaxlm.text.readers.columns import (
     choose_columns,
     column_names,
     fold,
+    word_count,
 )
 from jaxlm.text.readers.decoding import take_sample
 from jaxlm.text.readers.delimited import Row
@@ -120,10 +121,21 @@ def _below_wide_title(
         is_words = (
             _filled(row) >= usual and row != rows[start] and not any(map(NUMBER.fullmatch, row))
         )
+        apart = apart or (not known_above and _is_too_short(row, rows[index + 1 :]))
         outranks = known >= max(known_above, 1) or (apart and known_above < 2)
         if is_words and outranks and _differs_in_kind(row, rows[index + 1 :]):
             return index
     return None
+
+
+def _is_too_short(row: Sequence[str], below: Rows) -> bool:
+    """Whether it has only names of a word or two, where nearly every row below has a text."""
+
+    def most_words(cells: Sequence[str]) -> int:
+        return max(map(word_count, cells))
+
+    longer = sum(most_words(line) > most_words(row) for line in below)
+    return most_words(row) <= 3 and longer >= 0.9 * len(below)
 
 
 def looks_like_header(row: Sequence[str], below: Rows) -> bool:

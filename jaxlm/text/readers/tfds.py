@@ -23,7 +23,7 @@ from unittest import mock
 import numpy as np
 
 from jaxlm.errors import Place, UsageError, first_line, need_extra
-from jaxlm.text.readers.records import cell_text
+from jaxlm.text.readers.records import cell_text, class_names
 
 _CONNECT_SECONDS = 3
 
@@ -120,7 +120,8 @@ class Dataset:
         except ImportError as error:
             raise UsageError(f"{self.spec} could not be prepared: {error}") from error
         if builder.is_prepared():
-            if builder.info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+            readable = tfds.core.FileFormat.ARRAY_RECORD, tfds.core.FileFormat.PARQUET
+            if builder.info.file_format not in readable:
                 raise UsageError(
                     f"{self.spec}: the copy in {builder.data_dir} needs TensorFlow; "
                     "set TFDS_DATA_DIR to another folder"
@@ -158,6 +159,7 @@ class Dataset:
             return
         for number, example in enumerate(self.examples, 1):
             for key, value in example.items():
-                if getattr(features[key], "names", None):
-                    example[key] = features[key].int2str(value) if value >= 0 else ""
+                names = getattr(features[key], "names", None)
+                if names:
+                    example[key] = class_names(value, names)
             yield Place(self.spec, number, "example"), example

@@ -57,11 +57,16 @@ class _Spoken(dict[int, str]):
 _SPOKEN = _Spoken()
 
 
+def _in_case(text: str, case: str) -> str:
+    """Changing the case can part a letter from its accents, and would give `İ` a second dot."""
+    return normalise(text.upper() if case == "upper" else text.replace("İ", "i").lower())
+
+
 def as_spoken(text: str, case: str = "lower") -> str:
     """Punctuation and symbols become spaces, except an apostrophe inside a word. Line ends stay."""
     parts = _KEPT.split(text)
     parts[::2] = (
-        getattr(_OUTSIDE_A_WORD.sub(" ", part.translate(_SPOKEN)), case)() for part in parts[::2]
+        _in_case(_OUTSIDE_A_WORD.sub(" ", part.translate(_SPOKEN)), case) for part in parts[::2]
     )
     parts[1::2] = map(str.lower, parts[1::2])
     return "".join(parts)

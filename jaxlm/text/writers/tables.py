@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import open_output, output_path
-from jaxlm.text.readers.decoding import exact_lines
+from jaxlm.text.readers.decoding import exact_lines, take_sample
 from jaxlm.text.readers.delimited import Row, without_spaced_end
 from jaxlm.text.readers.json_files import exact_texts, is_array
 from jaxlm.text.readers.kinds import kind_by_name
-from jaxlm.text.readers.parquet import open_parquet
+from jaxlm.text.readers.parquet import open_parquet, parquet_rows
 from jaxlm.text.readers.records import Record, cell_text, is_sequence
 from jaxlm.text.readers.sources import Input, Source
 from jaxlm.text.readers.streams import File, compressed_as_named, is_archive
 from jaxlm.text.readers.tables import table_records
-from jaxlm.text.readers.workbooks import workbook_rows
+from jaxlm.text.readers.workbooks import workbook_sheets
 
 COLUMNS = ("predicted_label", "probability")
 _BINARY = {"xlsx": "a workbook", "parquet": "a Parquet file"}
@@ -103,12 +103,15 @@ def _matched(
 
 
 def _additions(
-    source: Source, kind: str, rows: Iterable[Row], predict: Predict
+    source: Source, rows: Iterable[Row], predict: Predict, width: int | None = None
 ) -> Iterator[tuple[int, list[str], Sequence[str]]]:
-    """Each of the table's rows, with the cells to add to it. A title or an empty row gets none."""
-    records = table_records(
-        source.name, source.table(source.files[0], kind)[1], source.data, source.notes
-    )
+    """Each of the table's rows, with the cells to add to it. A title or an empty row gets none.
+
+    Any cells past `width` are notes in the margin.
+    """
+    rows, again = itertools.tee(rows)
+    trimmed = ((number, cells[:width]) for number, cells in again)
+    records = table_records(source.name, trimmed, source.data, source.notes)
     header = None
     has_begun = False
     for number, cells, found in _matched(rows, records, predict):
@@ -130,7 +133,7 @@ def _delimited(source: Source, kind: str, predict: Predict) -> Iterator[str]:
     delimiter, rows = source.table(file, kind)
     lines = exact_lines(file, source.data.encoding)
     for row, following in itertools.pairwise(
-        itertools.chain(_additions(source, kind, rows, predict), [None])
+        itertools.chain(_additions(source, rows, predict), [None])
     ):
         assert row is not None
         number, cells, added = row
@@ -159,17 +162,25 @@ def _csv_line(cells: Iterable[str]) -> str:
 
 
 def _workbook_as_csv(source: Source, predict: Predict) -> Iterator[str]:
-    rows = list(workbook_rows(source.files[0], source.notes, whole=True))
-    width = max((len(cells) for _, cells in rows), default=0)
-    for _, cells, added in _additions(source, "xlsx", rows, predict):
-        yield _csv_line([*cells, *[""] * (width - len(cells)), *added])
+    """One sheet follows another, each with its own header."""
+    sheets = _sheets(source, whole=True)
+    width = max((len(cells) for rows in sheets.values() for _, cells in rows), default=0)
+    for rows in sheets.values():
+        first_rows = take_sample((cells for _, cells in rows), len)
+        for _, cells, added in _additions(source, rows, predict, max(map(len, first_rows))):
+            yield _csv_line([*cells, *[""] * (width - len(cells)), *added])
+
+
+def _sheets(source: Source, whole: bool = False) -> dict[str, list[Row]]:
+    sheets = workbook_sheets(source.files[0], source.data, source.notes, whole)
+    return {title: list(rows) for title, rows in sheets}
 
 
 def _workbook(source: Source, out: File, in_place: bool, predict: Predict) -> bytes:
     from jaxlm.text.writers import workbooks
 
     file = source.files[0]
-    rows = list(source.table(file, "xlsx")[1])
+    sheets = _sheets(source)
     with file.open() as stream:
         content = stream.read()
     ending = ".xlsm" if workbooks.has_macros(content) else ".xlsx"
@@ -177,16 +188,15 @@ def _workbook(source: Source, out: File, in_place: bool, predict: Predict) -> by
         raise FileError(out, f"must end in {ending}, as {file} should, or Excel would not open it")
     if in_place and workbooks.is_signed(content):
         raise FileError(out, "is signed, and new cells would undo that; name another file")
-    added = {}
-    for number, _, cells in _additions(source, "xlsx", rows, predict):
-        if any(cells):
-            label, probability = cells
-            added[number] = (
-                label,
-                float(probability) if re.fullmatch(r"\d\.\d+", probability) else probability,
-            )
+    added: dict[str, dict[int, workbooks.Cells]] = {title: {} for title in sheets}
+    for title, rows in sheets.items():
+        for number, _, cells in _additions(source, rows, predict):
+            if any(cells):
+                label, probability = cells
+                is_number = re.fullmatch(r"\d\.\d+", probability)
+                added[title][number] = label, float(probability) if is_number else probability
     written = io.BytesIO()
-    workbooks.write_workbook(str(file), content, source.notes.sheet, added, written)
+    workbooks.write_workbook(str(file), content, added, written)
     return written.getvalue()
 
 
@@ -195,7 +205,7 @@ def _parquet_as_csv(source: Source, predict: Predict) -> Iterator[str]:
         is_nested = is_sequence(value) or isinstance(value, dict)
         return json.dumps(value, ensure_ascii=False, default=str) if is_nested else cell_text(value)
 
-    rows = ((place.row or 0, row) for place, row in source.objects_in(source.files[0], "parquet"))
+    rows = ((place.row or 0, row) for place, row in parquet_rows(source.files[0], as_stored=True))
     for number, row, found in _matched(rows, source.records(), predict):
         if number == 1:
             yield _csv_line([*row, *_free_names(list(row))])

@@ -1,7 +1,7 @@
 """Adding cells to a workbook.
 
 A library that loads and saves a workbook drops what it does not know: charts, and the values of
-formulas. So only one sheet's XML is edited here, and every other part is copied as it is.
+formulas. So only the sheets' XML is edited here, and every other part is copied as it is.
 """
 
 import io
@@ -33,22 +33,21 @@ def is_signed(content: bytes) -> bool:
 
 
 def write_workbook(
-    name: str, content: bytes, sheet: str, added: Mapping[int, Cells], out: BinaryIO
+    name: str, content: bytes, added: Mapping[str, Mapping[int, Cells]], out: BinaryIO
 ) -> None:
-    """`added` has cells for some rows, by number.
+    """`added` has cells for some rows, by sheet and number.
 
     They go to the right of all that the sheet holds.
     """
     reader = ExcelReader(io.BytesIO(content), read_only=True)
     reader.read_manifest()
     reader.read_workbook()
-    edited = [link.target for about, link in reader.parser.find_sheets() if about.name == sheet]
+    by_part = {link.target: added.get(about.name) for about, link in reader.parser.find_sheets()}
     with reader.archive as book, zipfile.ZipFile(out, "w") as copy:
         for part in book.infolist():
             stored = book.read(part)
-            copy.writestr(
-                part, _with_cells(name, stored, added) if part.filename in edited else stored
-            )
+            cells = by_part.get(part.filename)
+            copy.writestr(part, _with_cells(name, stored, cells) if cells else stored)
 
 
 def _with_cells(name: str, xml: bytes, added: Mapping[int, Cells]) -> bytes:
@@ -67,7 +66,7 @@ def _with_cells(name: str, xml: bytes, added: Mapping[int, Cells]) -> bytes:
         for column, value in enumerate(added.get(number, ()), first):
             _add_cell(row, f"{get_column_letter(column)}{number}", value)
             row.attrib.pop("spans", None)  # An optional hint, which would now be wrong.
-    for dimension in sheet.iterfind("{*}dimension") if added else ():
+    for dimension in sheet.iterfind("{*}dimension"):
         dimension.set("ref", f"A1:{get_column_letter(last)}{number}")
     return etree.tostring(
         sheet.getroottree(), encoding="UTF-8", xml_declaration=True, standalone=True

@@ -35,13 +35,21 @@ _MOST_TOKENS = 256
 _BATCH_TOKENS = 512
 
 
+def _usual_name(key: str) -> str:
+    """The first BERT models have TensorFlow's names for their normalisation's weights."""
+    name = key.removeprefix("bert.").removeprefix("roberta.")
+    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
+        "LayerNorm.beta", "LayerNorm.bias"
+    )
+
+
 class Teacher:
     def __init__(self, name: str, resumed: Path | None) -> None:
         """A resumed run gets the revision that it began with."""
         need_extra("hub", "train.teacher", "onnx", "onnxruntime", "tokenizers")
         began = read_json(resumed / FILE) if resumed else {}
         wanted = f"{name.partition('@')[0]}@{began['revision']}" if began.get("revision") else name
-        self.folder = hub_folder("train.teacher", wanted, [*_NEEDED, *teacher_modules.FILES])
+        self.folder = hub_folder("train.teacher", wanted, _NEEDED, teacher_modules.FILES)
         missing = [file for file in _NEEDED if not (self.folder / file).is_file()]
         if missing:
             raise FileError(name, f"has no {missing[0]}; {teacher_modules.ADVICE}")
@@ -89,10 +97,7 @@ class Teacher:
         file = self.folder / "model.safetensors"
         try:
             stored = safetensors.numpy.load_file(file).items()
-            weights = {
-                key.removeprefix("bert.").removeprefix("roberta."): x.astype(np.float32)
-                for key, x in stored
-            }
+            weights = {_usual_name(key): x.astype(np.float32) for key, x in stored}
             graph = bert_graph(weights, self.config)
         except (safetensors.SafetensorError, KeyError, TypeError) as error:
             raise FileError(
