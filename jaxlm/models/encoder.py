@@ -22,7 +22,8 @@ from jaxlm.ops.lstm import projected_lstm
 # What each sum keeps at each token, before training.
 DECAYS = np.array([0.8, 0.97, 0.997], np.float32)
 # An optional collection, with a row for each word: "projected" is the embedding times the first
-# LSTM's input weight, and "dropout" takes the place of `embedding_dropout`.
+# LSTM's input weight, "dropout" takes the place of `embedding_dropout`, and "clusters" is the
+# weight of an adaptive softmax, in pieces.
 TABLES = "tables"
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlm.models.cells import uniform
-from jaxlm.models.encoder import Encoded, Encoder
+from jaxlm.models.encoder import TABLES, Encoded, Encoder
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import Softmax
 
@@ -110,7 +110,8 @@ class AWDLanguageModel(Encoder, LanguageModel):
             self.param("cluster_weight", _zeros, (clusters, shape[1])) if clusters else None
         )
         cluster_bias = self.param("cluster_bias", _zeros, (clusters,)) if clusters else None
-        self.output = Softmax(weight, bias, cluster_weight, cluster_bias, self.cutoffs)
+        cut = self.get_variable(TABLES, "clusters", ())
+        self.output = Softmax(weight, bias, cluster_weight, cluster_bias, self.cutoffs, cut)
 
     def log_probs(self, features: Array) -> Array:
         return self.output.log_probs(features)

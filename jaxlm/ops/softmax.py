@@ -7,7 +7,7 @@ chooses among its own. Every word keeps a full-width row, so the weight can be t
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -173,6 +173,8 @@ class Softmax:
     cluster_weight: Float[Array, "clusters dim"] | None = None
     cluster_bias: Float[Array, " clusters"] | None = None
     cutoffs: tuple[int, ...] = ()  # Each cluster's first id.
+    # Each cluster's rows of the weight, if they are at hand. Or XLA copies them at every call.
+    cut_weights: Sequence[Array] = ()
 
     def log_probs(self, x: Float[Array, "tokens dim"]) -> Float[Array, "tokens vocab"]:
         weight, bias = self.head()
@@ -230,13 +232,13 @@ class Softmax:
         be skipped.
         """
         targets = jnp.asarray(targets)
-        for a, b in self._spans():
+        for cluster, (a, b) in enumerate(self._spans()):
             inside = (a <= targets) & (targets < b)
             order = jnp.argsort(~inside)
             yield (
                 order,
                 inside[order],
-                self.weight[a:b],
+                self.cut_weights[cluster] if self.cut_weights else self.weight[a:b],
                 self.bias[a:b],
                 jnp.clip(targets[order] - a, 0, b - a - 1),
             )

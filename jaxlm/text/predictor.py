@@ -1,12 +1,13 @@
 """All that is asked of a language model, whoever runs it, and reading many lines through one."""
 
 import abc
+import functools
+import heapq
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxlm.text.batching.padding import padded
 from jaxlm.text.corpus.vocabulary import Vocabulary
 
 # The most in a step through shared beginnings.
@@ -83,11 +84,12 @@ def read_in_sequence(
 
     Returns each line's log-probabilities, and the last state.
     """
-    rows = [_paired(line) for line in lines]
-    (joined,), state = _read_rows(
-        network, [np.concatenate(rows, axis=1)], network.shapes[-1], state
+    joined = np.concatenate([_paired(line) for line in lines], axis=1)
+    (log_probs,), state = _read_rows(
+        network, [joined], (1, network.shapes[-1][1]), state, np.zeros(1, np.int64)
     )
-    return np.split(joined, np.cumsum([row.shape[1] for row in rows[:-1]], dtype=np.int64)), state
+    ends = np.cumsum([len(line) - 1 for line in lines[:-1]], dtype=np.int64)
+    return np.split(log_probs, ends), state
 
 
 def read_independently(
@@ -95,7 +97,7 @@ def read_independently(
 ) -> list[np.ndarray]:
     """Each from the initial state.
 
-    The longest go first, in the widest batch that would be about a quarter full.
+    Lines go into the widest batch that they would fill well. The longest may need a narrower one.
     """
     openings, states, nodes = _read_beginnings(network, lines, batch_size)
     rests = [line[len(opening) :] for line, opening in zip(lines, openings, strict=True)]
@@ -106,18 +108,17 @@ def read_independently(
     if batch_size and batch_size > shapes[0][0]:
         shapes.insert(0, (batch_size, shapes[0][1]))
     workload = int(lengths.sum())
-    while order.size:
-        shape = next(
-            s for s in shapes if 4 * lengths[order[: s[0]]].sum() >= s[0] * lengths[order[0]]
-        )
-        chosen = order[: shape[0]]
-        order = order[shape[0] :]
-        state = network.rows_of(states, np.resize(nodes[chosen], shape[0]))
-        found, _ = _read_rows(
-            network, [_paired(rests[index]) for index in chosen], shape, state, workload
-        )
-        for index, log_probs in zip(chosen, found, strict=True):
-            results[index] = np.append(results[index], log_probs)
+    for rows, window in shapes:
+        from_here = np.cumsum(lengths[order][::-1])[::-1]
+        least_fill = 0.7 if rows > 200 else 0.2  # A narrow batch is slow even when full.
+        fits = from_here >= least_fill * rows * lengths[order]
+        first = fits.argmax() if fits.any() else len(order)
+        order, chosen = np.split(order, [first])
+        if chosen.size:
+            pairs = [_paired(rests[index]) for index in chosen]
+            found = _read_rows(network, pairs, (rows, window), states, nodes[chosen], workload)[0]
+            for index, log_probs in zip(chosen, found, strict=True):
+                results[index] = np.append(results[index], log_probs)
     return results
 
 
@@ -168,28 +169,59 @@ def _paired(line: np.ndarray) -> np.ndarray:
     return np.stack([line[:-1], line[1:]])
 
 
+def _laid_out(windows: Sequence[int], rows: int) -> tuple[np.ndarray, int]:
+    """Each line's row and first window, taking the row that is free soonest; and the height."""
+    free = [(0, row) for row in range(rows)]
+    places = []
+    for count in windows:
+        first, row = free[0]
+        heapq.heapreplace(free, (first + count, row))
+        places.append((row, first))
+    return np.array(places), max(free)[0]
+
+
+def _restarted(is_fresh: np.ndarray, carried: Any, first: Any) -> Any:
+    """It takes JAX's arrays too, and leaves them on their device."""
+    is_fresh = is_fresh.reshape(-1, *[1] * (carried.ndim - 1))
+    return carried * ~is_fresh + first * is_fresh
+
+
 def _read_rows(
     network: Predictor,
-    rows: Sequence[np.ndarray],
+    lines: Sequence[np.ndarray],
     shape: tuple[int, int],
-    state: Any,
+    states: Any,
+    nodes: np.ndarray,
     workload: int = 0,
 ) -> tuple[list[np.ndarray], Any]:
-    """Each row is (inputs, targets) stacked.
+    """Each line is (inputs, targets) stacked, and starts from its node's row of `states`.
 
-    Returns the targets' log-probabilities, and the new state.
+    A row of the batch takes another line in the window after one ends. Returns the targets'
+    log-probabilities, and the last state.
     """
-    count, window = shape
-    width = -(-max(row.shape[1] for row in rows) // window) * window
-    (all_inputs, lengths), (all_targets, _) = (
-        padded([row[side] for row in rows], (count, width)) for side in (0, 1)
-    )
+    rows, window = shape
+    sizes = [line.shape[1] for line in lines]
+    places, height = _laid_out([-(-size // window) for size in sizes], rows)
+    spans = [
+        np.s_[row, first * window : first * window + size]
+        for (row, first), size in zip(places.tolist(), sizes, strict=True)
+    ]
+    inputs, targets, is_real = np.zeros((3, rows, height * window), np.int32)
+    for span, line in zip(spans, lines, strict=True):
+        inputs[span], targets[span] = line
+        is_real[span] = 1
+    lengths = is_real.reshape(rows, height, window).sum(axis=2, dtype=np.int32)
+    starting = np.full((rows, height), -1)
+    starting[*places.T] = nodes
+    state = network.rows_of(states, starting[:, 0].clip(min=0))
     parts = []
-    for start in range(0, width, window):
-        inputs = all_inputs[:, start : start + window]
-        targets = all_targets[:, start : start + window]
-        left = np.clip(lengths - start, 0, window)
-        part, state = network.read(state, inputs, targets, left, workload)
+    for turn in range(height):
+        is_fresh = starting[:, turn] >= 0
+        if turn and is_fresh.any():
+            first = network.rows_of(states, starting[:, turn].clip(min=0))
+            state = network.map_state(functools.partial(_restarted, is_fresh), state, first)
+        now = np.s_[:, turn * window : (turn + 1) * window]
+        part, state = network.read(state, inputs[now], targets[now], lengths[:, turn], workload)
         parts.append(part)
     log_probs = np.concatenate(parts, axis=1, dtype=np.float64)
-    return [log_probs[index, : row.shape[1]] for index, row in enumerate(rows)], state
+    return [log_probs[span] for span in spans], state

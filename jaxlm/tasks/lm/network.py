@@ -22,6 +22,7 @@ from jaxlm.training.task import Tree
 # Tokens for each word, and numbers.
 _TABLE_USES = 3
 _LARGEST_TABLE = 2**25
+_CLUSTER_TOKENS = 3072
 
 
 class Network(Predictor):
@@ -40,13 +41,21 @@ class Network(Predictor):
         self.params = jax.device_put(params)
         # The embedding and weight that it was made from, and itself.
         self._table: tuple[Any, ...] = None, None, None
+        self._cut: tuple[Any, ...] = None, None  # Likewise for the softmax's weight in pieces.
         self.step = jax.jit(self._step)
         self.window = jax.jit(self._window)
         self._initial_state = jax.jit(model.initial_state, static_argnums=0)
 
     @functools.cached_property
     def shapes(self) -> tuple[tuple[int, int], ...]:  # type: ignore[override]
-        return sizes().scoring_shapes
+        shapes = sizes().scoring_shapes
+        if not getattr(self.model, "cutoffs", ()):
+            return shapes
+        # Each window reads every cluster's weights, for however few tokens.
+        *wide, narrowest = shapes
+        return *(
+            (rows, max(window, min(_CLUSTER_TOKENS // rows, 32))) for rows, window in wide
+        ), narrowest
 
     @products_in("float32")
     def _step(
@@ -92,6 +101,15 @@ class Network(Predictor):
             self._table = embedding, weight, jax.jit(linear)(embedding, weight)
         return {"projected": self._table[2]}
 
+    def _clusters(self) -> dict[str, Any]:
+        cutoffs = getattr(self.model, "cutoffs", ())
+        if not cutoffs:
+            return {}
+        weight = self.params.get("softmax_weight", self.params["embedding"])
+        if self._cut[0] is not weight:
+            self._cut = weight, tuple(jnp.split(weight, cutoffs)[1:])
+        return {"clusters": self._cut[1]}
+
     def initial_state(self, rows: int) -> Any:
         return self._initial_state(rows)
 
@@ -107,6 +125,7 @@ class Network(Predictor):
         workload: int = 0,
     ) -> tuple[Array, Any]:
         tables = self.tables_for(workload) if workload else None
+        tables = (tables or {}) | self._clusters()
         log_probs, _, state = self.window(self.params, state, inputs, targets, lengths, tables)
         return log_probs, state
 

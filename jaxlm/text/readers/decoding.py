@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 def find_encoding(sample: bytes, may_tie: bool) -> str:
-    """charset-normalizer ranks the readings. If it cannot settle, faults are reported as UTF-8's."""
+    """charset-normalizer ranks the readings. If it cannot settle, UTF-8 names the fault."""
     from charset_normalizer import from_bytes
 
     readings = list(
