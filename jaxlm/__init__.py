@@ -12,12 +12,14 @@ from jaxlm.errors import JaxlmError, UsageError
 from jaxlm.signals import stopping_on
 
 if TYPE_CHECKING:
+    from jaxlm.filtering.job import filter_corpus
     from jaxlm.runs.importing import import_run
     from jaxlm.runs.loading import load
     from jaxlm.runs.training import train
 
-__all__ = ["JaxlmError", "UsageError", "get_config", "import_run", "load", "train"]
+__all__ = ["JaxlmError", "UsageError", "filter_corpus", "get_config", "import_run", "load", "train"]
 _LAZY = {
+    "filter_corpus": "jaxlm.filtering.job",
     "import_run": "jaxlm.runs.importing",
     "load": "jaxlm.runs.loading",
     "train": "jaxlm.runs.training",

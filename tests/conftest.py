@@ -68,6 +68,21 @@ def trained(shared_folder, corpus):
     return get
 
 
+@pytest.fixture(scope="session")
+def exported(shared_folder, trained):
+    """Likewise, to a portable export."""
+    import jaxlm
+
+    def get(name):
+        folder = shared_folder / f"{name}-portable"
+        with FileLock(f"{folder}.lock"):
+            if not folder.exists():
+                jaxlm.load(trained(name)).export(folder, "portable")
+        return folder
+
+    return get
+
+
 @pytest.fixture
 def one_bucket(monkeypatch):
     """Pads all lines to one length, so that a test which is not about batching compiles each step

@@ -32,7 +32,7 @@ _SMALL |= {"model.alpha": 0.05, "model.beta": 0.02}
 # all.
 TINY = {
     "awd": _SMALL | {"train.bptt": 10, "optim.warmup": 0.3, "train.follow_corpus": False},
-    "sentence_lm": _SMALL,
+    "sentence_lm": _SMALL | {"train.follow_corpus": False},
 }
 TINY["cbow"] = {
     "model.embedding_size": 8,

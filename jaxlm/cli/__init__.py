@@ -15,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import check, convert, speech, train, using
+from jaxlm.cli import check, convert, filter, speech, train, using
 from jaxlm.errors import Interrupted, JaxlmError, UsageError, for_terminal, in_command
 from jaxlm.signals import Terminated, stopping_on
 
@@ -33,7 +33,7 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, using, speech, convert, check):
+    for module in (train, using, filter, speech, convert, check):
         module.add_commands(commands)
     parser.set_defaults(commands=commands.choices)
     return parser

@@ -21,7 +21,7 @@ RUN_COMMANDS = (
     "similar",
     "export",
 )
-_PORTABLE_METHODS = ("score", "rescore", "decode", "classify", "translate")
+_PORTABLE_METHODS = ("score", "rescore", "decode", "classify", "translate", "filter")
 
 
 def add_command(
@@ -33,7 +33,7 @@ def add_command(
         name, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False
     )
     parser.set_defaults(run_command=run)
-    if name in RUN_COMMANDS:
+    if name in (*RUN_COMMANDS, "filter"):
         parser.add_argument(
             "run",
             metavar="RUN",

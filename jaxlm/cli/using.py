@@ -41,7 +41,7 @@ def _add_score(commands: Any) -> None:
     form = parser.add_mutually_exclusive_group()
     flag(form, "--tokens", "add two columns: the tokens, and their surprisal in bits")
     flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
-    option(form, "--max-perplexity X", "print only the lines under this, as they came", float)
+    option(form, "--max-perplexity X", "print only the records under this, as they came", float)
     flag(parser, "--context", "carry the state on from each line to the next")
     add_ngram(parser)
     option(
@@ -53,17 +53,21 @@ def _add_score(commands: Any) -> None:
 
 def _score(arguments: argparse.Namespace) -> None:
     """Print each line's natural-log probability, tokens, unknown tokens and perplexity."""
+    from jaxlm.filtering.judging import Rule
+
     limit = arguments.max_perplexity
-    if limit is not None and not limit > 1:
-        raise UsageError(
-            f"--max-perplexity is {limit}, but no line is under that; give a number over 1"
-        )
+    rule = None if limit is None else Rule(max_perplexity=limit)
     model = load_run(arguments, "score")
     options = picked(arguments, "context targets batch_size format text_column ngram ngram_share")
-    scores = model.iter_scores(Path(arguments.file), **given_options(model.iter_scores, **options))
+    options = given_options(model.iter_scores, **options)
+    given: Any = Path(arguments.file)
+    if rule and hasattr(model, "rescore") and not arguments.json:
+        given = _print_whole_records(model, given, rule, options)
+        if given is None:
+            return
     kept = number = 0
-    for number, line in enumerate(scores, 1):
-        if limit is not None and line.perplexity >= limit:
+    for number, line in enumerate(model.iter_scores(given, **options), 1):
+        if limit is not None and (line.perplexity >= limit or line.is_blank):
             continue
         kept += 1
         if limit is not None and not arguments.json:
@@ -73,6 +77,23 @@ def _score(arguments: argparse.Namespace) -> None:
             print_json(row) if arguments.json else print_row(row.values())
     if limit is not None:
         print(f"Kept {kept:,} of {number:,} lines.", file=sys.stderr)
+
+
+def _print_whole_records(model: Any, path: Path, rule: Any, options: dict[str, Any]) -> Any:
+    """If the input has no such records, it is returned, to be read as lines."""
+    from jaxlm.config.settings import DataSettings
+    from jaxlm.filtering.formats import can_print, print_passing
+    from jaxlm.filtering.judging import Judge
+    from jaxlm.tasks.common.inputs import open_input
+
+    scoring = dict(options)
+    reading = [scoring.pop(name, None) for name in ("format", "text_column")]
+    given = open_input(path, DataSettings.of(model.config), *reading)
+    if not can_print(given):
+        return given
+    kept, total = print_passing(Judge(model, None, rule, **scoring), given)
+    print(f"Kept {kept:,} of {total:,} records.", file=sys.stderr)
+    return None
 
 
 def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:

@@ -34,7 +34,7 @@ def is_portable(folder: str | Path) -> bool:
     return has_either and not (path / "config.json").exists()
 
 
-def _read_manifest(folder: Path) -> dict[str, str | None]:
+def read_manifest(folder: Path) -> dict[str, str | None]:
     """Each file's checksum."""
     manifest = read_json(folder / MANIFEST, _ADVICE)
     try:
@@ -51,7 +51,7 @@ def _read_manifest(folder: Path) -> dict[str, str | None]:
 
 def read_settings(folder: Path) -> dict[str, Any]:
     """First, every file is checked against the manifest."""
-    for name, wanted in _read_manifest(folder).items():
+    for name, wanted in read_manifest(folder).items():
         path = folder / name
         if not (set(Path(name).parts) <= _OURS and path.is_file()):
             raise FileError(path, f"is missing; {_ADVICE}")
@@ -69,7 +69,7 @@ def write_manifest(folder: Path) -> None:
 def _check_holds_only_an_export(folder: Path) -> None:
     """A file is an earlier export's only if the manifest lists it, with the content that it has."""
     try:
-        checksums = _read_manifest(folder) | {MANIFEST: checksum(folder / MANIFEST)}
+        checksums = read_manifest(folder) | {MANIFEST: checksum(folder / MANIFEST)}
     except UsageError:
         checksums = {}
     inner_folders = {Path(name).parent for name in checksums}
@@ -113,17 +113,30 @@ class Session:
     """
 
     def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        # A forked process lacks the threads of its parent's, which it may neither use nor free.
+        self._by_process = {os.getpid(): self._opened(path)}
+        session = self._by_process[os.getpid()]
+        inputs = session.get_inputs() + session.get_overridable_initializers()
+        self.inputs = {given.name: given.shape for given in inputs}
+        self.outputs = [given.name for given in session.get_outputs()]
+        self.state = [name for name in self.inputs if name.startswith("state_")]
+
+    @staticmethod
+    def _opened(path: Path) -> Any:
+        import loky
+
         options = runtime().SessionOptions()
         options.log_severity_level = 4  # A failure is raised as well.
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", os.devnull
         )
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        cores = loky.cpu_count()
         if cores != os.cpu_count():
             # Or it would use the cores that this process was kept from.
             options.intra_op_num_threads = cores
         try:
-            self._session = runtime().InferenceSession(
+            return runtime().InferenceSession(
                 path.read_bytes(),
                 options,
                 ["CPUExecutionProvider"],
@@ -135,10 +148,6 @@ class Session:
             raise FileError(
                 path, f"cannot be run ({reason}); upgrade onnxruntime, or export it again"
             ) from None
-        inputs = self._session.get_inputs() + self._session.get_overridable_initializers()
-        self.inputs = {given.name: given.shape for given in inputs}
-        self.outputs = [given.name for given in self._session.get_outputs()]
-        self.state = [name for name in self.inputs if name.startswith("state_")]
 
     def __call__(
         self, wanted: Sequence[str], state: Sequence[np.ndarray] = (), **inputs: Any
@@ -153,4 +162,7 @@ class Session:
             for name, x in given.items()
         }
         given |= zip(self.state, state, strict=True)
-        return self._session.run([*wanted, *(f"next_{name}" for name in self.state)], given)
+        if os.getpid() not in self._by_process:
+            self._by_process[os.getpid()] = self._opened(self._path)
+        outputs = [*wanted, *(f"next_{name}" for name in self.state)]
+        return self._by_process[os.getpid()].run(outputs, given)

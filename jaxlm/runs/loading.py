@@ -8,7 +8,7 @@ from jaxlm.errors import UsageError
 from jaxlm.onnx.portable import is_portable
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.portable import open_portable
-from jaxlm.tasks.table import BUILT_IN, PORTABLE, system_type
+from jaxlm.tasks.table import BUILT_IN, system_type
 
 
 def load(run: str | Path, *, trust_code: bool = False) -> Any:
@@ -25,7 +25,7 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
         UsageError: The folder is missing, damaged or too new, or names code that is not trusted.
     """
     if is_portable(run):
-        return open_portable(Path(run).expanduser(), PORTABLE)
+        return open_portable(Path(run).expanduser())
     from jaxlm.tasks.common.system import open_run
 
     return open_run(run, system_type, trust_code)

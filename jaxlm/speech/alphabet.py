@@ -31,8 +31,8 @@ class Alphabet(NamedTuple):
         if not _has_blank(labels):
             raise FileError(
                 name,
-                "has no blank (<blk>, <blank> or <pad>), and the logits have no column to spare "
-                "for one; give this model's own list",
+                "has no blank (<blk>, <blank> or <pad>), and the logits do not show where it is; "
+                "add it where the model has it",
             )
         spelt = _spellings(labels)
         silent = [column for column in range(len(labels)) if column not in spelt]
@@ -65,8 +65,11 @@ def _as_columns(labels: list[str], example: np.ndarray | None) -> list[str]:
         width = example.shape[axis]
         if width == len(labels) + 1 and not _has_blank(labels):
             # The blank is by far the commonest label.
-            first, last = np.moveaxis(example, axis, 0)[[0, -1]]
-            return ["", *labels] if np.mean(first > last) > 0.5 else [*labels, ""]
+            frames = np.bincount(example.argmax(axis), minlength=width)
+            if frames[-1] == frames.max() > frames[0]:
+                return [*labels, ""]
+            if frames[0] == frames.max() > frames[-1]:
+                return ["", *labels]
         if width == len(labels) or (fewest <= width < len(labels) and _has_blank(labels[:width])):
             labels = labels[:width]
             break

@@ -104,6 +104,11 @@ class RunFolder:
         """Who set each key that is not as the config file had it."""
         return self._read()["origins"]
 
+    @property
+    def checksums(self) -> dict[str, str | None]:
+        """Of each file that the task saved."""
+        return self._read()["files"]
+
     def check_files(self) -> None:
         """Refuse a run whose vocabulary, or any other file that its task saved, has changed."""
         stored = self._read()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 from typing import NamedTuple, Self
 
@@ -76,11 +77,19 @@ class LineScore:
         """The part of `log_prob` that is for spelling out unknown tokens."""
         return float(self.spellings.sum())
 
+    @functools.cached_property
+    def size(self) -> int:
+        """The bytes of the line's UTF-8, as the run normalises it, and one for its end."""
+        return utf8_size(" ".join(self._tokenizer._normalised(self.text).split())) + 1
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing is left of it, once it is normalised."""
+        return self.size == 1
+
     @property
     def bits_per_byte(self) -> float:
-        """Over the line's UTF-8, as the run normalises it, and one byte for its end."""
-        text = " ".join(self._tokenizer._normalised(self.text).split())
-        return -self.log_prob / math.log(2) / (utf8_size(text) + 1)
+        return -self.log_prob / math.log(2) / self.size
 
     @property
     def unknown(self) -> int:

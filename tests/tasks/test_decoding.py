@@ -192,7 +192,7 @@ def test_output_that_cannot_be_decoded_gets_one_line(spoken, refused):
     assert "frame 2 has NaN" in message(heard("it", 0) * np.array([1, 1, np.nan, 1])[:, None])
     assert "give real numbers" in message(np.arange(30))
     assert "holds more than arrays of numbers" in message(np.array([{}]))
-    assert "tokens.txt has no blank" in message(heard("it", 0), LABELS[1:])
+    assert "tokens.txt has no blank" in message(heard("it", 0), ["?", *LABELS[1:]])
     Path("logits.npz").write_bytes(b"PK\x03\x04 cut short")
     Path("tokens.txt").write_text("<blk>\na")
     assert "logits.npz is damaged" in refused("decode", spoken(), "logits.npz")
@@ -213,7 +213,7 @@ def test_bytes_are_joined_before_the_model_reads_a_word(spoken):
     frames = 20 * np.eye(5)[[1, 0, 2, 0, 3, 0, 4, 0]]
     result = model.decode_ctc(frames, ["<blk>", "▁the", "▁caf", "<0xC3>", "<0xA9>"])
     assert result.best == {"0": "the café"}
-    assert_close(result.ranked["0"][0].lm, model.score("the café").log_prob)
+    assert_close(result.ranked["0"][0].log_prob, model.score("the café").log_prob)
 
 
 def test_a_change_of_case_adds_no_mark():

@@ -29,6 +29,7 @@ from jaxlm.tasks.common.inputs import (
     open_input,
     python_items,
 )
+from jaxlm.tasks.common.pickling import Picklable
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.batching.padding import by_length, padded
 from jaxlm.text.batching.sentences import in_reading_order
@@ -117,7 +118,7 @@ class Prediction:
         )
 
 
-class ClassifierMethods(abc.ABC):
+class ClassifierMethods(Picklable, abc.ABC):
     """Every method takes raw text, and tokenizes it as training did."""
 
     def __init__(

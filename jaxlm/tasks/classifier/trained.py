@@ -111,6 +111,8 @@ def to_portable(
 class TrainedClassifier(ClassifierMethods):
     """Every method takes raw text, and tokenizes it as training did."""
 
+    _uses_jax = True
+
     def __init__(
         self, config: ConfigDict, folder: Path, weights: Tree, validation: Metrics
     ) -> None:

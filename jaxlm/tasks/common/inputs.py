@@ -112,8 +112,8 @@ def given_lines(
     other_columns: str | None = None,
 ) -> tuple[Iterable[Any], str, CaughtUp]:
     """The lines or a table's texts, a name for messages, and when to answer."""
-    if isinstance(lines, Path):
-        given = open_input(lines, data, format, text_column)
+    if isinstance(lines, Path | Input):
+        given = lines if isinstance(lines, Input) else open_input(lines, data, format, text_column)
         return map(_as_line, given.records()), given.name, given.caught_up
     items = python_items(
         lines, input_settings(data, format, text_column), None if text_column else other_columns

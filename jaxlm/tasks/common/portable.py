@@ -1,7 +1,7 @@
 """Writing any task's portable export, and opening one. Nothing here imports JAX."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +10,43 @@ from ml_collections import ConfigDict
 from jaxlm.config.storing import from_stored, names_code, own_code, to_stored, without_paths
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.files import files_in, write_json
-from jaxlm.onnx.portable import SETTINGS, draft_of, read_settings, runtime, write_manifest
+from jaxlm.onnx.portable import (
+    MANIFEST,
+    SETTINGS,
+    draft_of,
+    read_manifest,
+    read_settings,
+    runtime,
+    write_manifest,
+)
 from jaxlm.store import migrate
+from jaxlm.tasks.common.pickling import Origin
+from jaxlm.tasks.table import PORTABLE
 
 COMPARED_LINES = 5000  # The most validation lines on which an export is compared with its run.
 
 
-def open_portable(folder: Path, kinds: Mapping[str, str]) -> Any:
-    """`kinds` names each task's class. No code is ever taken from the folder."""
+def open_portable(folder: Path) -> Any:
+    """No code is ever taken from the folder."""
     settings = read_settings(folder)
     if names_code(settings["config"]):
         raise FileError(
             folder / SETTINGS, "names Python code, which no export does; export it again"
         )
     task = settings["config"]["task"]
-    if task not in kinds:
+    if task not in PORTABLE:
         raise FileError(
             folder, f"holds a model of the task {task}, from a newer jaxlm; upgrade to use it"
         )
-    return pkgutil.resolve_name(kinds[task])(
-        from_stored(migrate.config(settings["config"]), folder, False), folder, settings
-    )
+    config = from_stored(migrate.config(settings["config"]), folder, False)
+    model = pkgutil.resolve_name(PORTABLE[task])(config, folder, settings)
+    heading = {MANIFEST: (folder / MANIFEST).read_bytes()}
+    model._came_from(Origin(folder.absolute(), heading, read_manifest(folder), _reopened))
+    return model
+
+
+def _reopened(folder: Path, weights: None) -> Any:
+    return open_portable(folder)
 
 
 def wants_portable(format: str | None, int8: bool) -> bool:

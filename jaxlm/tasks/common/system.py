@@ -1,5 +1,6 @@
 """A system: from a config to a plan, and from a run folder to a trained model."""
 
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from jaxlm.config.storing import from_stored
 from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.common.pickling import Origin, Picklable, refuse_if_forked
+from jaxlm.tasks.table import system_type
 from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
@@ -108,6 +111,7 @@ class System:
 
 def open_run(run: str | Path, find: Callable[[Any], type[System]], trust_code: bool = False) -> Any:
     """A run folder's best weights, loaded by the system that `find` gives for its task."""
+    refuse_if_forked()
     folder = RunFolder(run)
     folder.check_files()
     config = from_stored(folder.read_config(), folder.path, trust_code)
@@ -115,4 +119,20 @@ def open_run(run: str | Path, find: Callable[[Any], type[System]], trust_code: b
     weights, validation = Checkpoints(folder.path).best()
     if validation is None:
         log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
-    return system.load(folder.path, weights, validation.metrics if validation else {})
+    return _loaded(system, folder, weights, validation.metrics if validation else {})
+
+
+def _loaded(system: System, folder: RunFolder, weights: Tree, validation: Metrics) -> Any:
+    model = system.load(folder.path, weights, validation)
+    if isinstance(model, Picklable):
+        heading = {folder.config.name: folder.config.read_bytes()}
+        reopen = functools.partial(_reopened, validation=validation)
+        model._came_from(Origin(folder.path.absolute(), heading, folder.checksums, reopen))
+    return model
+
+
+def _reopened(path: Path, weights: Tree, validation: Metrics) -> Any:
+    """Any code of the user's own was trusted when the model was first loaded."""
+    folder = RunFolder(path)
+    config = from_stored(folder.read_config(), path, trust_code=True)
+    return _loaded(system_type(config.task)(config), folder, weights, validation)

@@ -23,6 +23,7 @@ from jaxlm.speech.nbest import from_objects, read_nbest
 from jaxlm.speech.ngram_mixing import Mixture, line_scorer
 from jaxlm.speech.references import check_references, read_references
 from jaxlm.tasks.common.inputs import CaughtUp, checked_text, given_lines, in_groups, is_one
+from jaxlm.tasks.common.pickling import Picklable
 from jaxlm.tasks.common.unknown_words import SpellingWatch, warn_of_case
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
@@ -72,7 +73,7 @@ def score_lines(
     watch.end_input()
 
 
-class LanguageModelMethods:
+class LanguageModelMethods(Picklable):
     """Every method takes raw text, and tokenizes it as training did."""
 
     def __init__(self, config: ConfigDict, processor: TextProcessor, network: Predictor) -> None:

@@ -16,7 +16,7 @@ from jaxlm.tasks.common.portable import wants_portable
 from jaxlm.tasks.lm import evaluation, generation
 from jaxlm.tasks.lm.methods import LanguageModelMethods
 from jaxlm.tasks.lm.network import Network
-from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, make_model
+from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, StreamTask, make_model
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Metrics, Tree
@@ -26,6 +26,8 @@ class TrainedLanguageModel(LanguageModelMethods):
     """A stream or sentence model. Every method takes raw text, and tokenizes it as training did."""
 
     _network: Network
+
+    _uses_jax = True
 
     def __init__(
         self, config: ConfigDict, task_type: type[LanguageModelTask], folder: Path, weights: Tree
@@ -37,7 +39,7 @@ class TrainedLanguageModel(LanguageModelMethods):
             self.module,
             weights,
             processor.vocabulary,
-            task_type.carries_state,
+            issubclass(task_type, StreamTask),
             config.data.backwards,
         )
         super().__init__(config, processor, network)

@@ -17,11 +17,11 @@ from jaxlm.files import output_path
 from jaxlm.onnx.portable import is_portable
 from jaxlm.report import drawings
 from jaxlm.tasks.common.inputs import FROM_PYTHON, CaughtUp, in_groups, is_one
+from jaxlm.tasks.common.pickling import Picklable
 from jaxlm.tasks.common.portable import open_portable
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.tasks.seq2seq.inputs import given_pairs, given_sources, is_pair
 from jaxlm.tasks.seq2seq.search import Decoding, Fusion, PairSettings, Searcher, Translation
-from jaxlm.tasks.table import PORTABLE
 from jaxlm.text.batching.padding import by_length, padded
 from jaxlm.text.datasets.pairs import pair_columns
 from jaxlm.text.scores import LineScore
@@ -76,7 +76,7 @@ def score_pairs(
     watch.end_input()
 
 
-class TranslatorMethods:
+class TranslatorMethods(Picklable):
     """Every method takes raw text, and tokenizes it as training did.
 
     Lines are a list, or the `Path` of a file.
@@ -299,7 +299,7 @@ def _drawing(found: Iterator[list[Translation]], path: Path) -> Iterator[list[Tr
 
 def _language_model(place: str | Path) -> Any:
     if is_portable(place):
-        return open_portable(Path(place).expanduser(), PORTABLE)
+        return open_portable(Path(place).expanduser())
     from jaxlm.tasks.lm.system import load_language_model
 
     return load_language_model(place)

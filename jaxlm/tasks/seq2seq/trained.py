@@ -86,6 +86,8 @@ class TrainedTranslator(TranslatorMethods):
 
     _searcher: JaxSearcher
 
+    _uses_jax = True
+
     def __init__(self, config: ConfigDict, folder: Path, weights: Tree) -> None:
         processors = PairProcessors.load(folder, DataSettings.of(config))
         stored = read_json(folder / PAIRS_FILE)

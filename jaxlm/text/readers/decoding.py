@@ -28,7 +28,7 @@ _CONTROLS = re.compile("[\x00-\x07\x0e-\x19]")
 T = TypeVar("T")
 
 
-def find_encoding(sample: bytes, may_tie: bool) -> str:
+def find_encoding(sample: bytes, may_tie: bool = False) -> str:
     """charset-normalizer ranks the readings. If it cannot settle, UTF-8 names the fault."""
     from charset_normalizer import from_bytes
 
@@ -53,7 +53,7 @@ def warn_once(message: str) -> None:
     log.warning(message)
 
 
-def _check_is_text(file: File, head: bytes, encoding: str) -> None:
+def check_is_text(file: File, head: bytes, encoding: str) -> None:
     try:
         text = head[:4096].decode(encoding, "replace")
     except LookupError:
@@ -92,7 +92,7 @@ def exact_chunks(file: File, encoding: str) -> Iterator[str]:
                 )
                 is_open = name == "cp1252"  # The text may yet show itself to be in another.
             if number == 0:
-                _check_is_text(file, data, name)
+                check_is_text(file, data, name)
             decoder = decoders(name)
             try:
                 yield decoder.decode(data, final=not data)

@@ -48,6 +48,12 @@ def labelled_records(
             yield record
 
 
+def without_labels(line: str) -> str:
+    """Less fastText's labels, or else its first word, which is a label or an id."""
+    text, count = _FASTTEXT.subn("", line)
+    return text if count else "".join(line.split(None, 1)[1:])
+
+
 def kaldi_records(name: str, lines: Iterable[str], notes: ReadingNotes) -> Iterator[Record]:
     """`utterance-id text`. The id comes back as the label, and an utterance may have no words."""
     notes.remark("the first word of each line is an utterance id (data.format=text keeps it)")

@@ -64,14 +64,14 @@ def parquet_rows(file: File, as_stored: bool = False) -> Iterator[tuple[Place, d
     """
     with open_parquet(file) as table:
         batches = table.iter_batches(_ROWS, use_threads=False)
-        rows: Iterator[Any] = (row for batch in batches for row in _rows_of(batch))
+        rows: Iterator[Any] = (row for batch in batches for row in rows_of(batch))
         about = (table.schema_arrow.metadata or {}).get(b"huggingface")
         if about and not as_stored:
             rows = with_class_names(rows, json.loads(about).get("info", {}).get("features", {}))
         yield from ((Place(str(file), number, "row"), row) for number, row in enumerate(rows, 1))
 
 
-def _rows_of(batch: Any) -> Iterator[dict[str, Any]]:
+def rows_of(batch: Any) -> Iterator[dict[str, Any]]:
     import pyarrow as pa
 
     columns: dict[str, list[Any]] = {}

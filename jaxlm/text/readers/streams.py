@@ -67,8 +67,11 @@ class File:
     folder: str = ""
     # An open temporary file with the content, for a pipe that must be read more than once.
     copy: Any = None
+    url: str = ""  # Where that was copied from, if it is remote.
 
     def __str__(self) -> str:
+        if self.url:
+            return self.url
         return "standard input" if str(self.path) == "-" else str(self.path / self.member)
 
     def spooled(self) -> "File":
@@ -200,7 +203,7 @@ def _all_names(place: Path) -> list[Parts]:
     )
 
 
-def _is_data(parts: Parts) -> bool:
+def is_data(parts: Parts) -> bool:
     return not any(_HIDDEN.fullmatch(part) or _NOTES.fullmatch(part) for part in parts)
 
 
@@ -209,7 +212,7 @@ def _data_names(names: list[Parts], has_classes: bool) -> list[Parts]:
 
     But no class is lost for its own name, or its files'.
     """
-    kept = set(filter(_is_data, names))
+    kept = set(filter(is_data, names))
     if not has_classes:
         return sorted(kept)
     endings = {Path(parts[-1]).suffix for parts in kept if len(parts) > 1}
@@ -217,7 +220,7 @@ def _data_names(names: list[Parts], has_classes: bool) -> list[Parts]:
         (parts for parts in names if len(parts) > 1), lambda parts: parts[0]
     ):
         visible = [parts for parts in inside if not any(map(_HIDDEN.fullmatch, parts[1:]))]
-        texts = [parts for parts in visible if _is_data(parts[1:])] or visible
+        texts = [parts for parts in visible if is_data(parts[1:])] or visible
         is_like_the_others = all(Path(parts[-1]).suffix in endings for parts in texts)
         if not _HIDDEN.fullmatch(folder) or (
             is_like_the_others and not _OF_A_TOOL.fullmatch(folder)

@@ -80,12 +80,12 @@ def inert(cell: str) -> str:
     )
 
 
-def _free_names(taken: Sequence[Any]) -> list[str]:
-    names = list(COLUMNS)
+def free_names(taken: Sequence[Any], wanted: Sequence[str] = COLUMNS) -> list[str]:
+    names = list(wanted)
     numbers = itertools.count(2)
     while set(names) & set(taken):
         number = next(numbers)
-        names = [f"{name}_{number}" for name in COLUMNS]
+        names = [f"{name}_{number}" for name in wanted]
     return names
 
 
@@ -119,7 +119,7 @@ def _additions(
             header = cells
         has_begun = has_begun or header is not None or found is not None
         if cells == header:
-            yield number, cells, _free_names(cells)
+            yield number, cells, free_names(cells)
         elif found is not None:
             yield number, cells, found.cells()
         else:
@@ -143,11 +143,13 @@ def _delimited(source: Source, kind: str, predict: Predict) -> Iterator[str]:
         last, end = own.pop()
         if added:
             last = last if delimiter == "\t" else without_spaced_end(last)
-            last += delimiter * (width - len(cells) + 1) + _joined(map(inert, added), delimiter)
+            last += delimiter * (width - len(cells) + 1) + joined_cells(
+                map(inert, added), delimiter
+            )
         yield "".join(itertools.chain(*own)) + last + (end or "\n")
 
 
-def _joined(cells: Iterable[str], delimiter: str) -> str:
+def joined_cells(cells: Iterable[str], delimiter: str) -> str:
     quote = '^"' if delimiter == "\t" else '"'  # Inside a TSV's cell, a quote is just a character.
     special = re.compile(f"{quote}|^ |[\r\n{re.escape(delimiter)}]")
     quoted = (
@@ -158,7 +160,7 @@ def _joined(cells: Iterable[str], delimiter: str) -> str:
 
 def _csv_line(cells: Iterable[str]) -> str:
     """From typed cells. CSV has no type for text, so one that looks like a formula is marked."""
-    return _joined(map(inert, cells), ",") + "\n"
+    return joined_cells(map(inert, cells), ",") + "\n"
 
 
 def _workbook_as_csv(source: Source, predict: Predict) -> Iterator[str]:
@@ -208,7 +210,7 @@ def _parquet_as_csv(source: Source, predict: Predict) -> Iterator[str]:
     rows = ((place.row or 0, row) for place, row in parquet_rows(source.files[0], as_stored=True))
     for number, row, found in _matched(rows, source.records(), predict):
         if number == 1:
-            yield _csv_line([*row, *_free_names(list(row))])
+            yield _csv_line([*row, *free_names(list(row))])
         yield _csv_line([*map(as_text, row.values()), *(found.cells() if found else ("", ""))])
 
 
@@ -218,7 +220,7 @@ def _write_parquet(source: Source, predict: Predict, out: Any) -> None:
 
     predictions = predict(source.records(keep_blanks=True))
     with open_parquet(source.files[0]) as table:
-        label, probability = _free_names(table.schema_arrow.names)
+        label, probability = free_names(table.schema_arrow.names)
         schema = table.schema_arrow.append(pa.field(label, pa.string()))
         schema = schema.append(pa.field(probability, pa.float64()))
         batches = table.iter_batches(_PARQUET_ROWS)
@@ -243,7 +245,7 @@ def _json(source: Source, predict: Predict) -> Iterator[str]:
         if found is not None:
             if not text.rstrip().endswith("}"):
                 text = f'{{"text": {text}}}'
-            names = _free_names(list(json.loads(text, strict=False, parse_int=str)))
+            names = free_names(list(json.loads(text, strict=False, parse_int=str)))
             added = dict(zip(names, (found.label, found.probability), strict=True))
             text = f"{text.rstrip()[:-1].rstrip()}, {json.dumps(added, ensure_ascii=False)[1:]}"
         yield f"{'[' if number == 1 else ','}\n{text}" if array else f"{text}\n"

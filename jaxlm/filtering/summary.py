@@ -1,0 +1,106 @@
+"""What a job did, in a memory that does not grow with the corpus."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxlm.filtering.records import Stored
+
+_SIDES = ("kept", "rejected", "damaged")
+_SHOWN = 3  # Texts on each side of the cut.
+
+
+@dataclasses.dataclass
+class Tally:
+    """Scores are counted to three figures. The examples are never stored."""
+
+    records: Counter[str] = dataclasses.field(default_factory=Counter)
+    sizes: Counter[str] = dataclasses.field(default_factory=Counter)
+    costs: Counter[float] = dataclasses.field(default_factory=Counter)
+    examples: dict[tuple[float, str], str] = dataclasses.field(default_factory=dict)
+
+    def count(self, record: Stored, side: str, cost: float) -> None:
+        self.records[side] += 1
+        self.sizes[side] += record.size
+        if not math.isnan(cost):
+            rough = float(f"{cost:.3g}")
+            self.costs[rough] += 1
+            self.examples.setdefault((rough, side), record.text[:70])
+        elif side != "damaged":
+            self.records["empty"] += 1
+
+    def add(self, other: "Tally") -> None:
+        self.records += other.records
+        self.sizes += other.sizes
+        self.costs += other.costs
+        self.examples = other.examples | self.examples
+
+    def to_json(self) -> dict[str, Any]:
+        return {"records": self.records, "sizes": self.sizes, "costs": list(self.costs.items())}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Tally":
+        return cls(
+            Counter(stored["records"]), Counter(stored["sizes"]), Counter(dict(stored["costs"]))
+        )
+
+    def deciles(self) -> list[float]:
+        """The costs that the best tenth reaches, and so on up to nine tenths."""
+        costs = sorted(self.costs)
+        totals = np.cumsum([self.costs[cost] for cost in costs])
+        tenths = range(1, 10) if costs else ()
+        return [costs[np.searchsorted(10 * totals, tenth * totals[-1])] for tenth in tenths]
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """What `filter_corpus` did. Print it for a table.
+
+    Attributes:
+        records: How many were read (`in`), kept, rejected and damaged, and how many had no text.
+        bytes: The first four of those, in bytes without compression.
+        score: The name of the value that records were judged by.
+        deciles: Its value at the best tenth of the records, and so on up to nine tenths.
+        skipped: The files that an earlier run had finished. They are counted too.
+    """
+
+    records: dict[str, int]
+    bytes: dict[str, int]
+    score: str
+    deciles: list[float]
+    skipped: int
+    _examples: list[tuple[float, str, str]] = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, tally: Tally, score: str, sign: int, skipped: int) -> "Summary":
+        def by_side(counts: Counter[str]) -> dict[str, int]:
+            sides = {side: counts[side] for side in _SIDES}
+            return {"in": sum(sides.values()), **sides}
+
+        records = by_side(tally.records) | {"empty": tally.records["empty"]}
+        deciles = [sign * cost for cost in tally.deciles()]
+        examples = [
+            (sign * cost, side, text) for (cost, side), text in sorted(tally.examples.items())
+        ]
+        return cls(records, by_side(tally.sizes), score, deciles, skipped, examples)
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield "\trecords\tbytes"
+        for side, size in self.bytes.items():
+            yield f"{side}\t{self.records[side]:,}\t{size:,}"
+        texts = {value: repr(text) for value, _, text in self._examples}
+        yield f"\nbest\t{self.score}\ttext"
+        for tenth, value in enumerate(self.deciles, 1):
+            yield f"{tenth}0%\t{value:g}\t{texts.get(value, '')}"
+        kept, rejected = ([row for row in self._examples if row[1] == side] for side in _SIDES[:2])
+        if rejected:
+            yield f"\ncut\t{self.score}\ttext"
+            for value, side, text in kept[-_SHOWN:] + rejected[:_SHOWN]:
+                yield f"{side}\t{value:g}\t{text!r}"
