@@ -13,6 +13,7 @@ from jaxlm.config.checks import TEXT_FORMATS
 RUN_COMMANDS = (
     "eval",
     "score",
+    "surprisal",
     "rescore",
     "decode",
     "generate",
@@ -21,7 +22,16 @@ RUN_COMMANDS = (
     "similar",
     "export",
 )
-_PORTABLE_METHODS = ("score", "rescore", "decode", "classify", "translate", "filter")
+_PORTABLE_METHODS = (
+    "eval",
+    "score",
+    "surprisal",
+    "rescore",
+    "decode",
+    "classify",
+    "translate",
+    "filter",
+)
 
 
 def add_command(

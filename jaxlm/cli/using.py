@@ -30,8 +30,13 @@ _MOST_WARNINGS = 5
 
 
 def add_commands(commands: Any) -> None:
-    for add in (_add_eval, _add_score, _add_generate, _add_classify, _add_translate, _add_similar):
-        add(commands)
+    _add_eval(commands)
+    _add_score(commands)
+    _add_surprisal(commands)
+    _add_generate(commands)
+    _add_classify(commands)
+    _add_translate(commands)
+    _add_similar(commands)
 
 
 def _add_score(commands: Any) -> None:
@@ -116,6 +121,23 @@ def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dic
     yield row
 
 
+def _add_surprisal(commands: Any) -> None:
+    example = "runs/mine words.csv --by=item --order=position --out=scored.csv"
+    parser = add_command(commands, "surprisal", _surprisal, example)
+    option(parser, "table TABLE", "a word or region on each row; - is standard input")
+    option(parser, "--by COLUMNS", "rows that are equal in these are one text", required=True)
+    option(parser, "--order COLUMN", "positions (default: a usual name, or the rows' order)")
+    option(parser, "--text-column", "the words (default: a usual name, such as word)")
+    option(parser, "--format", "how to read the file (default: worked out)", choices=TEXT_FORMATS)
+    option(parser, "--out", "where to write the table (default: standard output)")
+
+
+def _surprisal(arguments: argparse.Namespace) -> None:
+    """Add each word's surprisal, entropy and frequency to a table."""
+    options = picked(arguments, "order text_column format out")
+    load_run(arguments, "surprisal").surprisal(arguments.table, arguments.by, **options)
+
+
 def _add_eval(commands: Any) -> None:
     parser = add_command(commands, "eval", _evaluate, "runs/mine held_out.txt --cache")
     option(
@@ -131,6 +153,7 @@ def _add_eval(commands: Any) -> None:
     )
     option(parser, "--text-column", "for tables (default: as in training)")
     option(parser, "--label-column", "likewise, for a classifier")
+    option(parser, "--pairs FILE", "minimal pairs, on which to give the accuracy", nargs="+")
     flag(parser, "--cache", "add the neural cache, tuned on the validation split")
     flag(parser, "--dynamic", "learn from the text once it is scored, tuned likewise")
     option(parser, "--cache-settings TEXT", "skip the tuning: weight=0.1,theta=0.7,window=500")
@@ -146,7 +169,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     options = picked(
         arguments, "batch_size format text_column label_column cache dynamic beam length_penalty"
     )
-    options |= picked(arguments, "ngram ngram_share")
+    options |= picked(arguments, "ngram ngram_share pairs")
     for name in ("cache", "dynamic"):
         settings = getattr(arguments, f"{name}_settings")
         if settings:

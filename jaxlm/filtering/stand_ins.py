@@ -39,9 +39,9 @@ class KenLM:
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """The log-probability of the sentence, with that of its end if `eos`."""
-        return float(self._scored(sentence, bos).log_probs[: None if eos else -1].sum()) / math.log(
-            10
-        )
+        line = self._scored(sentence, bos)
+        left_out = 0.0 if eos else line.end_bits * math.log(2)
+        return (line.log_prob + left_out) / math.log(10)
 
     def perplexity(self, sentence: str | bytes) -> float:
         """By the word, whatever the model's tokens are. The end counts as one."""
@@ -54,7 +54,7 @@ class KenLM:
         line = self._scored(sentence, bos)
         rows = [(-word.bits * math.log10(2), word.unknown) for word in line.words()]
         if eos:
-            rows.append((line.log_prob / math.log(10) - sum(score for score, _ in rows), False))
+            rows.append((-line.end_bits * math.log10(2), False))
         return ((score, length, unknown) for length, (score, unknown) in enumerate(rows, 2))
 
     def __contains__(self, word: str | bytes) -> bool:

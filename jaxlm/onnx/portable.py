@@ -20,11 +20,12 @@ SETTINGS = "settings.json"
 GRAPH = "model.onnx"
 ENCODER = "encoder.onnx"
 DECODER = "decoder.onnx"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ADVICE = "copy the whole folder again, or export it again under a new name"
 _FINDERS_NOTES = ".DS_Store"  # macOS adds this to any folder that is looked at.
 _OURS = {SETTINGS, GRAPH, ENCODER, DECODER, "labels.json", "vocabulary.json", "source"}
 _OURS |= {"ngrams.safetensors", "ngrams.npz", "tokenizer.json", "tokenizer.model"}
+_OURS |= {"frequencies.safetensors"}
 
 
 def is_portable(folder: str | Path) -> bool:

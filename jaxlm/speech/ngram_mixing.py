@@ -92,7 +92,7 @@ class Mixture:
     def line(self, line: LineScore) -> LineScore:
         theirs = self._log_probs([self._vocabulary.encode(line.tokens[:-1])])
         mixed = _mixed(line.log_probs - line.spellings, theirs, self.share)
-        return dataclasses.replace(line, log_probs=mixed + line.spellings)
+        return dataclasses.replace(line, log_probs=mixed + line.spellings, _boundaries=None)
 
     def text(self, corpus: Corpus, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """`parts` are the network's log-probabilities of the whole corpus, in order."""

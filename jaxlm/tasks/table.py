@@ -13,8 +13,8 @@ BUILT_IN = {
     "seq2seq": "jaxlm.tasks.seq2seq.system:Seq2SeqSystem",
 }
 PORTABLE = {
-    "awd": "jaxlm.tasks.lm.methods:PortableLanguageModel",
-    "sentence_lm": "jaxlm.tasks.lm.methods:PortableLanguageModel",
+    "awd": "jaxlm.tasks.lm.portable:PortableLanguageModel",
+    "sentence_lm": "jaxlm.tasks.lm.portable:PortableLanguageModel",
     "classifier": "jaxlm.tasks.classifier.methods:PortableClassifier",
     "seq2seq": "jaxlm.tasks.seq2seq.portable:PortableTranslator",
 }

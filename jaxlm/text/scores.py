@@ -4,13 +4,16 @@ import dataclasses
 import difflib
 import functools
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.readers.decoding import utf8_size
+from jaxlm.text.shading import shaded
 from jaxlm.text.tokenizers.rules import Tokenizer
+
+_DARKEST_BITS = 20
 
 
 def perplexity(loss: float) -> float:
@@ -42,6 +45,8 @@ class LineScore:
     spellings: np.ndarray
     is_unknown: np.ndarray
     _tokenizer: Tokenizer = dataclasses.field(repr=False)
+    # As `Expected.boundaries`, or None if a word's own tokens show where it ends.
+    _boundaries: Any = dataclasses.field(default=None, repr=False, kw_only=True)
 
     @classmethod
     def of(
@@ -51,7 +56,7 @@ class LineScore:
         tokens: list[str],
         ids: np.ndarray,
         log_probs: np.ndarray,
-        **more: str,
+        **more: Any,
     ) -> Self:
         """From the network's log-probabilities of a line's ids, and of its end."""
         vocabulary = processor.vocabulary
@@ -105,18 +110,35 @@ class LineScore:
         return self.log_probs / -math.log(2)
 
     def words(self) -> list[WordScore]:
-        """Each word as typed, with its tokens' surprisal added up.
-
-        The end of the line belongs to no word.
-        """
+        """Each word as typed, with its surprisal. With `end_bits`, they add up to the line's."""
         words = self.text.split()
-        if not words:
-            return []
-        owners = _owners(self._tokenizer, words, self.tokens[:-1])
-        bits, unknown = (
-            np.bincount(owners, values[:-1], len(words)) for values in (self.bits, self.is_unknown)
-        )
-        return list(map(WordScore, words, bits.tolist(), (unknown > 0).tolist()))
+        return self._parts(words, self._edges(words))
+
+    @property
+    def end_bits(self) -> float:
+        """The surprisal of the line's end, once its last word is known to be over."""
+        return float(self._bits_before[-1] - self._bits_before[-2])
+
+    def _edges(self, parts: list[str]) -> np.ndarray:
+        """Where each part of the text begins among the tokens, and where the last one ends."""
+        owners = _owners(self._tokenizer, parts, self.tokens[:-1]) if parts else []
+        return np.searchsorted(owners, np.arange(len(parts) + 1))
+
+    @functools.cached_property
+    def _bits_before(self) -> np.ndarray:
+        """The total before each token, with the cost of ending any word there; then the whole."""
+        totals = np.append(0, self.bits.cumsum())
+        if self._boundaries is not None:
+            totals[:-1] -= np.asarray(self._boundaries) / math.log(2)
+        return totals
+
+    def _parts(self, parts: list[str], edges: np.ndarray) -> list[WordScore]:
+        bits = np.diff(self._bits_before[edges])
+        unknown = np.diff(np.append(0, self.is_unknown.cumsum())[edges]) > 0
+        return list(map(WordScore, parts, bits.tolist(), unknown.tolist()))
+
+    def _repr_html_(self) -> str:
+        return shaded(((word.word, word.bits) for word in self.words()), _DARKEST_BITS, " bits")
 
 
 def _owners(tokenizer: Tokenizer, words: list[str], tokens: list[str]) -> np.ndarray:

@@ -133,8 +133,8 @@ def test_a_language_model_scores_and_steps_as_its_run_does(
     name, keys, trained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("jaxlm.tasks.lm.network.Network.shapes", ((1, 32),))
-    monkeypatch.setattr("jaxlm.tasks.lm.methods._MOST_LOGITS", 1)
-    monkeypatch.setattr("jaxlm.tasks.lm.methods._FEWEST_TOKENS", 20)
+    monkeypatch.setattr("jaxlm.tasks.lm.portable._MOST_LOGITS", 1)
+    monkeypatch.setattr("jaxlm.tasks.lm.portable._FEWEST_TOKENS", 20)
     model = at_random(trained(name), **keys)
     exact, small = exports(model, tmp_path)
     for context in {False, not model.config.data.backwards}:

@@ -101,9 +101,7 @@ def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
         ("hears", False),
         ("Zoe", False),
     ]
-    first = len(model.encode("horse"))
-    assert first > 1 and line.words()[0].bits == pytest.approx(line.bits[:first].sum())
-    assert sum(word.bits for word in line.words()) == pytest.approx(line.bits[:-1].sum())
+    assert sum(word.bits for word in line.words()) + line.end_bits == pytest.approx(line.bits.sum())
 
 
 @pytest.mark.parametrize(

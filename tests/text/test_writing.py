@@ -6,7 +6,6 @@ import gzip
 import io
 import json
 import zipfile
-from types import SimpleNamespace
 
 import openpyxl
 import pyarrow as pa
@@ -18,7 +17,7 @@ from openpyxl.chart import BarChart, Reference
 
 import jaxlm
 from jaxlm.text.readers.sources import Input
-from jaxlm.text.writers.tables import write_with_predictions
+from jaxlm.text.writers.tables import Added, Answer, write_with_columns
 from tests.helpers import data_config
 
 ODD = [
@@ -50,13 +49,12 @@ tables = st.lists(st.tuples(cells, cells), min_size=1, max_size=6).map(
 def predict(records):
     for record in records:
         label = f"row {record.fields[0].split()[1][0]}" if record.fields[0] else ""
-        yield SimpleNamespace(
-            label=label, probability=0.5, cells=lambda label=label: (label, "0.500000")
-        )
+        yield Answer((label, 0.5), (label, "0.500000"))
 
 
 def written(path, out):
-    write_with_predictions(Input(path, data_config(text_column="text"), True), out, predict)
+    new = Added({"predicted_label": str, "probability": float}, predict)
+    write_with_columns(Input(path, data_config(text_column="text"), True), out, new)
     return out
 
 

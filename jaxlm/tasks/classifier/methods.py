@@ -41,7 +41,7 @@ from jaxlm.text.readers.kinds import TABLES
 from jaxlm.text.readers.line_formats import labelled_records
 from jaxlm.text.readers.records import ReadingNotes, Record, is_sequence, make_field
 from jaxlm.text.readers.sources import Input
-from jaxlm.text.writers.tables import write_with_predictions
+from jaxlm.text.writers.tables import Added, Answer, write_with_columns
 
 LABELS_FILE = "labels.json"
 
@@ -223,12 +223,13 @@ class ClassifierMethods(Picklable, abc.ABC):
             if isinstance(file, Input)
             else self._open(Path(file), format, text_column, is_table=True)
         )
-        write_with_predictions(
-            given,
-            out,
-            lambda records: self._predictions(
-                records, given.name, None, batch_size, min_probability
-            ),
+
+        def answer(records: Iterator[Record]) -> Iterator[Answer]:
+            for found in self._predictions(records, given.name, None, batch_size, min_probability):
+                yield Answer((found.label, found.probability), found.cells())
+
+        write_with_columns(
+            given, out, Added({"predicted_label": str, "probability": float}, answer)
         )
 
     def _open(

@@ -45,6 +45,9 @@ class OwnText:
                 "settings in full"
             )
 
+    def was_trained_on(self, corpus: Corpus) -> bool:
+        return self._fingerprint.startswith(corpus.fingerprint())
+
     def split(self, processor: TextProcessor, name: str) -> Corpus:
         data = self.data
         try:

@@ -27,8 +27,9 @@ from jaxlm.onnx.portable import GRAPH
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors
 from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable
-from jaxlm.tasks.lm.methods import PortableLanguageModel
 from jaxlm.tasks.lm.network import Network, total_loss
+from jaxlm.tasks.lm.portable import PortableLanguageModel
+from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.predictor import Predictor, read_independently
 from jaxlm.text.scores import perplexity
@@ -156,6 +157,7 @@ def to_portable(
     config: ConfigDict,
     network: Network,
     processor: TextProcessor,
+    frequencies: Frequencies | None,
     own_text: OwnText,
     out: str | Path,
     int8: bool,
@@ -167,6 +169,8 @@ def to_portable(
         )
         (folder / GRAPH).write_bytes(graph.sequences())
         processor.save(folder)
+        if frequencies:
+            frequencies.save(folder)
         return {"start_id": network.start}
 
     def compare(exported: PortableLanguageModel) -> str:

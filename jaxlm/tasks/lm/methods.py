@@ -4,17 +4,16 @@ Nothing here imports JAX.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 from ml_collections import ConfigDict
-from numpy.typing import ArrayLike
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import Place, UsageError, check_positive, log
-from jaxlm.onnx.portable import GRAPH, Session
+from jaxlm.errors import FileError, Place, UsageError, check_positive, log
 from jaxlm.speech import rescoring
 from jaxlm.speech.alphabet import Alphabet
 from jaxlm.speech.arpa import Arpa
@@ -22,24 +21,31 @@ from jaxlm.speech.decoding import Decoder, first_utterance
 from jaxlm.speech.nbest import from_objects, read_nbest
 from jaxlm.speech.ngram_mixing import Mixture, line_scorer
 from jaxlm.speech.references import check_references, read_references
-from jaxlm.tasks.common.inputs import CaughtUp, checked_text, given_lines, in_groups, is_one
+from jaxlm.tasks.common.inputs import (
+    CaughtUp,
+    checked_text,
+    given_lines,
+    in_groups,
+    is_one,
+    open_input,
+)
 from jaxlm.tasks.common.pickling import Picklable
 from jaxlm.tasks.common.unknown_words import SpellingWatch, warn_of_case
+from jaxlm.tasks.lm import minimal_pairs, surprisal
+from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.corpus.vocabulary import Vocabulary, labels_in_order, read_labels
+from jaxlm.text.corpus.vocabulary import labels_in_order, read_labels
+from jaxlm.text.lookahead import Boundaries, Lookahead
 from jaxlm.text.predictor import Predictor, read_in_sequence, read_independently
 from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.readers.sources import frame_rows
+from jaxlm.text.readers.sources import Source, frame_rows
 from jaxlm.text.readers.streams import find_files
 from jaxlm.text.scores import LineScore
+from jaxlm.text.writers.tables import write_with_columns
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 _LINE_TOKENS = 4  # A line takes as much memory as this many more.
-_MOST_LOGITS = 2**23  # In one run of the graph, which bounds its memory.
-_FEWEST_TOKENS = 64  # Unless that would leave the products too small to be quick.
-
-State = tuple[np.ndarray, ...]
 
 
 def score_lines(
@@ -62,21 +68,27 @@ def score_lines(
     ):
         watch.end_group()
         framed = [network.framed(ids) for _, _, ids in group]
+        starts = None if network.backwards else processor.word_starts
+        ahead = Lookahead(network, starts, framed, state if context else None)
         if context:
             found, state = read_in_sequence(network, framed, state)
         else:
             found = read_independently(network, framed, batch_size)
-        for (line, tokens, ids), log_probs in zip(group, found, strict=True):
+        for index, ((line, tokens, ids), log_probs) in enumerate(zip(group, found, strict=True)):
             if network.backwards:
                 log_probs = np.append(log_probs[-2::-1], log_probs[-1])
-            yield LineScore.of(processor, line.removesuffix("\n"), tokens, ids, log_probs)
+            boundaries = None if starts is None else Boundaries(ahead, index)
+            text = line.removesuffix("\n")
+            yield LineScore.of(processor, text, tokens, ids, log_probs, _boundaries=boundaries)
     watch.end_input()
 
 
 class LanguageModelMethods(Picklable):
     """Every method takes raw text, and tokenizes it as training did."""
 
-    def __init__(self, config: ConfigDict, processor: TextProcessor, network: Predictor) -> None:
+    def __init__(
+        self, config: ConfigDict, folder: Path, processor: TextProcessor, network: Predictor
+    ) -> None:
         self.config = config
         self._processor = processor
         self._network = network
@@ -85,6 +97,7 @@ class LanguageModelMethods(Picklable):
         self.end_id = processor.vocabulary.end
         self.unknown_id = processor.vocabulary.unknown
         self._watch = SpellingWatch(processor)
+        self._frequencies = Frequencies.load(folder)
         self._kept_arpa: tuple[Any, Arpa] | None = None
 
     @overload
@@ -164,6 +177,75 @@ class LanguageModelMethods(Picklable):
         )
         mixture = self._mixture(ngram, ngram_share)
         return map(mixture.line, scores) if mixture else scores
+
+    def surprisal(
+        self,
+        table: Any,
+        by: str | Sequence[str],
+        *,
+        order: str | None = None,
+        text_column: str | None = None,
+        format: str | None = None,
+        out: str | Path | None = None,
+    ) -> Any:
+        """Add `surprisal`, `entropy`, `unknown` and `log_frequency` to a table of words.
+
+        Args:
+            table: A pandas data frame, or a file's name. Each row is a word or a region.
+            by: The columns whose values are equal in all the rows of one sentence or story.
+            order: The column of positions. By default, one with a usual name, or the rows' order.
+            text_column: The column of words. By default, one with a name such as `word`.
+            format: How to read a file, as `data.format` names it. By default that is worked out.
+            out: Where to write a file's table. By default, standard output.
+
+        Returns:
+            A copy of the data frame with those columns, or None for a file.
+
+        Raises:
+            UsageError: A column is missing, or positions have gaps, or repeat with other words.
+        """
+        given = None
+        if isinstance(table, str | os.PathLike):
+            given = open_input(Path(table), self._table_settings, format, text_column or "")
+            if len(given.kinds) > 1 or not given.is_table:
+                raise FileError(given.name, "is not one table; give a CSV file, or set --format")
+            source = given.source(next(iter(given.kinds)))
+            source.name = given.name
+        elif hasattr(table, "assign") and out is None:
+            source = Source(table, self._table_settings, "the data frame")
+        else:
+            raise UsageError("expected a pandas data frame, or a file's name and any out")
+        frequencies = self._word_frequencies()
+        if frequencies is None:
+            log.warning("Warning: this model has no word counts, so log_frequency is blank.")
+        answers = surprisal.answer_rows(
+            self._network, self._watch, frequencies, source, by, order, text_column
+        )
+        if given is None:
+            return surprisal.with_columns(table, answers)
+        given.data = source.data.replace(label_column=None)
+        return write_with_columns(given, out, surprisal.as_columns(answers))
+
+    @property
+    def _table_settings(self) -> DataSettings:
+        """For a table unlike the training text. Any file with columns is one."""
+        return DataSettings.of(self.config, format="auto", text_column="", header=None)
+
+    def _word_frequencies(self) -> Frequencies | None:
+        return self._frequencies
+
+    def _judge_pairs(self, given: Any, format: str | None, columns: str | None) -> dict[str, Any]:
+        data = self._table_settings
+        names = [given] if isinstance(given, str | os.PathLike) else given
+        if isinstance(names, list | tuple) and all(isinstance(x, str | os.PathLike) for x in names):
+            inputs = [open_input(Path(name), data, format, columns or "") for name in names]
+            sources = [one.source(file) for one in inputs for file in one.kinds]
+        else:
+            sources = [Source(given, data, "the pairs")]
+        pairs = [pair for source in sources for pair in minimal_pairs.read_pairs(source, columns)]
+        if not pairs:
+            raise UsageError("there are no pairs; give a table with a good and a bad column")
+        return minimal_pairs.judge_pairs(pairs, self.iter_scores)
 
     def _arpa(self, path: str | Path) -> Arpa:
         """The last one is kept, for as long as its file is unchanged."""
@@ -340,98 +422,3 @@ class LanguageModelMethods(Picklable):
             Arrays whose first axis has that many rows.
         """
         return self._network.initial_state(batch_size)
-
-
-class OnnxPredictor(Predictor):
-    shapes: tuple[tuple[int, int], ...] = ((64, 12), (1, 64))
-
-    def __init__(
-        self, session: Session, vocabulary: Vocabulary, stream: bool, backwards: bool
-    ) -> None:
-        super().__init__(vocabulary, stream, backwards)
-        self._session = session
-        if "distributions" in session.inputs:  # Then a token has few logits.
-            self.shapes = ((256, 8), *self.shapes)
-            self._most_tokens = 2048
-        else:
-            self._most_tokens = max(_MOST_LOGITS // len(vocabulary), _FEWEST_TOKENS)
-
-    def initial_state(self, rows: int) -> State:
-        return tuple(
-            np.zeros((rows, self._session.inputs[name][1]), np.float32)
-            for name in self._session.state
-        )
-
-    def advance(self, state: State, tokens: np.ndarray) -> tuple[np.ndarray, State]:
-        ids = tokens[:, None]
-        ones = np.ones_like(tokens)
-        log_probs, *new = self._session(["log_probs"], state, ids=ids, targets=ids, lengths=ones)
-        return log_probs, tuple(new)
-
-    def read(
-        self,
-        state: State,
-        inputs: np.ndarray,
-        targets: np.ndarray,
-        lengths: np.ndarray,
-        workload: int = 0,
-    ) -> tuple[np.ndarray, State]:
-        """Any shape will do here, so the rows and columns that are all padding are left out."""
-        log_probs = np.zeros(inputs.shape, np.float32)
-        state = self.map_state(np.copy, state)
-        live = np.flatnonzero(lengths)
-        time = int(lengths.max())
-        runs = -(-len(live) * time // self._most_tokens)
-        for rows in np.array_split(live, min(runs, len(live))) if runs else ():
-            given = {
-                "ids": inputs[rows, :time],
-                "targets": targets[rows, :time],
-                "lengths": lengths[rows],
-                "distributions": [0],
-            }
-            found, *new = self._session(["target_log_probs"], self.rows_of(state, rows), **given)
-            row, column = np.nonzero(np.arange(time) < lengths[rows, None])
-            log_probs[rows[row], column] = found
-            for whole, part in zip(state, new, strict=True):
-                whole[rows] = part
-        return log_probs, state
-
-    def map_state(self, function: Callable[..., Any], *states: State) -> State:
-        return tuple(map(function, *states))
-
-
-class PortableLanguageModel(LanguageModelMethods):
-    def __init__(self, config: ConfigDict, folder: Path, settings: dict[str, Any]) -> None:
-        processor = TextProcessor.load(folder)
-        stream = config.task == "awd"
-        super().__init__(
-            config,
-            processor,
-            OnnxPredictor(
-                Session(folder / GRAPH), processor.vocabulary, stream, config.data.backwards
-            ),
-        )
-
-    def step(self, state: State, tokens: ArrayLike) -> tuple[np.ndarray, State]:
-        """Read one token in each row.
-
-        Args:
-            state: What `initial_state`, `reorder` or the last step gave.
-            tokens: An id for each row.
-
-        Returns:
-            The next token's log-probabilities, as (rows, vocabulary), and the new state.
-        """
-        return self._network.advance(state, np.asarray(tokens))
-
-    def reorder(self, state: State, rows: ArrayLike) -> State:
-        """Choose rows of a state, as a beam needs.
-
-        Args:
-            state: What `initial_state` or `step` gave.
-            rows: For each new row, the old one. Rows may repeat or be dropped.
-
-        Returns:
-            The new state.
-        """
-        return self._network.rows_of(state, np.asarray(rows))

@@ -35,6 +35,7 @@ from jaxlm.tasks.lm.task import (
     make_model,
 )
 from jaxlm.tasks.lm.trained import TrainedLanguageModel
+from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import (
@@ -66,6 +67,7 @@ class LanguageModelSystem(System):
         "model.projection",
         "model.context",
     )
+    illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
@@ -157,10 +159,15 @@ class LanguageModelSystem(System):
         )
         fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
         embeddings = {"embedding": processor.vocabulary.tokens}
+
+        def save(folder: Path) -> None:
+            processor.save(folder)
+            Frequencies.count(corpora["train"], processor.tokenizer).save(folder)
+
         return Plan(
             self.stages(task),
             fingerprint,
-            processor.save,
+            save,
             notes,
             embeddings=embeddings,
             objection=mostly_unknown(processor, corpora["train"], valid),

@@ -1,5 +1,7 @@
 """What `jaxlm.load` returns for a language model."""
 
+import contextlib
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,13 @@ from jaxlm.tasks.lm import evaluation, generation
 from jaxlm.tasks.lm.methods import LanguageModelMethods
 from jaxlm.tasks.lm.network import Network
 from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, StreamTask, make_model
+from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Metrics, Tree
+
+_SHOWN_LINES = 5  # In the report.
+_SHOWN_TOKENS = 80
 
 
 class TrainedLanguageModel(LanguageModelMethods):
@@ -42,7 +48,7 @@ class TrainedLanguageModel(LanguageModelMethods):
             issubclass(task_type, StreamTask),
             config.data.backwards,
         )
-        super().__init__(config, processor, network)
+        super().__init__(config, folder, processor, network)
         self._own_text = OwnText(config, folder)
 
     @property
@@ -64,6 +70,7 @@ class TrainedLanguageModel(LanguageModelMethods):
         text_column: str | None = None,
         ngram: str | Path | None = None,
         ngram_share: float | None = None,
+        pairs: Any = None,
     ) -> Metrics:
         """Measure how well the model predicts a text.
 
@@ -76,15 +83,22 @@ class TrainedLanguageModel(LanguageModelMethods):
             text_column: A table's column of text. By default it is the one that training read.
             ngram: An ARPA file, whose probabilities are mixed in.
             ngram_share: Its share, from 0 to 1. By default that is tuned on the validation split.
+            pairs: Minimal pairs, in place of a text: a file or folder, a list of them, or a data
+                frame. `text_column` may then name the good and the bad column.
 
         Returns:
-            What `jaxlm eval` prints, with `loss`, `perplexity`, `bits_per_byte` and `tokens`.
+            What `jaxlm eval` prints, with `loss`, `perplexity`, `bits_per_byte` and `tokens`; or
+            for pairs, `accuracy`.
 
         Raises:
             UsageError: A file cannot be read, or the run's own data is needed and has changed or
                 gone.
         """
         check_positive("the batch size", batch_size)
+        if pairs is not None:
+            if texts or cache or dynamic or ngram:
+                raise UsageError("--pairs takes no other text, --cache, --dynamic or --ngram")
+            return self._judge_pairs(pairs, format, text_column)
         corpus = self._own_text.unless_given(
             self._processor, texts, format=format, text_column=text_column
         )
@@ -105,6 +119,25 @@ class TrainedLanguageModel(LanguageModelMethods):
 
     def _validation_text(self) -> Corpus:
         return self._own_text.split(self._processor, "valid")
+
+    def _word_frequencies(self) -> Frequencies | None:
+        """A run that stored none can count its text, for as long as that is in place."""
+        if self._frequencies is None:
+            with contextlib.suppress(UsageError):
+                corpus = self._own_text.split(self._processor, "train")
+                if self._own_text.was_trained_on(corpus):
+                    self._frequencies = Frequencies.count(corpus, self._processor.tokenizer)
+        return self._frequencies
+
+    def _illustration(self) -> str:
+        processor = self._processor
+        held_out = itertools.islice(self._validation_text().each_line(), 200)
+        chosen = [ids[:_SHOWN_TOKENS] for ids in held_out if len(ids) > 3][:_SHOWN_LINES]
+        lines = [processor.tokenizer.decode(processor.tokens(ids)) for ids in chosen]
+        shown = "".join(line._repr_html_() for line in self.score(lines))
+        return (
+            f"<p>Validation lines. The darker a word, the more it surprised the model.</p>{shown}"
+        )
 
     def generate(
         self,
@@ -166,9 +199,8 @@ class TrainedLanguageModel(LanguageModelMethods):
         from jaxlm.tasks.lm import exporting
 
         if wants_portable(format, int8):
-            return exporting.to_portable(
-                self.config, self._network, self._processor, self._own_text, out, int8
-            )
+            parts = self._network, self._processor, self._word_frequencies(), self._own_text
+            return exporting.to_portable(self.config, *parts, out, int8)
         has_own_ids = self.config.data.vocabulary is None and self._processor.vocabulary.is_counted
         if str(format).startswith("sherpa") and has_own_ids:
             raise UsageError(

@@ -64,7 +64,8 @@ class Part:
         blank_lines = 0
         for a, b in np.interp(self.spans, self.tokens.ends, other.ends).round().astype(np.int64):
             numbers = other.numbers[a : b + 1]
-            counts += np.bincount(numbers[1:], minlength=len(counts))
+            is_whole = len(numbers) == len(other.numbers)
+            counts += other.counts if is_whole else np.bincount(numbers[1:], minlength=len(counts))
             blank_lines += int(np.count_nonzero((numbers[1:] | numbers[:-1]) == 0))
         found = {
             other.types[number]: int(counts[number]) for number in np.flatnonzero(counts) if number

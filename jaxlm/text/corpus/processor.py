@@ -98,6 +98,14 @@ class TextProcessor:
     def speller(self) -> Speller:
         return Speller(self.vocabulary.words)
 
+    @functools.cached_property
+    def word_starts(self) -> np.ndarray | None:
+        """For each id, whether it shows that the word before it is over; or None if all do."""
+        starts = self.tokenizer._word_starts(self.tokens(range(len(self.vocabulary))))
+        if starts is None:
+            return None
+        return np.array(starts) | (np.arange(len(starts)) == self.vocabulary.end)
+
     def spellings(self, line: str, tokens: list[str], is_unknown: np.ndarray) -> np.ndarray:
         """The log-probability of each token's spelling, which is 0 for a known one."""
         found = np.zeros(len(is_unknown))
@@ -120,9 +128,7 @@ class TextProcessor:
 
     def text_sums(self, corpus: Corpus) -> dict[str, float]:
         """A text's bytes, its unknown tokens, and the cost of their spelling in nats."""
-        spaced = Tokenizer()
-        spaced._spoken_case = self.tokenizer._spoken_case
-        words, blank_lines = corpus.part.count_again(spaced)
+        words, blank_lines = corpus.part.count_again(self.tokenizer._by_spaces())
         size = sum(count * (utf8_size(word) + 1) for word, count in words.items())
         unknown = corpus.unknown_counts()
         spelling = sum(

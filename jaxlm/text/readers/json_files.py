@@ -49,12 +49,13 @@ def json_texts(file: File, encoding: str) -> Iterator[tuple[Place, str]]:
 
 
 def json_values(file: File, encoding: str, notes: ReadingNotes) -> Iterator[tuple[Place, Any]]:
+    decoder = json.JSONDecoder(strict=False) if notes.keeps_rows else _DECODER
     for place, text in json_texts(file, encoding):
         if not text.strip():
             notes.skipped["empty rows"] += 1
             continue
         try:
-            yield place, _DECODER.decode(text)
+            yield place, decoder.decode(text)
         except (ValueError, RecursionError) as error:
             raise FileError(
                 place, f"not JSON ({getattr(error, 'msg', 'nested too deeply')}); {_ADVICE}"

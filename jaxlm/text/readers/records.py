@@ -19,6 +19,7 @@ class Record(NamedTuple):
     place: Place
     fields: tuple[str | list[str], ...]  # Each is text, or ready tokens.
     labels: tuple[str, ...] = ()
+    row: Mapping[Any, Any] | None = None  # All its cells, if `ReadingNotes.keeps_rows`.
 
 
 @dataclasses.dataclass
@@ -29,8 +30,10 @@ class ReadingNotes:
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
     # A row with no text gives a record too, for a command that answers every row.
     keeps_blanks: bool = False
+    keeps_rows: bool = False
     # Of the last table: the columns that were used, as the settings would name them, and its
     # layout.
+    columns: list[str] = dataclasses.field(default_factory=list)
     text_columns: list[str] = dataclasses.field(default_factory=list)
     label_columns: list[str] = dataclasses.field(default_factory=list)
     width: int = 0
@@ -50,6 +53,7 @@ class ReadingNotes:
                 return names[index].strip()
             return str(index)
 
+        self.columns = list(names or ())
         self.text_columns = list(map(name, texts))
         self.label_columns = list(map(name, labels))
 
@@ -65,6 +69,8 @@ class ReadingNotes:
 
 def cell_text(value: Any) -> str:
     """A typed cell as its owner sees it. Text stays as it is, whatever it looks like."""
+    if type(value) is str:
+        return value
     if isinstance(value, bytes):
         return value.decode("utf-8", "surrogateescape")
     is_nan = isinstance(value, float) and value != value
@@ -129,6 +135,8 @@ def make_record(
 
 
 def _label_names(cell: Any, place: Place) -> list[str]:
+    if type(cell) is str:
+        return [cell]
     items = list(cell) if is_sequence(cell) else [cell]
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
         items = [dict(items)]  # As Arrow gives a map.

@@ -1,5 +1,7 @@
 """The text of a split or of a command's input, wherever and however it is kept."""
 
+import contextlib
+import copy
 import hashlib
 import itertools
 import json
@@ -12,6 +14,7 @@ from typing import Any
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import IN_MEMORY
 from jaxlm.errors import FileError, Place, UsageError
+from jaxlm.text.readers.columns import NoColumn
 from jaxlm.text.readers.decoding import line_blocks, lines, take_sample, text_chunks, warn_once
 from jaxlm.text.readers.delimited import Row, delimited_rows
 from jaxlm.text.readers.json_files import json_values
@@ -99,16 +102,26 @@ class Source:
             )
         return digest.hexdigest()
 
-    def records(self, keep_blanks: bool = False) -> Iterator[Record]:
+    def records(self, keep_blanks: bool = False, keep_rows: bool = False) -> Iterator[Record]:
         """Rows or lines, with any labels.
 
         In a folder for each class, each plain file is one record.
         """
-        self.notes = ReadingNotes(keeps_blanks=keep_blanks)
+        self.notes = ReadingNotes(keeps_blanks=keep_blanks, keeps_rows=keep_rows)
         if not self.files:
             yield from object_records(self._items(), self.data, self.notes)
         for file in self.files:
             yield from self._file_records(file, self.format_of(file))
+
+    def columns(self, usual: Iterable[str]) -> list[str]:
+        """The names in a table's header, which is known by its having some of the `usual` ones."""
+        for name in usual:
+            trial = copy.copy(self)
+            trial.data = self.data.replace(text_column=name, label_column=None)
+            with contextlib.suppress(NoColumn):
+                next(trial.records(keep_blanks=True), None)
+                return trial.notes.columns
+        return []
 
     def pieces(self) -> Iterator[str | list[str]]:
         """The text alone, a record to a line.
@@ -278,11 +291,11 @@ class Input:
         """
         return self._is_live and not self._unanswered and not self.is_table
 
-    def records(self) -> Iterator[Record]:
+    def records(self, keep_rows: bool = False) -> Iterator[Record]:
         """Blank lines, and a table's rows with no text, are records too."""
         for file, kind in self.kinds.items():
             if kind in TABLES:
-                yield from self.source(file).records(keep_blanks=True)
+                yield from self.source(file).records(keep_blanks=True, keep_rows=keep_rows)
                 continue
             for record in self._line_records(file, kind):
                 self._unanswered -= 1

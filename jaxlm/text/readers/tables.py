@@ -202,6 +202,10 @@ def table_records(
     notes.remark(f"text from column {chosen}" + ("" if header else ", with no header row"))
     width = len(header) if header else Counter(len(cells) for _, cells in body).most_common(1)[0][0]
     notes.width = width
+    names = [
+        header[index] if header and header.count(header[index]) == 1 else str(index)
+        for index in range(width)
+    ]
     for number, cells in itertools.chain(body, remaining):
         if empty:
             yield from blanks(number)
@@ -219,6 +223,8 @@ def table_records(
         record = make_record(
             place, [cells[i] for i in texts], [(cells[i:] or [""])[0] for i in labels], notes
         )
+        if record and notes.keeps_rows:
+            record = record._replace(row=dict(zip(names, cells, strict=False)))
         if record:
             yield record
     yield from blanks(math.inf)
@@ -250,6 +256,8 @@ def object_records(
             record = make_record(
                 place, [row.get(key) for key in texts], [row.get(key) for key in labels], notes
             )
+            if record and notes.keeps_rows:
+                record = record._replace(row=value)
         elif isinstance(value, list) and value and isinstance(value[0], Mapping):
             raise FileError(place, "a list of objects; write one object on each line")
         else:  # As in a text file, a blank line is a line.

@@ -124,6 +124,16 @@ class Tokenizer:
             as_spoken(normalise(text), self._spoken_case) if self._spoken_case else normalise(text)
         )
 
+    def _by_spaces(self) -> "Tokenizer":
+        """One that normalises text as this does, and gives its words."""
+        plain = Tokenizer()
+        plain._spoken_case = self._spoken_case
+        return plain
+
+    def _word_starts(self, tokens: Sequence[str]) -> list[bool] | None:
+        """Which tokens can only begin a word, if a word's own tokens do not show where it ends."""
+        return None
+
     def split(self, text: str, continued: bool = False) -> list[str]:
         """Split a line.
 
@@ -180,6 +190,9 @@ class Characters(Tokenizer):
 
     def decode(self, tokens: Sequence[str]) -> str:
         return "".join(" " if token == SPACE else token for token in tokens)
+
+    def _word_starts(self, tokens: Sequence[str]) -> list[bool]:
+        return [token == SPACE for token in tokens]
 
 
 class Letters(Characters):

@@ -110,6 +110,10 @@ class SentencePiece(Tokenizer):
         parts = [self._pieces(" ".join(part.split())) for part in text.split(UNKNOWN)]
         return [piece for part in parts for piece in (UNKNOWN, *part)][1:]
 
+    def _word_starts(self, tokens: Sequence[str]) -> list[bool] | None:
+        starts = [token.startswith("▁") for token in tokens]
+        return starts if self._pieces("a")[0].startswith("▁") or sum(starts) > 1 else None
+
     def _pieces(self, text: str) -> list[str]:
         """The library takes a typed `▁` for a space, so NUL stands in until it becomes bytes."""
         if "▁" not in text or not self.processor.is_byte(self.processor.piece_to_id("<0x00>")):
@@ -185,6 +189,7 @@ class HuggingFace(Tokenizer):
             raise FileError(
                 path, f"cannot be read ({error}); give a Hugging Face model's tokenizer.json"
             ) from None
+        self._inner_mark = model.get("continuing_subword_prefix")  # WordPiece's ##.
         self.spellings = {}
         for token, number in self.compiled.get_vocab().items():
             is_unknown = token == model.get("unk_token") or number == model.get("unk_id")
@@ -205,6 +210,13 @@ class HuggingFace(Tokenizer):
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / FILE, self.content)
+
+    def _word_starts(self, tokens: Sequence[str]) -> list[bool] | None:
+        if self._inner_mark:
+            return [not token.startswith(self._inner_mark) for token in tokens]
+        second_word = self.split(" a", continued=True)
+        space = next((mark for mark in "Ġ▁" if "".join(second_word).startswith(mark)), None)
+        return None if space is None else [token.startswith(space) for token in tokens]
 
     def encode(self, text: str, framed: bool = False) -> list[int]:
         """Its own ids; if `framed`, between the special tokens that its model expects."""

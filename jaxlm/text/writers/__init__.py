@@ -1,1 +1,1 @@
-"""Writing a table back with more columns. The way in is `tables.write_with_predictions`."""
+"""Writing a table back with more columns. The way in is `tables.write_with_columns`."""

@@ -1,0 +1,69 @@
+"""How often each word occurs in a training text, whatever the run's tokens are.
+
+A word is known by its hash, so the file lists none of the text's rare words.
+"""
+
+import dataclasses
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from jaxlm.files import write_atomically
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.tokenizers.rules import UNSPACED, Tokenizer, as_spoken
+
+FILE = "frequencies.safetensors"
+
+
+def _words(text: str) -> list[str]:
+    """Without case or punctuation. In a script without spaces, each character is one."""
+    if text.isascii() and text.isalpha():
+        return [text.lower()]
+    return UNSPACED.sub(r" \g<0> ", as_spoken(normalise(text))).split()
+
+
+def _hashes(words: Iterable[str]) -> np.ndarray:
+    digests = (hashlib.blake2b(word.encode(errors="replace"), digest_size=8) for word in words)
+    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8")
+
+
+@dataclasses.dataclass(frozen=True)
+class Frequencies:
+    keys: np.ndarray  # In rising order.
+    counts: np.ndarray
+
+    @classmethod
+    def count(cls, corpus: Corpus, tokenizer: Tokenizer) -> "Frequencies":
+        totals = Counter[str]()
+        for typed, count in corpus.part.count_again(tokenizer._by_spaces())[0].items():
+            for word in _words(typed):
+                totals[word] += count
+        keys = _hashes(totals)
+        order = np.argsort(keys)
+        return cls(keys[order], np.fromiter(totals.values(), np.int64)[order])
+
+    def log_shares(self, texts: Sequence[str]) -> np.ndarray:
+        """The logarithm of (count + 1) / (all words + 1), summed over each text's words."""
+        words = list(map(_words, texts))
+        keys = _hashes(word for some in words for word in some)
+        places = np.searchsorted(self.keys, keys)
+        is_seen = np.append(self.keys, np.uint64(0))[places] == keys
+        counts = np.append(self.counts, 0)[places] * is_seen
+        logs = np.log((counts + 1) / (self.counts.sum() + 1))
+        sizes = np.array(list(map(len, words)), np.int64)
+        sums = np.bincount(np.arange(len(texts)).repeat(sizes), logs, len(texts))
+        return np.where(sizes, sums, np.nan)
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / FILE, safetensors.numpy.save(vars(self)))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Frequencies | None":
+        """None for a model that has no such file, as an imported one has not."""
+        path = folder / FILE
+        return cls(**safetensors.numpy.load_file(path)) if path.exists() else None

@@ -1,0 +1,188 @@
+"""From a table with a word or region on each row to the texts that were read."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jaxlm.errors import FileError, Place, log
+from jaxlm.text.readers.columns import fold
+from jaxlm.text.readers.records import Record, field_text
+from jaxlm.text.readers.sources import Source
+from jaxlm.text.tokenizers.rules import as_spoken
+
+# The usual names of columns.
+_WORDS = ("word", "words", "region", "token", "ia_label", "segment", "text")
+_POSITIONS = ("position", "word_position", "word_number", "word_num", "wordnum", "wnum")
+_POSITIONS += ("word_index", "word_order", "region_number", "zone", "ia_id")
+_SENTENCES = ("sentence", "full_sentence", "story", "stimulus")
+_READERS = ("participant", "participant_id", "subject", "subject_id", "subj", "workerid")
+
+Text = tuple[str, ...]  # Its words or regions.
+
+
+class Layout(NamedTuple):
+    """The columns, by name."""
+
+    text: str
+    by: list[str]
+    order: str | None
+    sentence: str | None  # It has the whole text, and supplies the words that have no row.
+    reader: str | None
+
+
+def find_layout(source: Source, by: list[str], order: str | None, text: str | None) -> Layout:
+    columns = source.columns([*by, *filter(None, [text]), *_WORDS, "0"])
+    folded = set(map(fold, columns))
+    listed = ", ".join(repr(name[:30]) for name in columns[:30]) or "its numbers, from 0"
+    for flag, names in {"--by": by, "--order": [order], "--text-column": [text]}.items():
+        for name in filter(None, names):
+            if fold(name) not in folded and not name.isdecimal():
+                raise FileError(source.name, f"has no column {name}; set {flag} to one of {listed}")
+
+    def first_of(names: Sequence[str], *taken: str | None) -> str | None:
+        free = folded - set(map(fold, taken))
+        return next((name for name in names if name in free), None)
+
+    text = text or first_of(_WORDS, *by, order)
+    if text is None:
+        raise FileError(
+            source.name, f"has no column called word; set --text-column to one of {listed}"
+        )
+    if order is None:
+        order = first_of(_POSITIONS, *by, text)
+        if order:
+            log.warning(f"Each text is read in the order of the column {order}.")
+    return Layout(text, by, order, first_of(_SENTENCES, text), first_of(_READERS, *by))
+
+
+class _Group:
+    """The rows that have the same values in the `by` columns."""
+
+    def __init__(self, place: Place, name: str, sentence: str, reader: str) -> None:
+        self.place = place
+        self.name = name
+        self.sentence = sentence
+        self.reader = reader
+        self.words: dict[int, str] = {}  # By position.
+
+
+class WordRows:
+    """Row i of the table is part `places[i][1]` of `texts[places[i][0]]`, or has no words."""
+
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self._layout = layout
+        self._groups: dict[tuple[str, ...], _Group] = {}
+        self._repeats = 0
+        others = [*layout.by, *(name or layout.by[0] for name in layout[2:])]
+        source.data = source.data.replace(text_column=layout.text, label_column=",".join(others))
+        rows = [self._add(record, len(others)) for record in source.records(keep_blanks=True)]
+        self._report(source.name, rows)
+        numbers: dict[Text, int] = defaultdict(lambda: len(numbers))
+        ends = {max(group.words) for group in self._groups.values()}
+        found = {}
+        for group in self._groups.values():
+            text, first = self._text_of(group, ends)
+            found[group] = numbers[text], first
+        self.texts = list(numbers)
+        self.places = [
+            (found[row[0]][0], row[1] - found[row[0]][1]) if row and row[0].words[row[1]] else None
+            for row in rows
+        ]
+
+    def _add(self, record: Record, width: int) -> tuple[_Group, int] | None:
+        """Returns the row's group and position."""
+        word = field_text(record.fields[0]).strip()
+        if not word and not any(record.labels):
+            return None
+        key = record.labels[:-3]
+        if len(record.labels) != width or not all(key):
+            by = ", ".join(self._layout.by)
+            raise FileError(record.place, f"expected one value in {by}; give each row its own")
+        typed_position, sentence, reader = record.labels[-3:]
+        group = self._groups.get(key)
+        if group is None:
+            name = ", ".join(map(" ".join, zip(self._layout.by, key, strict=True)))[:80]
+            group = self._groups[key] = _Group(record.place, name, sentence, reader)
+        if self._layout.order:
+            position = _position(typed_position, record.place)
+        elif self._layout.reader and reader != group.reader:
+            raise FileError(
+                record.place,
+                f"{group.name} has rows of several readers; "
+                f"add {self._layout.reader} to --by, or name the positions with --order",
+            )
+        else:
+            position = len(group.words)
+        self._repeats += position in group.words
+        if group.words.setdefault(position, word) != word:
+            raise FileError(
+                record.place,
+                f"position {position} repeats in {group.name}, with another word; "
+                "add the column that tells the texts apart, such as a condition, to --by",
+            )
+        return group, position
+
+    def _report(self, name: str, rows: Iterable[tuple[_Group, int] | None]) -> None:
+        if not self._groups:
+            raise FileError(name, "has no rows; give a table with a word on each")
+        if self._repeats:
+            log.warning(
+                f"Positions repeat in {self._repeats:,} rows, with the same words, as for several "
+                "participants. Each text is read once."
+            )
+        blank = sum(not row[0].words[row[1]] for row in rows if row)
+        if blank:
+            log.warning(f"Warning: {blank:,} rows of {name} have no word, and get no values.")
+
+    def _text_of(self, group: _Group, ends: set[int]) -> tuple[Text, int]:
+        """Its words, and the position of the first. Positions may run on from another's `ends`."""
+        if not self._layout.order:
+            text = tuple(group.words.values())
+            if _is_repeated(text):
+                raise FileError(
+                    group.place,
+                    f"{group.name} repeats its words, as for several participants; "
+                    "add their column to --by, or name the positions with --order",
+                )
+            return text, 0
+        whole = dict(enumerate(group.sentence.split())) if self._layout.sentence else {}
+        for first in 1, 0:
+            own = {position - first: word for position, word in group.words.items()}
+            if all(_is_same(word, whole.get(index)) for index, word in own.items()):
+                return tuple((whole | own).values()), first
+        first = min(group.words)
+        least = first if first <= 1 or first - 1 in ends else first - 1
+        wanted = range(least, least + len(group.words))
+        missing = next((position for position in wanted if position not in group.words), None)
+        if missing is not None:
+            raise FileError(
+                group.place,
+                f"{group.name} has a gap at position {missing}, so the context is not known; "
+                "add the missing rows, or a column called sentence that has the whole text",
+            )
+        return tuple(group.words[position] for position in wanted), first
+
+
+def _position(cell: str, place: Place) -> int:
+    try:
+        return int(cell.removesuffix(".0"))
+    except ValueError:
+        raise FileError(
+            place, f"the position {cell[:20]!r} is not a whole number; correct it, or --order"
+        ) from None
+
+
+def _is_same(word: str, other: str | None) -> bool:
+    if other is None:
+        return False
+    return word == other or as_spoken(word).split() == as_spoken(other).split()
+
+
+def _is_repeated(text: Text) -> bool:
+    """Whether it is several copies of a text, one after another or word by word."""
+    runs = [len(list(run)) for _, run in itertools.groupby(text)]
+    joined = "".join(f"{word}\n" for word in text)
+    comes_again = (joined + joined).find(joined, 1) < len(joined)
+    return len(runs) > 1 and (comes_again or math.gcd(*runs) > 1)

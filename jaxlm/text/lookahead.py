@@ -1,0 +1,106 @@
+"""What a language model expects next, at each place in some lines.
+
+Where a piece carries the space before it, a word is over only once the next piece starts another.
+So a word's probability includes that event, and leaves out the same event at its own start
+(Pimentel and Meister, 2024; Oh and Schuler, 2024).
+"""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlm.text.predictor import Predictor
+
+_ROWS = (64, 8, 1)  # The batches in which lines are read.
+_TOGETHER = 256  # Lines that are read when one of them is asked for.
+
+
+class Expected(NamedTuple):
+    """Each array has a value before each of a line's tokens, and before its end."""
+
+    boundaries: np.ndarray  # The log-probability that a word is over; 0 where none is.
+    entropies: np.ndarray  # Of the next token, in bits.
+
+
+def _read_batch(
+    network: Predictor, starts: np.ndarray | None, lines: Sequence[np.ndarray], state: Any
+) -> tuple[list[Expected], Any]:
+    """There is a line for each row of the state."""
+    sizes = np.array([len(line) - 1 for line in lines])
+    inputs = np.stack([np.resize(line, sizes.max() + 1) for line in lines])
+    boundaries, entropies = np.zeros((2, *inputs.shape))
+    for time in range(sizes.max()):
+        log_probs, state = network.advance(state, inputs[:, time])
+        live = np.flatnonzero(sizes > time)
+        log_probs = np.asarray(log_probs)[live].clip(min=-80)
+        probabilities = np.exp(log_probs)
+        entropies[live, time] = (probabilities * log_probs).sum(axis=1) / -np.log(2)
+        if starts is not None and time:
+            is_over = starts[inputs[live, time + 1]]
+            boundaries[live, time] = np.log(probabilities @ starts.astype(np.float32)) * is_over
+    found = [
+        Expected(boundaries[row, :size], entropies[row, :size]) for row, size in enumerate(sizes)
+    ]
+    return found, state
+
+
+def read_expectations(
+    network: Predictor, starts: np.ndarray | None, lines: Sequence[np.ndarray], state: Any = None
+) -> list[Expected]:
+    """Each framed line is read alone; or, from a `state`, one after another."""
+    found: dict[int, Expected] = {}
+    if state is not None:
+        for index, line in enumerate(lines):
+            (found[index],), state = _read_batch(network, starts, [line], state)
+        return list(found.values())
+    waiting = sorted(range(len(lines)), key=lambda index: -len(lines[index]))
+    while waiting:
+        longest = len(lines[waiting[0]])
+        rows = next(
+            rows
+            for rows in _ROWS
+            if sum(len(lines[index]) for index in waiting[:rows]) >= 0.25 * rows * longest
+        )
+        chosen = waiting[:rows]
+        del waiting[:rows]
+        batch = [lines[index] for index in chosen] + [lines[chosen[-1]][:1]] * (rows - len(chosen))
+        expected, _ = _read_batch(network, starts, batch, network.initial_state(rows))
+        found.update(zip(chosen, expected, strict=False))
+    return [found[index] for index in range(len(lines))]
+
+
+class Lookahead:
+    """For some lines that have been scored. It takes a second reading, so it waits to be asked."""
+
+    def __init__(
+        self, network: Predictor, starts: np.ndarray | None, lines: list[np.ndarray], state: Any
+    ) -> None:
+        # The copy keeps the weights that scored the lines, even if the model is given others.
+        self._read = functools.partial(read_expectations, copy.copy(network), starts, state=state)
+        self._lines = lines
+        self._together = _TOGETHER if state is None else len(lines)
+        self._found: dict[int, list[Expected]] = {}
+
+    def __getitem__(self, index: int) -> Expected:
+        part, place = divmod(index, self._together)
+        if part not in self._found:
+            first = part * self._together
+            self._found[part] = self._read(self._lines[first : first + self._together])
+        return self._found[part][place]
+
+
+class Boundaries:
+    """One line's. A pickle has the values, and not the model."""
+
+    def __init__(self, lookahead: Lookahead, index: int) -> None:
+        self._lookahead = lookahead
+        self._index = index
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self._lookahead[self._index].boundaries
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.array, (np.asarray(self),)
