@@ -68,6 +68,27 @@ def in_the_way(path: Path, advice: str) -> FileError:
     return FileError(path, f"is in the way, and would be lost; move it, or {advice}")
 
 
+def several_names(given: object) -> list[str]:
+    """The files that a list or `FILE,FILE,...` names; or none, if this is one name or no names."""
+
+    def is_there(name: str) -> bool:
+        path = os.path.expanduser(name)
+        return os.path.exists(path) or bool(glob.glob(path))
+
+    if isinstance(given, str):
+        names = [name.strip(" '\"") for name in given.strip("[]()").split(",") if name.strip()]
+        is_list = names != [given] and not is_there(given) and any(map(is_there, names))
+        return names if is_list else []
+    if not isinstance(given, list | tuple):
+        return []
+    are_files = (
+        isinstance(item, os.PathLike)
+        or (isinstance(item, str) and "." in item and os.path.isfile(item))
+        for item in given
+    )
+    return list(map(os.fspath, given)) if all(are_files) else []
+
+
 def paired_names(name: str) -> list[str]:
     """The two halves of `FILE,FILE`; or none, if this is one name that may hold a comma."""
     for comma in (at for at, letter in enumerate(name) if letter == ","):

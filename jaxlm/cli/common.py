@@ -157,7 +157,7 @@ def positive(text: str) -> int:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, ensure_ascii=False))
+    print(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def print_row(values: Iterable[Any]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxlm
+from jaxlm.cli import classify
 from jaxlm.cli.common import (
     add_command,
     add_input,
@@ -34,7 +35,7 @@ def add_commands(commands: Any) -> None:
     _add_score(commands)
     _add_surprisal(commands)
     _add_generate(commands)
-    _add_classify(commands)
+    classify.add_commands(commands)
     _add_translate(commands)
     _add_similar(commands)
 
@@ -153,6 +154,10 @@ def _add_eval(commands: Any) -> None:
     )
     option(parser, "--text-column", "for tables (default: as in training)")
     option(parser, "--label-column", "likewise, for a classifier")
+    option(
+        parser, "--precision P", "a classifier's lowest threshold that is right this often", float
+    )
+    option(parser, "--against OLD", "the change from this older classifier")
     option(parser, "--pairs FILE", "minimal pairs, on which to give the accuracy", nargs="+")
     flag(parser, "--cache", "add the neural cache, tuned on the validation split")
     flag(parser, "--dynamic", "learn from the text once it is scored, tuned likewise")
@@ -169,13 +174,15 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     options = picked(
         arguments, "batch_size format text_column label_column cache dynamic beam length_penalty"
     )
-    options |= picked(arguments, "ngram ngram_share pairs")
+    options |= picked(arguments, "ngram ngram_share pairs precision against")
     for name in ("cache", "dynamic"):
         settings = getattr(arguments, f"{name}_settings")
         if settings:
             options[name] = parse_options(f"--{name}-settings", settings)
     evaluate = load_run(arguments, "eval").eval
     options = given_options(evaluate, **options)
+    if "against" in options:
+        options["against"] = jaxlm.load(arguments.against, trust_code=arguments.trust_code)
     try:
         inspect.signature(evaluate).bind(*arguments.files, **options)
     except TypeError as error:  # A user's own task decides which files it takes.
@@ -217,45 +224,6 @@ def _generate(arguments: argparse.Namespace) -> None:
     model = load_run(arguments, "generate")
     for text in model.generate(arguments.prompt, **options):
         print_json({"text": text}) if arguments.json else print(text)
-
-
-def _add_classify(commands: Any) -> None:
-    parser = add_command(commands, "classify", _classify, "runs/mine new.csv --out=labelled.csv")
-    add_input(parser, "lines, a table or a folder")
-    option(parser, "--out", "where to write a table (default: standard output)")
-    add_reading(parser)
-    option(parser, "--batch-size", "the most texts at a time", positive)
-    option(parser, "--min-probability P", "leave out a label that is less likely than this", float)
-    flag(parser, "--json", "print JSON Lines, with every class's probability")
-
-
-def _classify(arguments: argparse.Namespace) -> None:
-    """Print each text's label and its probability, or a table with those columns added."""
-    model = load_run(arguments, "classify")
-    file = Path(arguments.file)
-    # Only once, since it may be a pipe.
-    given = model._open(file, arguments.format, arguments.text_column)
-    as_table = given.is_table and not file.is_dir() and not arguments.json
-    if arguments.out and not as_table:
-        raise UsageError(
-            "--out writes a table back; for lines or --json, redirect the output instead"
-        )
-    options = picked(arguments, "batch_size min_probability")
-    if as_table:
-        model.classify_table(given, arguments.out, **options)
-        return
-    in_folder = file.is_dir()
-    for found in model.iter_predictions(given, **options):
-        named = {"file": found.place} if in_folder else {}
-        if arguments.json:
-            shown = {
-                key: getattr(found, key)
-                for key in ("label", "probability", "labels", "probabilities")
-            }
-            print_json(shown | named)
-        else:
-            flat_cells = [cell.replace("\t", " ").replace("\n", " ") for cell in found.cells()]
-            print_row([*flat_cells, *named.values()])
 
 
 def _add_translate(commands: Any) -> None:

@@ -28,7 +28,7 @@ def base_config() -> ConfigDict:
     config.data = data = ConfigDict()
     # A folder whose files have the usual names: train.txt, ptb.valid.txt, dev.tsv, ...
     data.dir = placeholder(str)
-    # A file, glob, folder or tfds:NAME:SPLIT; in Python, also a list or data frame.
+    # Files with commas between, a glob, folder or tfds:NAME:SPLIT; in Python, a list or data frame.
     data.train = placeholder(object)
     # For validation, given as data.train is. Unset: a share of that is held out.
     data.valid = placeholder(object)

@@ -10,7 +10,7 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from jaxlm.config.loading import (
 )
 from jaxlm.config.sizing import adjustable
 from jaxlm.errors import UsageError
-from jaxlm.files import paired_names, write_atomically
+from jaxlm.files import paired_names, several_names, write_atomically
 
 IN_MEMORY = "<in memory>"
 IMPORTED = "imported"  # The training data and its fingerprint, for a run that was not trained here.
@@ -64,11 +64,12 @@ def _store(key: str, value: Any) -> Any:
     if value is None:
         return None
     if key in _PATHS:
-        if not isinstance(value, str | os.PathLike):
+        names = several_names(value)
+        if not names and not isinstance(value, str | os.PathLike):
             return IN_MEMORY
         if str(value).startswith(("tfds:", PUBLISHED)):
             return value
-        names = paired_names(str(value)) or [os.fspath(value)]
+        names = names or paired_names(str(value)) or [os.fspath(value)]
         return ",".join(os.path.abspath(os.path.expanduser(name)) for name in names)
     if key in _TOKENIZER_KEYS and Path(str(value)).suffix in _TOKENIZER_FILES:
         return _TOKENIZER_FILES[Path(value).suffix]
@@ -122,13 +123,15 @@ def copy_code(config: ConfigDict, folder: Path) -> None:
             write_atomically(folder / f"{key}.py", Path(source).read_bytes())
 
 
-def from_stored(stored: dict[str, Any], folder: Path, trust_code: bool) -> ConfigDict:
+def from_stored(
+    stored: dict[str, Any], folder: Path, trust_code: bool, given: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """Code that is `given` for a key is taken in place of the folder's."""
     config = ConfigDict(stored)
     for key, value in flatten(stored).items():
         if key in _NEEDED_TO_LOAD and str(value).startswith(CODE):
-            replace_field(
-                config, key, Setting(_import_code(key, value, folder, trust_code), object)
-            )
+            code = (given or {}).get(key) or _import_code(key, value, folder, trust_code)
+            replace_field(config, key, Setting(code, object))
     return config
 
 

@@ -15,7 +15,7 @@ BUILT_IN = {
 PORTABLE = {
     "awd": "jaxlm.tasks.lm.portable:PortableLanguageModel",
     "sentence_lm": "jaxlm.tasks.lm.portable:PortableLanguageModel",
-    "classifier": "jaxlm.tasks.classifier.methods:PortableClassifier",
+    "classifier": "jaxlm.tasks.classifier.portable:PortableClassifier",
     "seq2seq": "jaxlm.tasks.seq2seq.portable:PortableTranslator",
 }
 

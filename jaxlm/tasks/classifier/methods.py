@@ -4,7 +4,7 @@ Nothing here imports JAX.
 """
 
 import abc
-import dataclasses
+import itertools
 import json
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,10 +16,12 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, check_positive
-from jaxlm.onnx.portable import GRAPH, Session
 from jaxlm.tasks.classifier import metrics
+from jaxlm.tasks.classifier.choosing import most_uncertain
+from jaxlm.tasks.classifier.history import NO_KEYS, History
 from jaxlm.tasks.classifier.metrics import Calibration, Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.tasks.classifier.prediction import Prediction
 from jaxlm.tasks.common.inputs import (
     FROM_PYTHON,
     CaughtUp,
@@ -31,7 +33,7 @@ from jaxlm.tasks.common.inputs import (
 )
 from jaxlm.tasks.common.pickling import Picklable
 from jaxlm.tasks.common.unknown_words import UnknownWatch
-from jaxlm.text.batching.padding import by_length, padded
+from jaxlm.text.batching.padding import by_length
 from jaxlm.text.batching.sentences import in_reading_order
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.documents import joined, with_columns
@@ -39,7 +41,7 @@ from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.readers.decoding import lines, normalise
 from jaxlm.text.readers.kinds import TABLES
 from jaxlm.text.readers.line_formats import labelled_records
-from jaxlm.text.readers.records import ReadingNotes, Record, is_sequence, make_field
+from jaxlm.text.readers.records import ReadingNotes, Record, field_text, is_sequence, make_field
 from jaxlm.text.readers.sources import Input
 from jaxlm.text.writers.tables import Added, Answer, write_with_columns
 
@@ -50,7 +52,7 @@ def given_records(texts: Any, data: DataSettings) -> tuple[Iterator[Record], str
     """The records, a name for messages, and when to answer."""
     if isinstance(texts, Input):
         return (
-            _whole_files(texts) if Path(texts.name).is_dir() else texts.records(),
+            _whole_files(texts) if Path(texts.name).is_dir() else texts.records(keep_rows=True),
             texts.name,
             texts.caught_up,
         )
@@ -85,41 +87,10 @@ def _as_record(item: Any, place: Place, data: DataSettings) -> Record:
     return Record(place, (make_field(text, place),))
 
 
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    """A text's labels. A blank text has no labels and no probabilities.
-
-    Attributes:
-        labels: The likeliest first. There is one, unless a text may have several.
-        probabilities: Every class's probability.
-        place: Where the text came from.
-    """
-
-    labels: tuple[str, ...]
-    probabilities: dict[str, float]
-    place: str = ""
-    _delimiter: str = dataclasses.field(default=",", repr=False)
-    _withheld: float | None = dataclasses.field(default=None, repr=False)
-
-    @property
-    def label(self) -> str:
-        """The labels as one cell."""
-        return self._delimiter.join(self.labels)
-
-    @property
-    def probability(self) -> float | None:
-        """That of the first label, or of the one that `min_probability` withheld."""
-        return self.probabilities[self.labels[0]] if self.labels else self._withheld
-
-    def cells(self) -> tuple[str, str]:
-        shown: list[Any] = [self.probabilities[label] for label in self.labels] or [self._withheld]
-        return self.label, self._delimiter.join(
-            f"{value:.6f}" for value in shown if value is not None
-        )
-
-
 class ClassifierMethods(Picklable, abc.ABC):
     """Every method takes raw text, and tokenizes it as training did."""
+
+    _usual_rows = 64
 
     def __init__(
         self, config: ConfigDict, folder: Path, calibration: Mapping[str, float], thresholds: Any
@@ -130,6 +101,8 @@ class ClassifierMethods(Picklable, abc.ABC):
         self._processor = TextProcessor.load(folder, config.data.tokenizer)
         self.labels = tuple(self._labels.names)
         self._ngrams = Ngrams.load(folder) if config.model.ngrams else None
+        self._history = History.load(folder)
+        self._learnt = np.r_[self._history[:2]] if self._history else NO_KEYS
         self._watch = UnknownWatch(self._processor)
         self._decision = Decision(
             Calibration(**calibration), None if thresholds is None else np.array(thresholds)
@@ -158,7 +131,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         """
         found = list(self.iter_predictions(texts, **options))
         text_column = options.get("text_column") or ",".join(self._labels.text_columns)
-        return found[0] if is_one(texts, text_column) else found
+        return found[0] if is_one(texts, text_column) and not options.get("uncertain") else found
 
     def iter_predictions(
         self,
@@ -168,6 +141,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         format: str | None = None,
         text_column: str | None = None,
         min_probability: float = 0.0,
+        uncertain: int | None = None,
     ) -> Iterator[Prediction]:
         """Label any number of texts in bounded memory.
 
@@ -177,6 +151,7 @@ class ClassifierMethods(Picklable, abc.ABC):
             format: How to read a file, as `data.format` names it. By default that is worked out.
             text_column: A table's column of text. By default it is the one that training read.
             min_probability: Leave out a label that is less likely than this.
+            uncertain: Give only this many: those whose labels would teach most, the best first.
 
         Returns:
             A `Prediction` for each text, in order.
@@ -185,11 +160,12 @@ class ClassifierMethods(Picklable, abc.ABC):
             UsageError: An input is not text, a file cannot be read, or an option is out of range.
         """
         texts = self._open(texts, format, text_column) if isinstance(texts, Path) else texts
-        return self._predictions(
-            *given_records(texts, self._reading(format, text_column, ())),
-            batch_size,
-            min_probability,
-        )
+        check_positive("the number of uncertain texts", uncertain)
+        given = given_records(texts, self._reading(format, text_column, ()))
+        found = self._predictions(*given, batch_size, min_probability)
+        if uncertain is None:
+            return found
+        return iter(most_uncertain(found, uncertain, self._decision.thresholds, self._learnt))
 
     def classify_table(
         self,
@@ -200,6 +176,8 @@ class ClassifierMethods(Picklable, abc.ABC):
         format: str | None = None,
         text_column: str | None = None,
         min_probability: float = 0.0,
+        top: int = 1,
+        uncertain: int | None = None,
     ) -> None:
         """Write a table again, with columns for the label and its probability.
 
@@ -210,6 +188,8 @@ class ClassifierMethods(Picklable, abc.ABC):
             format: How to read a file, as `data.format` names it. By default that is worked out.
             text_column: A table's column of text. By default it is the one that training read.
             min_probability: Leave out a label that is less likely than this.
+            top: Give this many choices, each with its probability.
+            uncertain: Keep only this many rows: those whose labels would teach most.
 
         Raises:
             UsageError: The file is no table or lacks the column, or `out` cannot be written.
@@ -223,14 +203,26 @@ class ClassifierMethods(Picklable, abc.ABC):
             if isinstance(file, Input)
             else self._open(Path(file), format, text_column, is_table=True)
         )
+        check_positive("top", top)
+        more = min(top, len(self.labels)) - 1
+        types = {"predicted_label": str, "probability": float}
+        for rank in range(2, more + 2):
+            types |= {f"choice_{rank}": str, f"choice_{rank}_probability": float}
+        wanted = None
+        if uncertain is not None:
+            picked = self.iter_predictions(given, batch_size=batch_size, uncertain=uncertain)
+            wanted = {found.text for found in picked}
 
-        def answer(records: Iterator[Record]) -> Iterator[Answer]:
+        def answer(records: Iterator[Record]) -> Iterator[Answer | None]:
             for found in self._predictions(records, given.name, None, batch_size, min_probability):
-                yield Answer((found.label, found.probability), found.cells())
+                if wanted is None or found.text in wanted:
+                    yield Answer(found._values(more), found.cells(more))
+                else:
+                    yield None
+                if wanted:
+                    wanted.discard(found.text)
 
-        write_with_columns(
-            given, out, Added({"predicted_label": str, "probability": float}, answer)
-        )
+        write_with_columns(given, out, Added(types, answer, picks_rows=wanted is not None))
 
     def _open(
         self, file: Path, format: str | None, text_column: str | None, is_table: bool = False
@@ -262,6 +254,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         processor = self._processor
         watch = self._watch.of(name)
         data = self.config.data
+        numbers = itertools.count()
         for group in in_groups(records, caught_up):
             lines = {}
             spelt = []
@@ -284,30 +277,37 @@ class ClassifierMethods(Picklable, abc.ABC):
                 )
             )
             yield from (
-                self._prediction(found.get(index), record.place, least)
+                self._prediction(found.get(index), record, next(numbers), least)
                 for index, record in enumerate(group)
             )
         watch.end_input()
 
     def _probabilities(
-        self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None
+        self,
+        spelt: list[list[str]],
+        ids: list[np.ndarray],
+        batch_size: int | None,
+        scores: Any = None,
     ) -> np.ndarray:
-        """(texts, classes), from each text's tokens and their ids."""
+        """(texts, classes), from each text's tokens and their ids, and any n-grams' `scores`."""
         end = self._processor.vocabulary.end
         backwards = self.config.data.backwards
         lines = [in_reading_order(np.append(line, end), backwards) for line in ids]
         lengths = np.array([len(line) for line in lines])
         found = np.zeros((len(lines), len(self.labels)))
-        for chosen, shape in by_length(lengths, batch_size or 64):
+        for chosen, shape in by_length(lengths, batch_size or self._usual_rows):
             found[chosen] = self._logits([lines[index] for index in chosen], shape)
-        scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
+        if scores is None:
+            scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
         return self._decision.calibration.probabilities(found, scores, self._labels.multiple)
 
     def _prediction(
-        self, probabilities: np.ndarray | None, place: Place, least: float
+        self, probabilities: np.ndarray | None, record: Record, index: int, least: float
     ) -> Prediction:
+        about: dict[str, Any] = {"text": " ".join(map(field_text, record.fields))}
+        about |= {"index": index, "_row": record.row}
         if probabilities is None:
-            return Prediction((), {}, str(place))
+            return Prediction((), {}, str(record.place), **about)
         chosen = np.flatnonzero(
             metrics.decide(probabilities[None], self._decision.thresholds)[0]
         ).tolist()
@@ -315,13 +315,14 @@ class ClassifierMethods(Picklable, abc.ABC):
         labels = tuple(
             self.labels[i] for i in sorted(chosen, key=lambda i: -every[i]) if every[i] >= least
         )
-        withheld = max((every[index] for index in chosen), default=None)
+        withheld = max((every[i] for i in chosen), default=None)
         return Prediction(
             labels,
             dict(zip(self.labels, every, strict=True)),
-            str(place),
+            str(record.place),
             self._labels.delimiter or ",",
             withheld,
+            **about,
         )
 
 
@@ -332,13 +333,3 @@ def load_labels(folder: Path) -> Labels:
         raise FileError(
             folder / LABELS_FILE, "is missing or damaged; copy the whole run folder again"
         ) from None
-
-
-class PortableClassifier(ClassifierMethods):
-    def __init__(self, config: ConfigDict, folder: Path, settings: dict[str, Any]) -> None:
-        super().__init__(config, folder, settings["calibration"], settings["thresholds"])
-        self._session = Session(folder / GRAPH)
-
-    def _logits(self, lines: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
-        ids, lengths = padded(lines, (len(lines), max(map(len, lines))))
-        return self._session(["logits"], ids=ids, lengths=lengths)[0]

@@ -4,7 +4,6 @@ n-grams.
 
 import dataclasses
 import itertools
-import warnings
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from scipy import sparse
 
 from jaxlm.errors import FileError
 from jaxlm.files import COPY_AGAIN, write_atomically
+from jaxlm.tasks.classifier.svm import fit_linear
 from jaxlm.text.batching.padding import GROUP_LINES
 
 FILE = "ngrams.safetensors"
@@ -23,9 +23,11 @@ _SMALL_FILE = "ngrams.npz"
 _CHARACTERS = range(2, 6)  # The lengths of a character n-gram, which stays inside its token.
 _LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _MOST_WEIGHTS = 2**22  # For each kind of n-gram, over all classes. The rarest n-grams make way.
+_TYPICAL = 100  # The n-grams of a short text.
 
 # The n-grams' hashes in rising order, and a sparse (texts, n-grams) array.
 Counts = tuple[np.ndarray, Any]
+Table = tuple[np.ndarray, np.ndarray]  # Such hashes, and their inverse document frequencies.
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:
@@ -75,26 +77,31 @@ def _tf_idf(counts: Counts, known: np.ndarray, idf: np.ndarray) -> Any:
     return sparse.csr_array((values, (rows, columns)), (tally.shape[0], len(known)))
 
 
-def fit_linear(
-    features: Any, truth: np.ndarray, row_weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A support vector machine for each class against the rest: (features, classes) weights, and
-    the biases.
-    """
-    from sklearn.svm import LinearSVC
+def _features(counts: Sequence[Counts], tables: Sequence[Table]) -> Any:
+    blocks = [_tf_idf(some, *table) for some, table in zip(counts, tables, strict=True)]
+    return sparse.hstack(blocks, "csr")
 
-    weights = np.zeros((features.shape[1], truth.shape[1]), np.float32)
-    biases = np.where(truth[0], 1.0, -1.0)
-    features = features.astype(np.float64)
-    for index in np.flatnonzero(truth.any(axis=0) & ~truth.all(axis=0)):
-        # One that stops short of converging is still a good one.
-        with warnings.catch_warnings(action="ignore"):
-            machine = LinearSVC(dual=True, tol=0.05, random_state=0).fit(
-                features, truth[:, index], row_weights
-            )
-        weights[:, index] = machine.coef_[0]
-        biases[index] = machine.intercept_[0]
-    return weights, biases.astype(np.float32)
+
+def _commonest(keys: np.ndarray, idf: np.ndarray, most: int) -> Table:
+    kept = np.argsort(idf, kind="stable")[:most]
+    kept = kept[np.argsort(keys[kept])]
+    return keys[kept], idf[kept]
+
+
+def _rarities(counts: Counts, texts: int) -> np.ndarray:
+    """Each n-gram's inverse document frequency, among so many texts."""
+    keys, tally = counts
+    return np.log((1 + texts) / (1 + np.bincount(tally.indices, minlength=len(keys)))) + 1
+
+
+def _typical_texts(weights: np.ndarray) -> Any:
+    """For each class, a row of unit length that has the n-grams which speak most for it."""
+    rows = []
+    for column in weights.T:
+        least = np.partition(column, -_TYPICAL)[-_TYPICAL] if len(column) > _TYPICAL else 0
+        row = np.where(column > max(least, 0), column, 0)
+        rows.append(sparse.csr_array(row[None] / max(np.linalg.norm(row), 1e-9)))
+    return sparse.vstack(rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,29 +119,64 @@ class Ngrams:
     def fit(
         cls, lines: Sequence[Sequence[str]], truth: np.ndarray, row_weights: np.ndarray
     ) -> "Ngrams":
-        blocks = []
+        counts = _count(lines)
+        most = _MOST_WEIGHTS // truth.shape[1]
+        tables = [
+            _commonest(some[0], _rarities(some, len(lines)).astype(np.float32), most)
+            for some in counts
+        ]
+        return cls._of(tables, fit_linear(_features(counts, tables), truth, row_weights))
+
+    @classmethod
+    def _of(cls, tables: Sequence[Table], fitted: np.ndarray) -> "Ngrams":
+        return cls(*tables[0], *tables[1], fitted[:-1], fitted[-1])
+
+    @property
+    def _tables(self) -> list[Table]:
+        return [(self.word_keys, self.word_idf), (self.character_keys, self.character_idf)]
+
+    def updated(
+        self,
+        lines: Sequence[Sequence[str]],
+        truth: np.ndarray,
+        row_weights: np.ndarray,
+        classes: Sequence[int],
+        texts: int,
+    ) -> "Ngrams":
+        """With more n-grams and classes, and weights that move only as far as these lines need.
+
+        `classes` has the new place of each of this model's, and `texts` is the count of all that
+        either has learnt from. The earlier texts are gone, so a typical one stands for each class.
+        """
+        counts = _count(lines)
         tables = []
-        for keys, tally in _count(lines):
-            texts = np.bincount(tally.indices, minlength=len(keys))
-            kept = np.sort(np.argsort(-texts, kind="stable")[: _MOST_WEIGHTS // truth.shape[1]])
-            rarity = np.log((1 + len(lines)) / (1 + texts[kept])).astype(np.float32) + 1
-            tables += [keys[kept], rarity]
-            blocks.append(_tf_idf((keys, tally), *tables[-2:]))
-        tables += fit_linear(sparse.hstack(blocks, "csr"), truth, row_weights)
-        return cls(*tables)
+        places = []
+        for (keys, idf), some in zip(self._tables, counts, strict=True):
+            is_new = ~np.isin(some[0], keys)
+            all_idf = np.r_[idf, _rarities(some, texts)[is_new]].astype(np.float32)
+            most = max(_MOST_WEIGHTS // truth.shape[1], len(keys))
+            table = _commonest(np.r_[keys, some[0][is_new]], all_idf, most)
+            first = sum(len(earlier) for earlier, _ in tables)
+            places.append(
+                np.where(np.isin(keys, table[0]), first + table[0].searchsorted(keys), -1)
+            )
+            tables.append(table)
+        rows = np.concatenate(places)
+        start = np.zeros((sum(len(keys) for keys, _ in tables) + 1, truth.shape[1]), np.float32)
+        start[np.ix_(rows[rows >= 0], classes)] = self.weights[rows >= 0]
+        start[-1] = self.biases.min()
+        start[-1, classes] = self.biases
+        features = sparse.vstack([_features(counts, tables), _typical_texts(start[:-1, classes])])
+        truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[classes]]
+        row_weights = np.r_[row_weights, np.ones(len(classes))]
+        return self._of(tables, fit_linear(features, truth, row_weights, start))
 
     def scores(self, lines: Sequence[Sequence[str]]) -> np.ndarray:
         """(texts, classes), from each text's tokens."""
         scores = np.tile(self.biases, (len(lines), 1))
-        words = len(self.word_keys)
         for start in range(0, len(lines), GROUP_LINES):
             some = slice(start, start + GROUP_LINES)
-            by_word, by_character = _count(lines[some])
-            scores[some] += _tf_idf(by_word, self.word_keys, self.word_idf) @ self.weights[:words]
-            scores[some] += (
-                _tf_idf(by_character, self.character_keys, self.character_idf)
-                @ self.weights[words:]
-            )
+            scores[some] += _features(_count(lines[some]), self._tables) @ self.weights
         return scores
 
     def save(self, folder: Path) -> None:

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FrozenConfig, copy_config
+from jaxlm.config.loading import FILE, FrozenConfig, copy_config, origins
 from jaxlm.config.scaling import LARGE_VOCABULARY, SAMPLED_WORDS
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.sizing import choose
+from jaxlm.config.storing import own_code
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
 from jaxlm.models.classifier import STATISTICS
 from jaxlm.store.checkpoints import Checkpoints
-from jaxlm.store.run_folder import start_folder
+from jaxlm.store.run_folder import RunFolder, start_folder
 from jaxlm.tasks.classifier.distill.student import StudentSettings, StudentTask
 from jaxlm.tasks.classifier.distill.teacher import Teacher
+from jaxlm.tasks.classifier.history import NO_KEYS, History, Start
 from jaxlm.tasks.classifier.methods import LABELS_FILE, load_labels
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.task import (
@@ -33,17 +35,28 @@ from jaxlm.tasks.classifier.task import (
     with_dropouts,
 )
 from jaxlm.tasks.classifier.trained import TrainedClassifier
-from jaxlm.tasks.common.system import System
+from jaxlm.tasks.classifier.updating import Update, start_of, take_shape
+from jaxlm.tasks.common.system import System, open_run
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.datasets.documents import DocumentSplits, load_documents, validates_on_training_file
+from jaxlm.text.datasets.documents import (
+    DocumentSplits,
+    keys_of,
+    load_documents,
+    validates_on_training_file,
+)
 from jaxlm.text.datasets.splits import mostly_unknown
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
 _AFTER_THE_LAYERS = "model.projection", "model.context"
+_UPDATE_EPOCHS = 6
+_STUDENT_RATE = 0.1  # In an update, which has no teacher to hold it steady.
+
+# The classifier's task, the stages, and any first parameters.
+Course = tuple[ClassifierTask, list[Stage], Callable[[], Tree] | None]
 
 
 def matching_rows(old: Vocabulary, new: Vocabulary) -> np.ndarray:
@@ -97,7 +110,7 @@ class ClassifierSystem(System):
     figures: Mapping[str, int] = {"loss": 1, "accuracy": -1, "macro_f1": -1, "micro_f1": -1}
     inherited = tuple(
         key
-        for key in LanguageModelSystem.inherited
+        for key in (*LanguageModelSystem.inherited, "data.mark_fields")
         if key not in ("model.adaptive_cutoffs", "data.normalize")
     )
     illustrated = True
@@ -125,84 +138,119 @@ class ClassifierSystem(System):
 
     def prepare(self, previous_run: Path | None) -> Plan:
         config = self.config
-        data = DataSettings.of(self.config)
-        start = self.config.train.init_from
-        teacher = Teacher(config.train.teacher, previous_run) if config.train.teacher else None
-        source = (
-            previous_run
-            if previous_run and start is not None and previous_run == start_folder(start)
-            else None
+        data = DataSettings.of(config)
+        init_from = config.train.init_from
+        is_starting = init_from is not None and previous_run == start_folder(init_from)
+        source = previous_run if is_starting else None
+        resumed = None if is_starting else previous_run
+        old = _classifier_in(source, own_code(config)) if source else None
+        start = start_of(old) if old else resumed and Start.load(resumed)
+        if config.train.teacher and init_from is not None and not start:
+            raise _clash("train.init_from")
+        teacher = (
+            Teacher(config.train.teacher, resumed) if config.train.teacher and not start else None
         )
-        pretrained = source and self._pretrained(source)
-        old = TextProcessor.kept(previous_run, data)
-        if teacher and not old:
+        pretrained = self._pretrained(source) if source and not old else None
+        kept = TextProcessor.kept(previous_run, data)
+        if teacher and not kept:
             pieces = teacher.tokenizer.inventory()
-            old = TextProcessor(teacher.tokenizer, Vocabulary.build(pieces, [1] * len(pieces)))
+            kept = TextProcessor(teacher.tokenizer, Vocabulary.build(pieces, [1] * len(pieces)))
+        stored = load_labels(resumed) if resumed else None
         splits = load_documents(
-            data,
-            old,
-            source is None,
-            load_labels(previous_run) if previous_run and not source else None,
+            data, kept, source is None, stored, start.earlier if start else None
         )
         processor = splits.processor
         self._record_choice(processor.tokenizer)
-        labels = splits.labels
         documents = splits.documents
-        notes = splits.notes
         for some in documents.values():
-            some.warn_of_unseen(labels)
-        sizes = (len(processor.vocabulary), len(labels.names))
-        settings = classifier_settings(config)
-        first = None
-        task: ClassifierTask
-        if teacher:
-            task = student = StudentTask(
-                settings, make_student(config, *sizes), splits, teacher, StudentSettings.of(config)
-            )
-            stage = self.stage(task, fixed=["embedding"])
-            stages = [
-                dataclasses.replace(
-                    stage, epochs=config.student.epochs, best_by=self._ranking("student.best_by")
-                )
-            ]
-            first = student.first_params
-            notes.append(
-                "Teacher: "
-                f"{config.train.teacher}, revision {teacher.about['revision'] or 'unknown'}."
-            )
+            some.warn_of_unseen(splits.labels)
+
+        update = Update(start, splits) if start and splits.is_update else None
+        if update:
+            task, stages, first = self._updating(update, old)
+        elif teacher:
+            task, stages, first = self._distilling(splits, teacher)
         else:
-            task = ClassifierTask(settings, make_model(config, *sizes), labels, documents)
-            stages = self._language_stage(splits)
-            stages += self._classifier_stages(task, learnt=bool(stages) or start is not None)
-        notes.append(
-            f"Vocabulary: {sizes[0]:,} tokens. Stages: {', '.join(stage.name for stage in stages)}."
-        )
-        if old is not None and pretrained:
-            rows = matching_rows(old.vocabulary, processor.vocabulary)
-            notes.append(
-                f"The pretrained model knows {(rows >= 0).sum():,} of them; "
-                "the others start at its mean row."
-            )
-            first = functools.partial(
-                self._started, stages[0].task, with_new_vocabulary(pretrained, rows)
-            )
-        ngrams = _add_ngrams(task) if config.model.ngrams else None
-        notes += [student.note] if teacher else []
+            pretrained = pretrained or (source and self._pretrained(source))
+            task, stages, first = self._learning(splits, kept, pretrained)
+        notes = splits.notes
+        names = ", ".join(stage.name for stage in stages)
+        notes.append(f"Vocabulary: {len(processor.vocabulary):,} tokens. Stages: {names}.")
+        ngrams = _add_ngrams(task, resumed, update, old) if config.model.ngrams else None
+        notes += [task.note] if isinstance(task, StudentTask) else []
 
         def save(folder: Path) -> None:
-            write_json(folder / LABELS_FILE, dataclasses.asdict(labels))
-            for part in (processor, ngrams, teacher):
+            write_json(folder / LABELS_FILE, dataclasses.asdict(splits.labels))
+            history = _history(task, update)
+            for part in (processor, ngrams, teacher, history, update and update.start):
                 if part:
                     part.save(folder)
 
-        fingerprint = (
-            splits.text.fingerprint()
-            + documents["train"].fingerprint()
-            + documents["valid"].fingerprint()
-        )
+        parts = splits.text, documents["train"], documents["valid"]
+        fingerprint = "".join(part.fingerprint() for part in parts)
         embeddings = {"embedding": processor.vocabulary.tokens}
         objection = mostly_unknown(processor, splits.text, documents["valid"].corpus)
         return Plan(stages, fingerprint, save, notes, first, embeddings, objection)
+
+    def _task(self, splits: DocumentSplits) -> ClassifierTask:
+        make = make_student if self.config.train.teacher else make_model
+        model = make(self.config, len(splits.processor.vocabulary), len(splits.labels.names))
+        settings = classifier_settings(self.config)
+        return ClassifierTask(settings, model, splits.labels, splits.documents)
+
+    def _learning(
+        self, splits: DocumentSplits, kept: TextProcessor | None, weights: Tree
+    ) -> Course:
+        """From nothing, or from a language model's `weights` and tokens."""
+        task = self._task(splits)
+        stages = self._language_stage(splits)
+        is_learnt = bool(stages) or self.config.train.init_from is not None
+        stages += self._classifier_stages(task, is_learnt)
+        if kept is None or not weights:
+            return task, stages, None
+        rows = matching_rows(kept.vocabulary, splits.processor.vocabulary)
+        splits.notes.append(
+            f"The pretrained model knows {(rows >= 0).sum():,} of the tokens; "
+            "the others start at its mean row."
+        )
+        moved = with_new_vocabulary(weights, rows)
+        return task, stages, functools.partial(self._started, stages[0].task, moved)
+
+    def _distilling(self, splits: DocumentSplits, teacher: Teacher) -> Course:
+        config = self.config
+        model = make_student(config, len(splits.processor.vocabulary), len(splits.labels.names))
+        how = StudentSettings.of(config)
+        task = StudentTask(classifier_settings(config), model, splits, teacher, how)
+        stage = dataclasses.replace(
+            self.stage(task, fixed=["embedding"]),
+            epochs=config.student.epochs,
+            best_by=self._ranking("student.best_by"),
+        )
+        revision = teacher.about["revision"] or "unknown"
+        splits.notes.append(f"Teacher: {config.train.teacher}, revision {revision}.")
+        return task, [stage], task.first_params
+
+    def _updating(self, update: Update, old: TrainedClassifier | None) -> Course:
+        """The less there is at hand of what the network has learnt, the less it may move."""
+        config = self.config
+        if old:
+            take_shape(config, old)
+        if origins(config)["train.epochs"] == FILE:
+            choose(config, "train.epochs", _UPDATE_EPOCHS)
+        task = self._task(update.splits)
+        update.adapt(task)
+        update.splits.notes.extend(update.notes())
+        layers = config.model.layers
+        rate = update.share * (_STUDENT_RATE if config.train.teacher else 1.0)
+        stage = self.stage(
+            task,
+            trainable=top_groups(layers + 2, layers),
+            rate_factor=lambda path: (
+                rate * config.train.rate_ratio ** -depth_from_top(path, layers)
+            ),
+            fixed=["embedding"] if config.train.teacher else [],
+        )
+        return task, [stage], functools.partial(update.first_params, old) if old else None
 
     def _pretrained(self, source: Path) -> Tree:
         weights, _ = Checkpoints(source).best()
@@ -299,35 +347,59 @@ class ClassifierSystem(System):
 
 
 def _check_student(config: ConfigDict) -> None:
-    keys = (
-        "train.init_from",
-        "train.init_vectors",
-        "data.vocabulary",
-        "data.backwards",
-        *_AFTER_THE_LAYERS,
-    )
+    keys = "train.init_vectors", "data.vocabulary", "data.backwards", *_AFTER_THE_LAYERS
     clash = next((key for key in keys if config[key]), None)
     if clash:
-        raise UsageError(
-            "train.teacher decides the tokens and their vectors, and reads both ways; "
-            f"leave out {clash}"
-        )
+        raise _clash(clash)
     if config.student.size % 2 or config.model.hidden_size % 2:
         raise UsageError(
             "a student has half its units each way; make student.size and model.hidden_size even"
         )
 
 
-def _add_ngrams(task: ClassifierTask) -> Ngrams:
+def _clash(key: str) -> UsageError:
+    return UsageError(
+        f"train.teacher decides the tokens and their vectors, and reads both ways; leave out {key}"
+    )
+
+
+def _classifier_in(source: Path, own_code: dict[str, Any]) -> TrainedClassifier | None:
+    stored = RunFolder(source).read_config()
+    if stored["task"] != "classifier" or "head_0" not in Checkpoints(source).best()[0]:
+        return None
+    return open_run(source, lambda task: ClassifierSystem, own_code=own_code)
+
+
+def _history(task: ClassifierTask, update: Update | None) -> History:
+    documents = task.documents
+    trained = keys_of(documents["train"].rows)
+    held = keys_of(documents["valid"].rows) if validates_on_training_file(documents) else NO_KEYS
+    earlier = update.start.earlier[1:] if update else (NO_KEYS, NO_KEYS)
+    scores = task.ngram_scores.get("valid", np.zeros(0))
+    return History(np.union1d(trained, earlier[0]), np.union1d(held, earlier[1]), scores)
+
+
+def _add_ngrams(
+    task: ClassifierTask, resumed: Path | None, update: Update | None, old: TrainedClassifier | None
+) -> Ngrams:
     """Give the task each split's scores, and return the n-gram model to keep.
 
     A share that was held out of the training file decides the calibration, and is then learnt from
     as well.
     """
-    ngrams = task.fit_ngrams("train")
-    task.use_ngrams(ngrams, "valid")
-    if validates_on_training_file(task.documents):
-        ngrams = task.fit_ngrams("train", "valid")
+    history = resumed and History.load(resumed)
+    if resumed and history and not isinstance(task, StudentTask):
+        task.ngram_scores["valid"] = history.valid_scores
+        ngrams = Ngrams.load(resumed)
+    else:
+        fit: Callable[..., Ngrams] = Ngrams.fit
+        if update and old and old._ngrams and not update.has_old_rows:
+            texts = update.all_rows + len(task.documents["valid"].rows)
+            fit = functools.partial(old._ngrams.updated, classes=update.old_classes, texts=texts)
+        ngrams = task.fit_ngrams("train", fit=fit)
+        task.use_ngrams(ngrams, "valid")
+        if validates_on_training_file(task.documents):
+            ngrams = task.fit_ngrams("train", "valid", fit=fit)
     if "test" in task.documents:
         task.use_ngrams(ngrams, "test")
     return ngrams

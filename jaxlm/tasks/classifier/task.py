@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
+from scipy import special
 
 from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError, suggestion
@@ -36,6 +37,7 @@ DROPOUTS = (
     "hidden_dropout",
     "output_dropout",
 )
+_PRIOR_ROWS = 0.5
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
 
 
@@ -90,15 +92,6 @@ def logits_of(
     model: Classifier | Student, params: Tree, batch: Batch
 ) -> Float[Array, "batch classes"]:
     return model.bind({"params": params})(batch)[0]
-
-
-def truth_of(documents: Documents, labels: Labels) -> np.ndarray:
-    """(texts, classes), with a column after the others for any class that training never saw."""
-    names, classes = documents.classes(labels)
-    truth = np.zeros((len(classes), len(names)), bool)
-    for row, some in enumerate(classes):
-        truth[row, some] = True
-    return truth
 
 
 def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.ndarray:
@@ -167,24 +160,36 @@ class ClassifierTask(BucketedTask):
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
         self.weights = class_weights(settings.class_weights, labels, self.rows).astype(np.float32)
+        self.offsets: np.ndarray | None = None  # Added to the logits in training.
         self.tables = {}
         if "train" in documents and settings.rare_dropout:
             rates = word_dropout_rates(settings, documents["train"].corpus.counts)
             self.tables["dropout"] = rates.astype(np.float32)
 
+    def stand_for(self, all_rows: int) -> None:
+        """The training rows are only some of those that `labels` counts.
+
+        Logit adjustment (Menon et al., 2021) keeps their own mix of classes from being learnt.
+        """
+        self.weights = np.float32(class_weights(self.settings.class_weights, self.labels, all_rows))
+        own = (self.targets("train")[0].sum(axis=0) + _PRIOR_ROWS) / (self.rows + 2 * _PRIOR_ROWS)
+        usual = (np.array(self.labels.counts) + _PRIOR_ROWS) / (all_rows + 2 * _PRIOR_ROWS)
+        scale = special.logit if self.labels.multiple else np.log
+        self.offsets = np.float32(scale(own) - scale(usual.clip(max=0.999)))
+
     def targets(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """A split's true classes, of those that training saw, and how much each of its texts counts
         in a fit.
         """
-        truth = truth_of(self.documents[split], self.labels)[:, : len(self.weights)]
+        truth = self.documents[split].truth(self.labels)[:, : len(self.weights)]
         usual = self.weights @ self.labels.counts / sum(self.labels.counts)
         if self.labels.multiple:
             return truth, np.ones(len(truth))
         return truth, truth @ self.weights.astype(float) / usual
 
-    def fit_ngrams(self, *splits: str) -> Ngrams:
+    def fit_ngrams(self, *splits: str, fit: Callable[..., Ngrams] = Ngrams.fit) -> Ngrams:
         lines = [line for split in splits for line in spelt_lines(self.documents[split].corpus)]
-        return Ngrams.fit(lines, *map(np.concatenate, zip(*map(self.targets, splits), strict=True)))
+        return fit(lines, *map(np.concatenate, zip(*map(self.targets, splits), strict=True)))
 
     def use_ngrams(self, ngrams: Ngrams, split: str) -> None:
         self.ngram_scores[split] = ngrams.scores(list(spelt_lines(self.documents[split].corpus)))
@@ -192,6 +197,8 @@ class ClassifierTask(BucketedTask):
     def init(self, key: Array) -> Tree:
         """The last bias starts at each class's share of the training rows."""
         params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])
+        if isinstance(self.model, Student):
+            return params
         shares = (np.array(self.labels.counts) + 0.5) / (self.rows + 1)
         last = f"head_{len(self.model.units) - 1}"
         odds = shares / (1 - shares) if self.labels.multiple else shares
@@ -231,6 +238,9 @@ class ClassifierTask(BucketedTask):
         """
         model = self.model.bind({"params": params, TABLES: self.tables})
         logits, tracked = model(batch, None if key is None else Noise(key, rows))
+        tracked = {} if isinstance(self.model, Student) else tracked
+        if key is not None and self.offsets is not None:
+            logits += self.offsets
         targets = batch["targets"].astype(jnp.float32)
         smoothing = self.settings.label_smoothing
         if self.labels.multiple:
@@ -293,7 +303,7 @@ class ClassifierTask(BucketedTask):
         multiple = self.labels.multiple
         split = next(name for name, some in self.documents.items() if some is buckets.documents)
         logits = np.nan_to_num(self._logits(weights, batches, between))
-        truth = truth_of(buckets.documents, self.labels)
+        truth = buckets.documents.truth(self.labels)
         fitted, thresholds = self.decision or self._decision(
             logits
             if split == "valid"

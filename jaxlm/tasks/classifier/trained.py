@@ -1,5 +1,6 @@
 """What `jaxlm.load` returns for a classifier."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import UsageError, check_positive, log
+from jaxlm.errors import UsageError, log
 from jaxlm.files import write_json
 from jaxlm.kernels.platforms import products_in, sizes
 from jaxlm.models.classifier import CORRECTION, Classifier, Student
@@ -21,24 +22,24 @@ from jaxlm.onnx.encoder import Stack
 from jaxlm.onnx.portable import GRAPH
 from jaxlm.store import migrate
 from jaxlm.tasks.classifier import metrics, mistakes
+from jaxlm.tasks.classifier.evaluation import Evaluating
+from jaxlm.tasks.classifier.history import Start
 from jaxlm.tasks.classifier.methods import (
     LABELS_FILE,
     ClassifierMethods,
-    PortableClassifier,
     load_labels,
 )
+from jaxlm.tasks.classifier.portable import PortableClassifier
 from jaxlm.tasks.classifier.task import (
     ClassifierTask,
     classifier_settings,
     logits_of,
     make_model,
     make_student,
-    truth_of,
 )
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.own_text import NO_TEST_SPLIT, OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable, wants_portable
-from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.batching.sentences import cut
 from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.documents import (
@@ -49,7 +50,7 @@ from jaxlm.text.datasets.documents import (
 )
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.datasets.splits import find_sources
-from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
+from jaxlm.text.readers.columns import NoLabels
 from jaxlm.text.readers.sources import Source
 from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
@@ -86,29 +87,23 @@ def to_portable(
         }
 
     def compare(exported: PortableClassifier) -> str:
-        valid = own_documents()["valid"]
-        spelt = list(itertools.islice(spelt_lines(valid.corpus), COMPARED_LINES))
+        """The n-grams may have learnt the whole texts, which would hide a loss."""
+        lines = itertools.islice(spelt_lines(own_documents()["valid"].corpus), COMPARED_LINES)
+        spelt = [line[: len(line) // 2 + 1] for line in lines]
         ids = list(map(run._processor.vocabulary.encode, spelt))
-        truth = truth_of(valid, run._labels)[: len(spelt)]
-        chosen = [
-            metrics.decide(one._probabilities(spelt, ids, None), thresholds)
-            for one in (exported, run)
-        ]
-        unseen = [(0, 0), (0, truth.shape[1] - len(run.labels))]
-        ours, theirs = (
-            100 * metrics.overall(truth, np.pad(some, unseen))["accuracy"] for some in chosen
-        )
-        change = f"{ours:.2f}% against the run's {theirs:.2f}% ({ours - theirs:+.2f} points)"
-        differing = np.count_nonzero((chosen[0] != chosen[1]).any(axis=1))
+        ours, theirs = (one._probabilities(spelt, ids, None) for one in (exported, run))
+        is_other = metrics.decide(ours, thresholds) != metrics.decide(theirs, thresholds)
+        moves = abs(ours - theirs).max(axis=1)
         return (
-            f"On {len(spelt):,} validation texts, "
-            f"its accuracy is {change}, and {differing:,} get other labels"
+            f"Given half of each of {len(spelt):,} validation texts, it differs from the run on "
+            f"{is_other.any(axis=1).sum():,}; "
+            f"a probability moves by {moves.mean():.4f} on average, and {moves.max():.4f} at most"
         )
 
     return export_portable(out, run.config, int8, write, PortableClassifier, compare)
 
 
-class TrainedClassifier(ClassifierMethods):
+class TrainedClassifier(Evaluating):
     """Every method takes raw text, and tokenizes it as training did."""
 
     _uses_jax = True
@@ -125,14 +120,11 @@ class TrainedClassifier(ClassifierMethods):
         self.params = jax.device_put(weights)
         self._validated = validation
         self._folder = folder
+        self._start = Start.load(folder)
+        self._usual_rows = sizes().classified_texts
         self._own_text = OwnText(config, folder)
         make = make_student if config.train.teacher else make_model
         self.module = make(config, len(self._processor.vocabulary), len(self.labels))
-
-    def _probabilities(
-        self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None
-    ) -> np.ndarray:
-        return super()._probabilities(spelt, ids, batch_size or sizes().classified_texts)
 
     @products_in("float32")
     def _logits(self, lines: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
@@ -142,68 +134,41 @@ class TrainedClassifier(ClassifierMethods):
             logits_of(self.module, self.params, cut(lines, rows, pooled, width - pooled))
         )[: len(lines)]
 
-    def eval(
-        self,
-        *texts: Any,
-        batch_size: int | None = None,
-        format: str | None = None,
-        text_column: str | None = None,
-        label_column: str | None = None,
-    ) -> Metrics:
-        """Measure the classifier on labelled texts.
-
-        Args:
-            *texts: Files' names, records or a data frame. By default, the run's test split.
-            batch_size: The most rows at a time.
-            format: How to read a file, as `data.format` names it. By default that is worked out.
-            text_column: A table's column of text. By default it is the one that training read.
-            label_column: A table's column of labels, likewise.
-
-        Returns:
-            What `jaxlm eval` prints: loss, accuracy, F1, a table by class, and the majority
-                class's.
-
-        Raises:
-            UsageError: A file cannot be read or has no labels, or the run's own data has changed.
-        """
-        check_positive("the batch size", batch_size)
-        columns = [label_column] if label_column else self._labels.label_columns or [ANY_LABEL]
-        found = self._find_documents(
-            texts, self._reading(format or self.config.data.format, text_column, columns)
-        )
-        UnknownWatch.check(self._processor, found["test"].corpus)
-        found["test"].warn_of_unseen(self._labels)
+    def _figures(self, documents: Documents, is_own: bool, batch_size: int | None) -> Metrics:
         settings = classifier_settings(self.config)
-        task = ClassifierTask(settings, self.module, self._labels, found)
+        task = ClassifierTask(settings, self.module, self._labels, {"test": documents})
         task.decision = self._decision
-        if self._ngrams:  # The stored n-gram model may have learnt the validation texts.
-            task.use_ngrams(task.fit_ngrams("train") if "train" in found else self._ngrams, "test")
+        scores = self._valid_scores() if is_own else None
+        if scores is not None:
+            task.ngram_scores["test"] = scores
+        elif self._ngrams:
+            task.use_ngrams(self._ngrams, "test")
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
 
-    def _find_documents(self, texts: tuple[Any, ...], data: DataSettings) -> dict[str, Documents]:
-        """The texts to judge, as "test".
+    def _valid_scores(self) -> np.ndarray | None:
+        if not self._ngrams:
+            return None
+        if self._history:
+            return self._history.valid_scores
+        own = self._own_documents()
+        if not validates_on_training_file(own):
+            return None
+        task = ClassifierTask(classifier_settings(self.config), self.module, self._labels, own)
+        return task.fit_ngrams("train").scores(list(spelt_lines(own["valid"].corpus)))
 
-        If they were held out of the training file, the others come too.
-        """
-        if texts:
-            return {
-                "test": labelled_documents(
-                    Source.joined(texts, data), self._processor, self._labels
-                )
-            }
+    def _own_texts(self, data: DataSettings) -> tuple[Documents, Source | None]:
         test = find_sources(data, ("test",), builtin_labelled).get("test")
         if test:
-            try:
-                return {"test": labelled_documents(test, self._processor, self._labels)}
-            except NoLabels:
-                pass
-        own = self._own_documents()
+            with contextlib.suppress(NoLabels):
+                return labelled_documents(test, self._processor, self._labels), test
+        valid = self._own_documents()["valid"]
         log.warning(NO_TEST_SPLIT)
-        found = {"test": own["valid"]}
-        return found | {"train": own["train"]} if validates_on_training_file(own) else found
+        return valid, None
 
     def _own_documents(self) -> dict[str, Documents]:
-        own = load_documents(self._own_text.data, self._processor, True, self._labels).documents
+        earlier = self._start.earlier if self._start else None
+        data = self._own_text.data
+        own = load_documents(data, self._processor, True, self._labels, earlier).documents
         needed = ("train", "valid") if validates_on_training_file(own) else ("valid",)
         self._own_text.check_validation("".join(own[split].fingerprint() for split in needed))
         return own

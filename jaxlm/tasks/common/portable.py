@@ -45,6 +45,11 @@ def open_portable(folder: Path) -> Any:
     return model
 
 
+def open_other(folder: Path) -> Any:
+    """A second model for a method, as `jaxlm.load` opens it."""
+    return pkgutil.resolve_name("jaxlm:load")(folder)
+
+
 def _reopened(folder: Path, weights: None) -> Any:
     return open_portable(folder)
 

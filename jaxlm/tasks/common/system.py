@@ -109,12 +109,20 @@ class System:
         )
 
 
-def open_run(run: str | Path, find: Callable[[Any], type[System]], trust_code: bool = False) -> Any:
-    """A run folder's best weights, loaded by the system that `find` gives for its task."""
+def open_run(
+    run: str | Path,
+    find: Callable[[Any], type[System]],
+    trust_code: bool = False,
+    own_code: Mapping[str, Any] | None = None,
+) -> Any:
+    """A run folder's best weights, loaded by the system that `find` gives for its task.
+
+    `own_code` stands in for any that the run names, by key.
+    """
     refuse_if_forked()
     folder = RunFolder(run)
     folder.check_files()
-    config = from_stored(folder.read_config(), folder.path, trust_code)
+    config = from_stored(folder.read_config(), folder.path, trust_code, own_code)
     system = find(config.task)(config)
     weights, validation = Checkpoints(folder.path).best()
     if validation is None:

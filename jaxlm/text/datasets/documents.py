@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import Place, UsageError, log
+from jaxlm.errors import FileError, Place, UsageError, log
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.processor import TextProcessor, read_part
 from jaxlm.text.datasets.builtin import builtin_labelled
+from jaxlm.text.datasets.earlier import Earlier
 from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels
 from jaxlm.text.datasets.splits import describe_splits, find_sources, make_vocabulary
@@ -172,11 +173,34 @@ def hold_out(rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSetting
         order = np.argsort(drawn[firsts]) if by_text else random.permutation(len(stratum))
         for chosen in order[:taken]:
             held[stratum[chosen]] = True
-    if not held.any():
-        raise UsageError(
-            "there are too few labelled rows to hold out a share; give more, or set data.valid"
-        )
     return held
+
+
+def keys_of(rows: Sequence[Row]) -> np.ndarray:
+    return np.array([row.key for row in rows], np.uint64)
+
+
+def _cells(rows: Sequence[Row]) -> list[Cells]:
+    return [row.labels or () for row in rows]
+
+
+def _only(rows: Sequence[Row], marks: np.ndarray) -> list[Row]:
+    """The others lose their labels."""
+    pairs = zip(rows, marks, strict=True)
+    return [row if is_marked else row._replace(labels=None) for row, is_marked in pairs]
+
+
+def _hold_out_unlearnt(
+    rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSettings, earlier: Earlier
+) -> np.ndarray:
+    """A share of the new rows; and the earlier share too, if the n-grams are to start afresh."""
+    keys = keys_of(rows)
+    was_held = np.isin(keys, earlier.validated) & ~np.isin(keys, earlier.trained)
+    is_new = ~was_held & ~np.isin(keys, earlier.trained)
+    held = hold_out(_only(rows, is_new), token_keys, data)
+    if not held.any() and is_new.sum() > 1:  # Each class may have but one new row.
+        held[np.flatnonzero(is_new & is_labelled(rows))[1::10]] = True
+    return held | (was_held & is_labelled(rows) & earlier.is_within(keys))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -201,6 +225,14 @@ class Documents:
 
         ids = [[find(label) for label in row.labels or ()] for row in self.rows]
         return [*labels.names, *unseen], ids
+
+    def truth(self, labels: Labels) -> np.ndarray:
+        """(texts, classes), with a column after the others for any class that `labels` lacks."""
+        names, classes = self.classes(labels)
+        truth = np.zeros((len(classes), len(names)), bool)
+        for row, some in enumerate(classes):
+            truth[row, some] = True
+        return truth
 
     def warn_of_unseen(self, labels: Labels) -> None:
         found = [
@@ -231,6 +263,25 @@ class DocumentSplits(NamedTuple):
     # What a language model may learn from: the training texts, with or without labels.
     text: Corpus
     notes: list[str]
+    is_update: bool = False  # The labels carry on from an earlier classifier's.
+
+
+def _find_labels(
+    source: Source, cells: list[Row], data: DataSettings, earlier: Earlier | None
+) -> tuple[Labels, Earlier | None]:
+    """How to read them; and `earlier`, if they have a class in common with it."""
+
+    def guessed(data: DataSettings) -> Labels:
+        columns = source.notes.text_columns, source.notes.label_columns
+        labels = Labels.guess(distinct_cells(cells), *columns, data)
+        return labels.joining_spellings(_cells(parsed(cells, labels)))
+
+    if earlier:
+        labels = guessed(earlier.reading(data))
+        found = _cells(parsed(cells, labels))
+        if earlier.shares_a_label(found) or len(set(filter(None, found))) == 1:
+            return earlier.with_spellings(labels, found, source.name), earlier
+    return guessed(data), None
 
 
 def load_documents(
@@ -238,22 +289,22 @@ def load_documents(
     inherited: TextProcessor | None,
     keep_vocabulary: bool,
     stored: Labels | None = None,
+    earlier: Earlier | None = None,
 ) -> DocumentSplits:
     """`inherited` gives the tokenizer. Its words need only occur once to enter a new vocabulary.
 
-    `stored` is the run's own reading of its labels, if it has been started.
+    `stored` is the run's own reading of its labels, if it has been started. `earlier` is the
+    classifier that it starts from.
     """
     sources = find_sources(
         with_columns(data, (), [data.label_column or ANY_LABEL]), builtin=builtin_labelled
     )
     texts = {split: Texts(source) for split, source in sources.items()}
     cells = read_cells(sources["train"])
-    layout = sources["train"].notes
-    labels = stored or Labels.guess(
-        distinct_cells(cells), layout.text_columns, layout.label_columns, data
-    )
     if stored is None:
-        labels = labels.joining_spellings([row.labels or () for row in parsed(cells, labels)])
+        labels, earlier = _find_labels(sources["train"], cells, data, earlier)
+    else:
+        labels = stored
     rows = {"train": parsed(cells, labels)}
     for split in list(sources)[1:]:
         sources[split].data = with_columns(
@@ -280,17 +331,31 @@ def load_documents(
             "give other data.valid and data.test"
         )
     if "valid" not in parts:
-        usable = [
-            row if keep else row._replace(labels=None)
-            for row, keep in zip(rows["train"], free, strict=True)
-        ]
-        chosen["valid"] = hold_out(usable, keys["train"], data)
+        usable = _only(rows["train"], free)
+        if earlier:
+            chosen["valid"] = _hold_out_unlearnt(usable, keys["train"], data, earlier)
+        else:
+            chosen["valid"] = hold_out(usable, keys["train"], data)
+        if not chosen["valid"].any():
+            raise UsageError(
+                f"there are too few {'new' if earlier else 'labelled'} rows to hold out a share; "
+                "give more, or set data.valid"
+            )
         rows["valid"] = rows["train"]
         parts["valid"] = dataclasses.replace(
             parts["train"], name=f"the held-out share of {parts['train'].name}"
         )
         held = set(itertools.compress(keys["train"], chosen["valid"]))
         free &= [key not in held for key in keys["train"]]
+    elif earlier:
+        learnt = np.isin(keys_of(rows["valid"]), np.r_[earlier.trained, earlier.validated])
+        chosen["valid"] &= ~learnt
+        if not chosen["valid"].any():
+            raise FileError(
+                parts["valid"].name, "was learnt by the starting model; give other texts"
+            )
+        if learnt.any():
+            notes.append(f"Left out of validation, as learnt before: {learnt.sum():,} rows.")
     chosen["train"] &= free
     if "test" in chosen and not chosen["test"].any():
         notes.append(
@@ -301,6 +366,10 @@ def load_documents(
     text = parts["train"].select(free, parts["train"].name)
     if inherited is not None and keep_vocabulary:
         vocabulary = inherited.vocabulary
+    elif inherited is not None and earlier:
+        counts = dict(zip(text.tokens.types[1:], text.counts[1:].tolist(), strict=True))
+        is_closed = data.vocabulary or tokenizer.inventory() or inherited.vocabulary.by_number
+        vocabulary = inherited.vocabulary.extended({} if is_closed else counts, data.min_count or 2)
     else:
         vocabulary = make_vocabulary(
             data, tokenizer, text, inherited.vocabulary.tokens if inherited else ()
@@ -311,9 +380,11 @@ def load_documents(
             selected = parts[split].select(chosen[split], parts[split].name)
             selected_rows = list(itertools.compress(rows[split], chosen[split]))
             documents[split] = Documents(Corpus(selected, vocabulary), selected_rows)
-    labels = labels.with_classes(
-        [row.labels or () for row in documents["train"].rows], parts["train"].name
-    )
+    trained_on = documents["train"].rows
+    if earlier:
+        labels = earlier.with_classes(labels, _cells(trained_on), keys_of(trained_on))
+    else:
+        labels = labels.with_classes(_cells(trained_on), parts["train"].name)
     processor = TextProcessor(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
     notes = [
         *describe_splits(
@@ -335,7 +406,9 @@ def load_documents(
             f"Warning: {' and '.join(map(repr, group))} are separate classes; "
             "spell them alike to join them."
         )
-    return DocumentSplits(processor, labels, documents, Corpus(text, vocabulary), notes)
+    return DocumentSplits(
+        processor, labels, documents, Corpus(text, vocabulary), notes, bool(earlier)
+    )
 
 
 def _unlabelled(data: DataSettings, labels: Labels) -> Source:

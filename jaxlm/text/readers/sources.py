@@ -14,6 +14,7 @@ from typing import Any
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import IN_MEMORY
 from jaxlm.errors import FileError, Place, UsageError
+from jaxlm.files import several_names
 from jaxlm.text.readers.columns import NoColumn
 from jaxlm.text.readers.decoding import line_blocks, lines, take_sample, text_chunks, warn_once
 from jaxlm.text.readers.delimited import Row, delimited_rows
@@ -55,12 +56,8 @@ class Source:
             self.name = str(given)
             self.files = [given]
             return
-        paths = [given] if isinstance(given, str | os.PathLike) else given
-        if (
-            isinstance(paths, list)
-            and paths
-            and (paths is not given or all(isinstance(p, Path) for p in paths))
-        ):
+        paths = several_names(given) or ([given] if isinstance(given, str | os.PathLike) else [])
+        if paths:
             found = (_without_kaldi_extras(find_files(path, data.has_classes)) for path in paths)
             self.files = [_rereadable(file) for files in found for file in files]
             self.name = ", ".join(

@@ -1,0 +1,63 @@
+"""What a classifier's folder keeps of its rows, and of the classifier that it started from."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from jaxlm.files import read_json, write_atomically, write_json
+from jaxlm.tasks.classifier.metrics import Calibration, Decision
+from jaxlm.text.datasets.earlier import Earlier
+from jaxlm.text.datasets.labels import Labels
+
+_ROWS = "rows.safetensors"
+_START = "start.json"
+_START_ROWS = "start.safetensors"
+NO_KEYS = np.zeros(0, np.uint64)
+
+
+class History(NamedTuple):
+    """The first two are as in `Earlier`, and take in those of any start."""
+
+    trained: np.ndarray
+    validated: np.ndarray
+    valid_scores: np.ndarray  # Of the n-grams, before they learnt from the validation texts.
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / _ROWS, safetensors.numpy.save(self._asdict()))
+
+    @classmethod
+    def load(cls, folder: Path) -> "History | None":
+        """None for a run that kept none."""
+        path = folder / _ROWS
+        return cls(**safetensors.numpy.load_file(path)) if path.exists() else None
+
+
+class Start(NamedTuple):
+    """As much of the starting classifier as a resumed update needs."""
+
+    earlier: Earlier
+    calibration: dict[str, float]
+    thresholds: dict[str, float]  # By class, if a text may have several labels.
+
+    def decision(self, labels: Labels) -> Decision:
+        thresholds = np.array([self.thresholds.get(name, 0.5) for name in labels.names])
+        return Decision(Calibration(**self.calibration), thresholds if labels.multiple else None)
+
+    def save(self, folder: Path) -> None:
+        labels, trained, validated = self.earlier
+        about = {"calibration": self.calibration, "thresholds": self.thresholds}
+        write_json(folder / _START, about | {"labels": dataclasses.asdict(labels)})
+        keys = {"trained": trained, "validated": validated}
+        write_atomically(folder / _START_ROWS, safetensors.numpy.save(keys))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Start | None":
+        """None unless the run is an update."""
+        if not (folder / _START).exists():
+            return None
+        about: dict[str, Any] = read_json(folder / _START)
+        keys = safetensors.numpy.load_file(folder / _START_ROWS)
+        return cls(Earlier(Labels(**about.pop("labels")), **keys), **about)
