@@ -53,6 +53,13 @@ def write_files():
     lines = sentences(150, 0, NOUNS)
     write_corpus(Path("my_corpus"), nouns=NOUNS)
     table = ["text,label", *(f"{line},{line.split()[2]}" for line in lines)]
+    unseen = sentences(60, 1, ("gnu", "yak", "elk", "owl", "bee"))
+    later = ["text,label", *(f"{line},{line.split()[2]}" for line in unseen)]
+    words = [
+        f"{item},{place},{word},{len(word)},{item + len(word) ** 2},{200 + 7 * item % 5 * place}"
+        for item, line in enumerate(lines[:5])
+        for place, word in enumerate(line.split())
+    ]
     ids = [f"utt-{number} {line}" for number, line in enumerate(lines)]
     nbest = [
         json.dumps({"id": f"utt-{n // 2}", "text": lines[n // 2 + n % 2], "score": n % 2})
@@ -66,6 +73,10 @@ def write_files():
         "lists.jsonl": nbest,
     }
     files |= dict.fromkeys(("tickets.csv", "new.csv", "checked.csv"), table)
+    files |= {"week.csv": later, "words.csv": ["item,position,word,a,b,c", *words]}
+    files["pairs.csv"] = ["good,bad", "the king sees it,king the it sees"]
+    measures = "sent_id,context_length,word,length,Subtlex_log10,RTfirstpass"
+    files["downloads/all_measures.csv"] = [measures, *words]
     files |= dict.fromkeys(("corpus.txt", "transcripts.txt", "a.txt", "b.txt"), lines)
     files |= {
         "sentences.txt": [line.capitalize() for line in lines[:20]],
@@ -77,7 +88,7 @@ def write_files():
     files |= {"tokens.txt": ["<blk>", "<unk>", "<sos/eos>", "▁", *"abcdefghijklmnopqrstuvwxyz"]}
     files |= {"wordsim353.tsv": ["king\tman\t5", "man\twoman\t8", "king\tparis\t1"]}
     files |= {"questions-words.txt": [": family", "man king woman paris"]}
-    for split, rows in {"train": table[1:], "test": ["a gnu sees it,sees"]}.items():
+    for split, rows in {"train": table[1:], "test": later[1:]}.items():
         files[f"downloads/{split}.csv"] = ["text,category", *rows]
     for split, name in {"train": "train", "val": "dev", "test": "test"}.items():
         targets = files[f"pairs/{split}.en"]

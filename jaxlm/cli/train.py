@@ -136,8 +136,8 @@ def _keep_freed_memory() -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    _keep_freed_memory()
     """Train a model, or resume its training."""
+    _keep_freed_memory()
     config = _read_config(arguments)
     import jax
 

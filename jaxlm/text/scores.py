@@ -121,7 +121,7 @@ class LineScore:
 
     def _edges(self, parts: list[str]) -> np.ndarray:
         """Where each part of the text begins among the tokens, and where the last one ends."""
-        owners = _owners(self._tokenizer, parts, self.tokens[:-1]) if parts else []
+        owners: Any = _owners(self._tokenizer, parts, self.tokens[:-1]) if parts else []
         return np.searchsorted(owners, np.arange(len(parts) + 1))
 
     @functools.cached_property

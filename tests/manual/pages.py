@@ -57,6 +57,9 @@ def check_output(sample, printed, same_job):
     shown, lines = sample.output.splitlines(), printed.splitlines()
     problem = f"the page shows\n{sample.output}but this:\n{sample.code}printed\n{printed}"
     varies = sample.options.get("varies", "").split(",")
+    if varies == ["any"]:
+        assert lines[:1] == shown[:1], problem
+        return
     assert len(shown) == len(lines), problem
     for pair in zip(shown, lines, strict=True) if varies != ["all"] else ():
         rows = [re.sub(r"\bin [\d,]+ s\b", "in some seconds", line).split("\t") for line in pair]

@@ -149,7 +149,7 @@ class Ngrams:
         either has learnt from. The earlier texts are gone, so a typical one stands for each class.
         """
         counts = _count(lines)
-        tables = []
+        tables: list[Table] = []
         places = []
         for (keys, idf), some in zip(self._tables, counts, strict=True):
             is_new = ~np.isin(some[0], keys)
@@ -163,7 +163,7 @@ class Ngrams:
             tables.append(table)
         rows = np.concatenate(places)
         start = np.zeros((sum(len(keys) for keys, _ in tables) + 1, truth.shape[1]), np.float32)
-        start[np.ix_(rows[rows >= 0], classes)] = self.weights[rows >= 0]
+        start[np.ix_(rows[rows >= 0], np.array(classes))] = self.weights[rows >= 0]
         start[-1] = self.biases.min()
         start[-1, classes] = self.biases
         features = sparse.vstack([_features(counts, tables), _typical_texts(start[:-1, classes])])

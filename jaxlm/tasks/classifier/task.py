@@ -171,11 +171,12 @@ class ClassifierTask(BucketedTask):
 
         Logit adjustment (Menon et al., 2021) keeps their own mix of classes from being learnt.
         """
-        self.weights = np.float32(class_weights(self.settings.class_weights, self.labels, all_rows))
+        weights = class_weights(self.settings.class_weights, self.labels, all_rows)
+        self.weights = weights.astype(np.float32)
         own = (self.targets("train")[0].sum(axis=0) + _PRIOR_ROWS) / (self.rows + 2 * _PRIOR_ROWS)
         usual = (np.array(self.labels.counts) + _PRIOR_ROWS) / (all_rows + 2 * _PRIOR_ROWS)
         scale = special.logit if self.labels.multiple else np.log
-        self.offsets = np.float32(scale(own) - scale(usual.clip(max=0.999)))
+        self.offsets = (scale(own) - scale(usual.clip(max=0.999))).astype(np.float32)
 
     def targets(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """A split's true classes, of those that training saw, and how much each of its texts counts

@@ -43,7 +43,7 @@ def answer_rows(
 
 def _line(text: Text, by_characters: bool) -> str:
     """A model of characters gets no spaces in a script that has none."""
-    line = []
+    line: list[str] = []
     for part in filter(None, text):
         is_joined = by_characters and line and UNSPACED.match(line[-1][-1]) and UNSPACED.match(part)
         line.append(part if is_joined or not line else f" {part}")

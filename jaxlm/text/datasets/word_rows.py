@@ -14,7 +14,7 @@ from jaxlm.text.tokenizers.rules import as_spoken
 
 # The usual names of columns.
 _WORDS = ("word", "words", "region", "token", "ia_label", "segment", "text")
-_POSITIONS = ("position", "word_position", "word_number", "word_num", "wordnum", "wnum")
+_POSITIONS: tuple[str, ...] = ("position", "word_position", "word_number", "word_num", "wordnum", "wnum")
 _POSITIONS += ("word_index", "word_order", "region_number", "zone", "ia_id")
 _SENTENCES = ("sentence", "full_sentence", "story", "stimulus")
 _READERS = ("participant", "participant_id", "subject", "subject_id", "subj", "workerid")
@@ -36,7 +36,8 @@ def find_layout(source: Source, by: list[str], order: str | None, text: str | No
     columns = source.columns([*by, *filter(None, [text]), *_WORDS, "0"])
     folded = set(map(fold, columns))
     listed = ", ".join(repr(name[:30]) for name in columns[:30]) or "its numbers, from 0"
-    for flag, names in {"--by": by, "--order": [order], "--text-column": [text]}.items():
+    named = {"--by": by, "--order": [order or ""], "--text-column": [text or ""]}
+    for flag, names in named.items():
         for name in filter(None, names):
             if fold(name) not in folded and not name.isdecimal():
                 raise FileError(source.name, f"has no column {name}; set {flag} to one of {listed}")

@@ -56,12 +56,14 @@ class Source:
             self.name = str(given)
             self.files = [given]
             return
-        paths = several_names(given) or ([given] if isinstance(given, str | os.PathLike) else [])
+        paths = several_names(given)
+        if not paths and isinstance(given, str | os.PathLike):
+            paths = [os.fspath(given)]
         if paths:
             found = (_without_kaldi_extras(find_files(path, data.has_classes)) for path in paths)
             self.files = [_rereadable(file) for files in found for file in files]
             self.name = ", ".join(
-                "standard input" if str(path) == "-" else str(path) for path in paths
+                "standard input" if path == "-" else path for path in paths
             )
         elif isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):
             self.objects = list(given) if isinstance(given, Iterator) else given
