@@ -13,12 +13,23 @@ from jaxlm.signals import stopping_on
 
 if TYPE_CHECKING:
     from jaxlm.filtering.job import filter_corpus
+    from jaxlm.runs.estimator import TextClassifier
     from jaxlm.runs.importing import import_run
     from jaxlm.runs.loading import load
     from jaxlm.runs.training import train
 
-__all__ = ["JaxlmError", "UsageError", "filter_corpus", "get_config", "import_run", "load", "train"]
+__all__ = [
+    "JaxlmError",
+    "TextClassifier",
+    "UsageError",
+    "filter_corpus",
+    "get_config",
+    "import_run",
+    "load",
+    "train",
+]
 _LAZY = {
+    "TextClassifier": "jaxlm.runs.estimator",
     "filter_corpus": "jaxlm.filtering.job",
     "import_run": "jaxlm.runs.importing",
     "load": "jaxlm.runs.loading",

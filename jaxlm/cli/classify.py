@@ -29,6 +29,7 @@ def add_commands(commands: Any) -> None:
     option(parser, "--min-probability P", "leave out a label that is less likely than this", float)
     option(parser, "--top K", "give K choices, each with its probability", positive, default=1)
     option(parser, "--uncertain N", "keep the N texts whose labels would teach most", positive)
+    flag(parser, "--explain", "add the words that most raised and lowered the label")
     flag(parser, "--json", "print JSON Lines, with every class's probability and a table's columns")
 
 
@@ -44,7 +45,7 @@ def _classify(arguments: argparse.Namespace) -> None:
         raise UsageError(
             "--out writes a table back; for lines or --json, redirect the output instead"
         )
-    options = picked(arguments, "batch_size min_probability uncertain")
+    options = picked(arguments, "batch_size min_probability uncertain explain")
     if as_table:
         model.classify_table(given, arguments.out, top=arguments.top, **options)
         return
@@ -53,15 +54,17 @@ def _classify(arguments: argparse.Namespace) -> None:
         if arguments.uncertain and not in_folder and not found._row:
             about["text"] = found.text
         if arguments.json:
-            print_json(_as_json(found, about))
+            print_json(_as_json(found, about, arguments.explain))
         else:
-            cells = *found.cells(min(arguments.top, len(model.labels)) - 1), *about.values()
+            choices = found.cells(min(arguments.top, len(model.labels)) - 1)
+            cells = *choices, *(found._reasons() if arguments.explain else ()), *about.values()
             print_row(cell.replace("\t", " ").replace("\n", " ") for cell in cells)
 
 
-def _as_json(found: Any, about: dict[str, str]) -> dict[str, Any]:
+def _as_json(found: Any, about: dict[str, str], explained: bool) -> dict[str, Any]:
     """A table's column whose name is taken gets `input_` in front."""
-    names = "label", "probability", "labels", "probabilities"
+    names = ["label", "probability", "labels", "probabilities"]
+    names += ["raised_by", "lowered_by", "words"] if explained else []
     shown = {name: getattr(found, name) for name in names} | about
     row = found._row or {}
     for name, value in row.items():

@@ -1,17 +1,20 @@
 """The CBOW model's two tables."""
 
 import flax.linen as nn
-import jax
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.models.cells import uniform
-from jaxlm.ops.cbow import Reach, contexts
+from jaxlm.ops.cbow import Reach, contexts, negative_sampling
+from jaxlm.ops.shapes import as_batch, as_rows, check_shapes
 
 
 class CBOW(nn.Module):
     """`embedding` holds the word vectors.
 
-    A word's score is its row of `output` times the context's vector.
+    A word's score is its row of `output` times the context's vector. Call it with the ids of each
+    context, (*batch, words); of its target, (*batch); and of its negatives, (*batch, count). It gives
+    each example's loss. `real` marks the context's words that are not padding.
     """
 
     vocab_size: int
@@ -28,6 +31,28 @@ class CBOW(nn.Module):
         )
 
     def __call__(
+        self,
+        context: Int[Array, "*batch words"],
+        targets: Int[Array, "*batch"],
+        negatives: Int[Array, "*batch count"],
+        real: Bool[Array, "*batch words"] | None = None,
+    ) -> Float[Array, "*batch"]:
+        batch = check_shapes(
+            context=(context, "*batch words"),
+            targets=(targets, "*batch"),
+            negatives=(negatives, "*batch count"),
+            real=(real, "*batch words"),
+        )
+        real = jnp.ones(context.shape, bool) if real is None else real
+        total = jnp.sum(jnp.asarray(self.embedding)[context] * real[..., None], axis=-2)
+        vectors = total / jnp.maximum(real.sum(axis=-1, keepdims=True), 1) if self.mean else total
+        output = jnp.asarray(self.output)
+        rows = as_rows((vectors, output[targets], output[negatives]), batch)
+        losses = negative_sampling(*(array[None] for array in rows))
+        return as_batch(losses[0], batch)
+
+    def in_rows(
         self, ids: Int[Array, "batch length+2*window"], before: Reach, after: Reach
     ) -> Float[Array, "batch length dim"]:
-        return contexts(jax.numpy.asarray(self.embedding)[ids], before, after, self.mean)
+        """The contexts' vectors for running text, as `ops/cbow.py` lays it out."""
+        return contexts(jnp.asarray(self.embedding)[ids], before, after, self.mean)

@@ -1,6 +1,8 @@
 """The recurrent cells, and their table."""
 
+import math
 from collections.abc import Mapping
+from types import EllipsisType
 from typing import Any
 
 import flax.linen as nn
@@ -10,10 +12,12 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlm.errors import UsageError
+from jaxlm.models.calling import drawn_noise
 from jaxlm.ops.dropout import Noise, weight_dropout, zoneout_mask
 from jaxlm.ops.gru import gru
 from jaxlm.ops.lstm import lstm
 from jaxlm.ops.qrnn import pair_with_previous, qrnn
+from jaxlm.ops.shapes import Shape, as_batch, as_narrow_as, as_rows, check_shapes
 
 LayerState = tuple[Array, ...]
 Weights = Mapping[str, np.ndarray]
@@ -76,14 +80,66 @@ def _cannot_export(cell: Cell, kind: str) -> UsageError:
     )
 
 
-class LSTM(Cell):
+class BuiltInCell(Cell):
+    """It takes `x` of (time, *batch, dim), and needs no lengths, state or noise.
+
+    It is a cell for `flax.linen.RNN` too, which calls it with a state and one step's input.
+    """
+
+    num_feature_axes = 1
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Any,
+        lengths: Any = None,
+        state: LayerState | None = None,
+        noise: Noise | EllipsisType | None = ...,
+        *,
+        train: bool | None = None,
+    ) -> tuple[Any, Any]:
+        is_one_step = isinstance(x, tuple)
+        if is_one_step:
+            state = x
+            x = lengths[None]
+            lengths = None
+        if state is None:
+            state = self.initialize_carry(None, x.shape[1:])
+        batch = check_shapes(
+            x=(x, "time *batch dim"),
+            lengths=(lengths, "*batch"),
+            **{f"state[{n}]": (part, f"*batch width_{n}") for n, part in enumerate(state)},
+        )
+        if lengths is None:
+            lengths = jnp.full(batch, len(x))
+        if noise is ...:
+            noise = drawn_noise(self, train, math.prod(batch))
+        outputs, last = self._run(
+            as_rows(x, batch, axis=1), as_rows(lengths, batch), as_rows(tuple(state), batch), noise
+        )
+        outputs = as_batch(outputs, batch, axis=1)
+        last = as_batch(last, batch)
+        return (last, outputs[0]) if is_one_step else (outputs, last)
+
+    @nn.nowrap
+    def initialize_carry(self, key: Array | None, input_shape: Shape) -> LayerState:
+        *batch, width = input_shape
+        return tuple(jnp.zeros((*batch, size)) for size in self.state_widths(width))
+
+    def _run(
+        self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
+    ) -> tuple[Array, LayerState]:
+        """As `Cell.__call__`."""
+        raise NotImplementedError
+
+
+class LSTM(BuiltInCell):
     """The state is (h, c)."""
 
     def state_widths(self, input_size: int) -> tuple[int, ...]:
         return self.units, self.units
 
-    @nn.compact
-    def __call__(
+    def _run(
         self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
     ) -> tuple[Array, LayerState]:
         return lstm(x, (state[0], state[1]), *_gated_weights(self, 4, x, noise), lengths)
@@ -95,9 +151,10 @@ class LSTM(Cell):
         }
 
 
-class GRU(Cell):
-    @nn.compact
-    def __call__(
+class GRU(BuiltInCell):
+    """The state is (h,)."""
+
+    def _run(
         self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
     ) -> tuple[Array, LayerState]:
         hidden_bias = self.param("hidden_bias", uniform(self.units**-0.5), (3 * self.units,))
@@ -124,20 +181,21 @@ def _gated_weights(
     )
 
 
-class QRNN(Cell):
+class QRNN(BuiltInCell):
     """The state is (cell,), or (cell, previous input) in the first layer, whose window is 2."""
 
     def state_widths(self, input_size: int) -> tuple[int, ...]:
         return (self.units, input_size) if self.first else (self.units,)
 
-    @nn.compact
-    def __call__(
+    def _run(
         self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
     ) -> tuple[Array, LayerState]:
         carried: LayerState = ()
         if self.first:
-            x, previous = pair_with_previous(x, state[1], lengths)
-            carried = (previous,)
+            check_shapes(x=(x, "time rows dim"), previous=(state[1], "rows dim"))
+            paired, previous = pair_with_previous(x, state[1], lengths)
+            x = as_narrow_as(paired, x)
+            carried = (as_narrow_as(previous, state[1]),)
         init = uniform(x.shape[-1] ** -0.5)
         weight = self.param("weight", init, (3 * self.units, x.shape[-1]))
         update: Array | float = 1 - self.zoneout

@@ -9,13 +9,15 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxlm.models.calling import drawn_noise, id_rows
 from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import Encoder
 from jaxlm.ops.arrays import linear, repeat_at_least
 from jaxlm.ops.dropout import Noise, locked_dropout
 from jaxlm.ops.pooling import Moments, batch_norm, concat_pool, standardise
+from jaxlm.ops.shapes import as_batch
 
 STATISTICS = ("running_mean", "running_variance")  # Kept among the parameters, but never trained.
 # Keeps the first sentence vectors near the mean of the token vectors, which is a good start.
@@ -54,13 +56,33 @@ class Block(nn.Module):
         return linear(x, weight) + bias, moments
 
 
-class Classifier(nn.Module):
-    """The encoder's parameters have the names that they have in a language model."""
+class _OfTexts(nn.Module):
+    def __call__(
+        self,
+        ids: Int[Array, "*batch time"],
+        lengths: Int[Array, "*batch"] | None = None,
+        *,
+        train: bool | None = None,
+    ) -> Float[Array, "*batch classes"]:
+        ids, lengths, batch = id_rows(ids, lengths)
+        rows = {"ids": ids, "lengths": lengths, "prefix": ids[:, :0]}
+        logits, _ = self.of_batch(rows, drawn_noise(self, train, len(ids)))
+        return as_batch(logits, batch)
+
+    def of_batch(self, batch: Mapping[str, Array], noise: Noise | None = None) -> tuple[Array, Any]:
+        raise NotImplementedError
+
+
+class Classifier(_OfTexts):
+    """From `ids` of (*batch, time), and any `lengths`, to each text's logits.
+
+    The encoder's parameters have the names that they have in a language model.
+    """
 
     encoder: Encoder
     units: tuple[int, ...]  # Of each block; the last has one for each class.
     dropouts: tuple[float, ...]  # Before each block's linear map.
-    batch_norm: bool = True
+    batch_norm: bool = False
     window: int = 70
     axis_name: str | None = None  # Batch-norm spans the devices along this axis.
 
@@ -71,12 +93,10 @@ class Classifier(nn.Module):
             Block(units, dropout, self.batch_norm, self.axis_name) for units, dropout in blocks
         ]
 
-    def __call__(
+    def of_batch(
         self, batch: Mapping[str, Array], noise: Noise | None = None
     ) -> tuple[Float[Array, "batch classes"], dict[str, Moments]]:
-        """The logits of a batch from `text.document_batches.cut`, and in training each block's
-        moments.
-        """
+        """The logits of a batch from `sentences.cut`, and in training each block's moments."""
         draw_count = 1 + len(self.units)
         first, *draws = [None] * draw_count if noise is None else noise.split(draw_count)
         x = concat_pool(self._features(batch, first), batch["lengths"], self.encoder.bidirectional)
@@ -98,7 +118,7 @@ class Classifier(nn.Module):
         prefix = batch["prefix"]
         state = self.encoder.initial_state(len(ids))
         if self.is_initializing() or self.encoder.bidirectional:
-            return self.encoder(ids, lengths, state, noise).features
+            return self.encoder(ids, lengths, state, noise, train=False).features
         encoder = self.encoder.clone(parent=None)
         variables = self.variables
 
@@ -133,7 +153,7 @@ def _windows(ids: Array, size: int) -> Array:
     )
 
 
-class Student(nn.Module):
+class Student(_OfTexts):
     """A sentence's vector is a weighted mean of its tokens' vectors, plus a correction from the
     encoder.
     """
@@ -152,7 +172,7 @@ class Student(nn.Module):
             Block(self.classes, self.dropout, False, None),
         ]
 
-    def __call__(
+    def of_batch(
         self, batch: Mapping[str, Array], noise: Noise | None = None
     ) -> tuple[Float[Array, "batch classes"], Float[Array, "batch dim"]]:
         """The logits, and each text's vector at unit length."""
@@ -160,9 +180,7 @@ class Student(nn.Module):
         lengths = batch["lengths"]
         real = batch["lengths"] > 0
         draws = [None] * 3 if noise is None else noise.split(3)
-        features = self.encoder(
-            ids, lengths, self.encoder.initial_state(len(ids)), draws[0]
-        ).features
+        features = self.encoder(ids, lengths, noise=draws[0], train=False).features
         inside = (jnp.arange(ids.shape[1]) < lengths[:, None])[..., None]
         shares = nn.softmax(jnp.where(inside, self.gate(features), -1e30), axis=1)
         mean = (

@@ -14,10 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxlm.models.calling import drawn_noise, id_rows
 from jaxlm.models.cells import Cell, LayerState, find_cell, uniform
 from jaxlm.ops.arrays import fading_sums, linear, reverse_rows, rms_normalised, time_mask
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
 from jaxlm.ops.lstm import projected_lstm
+from jaxlm.ops.shapes import Shape, as_batch, as_rows, widened
 
 # What each sum keeps at each token, before training.
 DECAYS = np.array([0.8, 0.97, 0.997], np.float32)
@@ -65,17 +67,17 @@ class Context(nn.Module):
 
 
 class Encoded(NamedTuple):
-    features: Float[Array, "batch time dim"]
-    state: Any  # Arrays whose first axis is the batch.
+    features: Float[Array, "*batch time dim"]
+    state: Any  # Arrays of (*batch, width).
     # The last layer's own outputs, if they differ.
-    undropped: Float[Array, "batch time units"] | None = None
+    undropped: Float[Array, "*batch time units"] | None = None
 
 
 class Encoder(nn.Module):
     """Turns ids into features of the embedding's width.
 
-    Call it with `ids` of (batch, time), their `lengths`, a state from `initial_state(rows)`, and
-    `noise`, without which nothing is dropped. It gives an `Encoded`.
+    Call it with `ids` of (*batch, time), and any `lengths` and `state`. It gives an `Encoded`. With
+    `train=True` the dropouts draw from Flax's `dropout` stream. The trainer gives its own `noise`.
 
     Attributes:
         vocab_size: The rows of the embedding.
@@ -125,11 +127,31 @@ class Encoder(nn.Module):
 
     def __call__(
         self,
-        ids: Int[Array, "batch time"],
-        lengths: Int[Array, " batch"],
-        state: Any,
+        ids: Int[Array, "*batch time"],
+        lengths: Int[Array, "*batch"] | None = None,
+        state: Any = None,
         noise: Noise | None = None,
+        *,
+        train: bool | None = None,
     ) -> Encoded:
+        ids, lengths, batch = id_rows(ids, lengths)
+        if state is None:
+            state = self.initial_state(len(ids))
+        else:
+            self._check_state(state, batch)
+            state = as_rows(state, batch)
+        if noise is None:
+            noise = drawn_noise(self, train, len(ids))
+        return as_batch(self._encode(ids, lengths, state, noise), batch)
+
+    @nn.nowrap
+    def _check_state(self, state: Any, batch: Shape) -> None:
+        found = [jnp.shape(part) for part in jax.tree.leaves(state)]
+        wanted = [(*batch, width) for layer in state_widths_of(self) for width in layer]
+        if found != wanted:
+            raise ValueError(f"the state has the shapes {found}, but these ids need {wanted}")
+
+    def _encode(self, ids: Array, lengths: Array, state: Any, noise: Noise | None) -> Encoded:
         count = 2 + 3 * self.layers + self.projection
         draws = iter([None] * count if noise is None else noise.split(count))
 
@@ -152,7 +174,7 @@ class Encoder(nn.Module):
         carried: list[LayerState] = []
         last: LayerState
         for depth in range(self.layers):
-            inputs = drop(x, self.hidden_dropout if depth else self.input_dropout)
+            inputs = widened(drop(x, self.hidden_dropout if depth else self.input_dropout))
             draw = next(draws)
             if not depth and noise is None and self.has_variable(TABLES, "projected"):
                 layer = self.variables["params"]["layer_0"]

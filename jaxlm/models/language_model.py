@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import TABLES, Encoded, Encoder
 from jaxlm.ops.dropout import Noise
+from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, widened
 from jaxlm.ops.softmax import Softmax
 
 
@@ -50,24 +51,38 @@ class LanguageModel(nn.Module):
             "a language model must define __call__(ids, lengths, state, noise)"
         )
 
-    def log_probs(self, features: Float[Array, "tokens dim"]) -> Float[Array, "tokens vocab"]:
+    def log_probs(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
         return jax.nn.log_softmax(features.astype(jnp.float32))
 
     def target_log_probs(
-        self, features: Float[Array, "tokens dim"], targets: Int[Array, " tokens"]
-    ) -> Float[Array, " tokens"]:
+        self, features: Float[Array, "*batch dim"], targets: Int[Array, "*batch"]
+    ) -> Float[Array, "*batch"]:
+        batch = check_shapes(features=(features, "*batch dim"), targets=(targets, "*batch"))
+        return as_batch(self._target_log_probs(*as_rows((features, targets), batch)), batch)
+
+    def cross_entropy(
+        self,
+        features: Float[Array, "*batch dim"],
+        targets: Int[Array, "*batch"],
+        counted: Float[Array, "*batch"] | None = None,
+    ) -> Float[Array, ""]:
+        """The sum of the targets' losses, each times any entry in `counted`."""
+        batch = check_shapes(
+            features=(features, "*batch dim"),
+            targets=(targets, "*batch"),
+            counted=(counted, "*batch"),
+        )
+        counted = jnp.ones(batch) if counted is None else widened(counted)
+        return self._cross_entropy(*as_rows((features, targets, counted), batch))
+
+    def _target_log_probs(self, features: Array, targets: Array) -> Array:
         return jnp.take_along_axis(self.log_probs(features), targets[:, None], axis=1)[:, 0]
 
     def _wanted_log_probs(self, features: Array, targets: Array, wanted: Array) -> Array:
         """The same, except that a token which is not `wanted` may get any value."""
         return self.target_log_probs(features, targets)
 
-    def cross_entropy(
-        self,
-        features: Float[Array, "tokens dim"],
-        targets: Int[Array, " tokens"],
-        counted: Float[Array, " tokens"],
-    ) -> Float[Array, ""]:
+    def _cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
         return -jnp.sum(self.target_log_probs(features, targets) * counted)
 
 
@@ -114,9 +129,12 @@ class AWDLanguageModel(Encoder, LanguageModel):
         self.output = Softmax(weight, bias, cluster_weight, cluster_bias, self.cutoffs, cut)
 
     def log_probs(self, features: Array) -> Array:
-        return self.output.log_probs(features)
+        batch = check_shapes(
+            features=(features, "*batch dim"), embedding=(self.embedding, "vocab dim")
+        )
+        return as_batch(self.output.log_probs(as_rows(features, batch)), batch)
 
-    def target_log_probs(self, features: Array, targets: Array) -> Array:
+    def _target_log_probs(self, features: Array, targets: Array) -> Array:
         return self.output.target_log_probs(features, targets)
 
     def _wanted_log_probs(self, features: Array, targets: Array, wanted: Array) -> Array:
@@ -124,7 +142,7 @@ class AWDLanguageModel(Encoder, LanguageModel):
         found = self.output.target_log_probs(features[order], targets[order], wanted[order])
         return jnp.zeros_like(found).at[order].set(found)
 
-    def cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
+    def _cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
         return self.output.cross_entropy(features, targets, counted)
 
 

@@ -4,15 +4,20 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxlm.models.calling import drawn_noise, id_rows
 from jaxlm.models.cells import LSTM, uniform
 from jaxlm.ops import decoder
 from jaxlm.ops.arrays import linear, linear_once, reverse_rows, time_mask
 from jaxlm.ops.decoder import Memory
 from jaxlm.ops.dropout import Noise, step_masks
+from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, widened
 
 
 class Translator(nn.Module):
-    """Dropout is on when `noise` is given. Call the methods through `apply` or `bind`."""
+    """Call it with the `source` ids, any `lengths` of those, and the target's `inputs`.
+
+    Both sides are (*batch, time). It gives the log-probabilities of the token after each input.
+    """
 
     source_vocab_size: int
     vocab_size: int
@@ -115,6 +120,21 @@ class Translator(nn.Module):
 
     def __call__(
         self,
+        source: Int[Array, "*batch source"],
+        lengths: Int[Array, "*batch"] | None,
+        inputs: Int[Array, "*batch time"],
+        *,
+        train: bool | None = None,
+    ) -> Float[Array, "*batch time vocab"]:
+        check_shapes(source=(source, "*batch source"), inputs=(inputs, "*batch time"))
+        source, lengths, batch = id_rows(source, lengths)
+        noise = drawn_noise(self, train, len(source))
+        features = self.features(source, lengths, as_rows(inputs, batch), noise)
+        logits = linear(features, self.softmax_weight) + self.softmax_bias
+        return as_batch(nn.log_softmax(logits).swapaxes(0, 1), batch)
+
+    def features(
+        self,
         source: Int[Array, "batch source"],
         lengths: Int[Array, " batch"],
         inputs: Int[Array, "batch time"],
@@ -152,7 +172,7 @@ class Translator(nn.Module):
             return layer(x, lengths, (jnp.zeros((len(source), layer.units)),) * 2, None)
 
         for depth, (layer, draw) in enumerate(zip(self.encoder, draws, strict=True)):
-            below = _dropped(x, draw, self.hidden_dropout if depth else self.input_dropout)
+            below = widened(_dropped(x, draw, self.hidden_dropout if depth else self.input_dropout))
             x, final = run(layer, below)
             if self.reverse_encoder is not None and depth == 0:
                 backwards, other = run(self.reverse_encoder, reverse_rows(below, lengths))

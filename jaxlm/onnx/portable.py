@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import checksum, draft_folder, read_json, seal, write_json
 
+HUB = "hf://"
 MANIFEST = "manifest.json"
 SETTINGS = "settings.json"
+CARD = "README.md"
 GRAPH = "model.onnx"
 ENCODER = "encoder.onnx"
 DECODER = "decoder.onnx"
@@ -28,8 +31,19 @@ _OURS |= {"ngrams.safetensors", "ngrams.npz", "tokenizer.json", "tokenizer.model
 _OURS |= {"frequencies.safetensors"}
 
 
+def from_hub(name: str) -> Path:
+    """The folder of `hf://OWNER/NAME[@REVISION]`. Only an export's own files are fetched."""
+    wanted = [*_OURS, *(f"source/{file}" for file in _OURS)]
+    folder = hub_folder("the model", name.removeprefix(HUB), [MANIFEST], sorted(wanted))
+    if not (folder / MANIFEST).is_file():
+        raise FileError(name, "is not a jaxlm export; upload one made with --format=portable")
+    return folder
+
+
 def is_portable(folder: str | Path) -> bool:
     """Either file tells, so that the loss of the other can be reported."""
+    if str(folder).startswith(HUB):
+        return True
     path = Path(folder).expanduser()
     has_either = (path / MANIFEST).is_file() or (path / SETTINGS).is_file()
     return has_either and not (path / "config.json").exists()
@@ -50,9 +64,14 @@ def read_manifest(folder: Path) -> dict[str, str | None]:
     return checksums
 
 
+def needed_files(folder: Path) -> dict[str, str | None]:
+    """The same without the model card, which its owner may rewrite."""
+    return {name: wanted for name, wanted in read_manifest(folder).items() if name != CARD}
+
+
 def read_settings(folder: Path) -> dict[str, Any]:
     """First, every file is checked against the manifest."""
-    for name, wanted in read_manifest(folder).items():
+    for name, wanted in needed_files(folder).items():
         path = folder / name
         if not (set(Path(name).parts) <= _OURS and path.is_file()):
             raise FileError(path, f"is missing; {_ADVICE}")

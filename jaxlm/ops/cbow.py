@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlm.ops.arrays import product
+from jaxlm.ops.shapes import check_shapes
 
 Reach = Int[Array, "batch length"]
 
@@ -56,6 +57,11 @@ def negative_sampling(
 
     Each run of positions shares its negatives.
     """
+    check_shapes(
+        context=(context, "rows length dim"),
+        targets=(targets, "rows length dim"),
+        negatives=(negatives, "rows groups count dim"),
+    )
     grouped = context.reshape(*negatives.shape[:2], -1, context.shape[-1]).astype(negatives.dtype)
     wrong = jax.nn.softplus(product("bgsd,bgkd->bgsk", grouped, negatives)).sum(axis=-1)
     return jax.nn.softplus(-jnp.sum(context * targets, axis=-1)) + wrong.reshape(context.shape[:2])

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxlm.ops.arrays import linear, linear_once, scan_time, weight_gradient
 from jaxlm.ops.lstm import lstm_cell
+from jaxlm.ops.shapes import check_shapes
 
 Arrays = tuple[Array, ...]
 
@@ -31,6 +32,13 @@ def attend(
 
     The score is vector · tanh(key + query), or without a vector key · query.
     """
+    check_shapes(
+        values=(memory.values, "rows source dim"),
+        keys=(memory.keys, "rows source key"),
+        real=(memory.real, "rows source"),
+        queries=(queries, "rows beam key"),
+        vector=(vector, "key"),
+    )
     if vector is None:
         scores = jnp.einsum("bsk,bqk->bqs", memory.keys, queries)
     else:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from jaxlm.ops.shapes import check_shapes
+
 __all__ = ["Noise", "dropout_mask", "embedding_dropout", "locked_dropout", "weight_dropout"]
 
 
@@ -101,9 +103,15 @@ def embedding_dropout(
     rate: float | Array,
 ) -> Float[Array, "*shape dim"]:
     """Look up `ids` in a table from which whole rows were dropped (Gal and Ghahramani, 2016)."""
+    check_shapes(table=(table, "vocab dim"))
     return (
         jnp.asarray(table)[ids] * dropout_mask(key, table.shape[:1], rate)[ids][..., None]
     ).astype(table.dtype)
+
+
+def _is_typed(keys: Array) -> bool:
+    """As from `jax.random.key`. Those from `PRNGKey` have one more axis."""
+    return jnp.issubdtype(keys.dtype, jax.dtypes.prng_key)
 
 
 def locked_dropout(
@@ -111,8 +119,11 @@ def locked_dropout(
 ) -> Float[Array, "time batch dim"]:
     """Drop the same units at every time step (Gal and Ghahramani, 2016).
 
-    Each row has its own key.
+    `x` is (time, rows, dim), and each row has its own key.
     """
+    check_shapes(
+        x=(x, "time rows dim"), row_keys=(row_keys, "rows" if _is_typed(row_keys) else "rows words")
+    )
     masks = jax.vmap(lambda key: dropout_mask(key, x.shape[2:], rate))(row_keys)
     return (x * masks).astype(x.dtype)
 

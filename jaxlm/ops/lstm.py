@@ -15,26 +15,27 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlm.kernels import cudnn, fused
 from jaxlm.kernels.policy import use_cudnn, use_kernel
 from jaxlm.ops.arrays import linear, product, scan_time, time_mask
+from jaxlm.ops.shapes import as_batch, as_narrow_as, as_rows, check_shapes
 
 __all__ = ["lstm"]
 
-State = tuple[Float[Array, "batch units"], Float[Array, "batch units"]]
+State = tuple[Float[Array, "*batch units"], Float[Array, "*batch units"]]
 _Pair = tuple[Array, Array]
 
 
 def lstm(
-    x: Float[Array, "time batch dim"],
+    x: Float[Array, "time *batch dim"],
     state: State,
     input_weight: Float[Array, "4*units dim"],
     hidden_weight: Float[Array, "4*units units"],
     bias: Float[Array, " 4*units"],
-    lengths: Int[Array, " batch"] | None = None,
-) -> tuple[Float[Array, "time batch units"], State]:
+    lengths: Int[Array, "*batch"] | None = None,
+) -> tuple[Float[Array, "time *batch units"], State]:
     """Run an LSTM layer over a padded batch.
 
     Args:
-        x: The inputs, with time first.
-        state: The first (h, c), each (batch, units).
+        x: The inputs, as (time, *batch, dim).
+        state: The first (h, c), each (*batch, units).
         input_weight: From an input to the gates i, f, g and o.
         hidden_weight: From h to the same gates.
         bias: Added to them.
@@ -42,10 +43,28 @@ def lstm(
 
     Returns:
         Every output, and the last (h, c).
+
+    Raises:
+        ValueError: The shapes do not fit each other.
     """
+    batch = check_shapes(
+        x=(x, "time *batch dim"),
+        h=(state[0], "*batch units"),
+        c=(state[1], "*batch units"),
+        input_weight=(input_weight, "4*units dim"),
+        hidden_weight=(hidden_weight, "4*units units"),
+        bias=(bias, "4*units"),
+        lengths=(lengths, "*batch"),
+    )
+    x = as_rows(x, batch, axis=1)
+    state = as_rows(tuple(state), batch)
+    lengths = as_rows(lengths, batch)
     if use_cudnn(x, hidden_weight):
-        return cudnn.lstm(x, state, input_weight, hidden_weight, bias, time_mask(x, lengths))
-    return projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
+        results = cudnn.lstm(x, state, input_weight, hidden_weight, bias, time_mask(x, lengths))
+    else:
+        results = projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
+    outputs, last = as_narrow_as((results[0], tuple(results[1])), (x, state))
+    return as_batch(outputs, batch, axis=1), as_batch(last, batch)
 
 
 def projected_lstm(

@@ -8,19 +8,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlm.ops.shapes import as_batch, as_rows, check_shapes
+
+__all__ = ["concat_pool"]
+
 VARIANCE_FLOOR = 1e-5
 FEWEST_ROWS = 4  # A smaller batch says too little about the mean and variance.
 
 
 def concat_pool(
-    features: Float[Array, "batch time dim"],
-    lengths: Int[Array, " batch"],
+    features: Float[Array, "*batch time dim"],
+    lengths: Int[Array, "*batch"],
     bidirectional: bool = False,
-) -> Float[Array, "batch 3*dim"]:
-    """The last value, the maximum and the mean.
+) -> Float[Array, "*batch 3*dim"]:
+    """The last value, the maximum and the mean, of `features` of (*batch, time, dim).
 
     The half that is read backwards has its last value at the start.
     """
+    batch = check_shapes(features=(features, "*batch time dim"), lengths=(lengths, "*batch"))
+    features = as_rows(features, batch)
+    lengths = as_rows(lengths, batch)
     real = (jnp.arange(features.shape[1]) < lengths[:, None])[..., None]
     last = features[jnp.arange(len(features)), jnp.maximum(lengths - 1, 0)]
     if bidirectional:
@@ -28,7 +35,7 @@ def concat_pool(
         last = jnp.hstack([last[:, :half], features[:, 0, half:]])
     largest = jnp.where(real[:, 0], jnp.where(real, features, -jnp.inf).max(axis=1), 0)
     mean = jnp.where(real, features, 0).sum(axis=1) / jnp.maximum(lengths, 1)[:, None]
-    return jnp.hstack([last, largest, mean])
+    return as_batch(jnp.hstack([last, largest, mean]), batch)
 
 
 class Moments(NamedTuple):

@@ -17,6 +17,7 @@ from jaxlm.kernels import fused
 from jaxlm.kernels.platforms import sizes
 from jaxlm.kernels.policy import use_kernel
 from jaxlm.ops.arrays import linear, product, repeat_at_least
+from jaxlm.ops.shapes import check_shapes
 
 __all__ = ["cross_entropy", "target_log_probs"]
 
@@ -36,6 +37,16 @@ def _pick(
     return jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0]
 
 
+def _check(x: Array, weight: Array, bias: Array, targets: Array, counted: Array | None) -> None:
+    check_shapes(
+        x=(x, "tokens dim"),
+        weight=(weight, "vocab dim"),
+        bias=(bias, "vocab"),
+        targets=(targets, "tokens"),
+        counted=(counted, "tokens"),
+    )
+
+
 def target_log_probs(
     x: Float[Array, "tokens dim"],
     weight: Float[Array, "vocab dim"],
@@ -47,6 +58,7 @@ def target_log_probs(
 
     One that is not `wanted` may be zero. For the gradient of their sum, `cross_entropy` is quicker.
     """
+    _check(x, weight, bias, targets, wanted)
 
     def chunk(x: Array, targets: Array) -> Array:
         logits = linear(x, weight) + bias
@@ -115,6 +127,7 @@ def cross_entropy(
 def _forward(
     x: Array, weight: Array, bias: Array, targets: Array, counted: Array
 ) -> tuple[Array, tuple[Array, ...]]:
+    _check(x, weight, bias, targets, counted)
     if use_kernel("softmax", x, weight):
         losses, d_x, d_weight, d_bias = fused.softmax_losses(
             x, weight, bias, targets, counted, gradients=True

@@ -14,13 +14,10 @@ from jaxlm.config import get_config
 from jaxlm.config.storing import IMPORTED
 from jaxlm.downloads import download
 from jaxlm.errors import FileError, UsageError, log, suggestion
-from jaxlm.files import draft_folder, write_json
 from jaxlm.formats.pickles import is_pickle, read_pickle
 from jaxlm.formats.pytorch import read_weights, read_words
-from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
-from jaxlm.store.progress import Progress, State, Validation
-from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.embeddings import read_vectors
+from jaxlm.tasks.common.saving import check_is_free, write_run
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import END, Vocabulary
@@ -28,7 +25,6 @@ from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.readers.streams import File
 from jaxlm.text.tokenizers.rules import BEGIN, UNKNOWN, Fastai, Tokenizer
 from jaxlm.training.task import Tree
-from jaxlm.training.trainer import count_params
 
 _WORD_LISTS = ("*itos*.pkl", "*vocab*.pkl", "corpus.*.data")
 _ADDRESS = "https://s3.amazonaws.com/fast-ai-modelzoo/"
@@ -139,7 +135,7 @@ def import_run(
         UsageError: The file is none of those, or the folder already holds something.
     """
     folder = Path(run).expanduser()
-    _check_is_free(folder)
+    check_is_free(folder)
     weights = find_weights(Path(file).expanduser())
     if weights:
         return _write_run(folder, *read_language_model(weights, vocabulary, backwards))
@@ -149,11 +145,6 @@ def import_run(
             "is not a file that PyTorch saved; for word vectors, give only the file and the run",
         )
     return _write_run(folder, *_read_word_vectors(file))
-
-
-def _check_is_free(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} exists already; name a new folder")
 
 
 def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, TextProcessor, Tree]:
@@ -173,29 +164,7 @@ def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, TextProcessor, Tre
 def _write_run(
     place: Path, config: ConfigDict, processor: TextProcessor, weights: Tree
 ) -> dict[str, Any]:
-    """It is made beside its place and then renamed, so it is whole or absent."""
-    place.parent.mkdir(parents=True, exist_ok=True)
-    with draft_folder(place, _check_is_free) as draft:
-        folder = RunFolder(draft)
-        name = checkpoint_name(0, validated=True)
-        folder.start(config, IMPORTED, processor.save)
-        checkpoints = Checkpoints(folder.path)
-        checkpoints.save(
-            name,
-            State(weights, (), None),
-            (),
-            Progress(validations=[Validation("train", name, 0, {})]),
-        )
-        checkpoints.wait()
-        result = {
-            "params": count_params(weights),
-            "steps": 0,
-            "train_seconds": 0.0,
-            "valid": None,
-            "test": None,
-        }
-        write_json(folder.result, result)
-    return result
+    return write_run(place, lambda run: run.start(config, IMPORTED, processor.save), weights)
 
 
 def fetch_published(name: str, run: Path) -> None:

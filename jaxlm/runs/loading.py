@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.errors import UsageError
-from jaxlm.onnx.portable import is_portable
+from jaxlm.onnx.portable import HUB, from_hub, is_portable
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.portable import open_portable
 from jaxlm.tasks.table import BUILT_IN, system_type
@@ -15,7 +15,8 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
     """Open a trained model.
 
     Args:
-        run: A run folder, whose best checkpoint is taken, or a portable export.
+        run: A run folder, whose best checkpoint is taken, or a portable export. `hf://OWNER/NAME`
+            is an export on the Hugging Face Hub.
         trust_code: Run the Python code that a run of your own model or task names.
 
     Returns:
@@ -24,6 +25,8 @@ def load(run: str | Path, *, trust_code: bool = False) -> Any:
     Raises:
         UsageError: The folder is missing, damaged or too new, or names code that is not trusted.
     """
+    if str(run).startswith(HUB):
+        return open_portable(from_hub(str(run)))
     if is_portable(run):
         return open_portable(Path(run).expanduser())
     from jaxlm.tasks.common.system import open_run

@@ -31,6 +31,7 @@ FORMAT_VERSION = 2
 CHECKPOINT_NAME = re.compile(r"step-\d{9,}(-validated)?")
 # The keys of config.json that are not settings.
 _HEADING = ("format_version", "data_fingerprint", "files", "origins")
+_WEIGHTS_ALONE = "weights_alone"  # Nor is this, which a run has if it cannot be resumed.
 _WRITTEN_IN_TRAINING = ("metrics.jsonl", "result.json", "checkpoints", "train.log", "tensorboard")
 
 
@@ -98,7 +99,12 @@ class RunFolder:
         return migrate.run_record(stored, self.path)
 
     def read_config(self) -> dict[str, Any]:
-        return {key: value for key, value in self._read().items() if key not in _HEADING}
+        stored = self._read().items()
+        return {key: value for key, value in stored if key not in (*_HEADING, _WEIGHTS_ALONE)}
+
+    def mark_as_weights_alone(self) -> None:
+        marks = {"format_version": FORMAT_VERSION, _WEIGHTS_ALONE: True}
+        write_json(self.config, self._read() | marks)
 
     def read_origins(self) -> dict[str, str]:
         """Who set each key that is not as the config file had it."""
@@ -179,10 +185,11 @@ class RunFolder:
                         self.path, f"is not a run folder, yet holds {name}; pass another --workdir"
                     )
         else:
-            if self.imported:
+            if self.imported or self._read().get(_WEIGHTS_ALONE):
+                how = "imported" if self.imported else "saved from Python"
                 raise FileError(
                     self.path,
-                    f"was imported; pass a new --workdir, and --config.train.init_from={self.path}",
+                    f"was {how}; pass a new --workdir, and --config.train.init_from={self.path}",
                 )
             old = fixed_keys(self.read_config())
             new = fixed_keys(to_stored(config))

@@ -64,7 +64,7 @@ def test_the_teachers_vectors_are_those_of_the_reference(
     assert_close(found, wanted, 0.015)  # Its products are in int8.
     again = Teacher(str(tmp_path), None)
     np.testing.assert_array_equal(again.vectors(lines), found)
-    assert "_session" not in vars(again)
+    assert "_encode" not in vars(again)
 
 
 def test_tensorflows_names_for_the_weights_give_the_same_vectors(tmp_path):
@@ -195,7 +195,7 @@ def test_a_teacher_that_cannot_serve_is_refused_by_cause(
         )
 
     write_teacher(tmp_path / "t", model_type="gpt2")
-    assert "t is a gpt2; give one of bert" in message()
+    assert "t is a gpt2 with no onnx/model.onnx" in message()
     assert "leave out data.backwards" in message(data__backwards=True)
     write_teacher(tmp_path / "t")
     (tmp_path / "t/model.safetensors").write_bytes(b"cut short")

@@ -89,8 +89,8 @@ class CbowTask:
 
     def init(self, key: Array) -> Tree:
         """The rows of tokens that are not words are zero, and stay so."""
-        reach = jnp.zeros((1, 1), jnp.int32)
-        params = self.model.init(key, jnp.zeros((1, 3), jnp.int32), reach, reach)["params"]
+        ids = jnp.zeros(1, jnp.int32)
+        params = self.model.init(key, ids, ids[0], ids)["params"]
         return {name: table * self.draws.is_word[:, None] for name, table in params.items()}
 
     def initial_carry(self, rows: int) -> Tree:
@@ -166,7 +166,7 @@ class CbowTask:
         touched = {name: params[name][some.ids] for name, some in self.touched(batch).items()}
         sums = self.row_loss(params | touched, batch)
         if "ranked" in batch:
-            context = self.model.bind({"params": params})(
+            context = self.model.bind({"params": params}).in_rows(
                 batch["ids"], batch["before"], batch["after"]
             )
             sums |= self._evaluation_sums(params["output"], context, batch)

@@ -19,7 +19,7 @@ from jaxlm.tasks.cbow.task import make_task
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.inputs import checked_text
 from jaxlm.tasks.common.own_text import OwnText
-from jaxlm.tasks.common.pickling import Picklable
+from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.readers.decoding import lines, normalise
@@ -153,7 +153,7 @@ class Neighbour(NamedTuple):
     similarity: float
 
 
-class WordVectors(Picklable):
+class WordVectors(Saving):
     """Row i of `vectors` is `words[i]`, from most to least frequent.
 
     A word is found as spelt, or else in any case.

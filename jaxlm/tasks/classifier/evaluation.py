@@ -2,7 +2,6 @@
 
 import abc
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,7 +62,7 @@ class Evaluating(ClassifierMethods):
         """
         check_positive("the batch size", batch_size)
         routing.check_precision(precision)
-        old = open_other(Path(against)) if isinstance(against, str | os.PathLike) else against
+        old = open_other(against) if isinstance(against, str | os.PathLike) else against
         if old is not None and not isinstance(old, Evaluating):
             raise UsageError("--against is not a classifier; give an older run or export of one")
         columns = [label_column] if label_column else self._labels.label_columns or [ANY_LABEL]

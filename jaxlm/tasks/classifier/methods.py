@@ -4,6 +4,7 @@ Nothing here imports JAX.
 """
 
 import abc
+import dataclasses
 import itertools
 import json
 import numbers
@@ -13,11 +14,13 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
+from scipy import special
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, check_positive
 from jaxlm.tasks.classifier import metrics
 from jaxlm.tasks.classifier.choosing import most_uncertain
+from jaxlm.tasks.classifier.explaining import word_effects
 from jaxlm.tasks.classifier.history import NO_KEYS, History
 from jaxlm.tasks.classifier.metrics import Calibration, Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
@@ -46,6 +49,7 @@ from jaxlm.text.readers.sources import Input
 from jaxlm.text.writers.tables import Added, Answer, write_with_columns
 
 LABELS_FILE = "labels.json"
+_LEAST_CHANCE = 1e-15
 
 
 def given_records(texts: Any, data: DataSettings) -> tuple[Iterator[Record], str, CaughtUp]:
@@ -133,6 +137,21 @@ class ClassifierMethods(Picklable, abc.ABC):
         text_column = options.get("text_column") or ",".join(self._labels.text_columns)
         return found[0] if is_one(texts, text_column) and not options.get("uncertain") else found
 
+    def explain(self, texts: Any, **options: Any) -> Any:
+        """Label texts, and find the words that most raised and lowered each one's label.
+
+        Args:
+            texts: As for `classify`.
+            **options: Those of `iter_predictions`.
+
+        Returns:
+            As `classify`, with `words`, `raised_by` and `lowered_by`. A notebook shades the words.
+
+        Raises:
+            UsageError: An input is not text, a file cannot be read, or an option is out of range.
+        """
+        return self.classify(texts, explain=True, **options)
+
     def iter_predictions(
         self,
         texts: Any,
@@ -142,6 +161,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         text_column: str | None = None,
         min_probability: float = 0.0,
         uncertain: int | None = None,
+        explain: bool = False,
     ) -> Iterator[Prediction]:
         """Label any number of texts in bounded memory.
 
@@ -152,6 +172,7 @@ class ClassifierMethods(Picklable, abc.ABC):
             text_column: A table's column of text. By default it is the one that training read.
             min_probability: Leave out a label that is less likely than this.
             uncertain: Give only this many: those whose labels would teach most, the best first.
+            explain: Find each word's effect on the label.
 
         Returns:
             A `Prediction` for each text, in order.
@@ -162,7 +183,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         texts = self._open(texts, format, text_column) if isinstance(texts, Path) else texts
         check_positive("the number of uncertain texts", uncertain)
         given = given_records(texts, self._reading(format, text_column, ()))
-        found = self._predictions(*given, batch_size, min_probability)
+        found = self._predictions(*given, batch_size, min_probability, explain)
         if uncertain is None:
             return found
         return iter(most_uncertain(found, uncertain, self._decision.thresholds, self._learnt))
@@ -178,6 +199,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         min_probability: float = 0.0,
         top: int = 1,
         uncertain: int | None = None,
+        explain: bool = False,
     ) -> None:
         """Write a table again, with columns for the label and its probability.
 
@@ -190,6 +212,7 @@ class ClassifierMethods(Picklable, abc.ABC):
             min_probability: Leave out a label that is less likely than this.
             top: Give this many choices, each with its probability.
             uncertain: Keep only this many rows: those whose labels would teach most.
+            explain: Add the words that most raised and lowered the label.
 
         Raises:
             UsageError: The file is no table or lacks the column, or `out` cannot be written.
@@ -208,15 +231,19 @@ class ClassifierMethods(Picklable, abc.ABC):
         types = {"predicted_label": str, "probability": float}
         for rank in range(2, more + 2):
             types |= {f"choice_{rank}": str, f"choice_{rank}_probability": float}
+        if explain:
+            types |= {"raised_by": str, "lowered_by": str}
         wanted = None
         if uncertain is not None:
             picked = self.iter_predictions(given, batch_size=batch_size, uncertain=uncertain)
             wanted = {found.text for found in picked}
 
         def answer(records: Iterator[Record]) -> Iterator[Answer | None]:
-            for found in self._predictions(records, given.name, None, batch_size, min_probability):
+            options = batch_size, min_probability, explain
+            for found in self._predictions(records, given.name, None, *options):
                 if wanted is None or found.text in wanted:
-                    yield Answer(found._values(more), found.cells(more))
+                    reasons = found._reasons() if explain else []
+                    yield Answer([*found._values(more), *reasons], [*found.cells(more), *reasons])
                 else:
                     yield None
                 if wanted:
@@ -247,13 +274,12 @@ class ClassifierMethods(Picklable, abc.ABC):
         caught_up: CaughtUp,
         batch_size: int | None,
         least: float,
+        explain: bool,
     ) -> Iterator[Prediction]:
         check_positive("the batch size", batch_size)
         if not 0 <= least <= 1:
             raise UsageError(f"the least probability is {least}, but must be from 0 to 1")
-        processor = self._processor
         watch = self._watch.of(name)
-        data = self.config.data
         numbers = itertools.count()
         for group in in_groups(records, caught_up):
             lines = {}
@@ -262,12 +288,7 @@ class ClassifierMethods(Picklable, abc.ABC):
                 if any(
                     field.strip() if isinstance(field, str) else field for field in record.fields
                 ):
-                    line = joined(record, data.mark_fields)
-                    tokens = (
-                        processor.tokenizer(line)
-                        if isinstance(line, str)
-                        else list(map(normalise, line))
-                    )
+                    tokens = self._tokens(record)
                     spelt.append(tokens)
                     lines[index] = watch.ids(tokens, record.place)
             watch.end_group()
@@ -276,11 +297,31 @@ class ClassifierMethods(Picklable, abc.ABC):
                     lines, self._probabilities(spelt, list(lines.values()), batch_size), strict=True
                 )
             )
-            yield from (
-                self._prediction(found.get(index), record, next(numbers), least)
-                for index, record in enumerate(group)
-            )
+            for index, record in enumerate(group):
+                prediction = self._prediction(found.get(index), record, next(numbers), least)
+                yield self._explained(prediction, record) if explain else prediction
         watch.end_input()
+
+    def _tokens(self, record: Record) -> list[str]:
+        line = joined(record, self.config.data.mark_fields)
+        if isinstance(line, str):
+            return self._processor.tokenizer(line)
+        return list(map(normalise, line))
+
+    def _explained(self, found: Prediction, record: Record) -> Prediction:
+        """A text that gets no label is explained by its likeliest class."""
+        if not found.probabilities:
+            return found
+        label = max(found.labels or self.labels, key=found.probabilities.__getitem__)
+        column = self.labels.index(label)
+
+        def log_odds(records: list[Record]) -> np.ndarray:
+            spelt = list(map(self._tokens, records))
+            ids = list(map(self._processor.vocabulary.encode, spelt))
+            chances = self._probabilities(spelt, ids, None)[:, column].astype(float)
+            return special.logit(chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
+
+        return dataclasses.replace(found, words=word_effects(record, log_odds))
 
     def _probabilities(
         self,

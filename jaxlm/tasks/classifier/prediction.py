@@ -2,7 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from html import escape
 from typing import Any
+
+from jaxlm.text.shading import shaded
+
+_NAMED_WORDS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +20,7 @@ class Prediction:
         place: Where the text came from.
         text: The text.
         index: Its place among the inputs, from 0.
+        words: If it was explained, each word with what it adds to the first label's log-odds.
     """
 
     labels: tuple[str, ...]
@@ -24,6 +30,7 @@ class Prediction:
     _withheld: float | None = dataclasses.field(default=None, repr=False)
     text: str = dataclasses.field(default="", repr=False, compare=False)
     index: int = dataclasses.field(default=0, repr=False, compare=False)
+    words: tuple[tuple[str, float], ...] = dataclasses.field(default=(), repr=False, compare=False)
     _row: Mapping[Any, Any] | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @property
@@ -35,6 +42,29 @@ class Prediction:
     def probability(self) -> float | None:
         """That of the first label, or of the one that `min_probability` withheld."""
         return self.probabilities[self.labels[0]] if self.labels else self._withheld
+
+    @property
+    def raised_by(self) -> list[str]:
+        """The three words that speak most for the label, the strongest first."""
+        return self._strongest(1)
+
+    @property
+    def lowered_by(self) -> list[str]:
+        """Likewise, against it."""
+        return self._strongest(-1)
+
+    def _strongest(self, sign: int) -> list[str]:
+        ranked = sorted(self.words, key=lambda item: -sign * item[1])
+        return [word for word, effect in ranked[:_NAMED_WORDS] if sign * effect > 0]
+
+    def _reasons(self) -> list[str]:
+        return [" ".join(self.raised_by), " ".join(self.lowered_by)]
+
+    def _repr_html_(self) -> str | None:
+        if not self.words:
+            return None
+        darkest = max(1.0, *(abs(effect) for _, effect in self.words))
+        return f"<b>{escape(' '.join(self.cells()))}</b>{shaded(self.words, darkest)}"
 
     def _values(self, more: int) -> list[Any]:
         """The label and its probability, and the same of `more` runners-up."""

@@ -23,7 +23,7 @@ from jaxlm.tasks.classifier import metrics, mistakes
 from jaxlm.tasks.classifier.metrics import Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.common.task import BucketedTask
-from jaxlm.text.batching.sentences import DocumentBuckets, cut
+from jaxlm.text.batching.sentences import DocumentBuckets
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import spelt_lines
@@ -91,7 +91,7 @@ def make_student(config: ConfigDict, vocab_size: int, classes: int) -> Student:
 def logits_of(
     model: Classifier | Student, params: Tree, batch: Batch
 ) -> Float[Array, "batch classes"]:
-    return model.bind({"params": params})(batch)[0]
+    return model.bind({"params": params}).of_batch(batch)[0]
 
 
 def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.ndarray:
@@ -197,7 +197,7 @@ class ClassifierTask(BucketedTask):
 
     def init(self, key: Array) -> Tree:
         """The last bias starts at each class's share of the training rows."""
-        params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])
+        params = dict(self.model.init(key, jnp.zeros((1, 1), jnp.int32))["params"])
         if isinstance(self.model, Student):
             return params
         shares = (np.array(self.labels.counts) + 0.5) / (self.rows + 1)
@@ -238,7 +238,7 @@ class ClassifierTask(BucketedTask):
         With several labels, it is the sum over classes.
         """
         model = self.model.bind({"params": params, TABLES: self.tables})
-        logits, tracked = model(batch, None if key is None else Noise(key, rows))
+        logits, tracked = model.of_batch(batch, None if key is None else Noise(key, rows))
         tracked = {} if isinstance(self.model, Student) else tracked
         if key is not None and self.offsets is not None:
             logits += self.offsets

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,6 @@ from jaxlm.tasks.classifier.evaluation import Evaluating
 from jaxlm.tasks.classifier.history import Start
 from jaxlm.tasks.classifier.methods import (
     LABELS_FILE,
-    ClassifierMethods,
     load_labels,
 )
 from jaxlm.tasks.classifier.portable import PortableClassifier
@@ -40,6 +40,7 @@ from jaxlm.tasks.classifier.task import (
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.own_text import NO_TEST_SPLIT, OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable, wants_portable
+from jaxlm.tasks.common.saving import Saving
 from jaxlm.text.batching.sentences import cut
 from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.documents import (
@@ -57,7 +58,7 @@ from jaxlm.training.task import Metrics, Tree
 
 
 def to_portable(
-    run: ClassifierMethods,
+    run: "TrainedClassifier",
     own_documents: Callable[[], dict[str, Documents]],
     module: Classifier | Student,
     params: Tree,
@@ -100,13 +101,16 @@ def to_portable(
             f"a probability moves by {moves.mean():.4f} on average, and {moves.max():.4f} at most"
         )
 
-    return export_portable(out, run.config, int8, write, PortableClassifier, compare)
+    return export_portable(
+        out, run.config, int8, write, PortableClassifier, compare, run._figures_that_hold()
+    )
 
 
-class TrainedClassifier(Evaluating):
+class TrainedClassifier(Evaluating, Saving):
     """Every method takes raw text, and tokenizes it as training did."""
 
     _uses_jax = True
+    _reads_later = False
 
     def __init__(
         self, config: ConfigDict, folder: Path, weights: Tree, validation: Metrics
@@ -123,8 +127,14 @@ class TrainedClassifier(Evaluating):
         self._start = Start.load(folder)
         self._usual_rows = sizes().classified_texts
         self._own_text = OwnText(config, folder)
-        make = make_student if config.train.teacher else make_model
+        make = make_student if config.train.teacher else partial(make_model, axis_name=None)
         self.module = make(config, len(self._processor.vocabulary), len(self.labels))
+
+    def _lasting_metrics(self) -> Metrics:
+        calibration, thresholds = self._decision
+        tuned = zip(self.labels, () if thresholds is None else thresholds.tolist(), strict=False)
+        classes = {name: {"threshold": threshold} for name, threshold in tuned}
+        return {"calibration": calibration._asdict(), "classes": classes}
 
     @products_in("float32")
     def _logits(self, lines: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
@@ -197,7 +207,7 @@ class TrainedClassifier(Evaluating):
         return export_vectors(vectors, out, vector_format(out, format, "portable"))
 
     def _illustration(self) -> str:
-        if not self._validated:
+        if "accuracy" not in self._validated:
             raise UsageError("the classifier has not been validated yet")
         try:
             rows = self._own_documents()["valid"].rows

@@ -19,7 +19,12 @@ from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.task import Tree
 
 # The weights fit no other values of these.
-_SHAPE: tuple[str, ...] = ("model.head_units", "model.batch_norm", "model.bidirectional", "model.ngrams")
+_SHAPE: tuple[str, ...] = (
+    "model.head_units",
+    "model.batch_norm",
+    "model.bidirectional",
+    "model.ngrams",
+)
 _SHAPE += ("train.teacher", "student.size")
 _ENOUGH_TO_CALIBRATE = 300  # Validation texts.
 _COMPARED_TEXTS = 64  # Of a new class.

@@ -28,7 +28,7 @@ class Origin(NamedTuple):
     """Where a model was loaded from."""
 
     folder: Path
-    heading: Mapping[str, bytes]  # The file that lists the others, as it was then.
+    held: Mapping[str, bytes]  # At least the file that lists the others, as it was then.
     checksums: Mapping[str, str | None]
     reopen: Callable[[Path, Any], Any]  # From such a folder, and any weights that it lacks.
 
@@ -36,6 +36,7 @@ class Origin(NamedTuple):
 class Picklable:
     _origin: Origin
     _uses_jax = False
+    _reads_later = True  # Whether any method reads its folder again.
 
     def _came_from(self, origin: Origin) -> None:
         self._origin = origin
@@ -55,15 +56,30 @@ class Picklable:
             digest.update(array.tobytes())
         return digest.hexdigest()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        folder, heading, checksums, reopen = self._origin
-        files = dict(heading)
-        for name, wanted in checksums.items():
-            path = folder / name
+    def _files(self) -> dict[str, bytes]:
+        """Those that it was loaded from, without any checkpoint."""
+        files = dict(self._origin.held)
+        for name, wanted in self._origin.checksums.items():
+            if name in files:
+                continue
+            path = self._origin.folder / name
             files[name] = path.read_bytes() if path.is_file() else b""
             if hashlib.sha256(files[name]).hexdigest() != wanted:
                 raise FileError(path, "has changed or gone since it was loaded; load it again")
-        return _unpickled, (files, self._weights(), reopen, self._uses_jax)
+        return files
+
+    def _leave_folder(self) -> None:
+        """Hold its files, so that it can be pickled and saved once they are gone."""
+        self._origin = self._origin._replace(held=self._files())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._files(), self._weights(), self._origin.reopen, self._uses_jax)
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 class _Forked:
@@ -84,11 +100,12 @@ def _unpickled(
     if uses_jax and _was_forked_from_jax:
         return _Forked()
     folder = tempfile.mkdtemp(prefix="jaxlm-")
-    for name, content in files.items():
-        Path(folder, name).parent.mkdir(exist_ok=True)
-        Path(folder, name).write_bytes(content)
+    write_files(Path(folder), files)
     model = reopen(Path(folder), weights)
-    multiprocessing.util.Finalize(model, shutil.rmtree, (folder, True), exitpriority=0)
+    remove = multiprocessing.util.Finalize(model, shutil.rmtree, (folder, True), exitpriority=0)
+    if not model._reads_later:
+        model._leave_folder()
+        remove()
     return model
 
 

@@ -1,5 +1,6 @@
 """Writing any task's portable export, and opening one. Nothing here imports JAX."""
 
+import os
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
@@ -11,15 +12,17 @@ from jaxlm.config.storing import from_stored, names_code, own_code, to_stored, w
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.files import files_in, write_json
 from jaxlm.onnx.portable import (
+    CARD,
     MANIFEST,
     SETTINGS,
     draft_of,
-    read_manifest,
+    needed_files,
     read_settings,
     runtime,
     write_manifest,
 )
 from jaxlm.store import migrate
+from jaxlm.tasks.common.model_card import model_card
 from jaxlm.tasks.common.pickling import Origin
 from jaxlm.tasks.table import PORTABLE
 
@@ -41,11 +44,11 @@ def open_portable(folder: Path) -> Any:
     config = from_stored(migrate.config(settings["config"]), folder, False)
     model = pkgutil.resolve_name(PORTABLE[task])(config, folder, settings)
     heading = {MANIFEST: (folder / MANIFEST).read_bytes()}
-    model._came_from(Origin(folder.absolute(), heading, read_manifest(folder), _reopened))
+    model._came_from(Origin(folder.absolute(), heading, needed_files(folder), _reopened))
     return model
 
 
-def open_other(folder: Path) -> Any:
+def open_other(folder: str | os.PathLike[str]) -> Any:
     """A second model for a method, as `jaxlm.load` opens it."""
     return pkgutil.resolve_name("jaxlm:load")(folder)
 
@@ -67,10 +70,12 @@ def export_portable(
     write: Callable[[Path], dict[str, Any]],
     kind: Callable[[ConfigDict, Path, dict[str, Any]], Any],
     compare: Callable[[Any], str],
+    result: dict[str, Any],
 ) -> list[Path]:
     """Returns the files.
 
     `write` fills a folder and gives its settings, which `kind` opens, for `compare` to judge.
+    The model card has the figures of `result`.
     """
     for key, code in own_code(config).items():
         raise UsageError(
@@ -86,6 +91,9 @@ def export_portable(
         )
         write_manifest(draft)
         exported = kind(config, draft, read_settings(draft))
+        card = model_card(config.task, result, getattr(exported, "labels", ()))
+        (draft / CARD).write_text(card, encoding="utf-8")
+        write_manifest(draft)
         try:
             verdict = compare(exported)
         except UsageError as error:

@@ -1,5 +1,6 @@
 """A system: from a config to a plan, and from a run folder to a trained model."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.pickling import Origin, Picklable, refuse_if_forked
+from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.table import system_type
 from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
@@ -136,6 +138,11 @@ def _loaded(system: System, folder: RunFolder, weights: Tree, validation: Metric
         heading = {folder.config.name: folder.config.read_bytes()}
         reopen = functools.partial(_reopened, validation=validation)
         model._came_from(Origin(folder.path.absolute(), heading, folder.checksums, reopen))
+    if isinstance(model, Saving):
+        result = None
+        with contextlib.suppress(UsageError):  # Only a model card needs it.
+            result = folder.read_result()
+        model._remember_weights(result or {})
     return model
 
 

@@ -159,6 +159,7 @@ def to_portable(
     processor: TextProcessor,
     frequencies: Frequencies | None,
     own_text: OwnText,
+    result: dict[str, Any],
     out: str | Path,
     int8: bool,
 ) -> list[Path]:
@@ -182,7 +183,7 @@ def to_portable(
         change = f"{ours:.2f} against the run's {theirs:.2f} ({ours / theirs - 1:+.2%})"
         return f"On {len(lines):,} validation lines, each read alone, its perplexity is {change}"
 
-    return export_portable(out, config, int8, write, PortableLanguageModel, compare)
+    return export_portable(out, config, int8, write, PortableLanguageModel, compare, result)
 
 
 def _perplexity(network: Predictor, lines: list[np.ndarray]) -> float:

@@ -15,6 +15,7 @@ from jaxlm.errors import UsageError, check_positive
 from jaxlm.tasks.common.inputs import given_lines, is_one
 from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import wants_portable
+from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.lm import evaluation, generation
 from jaxlm.tasks.lm.methods import LanguageModelMethods
 from jaxlm.tasks.lm.network import Network
@@ -28,7 +29,7 @@ _SHOWN_LINES = 5  # In the report.
 _SHOWN_TOKENS = 80
 
 
-class TrainedLanguageModel(LanguageModelMethods):
+class TrainedLanguageModel(LanguageModelMethods, Saving):
     """A stream or sentence model. Every method takes raw text, and tokenizes it as training did."""
 
     _network: Network

@@ -125,6 +125,6 @@ def _log_probs(
     model: Translator, params: Tree, source: Array, lengths: Array, inputs: Array, targets: Array
 ) -> Array:
     bound = model.bind({"params": params})
-    features = bound(source, lengths, inputs).reshape(targets.size, -1)
+    features = bound.features(source, lengths, inputs).reshape(targets.size, -1)
     found = target_log_probs(features, bound.softmax_weight, bound.softmax_bias, targets.T.ravel())
     return found.reshape(-1, len(targets)).T

@@ -128,7 +128,7 @@ class Seq2SeqTask(BucketedTask):
         """The reported loss has no label smoothing."""
         model = self.model.bind({"params": params})
         noise = None if key is None else Noise(key, rows)
-        features = model(batch["source"], batch["source_lengths"], batch["inputs"], noise)
+        features = model.features(batch["source"], batch["source_lengths"], batch["inputs"], noise)
         counted = (
             (jnp.arange(len(features))[:, None] < batch["lengths"]).ravel().astype(jnp.float32)
         )

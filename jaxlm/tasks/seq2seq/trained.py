@@ -20,6 +20,7 @@ from jaxlm.store import migrate
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.own_text import NO_TEST_SPLIT, OwnText
 from jaxlm.tasks.common.portable import COMPARED_LINES, export_portable, wants_portable
+from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.tasks.seq2seq.methods import TranslatorMethods
 from jaxlm.tasks.seq2seq.network import JaxSearcher
@@ -46,6 +47,7 @@ def to_portable(
     config: ConfigDict,
     validation_pairs: Callable[[], Pairs],
     searcher: JaxSearcher,
+    result: dict[str, Any],
     out: str | Path,
     int8: bool,
 ) -> list[Path]:
@@ -75,10 +77,10 @@ def to_portable(
         name = "BLEU" if figure == "bleu" else figure.replace("_", " ")
         return f"On {len(sources):,} validation pairs, its {name} is {change}"
 
-    return export_portable(out, config, int8, write, PortableTranslator, compare)
+    return export_portable(out, config, int8, write, PortableTranslator, compare, result)
 
 
-class TrainedTranslator(TranslatorMethods):
+class TrainedTranslator(TranslatorMethods, Saving):
     """Every method takes raw text, and tokenizes it as training did.
 
     Lines are a list, or the `Path` of a file.
@@ -94,6 +96,7 @@ class TrainedTranslator(TranslatorMethods):
         super().__init__(
             config, folder, make_searcher(config, processors, stored["length_ratio"]).using(weights)
         )
+        self.module = self._searcher.model
         self._own_text = OwnText(config, folder)
 
     @property

@@ -14,7 +14,14 @@ from jaxlm.text.tokenizers.rules import as_spoken
 
 # The usual names of columns.
 _WORDS = ("word", "words", "region", "token", "ia_label", "segment", "text")
-_POSITIONS: tuple[str, ...] = ("position", "word_position", "word_number", "word_num", "wordnum", "wnum")
+_POSITIONS: tuple[str, ...] = (
+    "position",
+    "word_position",
+    "word_number",
+    "word_num",
+    "wordnum",
+    "wnum",
+)
 _POSITIONS += ("word_index", "word_order", "region_number", "zone", "ia_id")
 _SENTENCES = ("sentence", "full_sentence", "story", "stimulus")
 _READERS = ("participant", "participant_id", "subject", "subject_id", "subj", "workerid")

@@ -62,9 +62,7 @@ class Source:
         if paths:
             found = (_without_kaldi_extras(find_files(path, data.has_classes)) for path in paths)
             self.files = [_rereadable(file) for files in found for file in files]
-            self.name = ", ".join(
-                "standard input" if path == "-" else path for path in paths
-            )
+            self.name = ", ".join("standard input" if path == "-" else path for path in paths)
         elif isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):
             self.objects = list(given) if isinstance(given, Iterator) else given
         else:

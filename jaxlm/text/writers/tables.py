@@ -103,12 +103,13 @@ def inert(cell: str) -> str:
 
 
 def free_names(taken: Sequence[Any], wanted: Sequence[str]) -> list[str]:
-    names = list(wanted)
-    numbers = itertools.count(2)
-    while set(names) & set(taken):
-        number = next(numbers)
-        names = [f"{name}_{number}" for name in wanted]
-    return names
+    """A name that is taken gets the least number that frees it."""
+
+    def free(name: str) -> str:
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        return next(one for one in itertools.chain([name], numbered) if one not in taken)
+
+    return list(map(free, wanted))
 
 
 def _matched(

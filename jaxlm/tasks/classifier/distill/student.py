@@ -186,7 +186,7 @@ class StudentTask(ClassifierTask):
             )
 
     def init(self, key: Array) -> Tree:
-        params = dict(self.model.init(key, cut([], 1, 1, 0))["params"])
+        params = super().init(key)
         return params | {
             "head_0": self.head,
             "head_1": jax.tree.map(jnp.zeros_like, params["head_1"]),
@@ -216,7 +216,7 @@ class StudentTask(ClassifierTask):
     ) -> tuple[dict[str, Any], Tree]:
         if key is None:
             return super().loss(params, carry, batch, key, rows)
-        logits, vectors = self.model.bind({"params": params})(batch, Noise(key, rows))
+        logits, vectors = self.model.bind({"params": params}).of_batch(batch, Noise(key, rows))
         real = batch["lengths"] > 0
         targets = batch["targets"]
         if self.labels.multiple:

@@ -9,10 +9,10 @@ import hashlib
 import io
 import itertools
 import json
+import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
@@ -23,29 +23,27 @@ from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import cache_folder, checksum, read_json, write_atomically, write_json
 from jaxlm.kernels.policy import cores
-from jaxlm.onnx.bert import MODEL_TYPES, bert_graph, first_position
-from jaxlm.onnx.portable import runtime
+from jaxlm.onnx.bert import MODEL_TYPES, MOST_TOKENS, bert_graph, first_position
+from jaxlm.onnx.portable import Session, runtime
 from jaxlm.store import migrate
 from jaxlm.tasks.classifier.distill import teacher_modules
 from jaxlm.text.tokenizers.subwords import HuggingFace
 
 FILE = "teacher.json"
-_NEEDED = ("config.json", "tokenizer.json", "model.safetensors")
-_MOST_TOKENS = 256
+_NEEDED = ("config.json", "tokenizer.json")
+_WEIGHTS = "model.safetensors"
+_GRAPH = "onnx/model.onnx"
 _BATCH_TOKENS = 512
 
-
-def _usual_name(key: str) -> str:
-    """The first BERT models have TensorFlow's names for their normalisation's weights."""
-    name = key.removeprefix("bert.").removeprefix("roberta.")
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
+Encode = Callable[[np.ndarray], np.ndarray]  # From (texts, tokens) ids to their features.
 
 
 class Teacher:
-    def __init__(self, name: str, resumed: Path | None) -> None:
-        """A resumed run gets the revision that it began with."""
+    def __init__(self, name: str, resumed: Path | None, int8: bool = True) -> None:
+        """A resumed run gets the revision that it began with.
+
+        `int8` speeds up an encoder that is built from its weights.
+        """
         need_extra("hub", "train.teacher", "onnx", "onnxruntime", "tokenizers")
         began = read_json(resumed / FILE) if resumed else {}
         wanted = f"{name.partition('@')[0]}@{began['revision']}" if began.get("revision") else name
@@ -53,20 +51,13 @@ class Teacher:
         missing = [file for file in _NEEDED if not (self.folder / file).is_file()]
         if missing:
             raise FileError(name, f"has no {missing[0]}; {teacher_modules.ADVICE}")
+        revision = None if Path(name).expanduser().is_dir() else self.folder.name
         self.config = teacher_modules.read_settings(self.folder / "config.json")
         self.tokenizer = HuggingFace.load(self.folder)
-        if (
-            self.config.get("model_type") not in MODEL_TYPES
-            or self.config.get("hidden_act") != "gelu"
-        ):
-            raise FileError(
-                name,
-                f"is a {self.config.get('model_type')}; "
-                f"give one of {', '.join(MODEL_TYPES)}, with GELU",
-            )
+        self._int8 = int8
+        self._file = self._fetch(name, revision)
         self.modules = teacher_modules.Modules(name, self.folder, self.tokenizer)
-        revision = None if Path(name).expanduser().is_dir() else self.folder.name
-        weights = checksum(self.folder / "model.safetensors")
+        weights = checksum(self._file)
         self.about = {
             "name": name,
             "revision": revision,
@@ -82,23 +73,51 @@ class Teacher:
                 f"this run began without the pooling and other modules of {name}; start a new one"
             )
 
+    def _fetch(self, name: str, revision: str | None) -> Path:
+        """The weights, if the encoder can be built from them; or else its own ONNX graph."""
+        kind = self.config.get("model_type")
+        can_build = kind in MODEL_TYPES and self.config.get("hidden_act") == "gelu"
+        files = [_WEIGHTS, _GRAPH] if can_build else [_GRAPH]
+        for file in files:
+            if revision:
+                hub_folder("train.teacher", f"{name.partition('@')[0]}@{revision}", [file])
+            if (self.folder / file).is_file():
+                return self.folder / file
+        raise FileError(name, f"is a {kind} with no {' or '.join(files)}; {teacher_modules.ADVICE}")
+
     @property
     def _room(self) -> int:
         """The most tokens in a text, with its prompt and its special tokens."""
-        positions = self.config["max_position_embeddings"] - first_position(self.config)
-        return min(_MOST_TOKENS, positions, self.modules.most_tokens)
+        positions = self.config.get("max_position_embeddings", math.inf)
+        return min(MOST_TOKENS, positions - first_position(self.config), self.modules.most_tokens)
 
     def save(self, folder: Path) -> None:
         write_json(folder / FILE, self.about)
 
     @functools.cached_property
-    def _session(self) -> Any:
+    def _encode(self) -> Encode:
+        return self._built() if self._file.name == _WEIGHTS else self._shipped()
+
+    def _shipped(self) -> Encode:
+        session = Session(self._file)
+        others = session.inputs.keys() - {"input_ids", "attention_mask", "token_type_ids"}
+        if others:
+            raise FileError(self._file, f"needs the input {min(others)}; {teacher_modules.ADVICE}")
+
+        def encode(ids: np.ndarray) -> np.ndarray:
+            marks = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+            (features,) = session(session.outputs[:1], input_ids=ids, **marks)
+            if features.shape[:-1] != ids.shape:
+                raise FileError(self._file, f"gives no tokens' vectors; {teacher_modules.ADVICE}")
+            return features
+
+        return encode
+
+    def _built(self) -> Encode:
         onnxruntime = runtime()
-        file = self.folder / "model.safetensors"
+        file = self._file
         try:
-            stored = safetensors.numpy.load_file(file).items()
-            weights = {_usual_name(key): x.astype(np.float32) for key, x in stored}
-            graph = bert_graph(weights, self.config)
+            graph = bert_graph(safetensors.numpy.load_file(file), self.config, self._int8)
         except (safetensors.SafetensorError, KeyError, TypeError) as error:
             raise FileError(
                 file, f"is damaged, or does not fit its config ({error}); download it again"
@@ -106,7 +125,8 @@ class Teacher:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return lambda ids: session.run(None, {"ids": ids, "positions": np.arange(ids.shape[1])})[0]
 
     def vectors(self, lines: Sequence[np.ndarray]) -> np.ndarray:
         """A unit vector for each line of the teacher's own ids.
@@ -116,7 +136,13 @@ class Teacher:
         lengths = np.array([len(line) for line in lines])
         digest = hashlib.sha256(
             json.dumps(
-                [self.about["weights_sha256"], self.config, self.about["steps"], self._room]
+                [
+                    self.about["weights_sha256"],
+                    self.config,
+                    self.about["steps"],
+                    self._room,
+                    self._int8,
+                ]
             ).encode()
         )
         digest.update(self.tokenizer.content + lengths.tobytes() + np.concatenate(lines).tobytes())
@@ -137,7 +163,10 @@ class Teacher:
     def _run(self, lines: Sequence[np.ndarray], lengths: np.ndarray) -> np.ndarray:
         """Lines of one length go together, so nothing is padded."""
         frame = self.tokenizer.encode("", framed=True)
-        opening = [*frame[:1], *self.modules.prompt]
+        # The special tokens in front are those that a text leaves in their places.
+        pairs = zip(frame, self.tokenizer.encode("a", framed=True), strict=False)
+        front = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+        opening = [*frame[:front], *self.modules.prompt]
         lengths = np.minimum(lengths, self._room - len(frame) - len(self.modules.prompt))
         order = np.argsort(lengths, kind="stable")
         vectors = []
@@ -147,12 +176,9 @@ class Teacher:
             for length, group in itertools.groupby(order.tolist(), lengths.__getitem__):
                 while chosen := list(itertools.islice(group, _BATCH_TOKENS // (length + 2) or 1)):
                     ids = np.array(
-                        [[*opening, *lines[index][:length], *frame[1:]] for index in chosen],
+                        [[*opening, *lines[index][:length], *frame[front:]] for index in chosen],
                         np.int64,
                     )
-                    (features,) = self._session.run(
-                        None, {"ids": ids, "positions": np.arange(ids.shape[1])}
-                    )
-                    vectors.append(self.modules(features.astype(np.float64)))
+                    vectors.append(self.modules(self._encode(ids).astype(np.float64)))
                     bar.update(len(chosen))
         return np.concatenate(vectors)[np.argsort(order)]

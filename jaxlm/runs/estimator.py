@@ -1,0 +1,186 @@
+"""`jaxlm.TextClassifier`: the classifier as a scikit-learn estimator."""
+
+import contextlib
+import io
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.preprocessing import MultiLabelBinarizer
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+from jaxlm.config import get_config
+from jaxlm.runs.compilation import compilation_cache
+from jaxlm.runs.loading import load
+from jaxlm.runs.training import train
+from jaxlm.text.datasets.labels import as_typed_alike, list_items, plain_value
+from jaxlm.text.readers.decoding import normalise
+
+_one_at_a_time = threading.Lock()  # Training changes the process's logging and JAX's settings.
+
+
+def _texts(given: Any) -> list[str]:
+    """A missing text is a blank one."""
+    if isinstance(given, str | bytes | Mapping) or sparse.issparse(given):
+        raise ValueError(f"expected a list of texts, not a {type(given).__name__}")
+    cells = np.asarray(given if hasattr(given, "shape") else list(given), object)
+    if cells.ndim == 2 and cells.shape[1] == 1:
+        cells = cells[:, 0]
+    if cells.ndim != 1:
+        raise ValueError(f"expected one column of texts, not the shape {cells.shape}")
+    for row, cell in enumerate(cells):
+        if not isinstance(cell, str) and str(cell) not in ("None", "nan", "<NA>"):
+            raise ValueError(f"row {row} is a {type(cell).__name__}; give each row as raw text")
+    return [cell if isinstance(cell, str) else "" for cell in cells]
+
+
+def _names(classes: np.ndarray) -> list[str]:
+    """Their own, unless training would read those otherwise, as `Spam` beside `spam`."""
+    names = list(map(str, classes))
+    folded = {as_typed_alike(plain_value(normalise(name))) for name in names}
+    are_plain = all(
+        name and name == " ".join(name.split()) and list_items(name, True) is None for name in names
+    )
+    return names if are_plain and len(folded) == len(names) else list(map(str, range(len(names))))
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):
+    """Learns labels from raw texts, as `jaxlm train --config=classifier` does.
+
+    Args:
+        teacher: A sentence encoder to learn from: its name on the Hugging Face Hub, or a folder.
+        epochs: Passes over the texts. By default, the config's.
+        seed: Decides the held-out texts, the first weights and the dropout.
+        settings: Any other config keys, such as `{"model.ngrams": False}`.
+        verbose: Show the log.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        model_: What `jaxlm.load` gives for a classifier, with `explain` and `export`.
+        result_: What `jaxlm.train` returned, with the held-out texts' figures under `valid`.
+    """
+
+    def __init__(
+        self,
+        teacher: str | None = None,
+        *,
+        epochs: int | None = None,
+        seed: int = 0,
+        settings: Mapping[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.teacher = teacher
+        self.epochs = epochs
+        self.seed = seed
+        self.settings = settings
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = True
+        tags.input_tags.two_d_array = False
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train a new model.
+
+        Args:
+            X: The texts: a list, an array or a column.
+            y: A label for each text; or for several, a list or set for each, or a 0/1 matrix.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ValueError: The texts or labels are not of those forms.
+            UsageError: A setting is at fault, or the rows are too few.
+        """
+        texts = _texts(X)
+        check_consistent_length(texts, y)
+        labels = self._read_labels(y)
+        keys = {"seed": int(self.seed), "data.multiple_labels": self._form != "one"}
+        keys |= {
+            "data.train": [{"text": a, "label": b} for a, b in zip(texts, labels, strict=True)]
+        }
+        keys |= {"data.text_column": "text", "data.label_column": "label"}
+        keys |= {"data.label_delimiter": "", "train.teacher": self.teacher and str(self.teacher)}
+        if self.epochs is not None:
+            keys["student.epochs" if self.teacher else "train.epochs"] = int(self.epochs)
+        config = get_config("classifier", keys | dict(self.settings or {}))
+        with _one_at_a_time, contextlib.ExitStack() as stack:
+            if not self.verbose:
+                stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxlm-"))
+            self.result_ = train(config, folder)
+            self.model_ = load(folder)
+            self.model_._leave_folder()
+        return self
+
+    def _read_labels(self, y: Any) -> list[Any]:
+        """Set the classes, and return each row's cell as training reads it."""
+        if y is None:
+            raise ValueError("this estimator requires y to be passed, but the target y is None")
+        y = y.toarray() if sparse.issparse(y) else y
+        rows = list(np.asarray(y) if hasattr(y, "shape") else y)
+        are_collections = all(isinstance(row, list | tuple | set | np.ndarray) for row in rows)
+        widths = {len(row) for row in rows} if are_collections else set()
+        is_matrix = len(widths) == 1 and not isinstance(rows[0], set)
+        if not are_collections or (getattr(y, "ndim", 1) == 2 and widths == {1}):
+            self._form = "one"
+            y = column_or_1d(y, warn=True)
+            check_classification_targets(y)
+            self.classes_, places = np.unique(y, return_inverse=True)
+            self._names = _names(self.classes_)
+            return [self._names[place] for place in places]
+        if is_matrix and widths != {1} and all(x in (0, 1) for row in rows for x in row):
+            self._form = "matrix"
+            marks = np.array(rows)
+            self._matrix_type = marks.dtype
+            self.classes_ = np.arange(marks.shape[1])
+        else:
+            self._form = "sets" if isinstance(rows[0], set) else "lists"
+            encoder = MultiLabelBinarizer()
+            marks = encoder.fit_transform(rows)
+            self.classes_ = encoder.classes_
+        self._names = _names(self.classes_)
+        # With a score for each class, a row that has none is not taken for an unlabelled one.
+        return [dict(zip(self._names, map(int, row), strict=True)) for row in marks]
+
+    def _classified(self, X: Any) -> list[Any]:
+        check_is_fitted(self, "model_")
+        with _one_at_a_time, compilation_cache():
+            return self.model_.classify(_texts(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(texts, classes). A blank text gets each class's share of the training labels."""
+        found = self._classified(X)
+        labels = self.model_._labels
+        shares = dict(zip(labels.names, np.divide(labels.counts, sum(labels.counts)), strict=True))
+        rows = (one.probabilities or shares for one in found)
+        table = [[row.get(name, 0.0) for name in self._names] for row in rows]
+        return np.array(table).reshape(len(found), len(self._names))
+
+    def predict(self, X: Any) -> Any:
+        """Each text's label or labels, in the form that `fit` was given."""
+        check_is_fitted(self, "model_")
+        if self._form == "one":
+            return self.classes_[self.predict_proba(X).argmax(axis=1)]
+        found = self._classified(X)
+        marks = np.array([[name in one.labels for name in self._names] for one in found], bool)
+        marks = marks.reshape(len(found), len(self._names))
+        if self._form == "matrix":
+            return marks.astype(self._matrix_type)
+        chosen = [self.classes_[row].tolist() for row in marks]
+        return list(map(set, chosen)) if self._form == "sets" else chosen
+
+    def save(self, folder: str | Path) -> None:
+        """Write a run folder, which must be new or empty. Every command opens it."""
+        check_is_fitted(self, "model_")
+        self.model_._save(folder, self.model_._validated, self.result_)
