@@ -24,6 +24,7 @@ import jaxlm
 from jaxlm.cli import main
 from jaxlm.config.loading import copy_config, flatten, shipped_configs
 from jaxlm.runs import setup
+from jaxlm.text.readers.tfds import preparing
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from tests.formats import test_arpa
 from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus
@@ -258,7 +259,24 @@ def test_every_sample_runs_and_prints_what_is_shown(
         )
         if page.name == "tutorial-speech.md":
             shutil.copytree(start / "heard", tmp_path, dirs_exist_ok=True)
+        if page.name == "flax.md":
+            prepare_trec(tmp_path, monkeypatch)
         run_page(page, start / "downloads")
+
+
+def prepare_trec(folder, monkeypatch):
+    """TFDS's own builder reads a stand-in for each of its downloads."""
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    (file := folder / "questions").write_text("LOC:city Which city ?\nHUM:ind Who ?\n")
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(folder / "tfds"))
+    monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
+    monkeypatch.setattr(
+        tfds.download.DownloadManager, "download", lambda _, urls: dict.fromkeys(urls, file)
+    )
+    with preparing():
+        tfds.builder("trec", file_format="array_record").download_and_prepare()
 
 
 def test_the_reference_is_up_to_date():

@@ -13,8 +13,8 @@ class CBOW(nn.Module):
     """`embedding` holds the word vectors.
 
     A word's score is its row of `output` times the context's vector. Call it with the ids of each
-    context, (*batch, words); of its target, (*batch); and of its negatives, (*batch, count). It gives
-    each example's loss. `real` marks the context's words that are not padding.
+    context, (*batch, words); of its target, (*batch); and of its negatives, (*batch, count). It
+    gives each example's loss. `real` marks the context's words that are not padding.
     """
 
     vocab_size: int

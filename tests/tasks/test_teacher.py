@@ -284,3 +284,27 @@ def test_augmented_texts_are_new_never_empty_and_follow_the_seed():
     )
     assert made == again != other and all(0 < len(text) <= 128 for text in made)
     assert len(set(map(tuple, made))) > 120
+
+
+@pytest.mark.parametrize(
+    ("name", "peer"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", None),
+        ("sentence-transformers/all-mpnet-base-v2", None),
+        ("intfloat/e5-small-v2", None),
+        ("Xenova/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"),  # It has only ONNX.
+    ],
+)
+def test_a_real_teachers_vectors_are_sentence_transformers(name, peer):
+    library = pytest.importorskip("sentence_transformers")
+    try:
+        teacher = Teacher(name, None, int8=False)
+    except jaxlm.UsageError as error:
+        if "download" not in str(error) and "will give" not in str(error):
+            raise
+        pytest.skip(f"{name} cannot be fetched")
+    texts = ["Where is my card?", "", "Zoë paid 5 € twice, and wants one of them back. " * 11]
+    lines = [np.array(teacher.tokenizer.encode(text), int) for text in texts]
+    found = teacher._run(lines, np.array(list(map(len, lines))))
+    model = library.SentenceTransformer(peer or name, device="cpu")
+    np.testing.assert_allclose(found, model.encode(texts, normalize_embeddings=True), atol=1e-4)

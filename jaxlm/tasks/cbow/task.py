@@ -223,13 +223,16 @@ class CbowTask:
         return metrics | {"tokens": round(counts["loss"])}
 
 
+def make_model(config: ConfigDict, vocab_size: int) -> CBOW:
+    is_mean = config.model.combine == "mean"
+    return filled(CBOW, {**config.model, "vocab_size": vocab_size, "mean": is_mean})
+
+
 def make_task(
     config: ConfigDict, vocabulary: Vocabulary, counts: np.ndarray, corpora: dict[str, Corpus]
 ) -> CbowTask:
     """`counts` are those of the training text."""
-    model = filled(
-        CBOW, {**config.model, "vocab_size": len(counts), "mean": config.model.combine == "mean"}
-    )
+    model = make_model(config, len(counts))
     settings = CbowSettings.of(config, sparse=config.train.sparse and is_plain_sgd(config.optim))
     draws = WordDraws(counts, vocabulary, config.data.subsample, config.model.noise_power)
     return CbowTask(settings, model, draws, corpora)

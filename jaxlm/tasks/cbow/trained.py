@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from jaxlm.errors import Place, UsageError, check_positive
 from jaxlm.files import read_json
 from jaxlm.formats.word2vec import Vectors
-from jaxlm.tasks.cbow.task import make_task
+from jaxlm.tasks.cbow.task import make_model, make_task
 from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
 from jaxlm.tasks.common.inputs import checked_text
 from jaxlm.tasks.common.own_text import OwnText
@@ -164,6 +164,7 @@ class WordVectors(Saving):
         self._folder = folder
         self._processor = TextProcessor.load(folder, config.data.tokenizer)
         self.params = weights
+        self.module = make_model(config, len(self._processor.vocabulary))
         self._own_text = OwnText(config, folder)
 
     @property

@@ -201,7 +201,7 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
 
         if wants_portable(format, int8):
             parts = self._network, self._processor, self._word_frequencies(), self._own_text
-            return exporting.to_portable(self.config, *parts, out, int8)
+            return exporting.to_portable(self.config, *parts, self._figures_that_hold(), out, int8)
         has_own_ids = self.config.data.vocabulary is None and self._processor.vocabulary.is_counted
         if str(format).startswith("sherpa") and has_own_ids:
             raise UsageError(

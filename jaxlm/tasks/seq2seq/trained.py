@@ -186,7 +186,8 @@ class TrainedTranslator(TranslatorMethods, Saving):
             UsageError: The format is unknown or does not suit this model, or a file is in the way.
         """
         if wants_portable(format, int8):
-            return to_portable(self.config, self._validation_pairs, self._searcher, out, int8)
+            parts = self._validation_pairs, self._searcher, self._figures_that_hold()
+            return to_portable(self.config, *parts, out, int8)
         path = output_path(out)
         kind = vector_format(out, format, "portable")
         places = {"source_embedding": path.with_suffix(f".source{path.suffix}"), "embedding": path}

@@ -1,0 +1,106 @@
+"""The classifier in scikit-learn."""
+
+import pickle
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import estimator_checks
+
+import jaxlm
+from tests.helpers import PLAIN_CLASSIFIER, TINY, sentences
+
+SETTINGS = TINY["classifier"] | PLAIN_CLASSIFIER | {"lm.epochs": 0, "model.rare_dropout": 0.0}
+TEXTS = [*dict.fromkeys(sentences(200, 0))]
+VERBS = np.array([text.split()[2] for text in TEXTS])
+pytestmark = pytest.mark.usefixtures("one_bucket")
+
+
+def estimator():
+    return jaxlm.TextClassifier(seed=3, settings=SETTINGS)
+
+
+def test_it_is_the_command_and_needs_no_folder(tmp_path, cli, monkeypatch, capfd):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    fitted = estimator().fit(pd.Series(TEXTS, index=range(7, 7 + len(TEXTS))), VERBS)
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(fitted))))
+    assert not list(scratch.iterdir())
+    assert not list(tmp_path.glob("runs"))
+    copy.save("saved")
+    pd.DataFrame({"text": TEXTS, "label": VERBS}).to_csv("rows.csv", index=False)
+    flags = [f"--config.{key}={value}" for key, value in (SETTINGS | {"seed": 3}).items()]
+    cli("train", "--config=classifier", *flags, "--config.data.train=rows.csv", "--workdir=run")
+    for folder in "run", "saved":
+        found = jaxlm.load(folder).classify(TEXTS)
+        wanted = [[one.probabilities[name] for name in fitted.classes_] for one in found]
+        np.testing.assert_array_equal(copy.predict_proba(TEXTS), wanted)
+    assert cli("report", "saved")[0] == 0
+    assert fitted.predict_proba(["", None]).sum(axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "classes", [[5, -1, 2], [1.0, 2.0, 3.0], ["Spam", "spam", ""], ["a,b", "a", "b"]], ids=str
+)
+def test_labels_come_back_as_they_went_in(classes, capsys):
+    labels = np.array(classes)[np.unique(VERBS, return_inverse=True)[1]]
+    found = estimator().fit(np.array(TEXTS)[:, None], labels).predict(TEXTS)
+    assert found.dtype == labels.dtype and (found == labels).mean() > 0.95
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("form", ["matrix", list, set])
+def test_several_labels_come_back_in_their_form(form):
+    marks = np.array([[word in text for word in ("sees", "big", "never")] for text in TEXTS], int)
+    labels = marks if form == "matrix" else [form(np.flatnonzero(row).tolist()) for row in marks]
+    fitted = estimator().fit(TEXTS, labels)
+    found = fitted.predict(TEXTS)
+    assert type(found[0]) is type(labels[0])
+    assert np.mean([np.all(a == b) for a, b in zip(found, labels, strict=True)]) > 0.9
+    assert fitted.predict_proba(TEXTS).shape == (len(TEXTS), 3 if form == "matrix" else 2)
+
+
+def test_scikit_learns_own_checks_that_need_no_numeric_table():
+    for name in (
+        "estimator_cloneable",
+        "estimator_repr",
+        "no_attributes_set_in_init",
+        "do_not_raise_errors_in_init_or_set_params",
+        "parameters_default_constructible",
+        "get_params_invariance",
+        "set_params",
+        "mixin_order",
+        "valid_tag_types",
+        "estimators_unfitted",
+    ):
+        getattr(estimator_checks, f"check_{name}")("TextClassifier", jaxlm.TextClassifier())
+    with pytest.raises(NotFittedError):
+        clone(estimator()).predict(TEXTS)
+    for texts, labels in ("one text", VERBS), (np.ones((3, 2)), [0, 1, 0]), (TEXTS, VERBS[1:]):
+        with pytest.raises(ValueError, match=r"expected|inconsistent"):
+            estimator().fit(texts, labels)
+
+
+def test_it_works_in_a_pipeline_a_search_and_a_calibration():
+    pipeline = make_pipeline(FunctionTransformer(np.char.lower), estimator())
+    halves = [(range(0, len(TEXTS), 2), range(1, len(TEXTS), 2))]
+    search = GridSearchCV(pipeline, {"textclassifier__epochs": [1]}, cv=halves, error_score="raise")
+    assert search.fit(TEXTS, VERBS).best_score_ > 0.9
+    calibrated = CalibratedClassifierCV(FrozenEstimator(search.best_estimator_), cv=2)
+    assert calibrated.fit(TEXTS, VERBS).score(TEXTS, VERBS) > 0.9
+
+
+def test_cleanlab_finds_a_wrong_label_from_folds_in_two_processes():
+    issues = pytest.importorskip("cleanlab.filter").find_label_issues
+    labels = np.unique(VERBS, return_inverse=True)[1]
+    labels[7] = (labels[7] + 1) % 3
+    found = cross_val_predict(estimator(), TEXTS, labels, cv=2, method="predict_proba", n_jobs=2)
+    assert issues(labels, found, return_indices_ranked_by="self_confidence", n_jobs=1)[0] == 7
