@@ -1,15 +1,16 @@
-"""Accuracy against speed on Banking77's test texts: TF-IDF, the teacher in int8, and jaxlm's
-models.
+"""Accuracy against speed on Banking77's test texts: jaxlm's models, and four peers.
 
 python -m benchmarks.classifying_speed DATA MODEL...
 
-A MODEL is a run on its ten-shot set, or its export.
+A MODEL is a run on its ten-shot set, or its export. It needs setfit and model2vec.
 """
 
 import argparse
 import contextlib
 import os
 import statistics
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,10 +18,34 @@ import numpy as np
 
 import jaxlm
 from benchmarks.classification import TEACHER, splits_of, tf_idf
-from benchmarks.harness import contender, describe_machine, ratio
+from benchmarks.harness import contender, describe_machine, ratio, timed
 
 Classify = Callable[[list[str]], Sequence[str]]
 ROUNDS = 5
+
+
+def set_fit(train: list[dict[str, str]]) -> Classify:
+    """Its usual twenty pairs for each text would take ten times as long."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    model = SetFitModel.from_pretrained(TEACHER)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        how = TrainingArguments(folder, num_iterations=2, save_strategy="no", report_to="none")
+        Trainer(model, how, Dataset.from_list(train)).train()
+    return lambda texts: list(model.predict(texts))
+
+
+def static_vectors() -> Callable[[list[str]], np.ndarray]:
+    from model2vec.distill import distill
+
+    return distill(TEACHER).encode
+
+
+def trained_peer(name: str, train: list[dict[str, str]]) -> Classify:
+    seconds, classify = timed(lambda: set_fit(train) if name == "SetFit" else peer(name, train))
+    print(f"{name} took {seconds:.0f} s to train", flush=True)
+    return classify
 
 
 def peer(name: str, train: list[dict[str, str]]) -> Classify:
@@ -36,7 +61,8 @@ def peer(name: str, train: list[dict[str, str]]) -> Classify:
         return teacher._run(lines, np.array([len(line) for line in lines]))
 
     teacher = Teacher(TEACHER, None)
-    features = tf_idf() if name == "TF-IDF" else FunctionTransformer(vectors)
+    encode = static_vectors() if name == "model2vec" else vectors
+    features = tf_idf() if name == "TF-IDF" else FunctionTransformer(encode)
     model = make_pipeline(features, LogisticRegression(C=30, solver="newton-cg"))
     return model.fit([row["text"] for row in train], [row["label"] for row in train]).predict
 
@@ -56,10 +82,10 @@ def main() -> None:
     splits = splits_of("banking10", arguments.data)
     texts, truth = ([row[key] for row in splits["test"]] for key in ("text", "label"))
     with contextlib.ExitStack() as stack:
-        sides = {
-            name: stack.enter_context(contender(peer, name, splits["train"]))
-            for name in ("teacher", "TF-IDF")
-        }
+        sides = {}
+        for name in "teacher", "TF-IDF", "model2vec", "SetFit":
+            sides[name] = stack.enter_context(contender(trained_peer, name, splits["train"]))
+            sides[name](texts[:2])  # So that they train one at a time.
         sides |= {
             path.name: stack.enter_context(contender(ours, path)) for path in arguments.models
         }

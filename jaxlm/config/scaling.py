@@ -30,6 +30,7 @@ _SIZES = (
 _USUAL_SIZE = _SIZES[3]  # The least, unless the time is limited.
 _USUAL_READ = 15e6  # Tokens, in whole passes.
 _MOST_EPOCHS = 8
+_MANY_EPOCHS = 5  # Their dropout needs a wider model.
 _ROW_LENGTH = 16  # Of the sentence model. The stream model has half the rows, twice as long.
 _CUTOFFS = (1000, 3000, 9000, 27_000, 81_000, 243_000)
 _SOFTMAX_ROWS = 1500  # About as many as a token meets, with those cutoffs.
@@ -107,7 +108,8 @@ def for_scale(
     if usual["train.minutes"] is None:
         if not is_large:
             return {}
-        size = max(_USUAL_SIZE, *(size for size in sizes if size.least_read <= epochs * tokens))
+        least = _SIZES[4] if epochs >= _MANY_EPOCHS else _USUAL_SIZE
+        size = max(least, *(size for size in sizes if size.least_read <= epochs * tokens))
         return {**_recipe(usual, size, epochs, counts), "train.epochs": epochs, **given}
 
     work = 60 * usual["train.minutes"] * speed()

@@ -119,8 +119,9 @@ def _decayed(stage: Stage, name: str, rows: Array, rate: Array, steps: Array) ->
 def make_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
     """The usual step, on a copy of the rows that it needs if the task is `Sampling`.
 
-    The optimizer's state goes with its rows, so for the others its time stands still. Weight decay
-    does not: a row that is drawn makes up for the steps that it has missed on average.
+    The optimizer's state goes with its rows, so for the others its time stands still. Under Adam,
+    a row that is drawn once in n steps then moves 1/√n as far as in the usual step. To keep the
+    balance between the two, it gets √n steps of weight decay. Under SGD it gets n.
     """
     task = stage.task
     if not isinstance(task, Sampling) or not task.tables or stage.make_step:
@@ -155,7 +156,8 @@ def make_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) 
         small = State(params | {"subset": subset.about}, optimizer, None)
         small, carry, metrics = usual_step(small, carry, shard._replace(batch=subset.batch), inputs)
         del small.params["subset"]
-        missed = (subset.weights - 1) * metrics.finite
+        owed = subset.weights if stage.optim.name == "sgd" else jnp.sqrt(subset.weights)
+        missed = (owed - 1) * metrics.finite
         for name in small.params.keys() & task.tables:
             small.params[name] = _decayed(stage, name, small.params[name], inputs.rate, missed)
         params, optimizer = jax.tree.map_with_path(put_back, whole, (small.params, small.optimizer))

@@ -114,7 +114,7 @@ def test_batch_axes_may_be_added_or_left_out(name):
         return np.stack([x, np.flip(x, axis), x], axis)
 
     def second(x, axis):
-        return np.take(x, 1, axis)
+        return np.take(np.asarray(x), 1, axis)
 
     @jax.jit
     def results(*forms):
@@ -134,6 +134,8 @@ def test_one_argument_with_an_extra_missing_or_swapped_axis_is_refused(name):
         wrong += [x.take(0, axis) for axis in range(x.ndim)]
         wrong += [x.swapaxes(*pair) for pair in itertools.combinations(range(x.ndim), 2)]
         for other in wrong:
+            if name == "pool" and other.shape == (2, 7, 5):  # Any time and any width would fit.
+                continue
             with pytest.raises((ValueError, errors.ScopeParamShapeError)) as refusal:
                 jax.eval_shape(function, *arrays[:place], other, *arrays[place + 1 :])
             assert str(refusal.value).count("(") >= 2

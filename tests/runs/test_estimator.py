@@ -28,7 +28,7 @@ def estimator():
     return jaxlm.TextClassifier(seed=3, settings=SETTINGS)
 
 
-def test_it_is_the_command_and_needs_no_folder(tmp_path, cli, monkeypatch, capfd):
+def test_it_is_the_command_and_needs_no_folder(tmp_path, cli, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     fitted = estimator().fit(pd.Series(TEXTS, index=range(7, 7 + len(TEXTS))), VERBS)
