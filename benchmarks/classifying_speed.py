@@ -43,6 +43,8 @@ def static_vectors() -> Callable[[list[str]], np.ndarray]:
 
 
 def trained_peer(name: str, train: list[dict[str, str]]) -> Classify:
+    # The torchvision that fastai brings may not fit this torch, and transformers would import it.
+    sys.modules["torchvision"] = None  # type: ignore[assignment]
     seconds, classify = timed(lambda: set_fit(train) if name == "SetFit" else peer(name, train))
     print(f"{name} took {seconds:.0f} s to train", flush=True)
     return classify

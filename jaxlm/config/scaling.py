@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
+Counts = Any  # A NumPy array. NumPy is not imported, so that --help is quick.
 
 LARGE_CORPUS = 1_500_000  # Tokens.
 LARGE_VOCABULARY = 16_000
@@ -65,12 +65,12 @@ def for_characters(characters: int) -> dict[str, Any]:
     return dict(zip(DATA_KEYS, fitting[-1], strict=True)) if fitting else {}
 
 
-def for_vocabulary(counts: np.ndarray, least: int = LARGE_VOCABULARY) -> dict[str, Any]:
+def for_vocabulary(counts: Counts, least: int = LARGE_VOCABULARY) -> dict[str, Any]:
     """An adaptive softmax pays only if the first words are the commonest."""
     if len(counts) < least:
         return {}
     head = _CUTOFFS[0]
-    is_in_order = counts[:head].sum() >= 0.9 * np.sort(counts)[-head:].sum()
+    is_in_order = counts[:head].sum() >= 0.9 * counts[counts.argsort()[-head:]].sum()
     cutoffs = [cutoff for cutoff in _CUTOFFS if 1.25 * cutoff < len(counts) and is_in_order]
     return {
         "model.adaptive_cutoffs": ",".join(map(str, cutoffs)),
@@ -89,7 +89,7 @@ def _multiplications(keys: Mapping[str, Any], softmax_rows: int) -> float:
 def for_scale(
     usual: Mapping[str, Any],
     given: Mapping[str, Any],
-    counts: np.ndarray,
+    counts: Counts,
     speed: Callable[[], float],
 ) -> dict[str, Any]:
     """The model and its recipe, or nothing if the usual ones suit.
@@ -102,7 +102,7 @@ def for_scale(
     """
     tokens = counts.sum()
     is_large = tokens >= LARGE_CORPUS
-    epochs = int(np.clip(round(_USUAL_READ / tokens), 1, _MOST_EPOCHS))
+    epochs = min(max(round(_USUAL_READ / tokens), 1), _MOST_EPOCHS)
     epochs = given.get("train.epochs", epochs if is_large else usual["train.epochs"])
     sizes = [size for size in _SIZES if size.least_read <= max(8 * tokens, _USUAL_SIZE.least_read)]
     if usual["train.minutes"] is None:
@@ -138,12 +138,10 @@ def _shape(usual: Mapping[str, Any], size: Size) -> dict[str, Any]:
     }
 
 
-def _recipe(
-    usual: Mapping[str, Any], size: Size, passes: float, counts: np.ndarray
-) -> dict[str, Any]:
+def _recipe(usual: Mapping[str, Any], size: Size, passes: float, counts: Counts) -> dict[str, Any]:
     """A text that is read once needs no dropout."""
     tokens = counts.sum()
-    strength = float(np.clip((passes - 1) / 5, 0, 1)) if passes >= 1.75 else 0.0
+    strength = min(float(passes - 1) / 5, 1.0) if passes >= 1.75 else 0.0
     values = _shape(usual, size) | for_vocabulary(counts, least=5000)
     values |= {key: round(strength * rate, 3) for key, rate in _FULL_REGULARISATION.items()}
     values |= {

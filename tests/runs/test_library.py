@@ -106,7 +106,9 @@ def test_an_error_has_its_file_and_row_as_fields(tmp_path):
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    wanted = project["dependencies"] + extras["onnx"] + extras["hub"] + extras["tfds"]
+    wanted = (
+        project["dependencies"] + extras["onnx"] + extras["hub"] + extras["tfds"] + extras["dask"]
+    )
     declared = {re.match(r"[\w-]+", line)[0].lower().replace("_", "-") for line in wanted}
     nodes = [
         node

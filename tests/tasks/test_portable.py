@@ -24,6 +24,7 @@ from jaxlm.files import files_in
 from jaxlm.models import Cell
 from jaxlm.onnx import portable
 from jaxlm.onnx.graph import rounded
+from jaxlm.tasks.classifier.portable import PortableClassifier
 from jaxlm.tasks.classifier.task import make_model as make_classifier
 from jaxlm.tasks.classifier.task import make_student
 from jaxlm.tasks.lm.task import make_model as make_language_model
@@ -226,9 +227,16 @@ def test_two_int8_products_cannot_saturate_a_16_bit_sum():
     assert_close(values * scales[:, None], weight, 0.01)
 
 
-@pytest.mark.parametrize(
-    ("name", "figure"), [("awd", "perplexity"), ("classifier", "accuracy"), ("seq2seq", "BLEU")]
-)
+def test_a_classifiers_export_counts_the_labels_that_it_changes(trained, cli, caplog, monkeypatch):
+    cli("export", trained("classifier"), "out", "--format=portable")
+    assert "validation texts, it differs from the run on 0;" in caplog.text
+    logits = PortableClassifier._logits
+    monkeypatch.setattr(PortableClassifier, "_logits", lambda *given: -1e3 * logits(*given))
+    cli("export", trained("classifier"), "out", "--format=portable")
+    assert re.search(r"differs from the run on [1-9]", caplog.messages[-1])
+
+
+@pytest.mark.parametrize(("name", "figure"), [("awd", "perplexity"), ("seq2seq", "BLEU")])
 def test_export_prints_the_size_and_the_change(name, figure, trained, cli, caplog, corpus):
     code, out, _ = cli("export", trained(name), "out", "--format=portable")
     assert code == 0 and "out/manifest.json" in out.split()

@@ -1,6 +1,8 @@
+import importlib.util
 import json
 import shutil
 import signal
+import subprocess
 import sys
 
 import numpy as np
@@ -286,25 +288,33 @@ def test_augmented_texts_are_new_never_empty_and_follow_the_seed():
     assert len(set(map(tuple, made))) > 120
 
 
-@pytest.mark.parametrize(
-    ("name", "peer"),
-    [
-        ("sentence-transformers/all-MiniLM-L6-v2", None),
-        ("sentence-transformers/all-mpnet-base-v2", None),
-        ("intfloat/e5-small-v2", None),
-        ("Xenova/all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"),  # It has only ONNX.
-    ],
-)
-def test_a_real_teachers_vectors_are_sentence_transformers(name, peer):
-    library = pytest.importorskip("sentence_transformers")
-    try:
-        teacher = Teacher(name, None, int8=False)
+# The torchvision that fastai brings may not fit this torch, and transformers would import it.
+PEER = """
+import json, sys
+sys.modules["torchvision"] = None
+from sentence_transformers import SentenceTransformer
+names, texts = json.load(sys.stdin)
+models = (SentenceTransformer(name, device="cpu") for name in names)
+print(json.dumps([model.encode(texts, normalize_embeddings=True).tolist() for model in models]))
+"""
+
+
+def test_real_teachers_vectors_are_those_of_sentence_transformers():
+    if not importlib.util.find_spec("sentence_transformers"):
+        pytest.skip("it needs the peers extra")
+    names = [f"sentence-transformers/all-{name}-v2" for name in ("MiniLM-L6", "mpnet-base")]
+    names += ["intfloat/e5-small-v2"]
+    try:  # The last has only ONNX, and is the first again.
+        teachers = [Teacher(name, None, int8=False) for name in (*names, "Xenova/all-MiniLM-L6-v2")]
     except jaxlm.UsageError as error:
-        if "download" not in str(error) and "will give" not in str(error):
+        if "could not be downloaded" not in str(error) and "will give" not in str(error):
             raise
-        pytest.skip(f"{name} cannot be fetched")
+        pytest.skip("the Hub cannot be reached")
     texts = ["Where is my card?", "", "Zoë paid 5 € twice, and wants one of them back. " * 11]
-    lines = [np.array(teacher.tokenizer.encode(text), int) for text in texts]
-    found = teacher._run(lines, np.array(list(map(len, lines))))
-    model = library.SentenceTransformer(peer or name, device="cpu")
-    np.testing.assert_allclose(found, model.encode(texts, normalize_embeddings=True), atol=1e-4)
+    given = json.dumps([names, texts]).encode()
+    wanted = json.loads(subprocess.check_output([sys.executable, "-c", PEER], input=given))
+    for vectors in *wanted, wanted[0]:
+        teacher = teachers.pop(0)
+        lines = [np.array(teacher.tokenizer.encode(text), int) for text in texts]
+        found = teacher._run(lines, np.array(list(map(len, lines))))
+        np.testing.assert_allclose(found, vectors, atol=1e-4, err_msg=teacher.about["name"])

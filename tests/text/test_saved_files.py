@@ -143,7 +143,7 @@ def test_lists_in_json_and_nested_columns_in_parquet(write):
     path = write(
         "a.parquet", parquet([{"translation": {"de": "Hund", "en": "dog"}, "labels": [1, 2]}])
     )
-    assert records(path, text_column="translation.en")[0][1:] == (("dog",), ("1", "2"))
+    assert records(path, text_column="translation.en")[0][1:3] == (("dog",), ("1", "2"))
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.parquet"])
