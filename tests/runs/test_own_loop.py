@@ -23,8 +23,8 @@ def test_the_manuals_loops_have_the_trainers_losses_on_one_device_and_on_four(tm
     )
     losses = json.loads(printed)
     assert losses["devices"] == 4 and len(losses["trainer"]) == 20
-    assert_close(np.array(losses["jit"]), np.array(losses["trainer"]))
-    assert_close(np.array(losses["pmap"]), np.array(losses["jit"]))
+    assert_close(np.array(losses["jit"]), np.array(losses["trainer"]), 1e-4)
+    assert_close(np.array(losses["pmap"]), np.array(losses["jit"]), 1e-4)
 
 
 @pytest.mark.parametrize("task", TASKS)

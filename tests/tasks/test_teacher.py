@@ -205,7 +205,7 @@ def test_a_teacher_that_cannot_serve_is_refused_by_cause(
     with pytest.raises(jaxlm.UsageError, match="has changed since this run began"):
         Teacher("t", trained("classifier", **keys))
     (tmp_path / "t/model.safetensors").unlink()
-    assert "has no model.safetensors" in message()
+    assert "with no model.safetensors or" in message()
     shutil.rmtree(tmp_path / "t")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert 'pip install ".[hub]"' in message()

@@ -78,11 +78,11 @@ class Teacher:
         kind = self.config.get("model_type")
         can_build = kind in MODEL_TYPES and self.config.get("hidden_act") == "gelu"
         files = [_WEIGHTS, _GRAPH] if can_build else [_GRAPH]
+        pinned = f"{name.partition('@')[0]}@{revision}" if revision else name
         for file in files:
-            if revision:
-                hub_folder("train.teacher", f"{name.partition('@')[0]}@{revision}", [file])
-            if (self.folder / file).is_file():
+            if (hub_folder("train.teacher", pinned, [], [file]) / file).is_file():
                 return self.folder / file
+        hub_folder("train.teacher", pinned, files[:1])  # Offline, this names the cause.
         raise FileError(name, f"is a {kind} with no {' or '.join(files)}; {teacher_modules.ADVICE}")
 
     @property
