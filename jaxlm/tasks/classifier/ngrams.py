@@ -23,6 +23,7 @@ _SMALL_FILE = "ngrams.npz"
 _CHARACTERS = range(2, 6)  # The lengths of a character n-gram, which stays inside its token.
 _LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _MOST_WEIGHTS = 2**22  # For each kind of n-gram, over all classes. The rarest n-grams make way.
+_LEAST_SHARE = 0.15  # An update's lines count by their share of all the texts, and for this much.
 _TYPICAL = 100  # The n-grams of a short text.
 
 # The n-grams' hashes in rising order, and a sparse (texts, n-grams) array.
@@ -168,7 +169,8 @@ class Ngrams:
         start[-1, classes] = self.biases
         features = sparse.vstack([_features(counts, tables), _typical_texts(start[:-1, classes])])
         truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[classes]]
-        row_weights = np.r_[row_weights, np.ones(len(classes))]
+        share = max(len(lines) / texts, _LEAST_SHARE)
+        row_weights = np.r_[share * row_weights, np.ones(len(classes))]
         return self._of(tables, fit_linear(features, truth, row_weights, start))
 
     def scores(self, lines: Sequence[Sequence[str]]) -> np.ndarray:

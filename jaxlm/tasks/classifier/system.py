@@ -52,7 +52,8 @@ from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
 _AFTER_THE_LAYERS = "model.projection", "model.context"
-_UPDATE_EPOCHS = 6
+# On a few validation texts, the loss is the steadiest figure.
+_FOR_AN_UPDATE = {"train.epochs": 6, "train.best_by": "loss"}
 _STUDENT_RATE = 0.1  # In an update, which has no teacher to hold it steady.
 
 # The classifier's task, the stages, and any first parameters.
@@ -235,8 +236,9 @@ class ClassifierSystem(System):
         config = self.config
         if old:
             take_shape(config, old)
-        if origins(config)["train.epochs"] == FILE:
-            choose(config, "train.epochs", _UPDATE_EPOCHS)
+        for key, value in _FOR_AN_UPDATE.items():
+            if origins(config)[key] == FILE:
+                choose(config, key, value)
         task = self._task(update.splits)
         update.adapt(task)
         update.splits.notes.extend(update.notes())
