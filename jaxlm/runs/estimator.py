@@ -105,7 +105,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         texts = _texts(X)
         check_consistent_length(texts, y)
         labels = self._read_labels(y)
-        keys = {"seed": int(self.seed), "data.multiple_labels": self._form != "one"}
+        keys: dict[str, Any] = {"seed": int(self.seed), "data.multiple_labels": self._form != "one"}
         keys |= {
             "data.train": [{"text": a, "label": b} for a, b in zip(texts, labels, strict=True)]
         }

@@ -18,7 +18,6 @@ from jaxlm.config.sizing import choose
 from jaxlm.config.storing import own_code
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
-from jaxlm.models.classifier import STATISTICS
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder, start_folder
 from jaxlm.tasks.classifier.distill.student import StudentSettings, StudentTask
@@ -35,6 +34,13 @@ from jaxlm.tasks.classifier.task import (
     with_dropouts,
 )
 from jaxlm.tasks.classifier.trained import TrainedClassifier
+from jaxlm.tasks.classifier.transfer import (
+    depth_from_top,
+    matching_rows,
+    overlaid,
+    top_groups,
+    with_new_vocabulary,
+)
 from jaxlm.tasks.classifier.updating import Update, start_of, take_shape
 from jaxlm.tasks.common.system import System, open_run
 from jaxlm.tasks.lm import task as lm_task
@@ -58,53 +64,6 @@ _STUDENT_RATE = 0.1  # In an update, which has no teacher to hold it steady.
 
 # The classifier's task, the stages, and any first parameters.
 Course = tuple[ClassifierTask, list[Stage], Callable[[], Tree] | None]
-
-
-def matching_rows(old: Vocabulary, new: Vocabulary) -> np.ndarray:
-    """Each new token's row in the old vocabulary, or -1.
-
-    The special tokens match by role, however they are spelt.
-    """
-    rows = old.encode(new.tokens)
-    rows[rows == old.unknown] = -1
-    rows[[new.start, new.end]] = old.start, old.end
-    if new.unknown is not None and old.unknown is not None:
-        rows[new.unknown] = old.unknown
-    return rows
-
-
-def with_new_vocabulary(weights: Tree, rows: np.ndarray) -> Tree:
-    """A new word gets the mean row."""
-
-    def moved(table: np.ndarray) -> np.ndarray:
-        return np.concatenate([table, table.mean(axis=0, keepdims=True)])[rows]
-
-    return {
-        name: moved(value) if name in lm_task.BY_WORD else value for name, value in weights.items()
-    }
-
-
-def overlaid(fresh: Tree, learnt: Tree) -> Tree:
-    """`fresh`, with every parameter of the encoder and the softmax that `learnt` has too."""
-    return {
-        name: value if name.startswith("head_") else learnt.get(name, value)
-        for name, value in fresh.items()
-    }
-
-
-def depth_from_top(path: str, layers: int) -> int:
-    """The groups are the head, each layer from the last to the first, and the embedding.
-
-    A projection or a context layer goes with the last layer.
-    """
-    name = path.partition("/")[0]
-    if "layer_" in name:
-        return layers - int(name.rpartition("_")[2])
-    return {"embedding": layers + 1, "projector": 1, "context_layer": 1}.get(name, 0)
-
-
-def top_groups(count: int, layers: int) -> Callable[[str], bool]:
-    return lambda path: depth_from_top(path, layers) < count and not path.endswith(STATISTICS)
 
 
 class ClassifierSystem(System):

@@ -106,7 +106,7 @@ class Teacher:
 
         def encode(ids: np.ndarray) -> np.ndarray:
             marks = {"attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-            (features,) = session(session.outputs[:1], input_ids=ids, **marks)
+            (features,) = session(session.outputs[:1], (), input_ids=ids, **marks)
             if features.shape[:-1] != ids.shape:
                 raise FileError(self._file, f"gives no tokens' vectors; {teacher_modules.ADVICE}")
             return features
