@@ -57,7 +57,7 @@ def prepare(data: Path, folder: Path) -> set[str]:
     write(folder / "mixed.txt", mixed)
     for name, lines in zip(MODELS, (captions, others[: len(captions)]), strict=True):
         write(folder / f"{name}.txt", lines)
-        keys = {"data.train": str(folder / f"{name}.txt"), "train.minutes": 1}
+        keys = {"data.train": str(folder / f"{name}.txt"), "train.minutes": 2.5}
         jaxlm.train(jaxlm.get_config("sentence_lm", keys), folder / name)
         jaxlm.load(folder / name).export(folder / f"{name}-int8", "portable", int8=True)
     return set(hidden)
