@@ -170,12 +170,12 @@ class Decoder:
                 name: list({t.text: t for t in seen[name] + some}.values())
                 for name, some in lists.items()
             }
-            weights = ranking(*_columns(seen), weights, references, tune).weights
-            if weights == results[-1].weights:
+            best = min(results, key=_word_error_rate)
+            suggested = ranking(*_columns(seen), best.weights, references, tune).weights
+            weights = _step_towards(best.weights, suggested, has_overshot=best is not results[-1])
+            if any(weights == result.weights for result in results):
                 break
-        return min(
-            results, key=lambda result: result.errors["wer"]["after"] if result.errors else 0
-        )
+        return min(results, key=_word_error_rate)
 
     def _search(self, weights: Mapping[str, float]) -> Lists:
         search = Search(self._reader, self._alphabet.spellings, weights, self._beam)
@@ -204,6 +204,27 @@ class Decoder:
         return dataclasses.replace(
             result, ranked={name: some[:-1] for name, some in result.ranked.items()}
         )
+
+
+def _word_error_rate(result: Rescored) -> float:
+    return result.errors["wer"]["after"] if result.errors else 0
+
+
+def _step_towards(
+    best: Mapping[str, float], suggested: Mapping[str, float], has_overshot: bool
+) -> dict[str, float]:
+    """Lists do not show what a heavier model would prune, so its weight at most doubles.
+
+    After a search that did worse, the step is half as long.
+    """
+    most = 2 * max(best["lm"], _LM_WEIGHT)
+    scale = most / max(suggested["lm"], most)
+    share = 0.5 if has_overshot else 1.0
+    weights = dict(best)
+    for name in "lm", "length", "unknown":
+        value = best[name] + share * (scale * suggested[name] - best[name])
+        weights[name] = float(f"{value:.3g}")
+    return weights
 
 
 def _columns(lists: Lists) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:

@@ -129,6 +129,13 @@ def test_decoding_mends_errors_and_a_new_beam_compiles_nothing(kind, spoken):
     assert model._network.step._cache_size() <= 3
 
 
+def test_tuning_at_most_doubles_the_weight_and_steps_back_after_a_worse_search():
+    best = {"score": 1.0, "lm": 1.0, "length": 1.0, "unknown": 0.0}
+    suggested = {"score": 1.0, "lm": 4.0, "length": 10.0, "unknown": -4.0}
+    assert _step_towards(best, suggested, False) == best | {"lm": 2, "length": 5, "unknown": -2}
+    assert _step_towards(best, suggested, True) == best | {"lm": 1.5, "length": 3, "unknown": -1}
+
+
 def test_the_command_tunes_and_writes_lists_that_rescore_reads(spoken, cli):
     lines = sentences(4, 7)
     np.savez("logits.npz", **{f"u{n}": heard(line, n) for n, line in enumerate(lines)})
