@@ -6,6 +6,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 import jaxlm
+from jaxlm.speech.decoding import _step_towards
 from jaxlm.speech.references import interval
 from jaxlm.text.tokenizers.rules import as_spoken
 from tests.helpers import PLAIN_LM, assert_close, sentences
