@@ -272,9 +272,9 @@ def prepare_trec(folder, monkeypatch):
     (file := folder / "questions").write_text("LOC:city Which city ?\nHUM:ind Who ?\n")
     monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(folder / "tfds"))
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", True)
-    monkeypatch.setattr(
-        tfds.download.DownloadManager, "download", lambda _, urls: dict.fromkeys(urls, file)
-    )
+    manager = tfds.download.DownloadManager
+    monkeypatch.setattr(manager, "download_and_extract", lambda _, urls: dict.fromkeys(urls, file))
+    monkeypatch.setattr(manager, "_download_or_get_cache", lambda *_: pytest.fail("it downloads"))
     with preparing():
         tfds.builder("trec", file_format="array_record").download_and_prepare()
 
