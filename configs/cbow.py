@@ -1,4 +1,4 @@
-"""CBOW word vectors (Mikolov et al., 2013): the words around a word are added up to predict it.
+"""Word vectors by CBOW or skip-gram (Mikolov et al., 2013), of whole words or of their n-grams too.
 
 The keys not set here are listed in jaxlm/config/keys.py.
 """
@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from jaxlm.config import Setting, base_config, with_preset
 
 PRESETS = {
+    "subwords": {"model.subwords": True},
     "reference": {
         "data.min_count": 1,
         "data.paragraphs": True,
@@ -49,8 +50,14 @@ def get_config(preset: str = "") -> ConfigDict:
     model.window = 5  # Context words on each side.
     # Draw each window from 1 to model.window, so that nearer words count for more.
     model.shrink_window = True
-    model.combine = "mean"  # mean or sum of the context's vectors.
-    model.objective = "negative_sampling"  # negative_sampling or softmax.
+    model.combine = "mean"  # mean or sum of the context's vectors; in skip-gram, of its losses.
+    # negative_sampling or softmax predict a word from its context, and skipgram does the reverse.
+    model.objective = "negative_sampling"
+    model.subwords = False  # A word's vector is the mean of its own row and its n-grams' rows.
+    model.shortest_ngram = 3  # In characters, with a mark at each end of the word.
+    model.longest_ngram = 6  # Likewise.
+    # The rows that the n-grams are hashed to. Unset: about one for each, up to two million.
+    model.buckets = Setting(None, int)
     model.negatives = 5  # Noise words for each word.
     model.negatives_shared_by = 4  # This many words in a row use the same noise words.
     model.noise_power = 0.75  # A word's chance as noise goes with its count to this power.

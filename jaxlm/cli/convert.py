@@ -23,7 +23,7 @@ def add_commands(commands: Any) -> None:
         parser,
         "--format",
         "portable, safetensors, stablehlo, onnx, sherpa-offline, "
-        "sherpa-streaming, word2vec or word2vec-binary (default: as OUT ends)",
+        "sherpa-streaming, word2vec, word2vec-binary or fasttext (default: as OUT ends)",
     )
     flag(
         parser,
@@ -37,7 +37,7 @@ def add_commands(commands: Any) -> None:
     option(
         parser,
         "file FILE",
-        "word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm",
+        "word2vec, GloVe or fastText vectors, or a language model from fastai or awd-lstm-lm",
     )
     option(parser, "run RUN", "the run folder to make")
     option(parser, "--vocabulary FILE", "a language model's words (default: the list beside it)")

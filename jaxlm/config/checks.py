@@ -30,6 +30,7 @@ TEXT_FORMATS = (
 _MAY_BE_UNSET: tuple[str, ...] = (
     "train.accuracy_tokens",
     "model.projection_size",
+    "model.buckets",
     "lm.max_steps",
     "lm.sampled_words",
     "data.normalize",
@@ -87,7 +88,7 @@ _RULES: dict[str, Rule] = {
     "model.negatives_shared_by train.row_length train.epoch_steps train.accuracy_tokens "
     "data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions student.size "
     "student.epochs student.label_repeats train.profile_from train.batch_shapes "
-    "train.validate_every": (
+    "train.validate_every model.*_ngram model.buckets": (
         lambda value: value >= 1,
         "at least 1",
     ),
@@ -110,7 +111,7 @@ _RULES: dict[str, Rule] = {
     ),
     "model.attention": _one_of("none", "additive", "dot"),
     "decode.bleu_tokenizer": _one_of("13a", "none", "intl", "char", "zh"),
-    "model.objective": _one_of("negative_sampling", "softmax"),
+    "model.objective": _one_of("negative_sampling", "softmax", "skipgram"),
     "model.combine": _one_of("mean", "sum"),
     "train.loss_per": _one_of("token", "row", "batch"),
     "data.holdout_by": _one_of("text", "position"),

@@ -30,7 +30,7 @@ _HANDLERS = {
     "lstm": ("lstm_forwards", "lstm_backwards"),
     "qrnn": ("qrnn_forwards", "qrnn_backwards"),
     "softmax": ("softmax_losses", "softmax_gradients", "softmax_best"),
-    "cbow": ("cbow_step",),
+    "cbow": ("cbow_step", "subword_step"),
 }
 
 

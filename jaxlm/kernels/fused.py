@@ -1,4 +1,4 @@
-"""Bindings of the C kernels: products, recurrences, the softmax and CBOW's whole step.
+"""Bindings of the C kernels: products, recurrences and the softmax.
 
 Each equals the plain op but for rounding.
 """
@@ -7,14 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array
 
 from jaxlm.kernels.build import check_operands, target
-from jaxlm.kernels.policy import cores, current, use_kernel
+from jaxlm.kernels.policy import current, use_kernel
 
 _FEW_ROWS = 256
-_MOST_THREADS = 4  # With more, they would only wait for the reader.
-Table = Float[Array, "vocab dim"]
 
 
 def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0) -> Any:
@@ -228,51 +226,3 @@ def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: 
         counted=(counted, "float32 tokens"),
     )
     return _call(handler, shapes, x, weight, bias, targets, counted, *allowed)
-
-
-def sgd_step(
-    inputs: Table,
-    outputs: Table,
-    ids: Int[Array, "batch length+2*window"],
-    before: Int[Array, "batch length"],
-    after: Int[Array, "batch length"],
-    negatives: Int[Array, "batch groups count"],
-    *,
-    rate: ArrayLike,
-    mean: bool,
-    max_repeats: float,
-    clip: float,
-    scale: ArrayLike,
-) -> tuple[Table, Table, Array, Array]:
-    """Descend `scale` times the summed loss.
-
-    Returns both tables, that sum, and the gradient's norm. Build it first. It refuses an id outside
-    the tables, and a reach outside the window.
-    """
-    check_operands(
-        "CBOW",
-        inputs=(inputs, "float32 vocab dim"),
-        outputs=(outputs, "float32 vocab dim"),
-        ids=(ids, "int32 batch width"),
-        before=(before, "int32 batch length"),
-        after=(after, "int32 batch length"),
-        negatives=(negatives, "int32 batch groups count"),
-    )
-    margins = ids.shape[1] - before.shape[1]
-    if margins < 2 or margins % 2 or before.shape[1] % negatives.shape[1]:
-        raise ValueError(
-            "the CBOW kernel needs equal windows on both sides of a row, and groups that divide "
-            f"it; the ids are {ids.shape}, the reaches {before.shape} and the negatives "
-            f"{negatives.shape}"
-        )
-    settings = jnp.array(
-        [rate, mean, max_repeats, clip, scale, min(cores(), _MOST_THREADS)], jnp.float32
-    )
-    results = [
-        jax.ShapeDtypeStruct(shape, jnp.float32) for shape in (inputs.shape, outputs.shape, (2,))
-    ]
-    call = jax.ffi.ffi_call(
-        target("cbow_step", DIM=inputs.shape[1]), results, input_output_aliases={0: 0, 1: 1}
-    )
-    inputs, outputs, report = call(inputs, outputs, ids, before, after, negatives, settings)
-    return inputs, outputs, report[0], report[1]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.models.cells import uniform
-from jaxlm.ops.cbow import Reach, contexts, negative_sampling
+from jaxlm.ops.cbow import negative_sampling
 from jaxlm.ops.shapes import as_batch, as_rows, check_shapes
 
 
@@ -50,9 +50,3 @@ class CBOW(nn.Module):
         rows = as_rows((vectors, output[targets], output[negatives]), batch)
         losses = negative_sampling(*(array[None] for array in rows))
         return as_batch(losses[0], batch)
-
-    def in_rows(
-        self, ids: Int[Array, "batch length+2*window"], before: Reach, after: Reach
-    ) -> Float[Array, "batch length dim"]:
-        """The contexts' vectors for running text, as `ops/cbow.py` lays it out."""
-        return contexts(jnp.asarray(self.embedding)[ids], before, after, self.mean)

@@ -1,4 +1,4 @@
-"""Continuous bag of words (Mikolov et al., 2013).
+"""Continuous bag of words, and skip-gram (Mikolov et al., 2013).
 
 A row holds `length` middle words, with `window` more at each end that serve only as context.
 `before` and `after` say how far each middle word's context reaches; where both are zero, the
@@ -62,6 +62,35 @@ def negative_sampling(
         targets=(targets, "rows length dim"),
         negatives=(negatives, "rows groups count dim"),
     )
-    grouped = context.reshape(*negatives.shape[:2], -1, context.shape[-1]).astype(negatives.dtype)
-    wrong = jax.nn.softplus(product("bgsd,bgkd->bgsk", grouped, negatives)).sum(axis=-1)
-    return jax.nn.softplus(-jnp.sum(context * targets, axis=-1)) + wrong.reshape(context.shape[:2])
+    right = jax.nn.softplus(-jnp.sum(context * targets, axis=-1))
+    return right + _noise_losses(context, negatives)
+
+
+def skip_gram(
+    middle: Float[Array, "batch length dim"],
+    outputs: Float[Array, "batch length+2*window dim"],
+    negatives: Float[Array, "batch groups count dim"],
+    before: Reach,
+    after: Reach,
+    mean: bool,
+) -> Float[Array, "batch length"]:
+    """The sum or mean of each middle word's losses at telling the words around it from noise.
+
+    All of those face the same negatives.
+    """
+    length = before.shape[1]
+    weights = _weights(before, after, (outputs.shape[1] - length) // 2, mean)
+    wrong = _noise_losses(middle, negatives)
+    losses = jnp.zeros(before.shape)
+    for at, weight in weights.items():
+        scores = jnp.sum(middle * outputs[:, at : at + length], axis=-1)
+        losses += weight * (jax.nn.softplus(-scores) + wrong)
+    return losses
+
+
+def _noise_losses(
+    hidden: Float[Array, "batch length dim"], negatives: Float[Array, "batch groups count dim"]
+) -> Float[Array, "batch length"]:
+    grouped = hidden.reshape(*negatives.shape[:2], -1, hidden.shape[-1]).astype(negatives.dtype)
+    scores = product("bgsd,bgkd->bgsk", grouped, negatives)
+    return jax.nn.softplus(scores).sum(axis=-1).reshape(hidden.shape[:2])

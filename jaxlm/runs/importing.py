@@ -2,6 +2,7 @@
 
 import tarfile
 import tempfile
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,9 +15,11 @@ from jaxlm.config import get_config
 from jaxlm.config.storing import IMPORTED
 from jaxlm.downloads import download
 from jaxlm.errors import FileError, UsageError, log, suggestion
+from jaxlm.formats.fasttext import FastTextModel
 from jaxlm.formats.pickles import is_pickle, read_pickle
 from jaxlm.formats.pytorch import read_weights, read_words
-from jaxlm.tasks.common.embeddings import read_vectors
+from jaxlm.tasks.cbow.trained import RECIPE_KEYS, save_counts
+from jaxlm.tasks.common.embeddings import read_word_model
 from jaxlm.tasks.common.saving import check_is_free, write_run
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
 from jaxlm.text.corpus.processor import TextProcessor
@@ -123,7 +126,7 @@ def import_run(
     """Make a run folder from another tool's file.
 
     Args:
-        file: word2vec or GloVe vectors, or a language model from fastai or awd-lstm-lm.
+        file: word2vec, GloVe or fastText vectors, or a model from fastai or awd-lstm-lm.
         run: The folder to make.
         vocabulary: A language model's word list. By default it is the one beside `file`.
         backwards: The language model was trained on reversed text.
@@ -138,33 +141,65 @@ def import_run(
     check_is_free(folder)
     weights = find_weights(Path(file).expanduser())
     if weights:
-        return _write_run(folder, *read_language_model(weights, vocabulary, backwards))
+        config, processor, params = read_language_model(weights, vocabulary, backwards)
+        return _write_run(folder, config, processor.save, params)
     if vocabulary is not None or backwards:
         raise FileError(
             file,
             "is not a file that PyTorch saved; for word vectors, give only the file and the run",
         )
-    return _write_run(folder, *_read_word_vectors(file))
+    return _import_word_vectors(file, folder)
 
 
-def _read_word_vectors(file: str | Path) -> tuple[ConfigDict, TextProcessor, Tree]:
-    vectors = read_vectors(file)
-    for remark in vectors.remarks:
+def _import_word_vectors(file: str | Path, folder: Path) -> dict[str, Any]:
+    found = read_word_model(file)
+    for remark in found.remarks:
         log.warning(f"Warning: {file}: {remark}")
-    vocabulary = Vocabulary.build(vectors.words, range(len(vectors.words), 0, -1))
-    ids = {token: i for i, token in enumerate(vocabulary.tokens)}
-    embedding = np.zeros((len(vocabulary), vectors.table.shape[1]), np.float32)
-    embedding[[ids[word] for word in vectors.words]] = vectors.table
-    config = get_config(
-        "cbow", {"data.tokenizer": Tokenizer.name, "model.embedding_size": embedding.shape[1]}
-    )
-    return config, TextProcessor(Tokenizer(), vocabulary), {"embedding": embedding}
+    vocabulary = Vocabulary.build(found.words, range(len(found.words), 0, -1))
+    id_of = {token: i for i, token in enumerate(vocabulary.tokens)}
+    ids = [id_of[word] for word in found.words]
+
+    def by_id(rows: np.ndarray) -> np.ndarray:
+        table = np.zeros((len(vocabulary), *rows.shape[1:]), rows.dtype)
+        table[ids] = rows
+        return table
+
+    keys: dict[str, Any] = {"data.tokenizer": Tokenizer.name}
+    counts = None
+    if isinstance(found, FastTextModel):
+        keys |= _fasttext_keys(found)
+        weights = {"embedding": by_id(found.own)}
+        if found.subwords:
+            weights["ngrams"] = found.subwords.table
+        if found.output is not None:
+            weights["output"] = by_id(found.output)
+            counts = by_id(found.counts)
+    else:
+        weights = {"embedding": by_id(found.table)}
+    keys["model.embedding_size"] = weights["embedding"].shape[1]
+
+    def save(place: Path) -> None:
+        TextProcessor(Tokenizer(), vocabulary).save(place)
+        if counts is not None:
+            save_counts(place, counts)
+
+    return _write_run(folder, get_config("cbow", keys), save, weights)
+
+
+def _fasttext_keys(model: FastTextModel) -> dict[str, Any]:
+    keys = {key: getattr(model.recipe, field) for field, key in RECIPE_KEYS.items()}
+    if model.subwords:
+        keys["model.subwords"] = True
+        keys["model.shortest_ngram"] = model.subwords.shortest
+        keys["model.longest_ngram"] = model.subwords.longest
+        keys["model.buckets"] = len(model.subwords.table)
+    return keys
 
 
 def _write_run(
-    place: Path, config: ConfigDict, processor: TextProcessor, weights: Tree
+    place: Path, config: ConfigDict, save: Callable[[Path], None], weights: Tree
 ) -> dict[str, Any]:
-    return write_run(place, lambda run: run.start(config, IMPORTED, processor.save), weights)
+    return write_run(place, lambda run: run.start(config, IMPORTED, save), weights)
 
 
 def fetch_published(name: str, run: Path) -> None:

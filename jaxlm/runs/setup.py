@@ -31,7 +31,7 @@ from jaxlm.runs.compilation import compilation_cache
 from jaxlm.runs.importing import fetch_published
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder, start_folder
-from jaxlm.tasks.common.embeddings import read_vectors, start_from_vectors
+from jaxlm.tasks.common.embeddings import COUNTS_FILE, read_vectors, start_from_vectors
 from jaxlm.tasks.table import system_type
 from jaxlm.training.hosts import join_hosts, make_repeatable
 from jaxlm.training.optimizers import check_optim
@@ -207,8 +207,9 @@ def _hold_out_alike(config: ConfigDict, source: RunFolder) -> None:
 
 
 def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:
-    """A CBOW run is a whole model only to another CBOW run."""
-    return run.read_config()["task"] == "cbow" and (run.imported or config.task != "cbow")
+    """A CBOW run is a whole model only to another, and only if it can predict text."""
+    is_whole = config.task == "cbow" and COUNTS_FILE in run.checksums
+    return run.read_config()["task"] == "cbow" and not is_whole
 
 
 def _weights_of(source: RunFolder, plan: Plan) -> Tree:

@@ -50,6 +50,12 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "student.best_by": "loss",
         "student.drop_mult": 0.4,
     },
+    "cbow": {
+        "model.subwords": False,
+        "model.shortest_ngram": 3,
+        "model.longest_ngram": 6,
+        "model.buckets": None,
+    },
     "seq2seq": {"train.batch_shapes": None},
 }
 # Format 1 does not say who set a key. These are the values that it chose itself for a stream model.

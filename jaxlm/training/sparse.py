@@ -1,6 +1,7 @@
 """Training steps for a task whose batch touches only a few rows of its large tables."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 import jax
@@ -27,13 +28,18 @@ class RowTask(Task, Protocol):
     sparse: bool  # Update the touched rows alone. Only for `is_plain_sgd`.
     # A row with more uses than this in a batch has its gradient scaled down to match. 0 for never.
     max_repeats: float
+    whole: Sequence[str]  # The tables of which every step uses every row.
 
     def touched(self, batch: Batch) -> dict[str, Touched]: ...
 
-    def row_loss(self, params: Tree, batch: Batch) -> dict[str, Array]:
-        """The sums of `loss`, given parameters in which each touched table is replaced by
-        `table[ids]`.
-        """
+    def rows(self, params: Tree, name: str, ids: Array) -> Array:
+        """Some rows of a touched table. They may be made from several parameters."""
+
+    def added(self, params: Tree, name: str, touched: Touched, changes: Array) -> Tree:
+        """The parameters with a change to each of those rows. No row has uses twice."""
+
+    def row_loss(self, rows: Tree, batch: Batch) -> dict[str, Array]:
+        """The sums of `loss`, given the touched rows and the tables in `whole`."""
 
 
 def is_plain_sgd(optim: ConfigDict) -> bool:
@@ -44,14 +50,13 @@ def is_plain_sgd(optim: ConfigDict) -> bool:
 
 def _merged(
     size: int, touched: Touched, gradients: Array, max_repeats: float
-) -> Float[Array, "n dim"]:
-    """Move each row's whole gradient to its first occurrence, and leave zeros at the others."""
+) -> tuple[Touched, Float[Array, "n dim"]]:
+    """Move each row's uses and gradient to its first occurrence, and leave zeros at the others."""
     count = len(touched.ids)
     first = jnp.full(size, count).at[touched.ids].min(jnp.arange(count))[touched.ids]
     summed, uses = (jax.ops.segment_sum(x, first, count) for x in (gradients, touched.uses))
-    return (
-        summed * (max_repeats / jnp.maximum(uses, max_repeats))[:, None] if max_repeats else summed
-    )
+    damping = max_repeats / jnp.maximum(uses, max_repeats) if max_repeats else jnp.ones(count)
+    return Touched(touched.ids, uses * damping), summed * damping[:, None]
 
 
 def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
@@ -63,7 +68,7 @@ def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
     ) -> tuple[State, Tree, StepMetrics]:
         counts = jax.lax.psum(task.counts(shard.batch), AXIS)
         touched = task.touched(shard.batch)
-        whole = {name: param for name, param in state.params.items() if name not in touched}
+        whole = {name: state.params[name] for name in task.whole}
 
         def objective(params: Tree, batch: Batch) -> tuple[Array, Tree]:
             sums = task.row_loss(steps.in_precision(params, precision), batch)
@@ -73,35 +78,34 @@ def make_row_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
             found, sums = jax.grad(objective, has_aux=True)(whole | rows, shard.batch)
             return {name: found[name] for name in whole}, sums, {name: found[name] for name in rows}
 
-        rows = {name: state.params[name][some.ids] for name, some in touched.items()}
+        rows = {name: task.rows(state.params, name, some.ids) for name, some in touched.items()}
         gradients, sums, by_row = steps.accumulate(gradient, accumulation, whole, rows, shard)
         gradients, sums = jax.lax.psum((gradients, sums), AXIS)
         touched, by_row = jax.tree.map(
             lambda x: jax.lax.all_gather(x.reshape(-1, *x.shape[2:]), AXIS, tiled=True),
             (touched, by_row),
         )
-        for name, some in touched.items():
-            gradients[name] = _merged(len(state.params[name]), some, by_row[name], task.max_repeats)
+        for name in by_row:
+            touched[name], gradients[name] = _merged(
+                len(state.params[name]), touched[name], by_row[name], task.max_repeats
+            )
         gradients, norm = steps.clipped(gradients, stage.optim.clip)
         metrics = steps.step_metrics(shard, sums, counts, norm)
+
+        def changed(params: Tree, changes: Tree) -> Tree:
+            params = params | {name: params[name] + changes[name] for name in whole}
+            for name, some in touched.items():
+                params = task.added(params, name, some, changes[name])
+            return params
 
         if task.sparse:
             changes = jax.tree.map(
                 lambda leaf: jnp.where(metrics.finite, -inputs.rate * leaf, 0), gradients
             )
-            params = {name: whole[name] + changes[name] for name in whole}
-            params |= {
-                name: state.params[name].at[some.ids].add(changes[name])
-                for name, some in touched.items()
-            }
-            return state._replace(params=params), carry, metrics
-        for name, some in touched.items():
-            gradients[name] = jnp.zeros_like(state.params[name]).at[some.ids].add(gradients[name])
-        return (
-            steps.if_finite(metrics, steps.updated(stage, state, gradients, inputs), state),
-            carry,
-            metrics,
-        )
+            return state._replace(params=changed(state.params, changes)), carry, metrics
+        dense = changed(jax.tree.map(jnp.zeros_like, state.params), gradients)
+        updated = steps.updated(stage, state, dense, inputs)
+        return steps.if_finite(metrics, updated, state), carry, metrics
 
     return row_step
 

@@ -162,6 +162,7 @@ class Plan:
         initial_params: In place of the first task's `init`.
         embeddings: For each such parameter, the word of each row.
         objection: Why this run is not worth starting. One that has begun still resumes.
+        embedding_scales: Where a row must be a multiple of its word's vector, that multiple.
     """
 
     stages: Sequence[Stage]
@@ -171,6 +172,7 @@ class Plan:
     initial_params: Callable[[], Tree] | None = None
     embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)
     objection: str | None = None
+    embedding_scales: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:

@@ -1,167 +1,154 @@
-/* One SGD step of CBOW with negative sampling, as an XLA FFI handler. cbow_kernel.py builds it for one DIM.
+/* One SGD step of CBOW or skip-gram with negative sampling, as an XLA FFI handler. It is built for one DIM.
  *
  * It computes what training/sparse.py does: every gradient is taken at the old weights and summed by row, and the
  * tables are changed in place only if the loss is finite.
  * Each thread sums the gradients of its own rows of the batch. */
 #include "kernels.h"
+#include "rows.h"
+#include "subwords.h"
 
-enum { INPUTS, OUTPUTS, IDS, BEFORE, AFTER, NEGATIVES, SETTINGS }; /* The arguments. */
-enum { RATE, MEAN, MAX_REPEATS, CLIP, SCALE, THREADS };            /* The entries of SETTINGS. */
-enum { AHEAD = 8 };                                                /* Prefetch this many words or rows ahead. */
+enum { INPUTS, OUTPUTS, IDS, BEFORE, AFTER, NEGATIVES, SETTINGS, NGRAMS, STARTS, MEMBERS }; /* The arguments. */
+enum { REPORT = 2, NEW_NGRAMS };                                    /* The results after the two tables. */
+enum { RATE, MEAN, SKIP_GRAM, MAX_REPEATS, CLIP, SCALE, THREADS };  /* The entries of SETTINGS. */
 enum { MOST_THREADS = 16 };
-
-/* A row is VECTORS vectors, of which the last may overlap the one before. A block of them fits in the registers. */
-enum { LANES = DIM < 8 ? 1 : DIM < WIDEST ? 8 : WIDEST, VECTORS = (DIM + LANES - 1) / LANES };
-enum { BLOCK = WIDEST == 16 ? 20 : 13, BLOCKS = (VECTORS + BLOCK - 1) / BLOCK };
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-typedef float Row[DIM];
-#define AT(row, v) (*(Vector *)((row) + ((v) == VECTORS - 1 ? DIM - LANES : (v) * LANES)))
-
-/* Set `to` to a weighted sum of rows, plus what it held if `keep`. */
-static inline void mix(float *to, int keep, const float **rows, const float *weights, int count) {
-  UNROLLED for (int block = 0; block < BLOCKS; block++) {
-    const int first = block * VECTORS / BLOCKS, width = (block + 1) * VECTORS / BLOCKS - first;
-    Vector sums[BLOCK] = {0};
-    if (keep) UNROLLED for (int v = 0; v < width; v++) sums[v] = AT(to, first + v);
-    for (int i = 0; i < count; i++)
-      UNROLLED for (int v = 0; v < width; v++) sums[v] += weights[i] * AT(rows[i], first + v);
-    UNROLLED for (int v = 0; v < width; v++) AT(to, first + v) = sums[v];
-  }
-}
-
-static inline float dot(const float *a, const float *b) {
-  Vector sums[3] = {0}, fresh = {0};
-  UNROLLED for (int lane = VECTORS * LANES - DIM; lane < LANES; lane++) fresh[lane] = 1;
-  UNROLLED for (int v = 0; v < VECTORS - 1; v++) sums[v % 3] += AT(a, v) * AT(b, v);
-  const Vector all = sums[0] + sums[1] + (sums[2] + fresh * AT(a, VECTORS - 1) * AT(b, VECTORS - 1));
-  typedef float Quarter __attribute__((vector_size(16)));
-  union { Vector whole; Quarter quarters[(LANES + 3) / 4]; } split = {all};
-  if (LANES == 1) return all[0];
-  UNROLLED for (int q = 1; q < LANES / 4; q++) split.quarters[0] += split.quarters[q];
-  return (split.quarters[0][0] + split.quarters[0][2]) + (split.quarters[0][1] + split.quarters[0][3]);
-}
-
-static inline void prefetch(const float *row) {
-  UNROLLED for (int d = 0; d < DIM + 15; d += 16) __builtin_prefetch(row + d);
-}
-
-/* The gradient of one table's touched rows. */
-typedef struct {
-  int32_t *slot_of; /* For each word, its slot plus one. Between steps, all zeros. */
-  int32_t *word_of;
-  float *uses;
-  Row *sums;
-  int64_t used, words, slots;
-} __attribute__((aligned(128))) Gradient;
 
 /* For each thread and table. Kept between steps, since fresh pages cost more than the sums do. */
 static Gradient gradients[MOST_THREADS][2];
 
-static int reserve(Gradient *g, int64_t words, int64_t slots) {
-  if (g->words >= words && g->slots >= slots) return 1;
-  free(g->slot_of), free(g->word_of), free(g->uses), free(g->sums);
-  *g = (Gradient){.slot_of = calloc(words, 4), .word_of = calloc(slots, 4), .uses = calloc(slots, 4),
-                  .sums = allocate((slots + AHEAD) * sizeof(Row))};
-  if (!g->slot_of || !g->word_of || !g->uses || !g->sums) return 0;
-  g->words = words, g->slots = slots;
-  return 1;
-}
-
-/* Add a weighted sum of rows to a word's gradient. */
-static inline void add(Gradient *g, int32_t word, float uses, const float **rows, const float *weights, int count) {
-  const int seen = g->slot_of[word] != 0;
-  if (!seen) g->word_of[g->used] = word, g->uses[g->used] = 0, g->slot_of[word] = ++g->used;
-  const int64_t slot = g->slot_of[word] - 1;
-  g->uses[slot] += uses;
-  mix(g->sums[slot], seen, rows, weights, count);
-}
-
-static inline void prefetch_gradient(const Gradient *g, int32_t word) {
-  prefetch(g->sums[g->slot_of[word] ? g->slot_of[word] - 1 : g->used + AHEAD - 1]);
-}
-
 typedef struct {
   Row *inputs, *outputs;
-  int length, window, shared_by, negatives, mean;
+  int length, window, shared_by, negatives, mean, skip_gram, subwords;
   Gradient *gradients;
-  Row *contexts, *d_contexts; /* Room for one run of words that share their noise, and for one row of the batch. */
-  float *slopes;              /* Room for (negatives, shared_by). */
+  Row *contexts, *d_hidden; /* Room for one run of words that share their noise, and for one row of the batch. */
+  float *noise_slopes;      /* Room for (negatives, shared_by). */
+  float *context_slopes;    /* For skip-gram: room for (length, 2 * window + 1). */
 } Model;
 
 typedef struct {
   const int32_t *middle, *before, *after, *noise; /* `middle` has `window` more ids on each side. */
 } Line;
 
+static inline const float *vector_of(const Model *m, int32_t word) {
+  return m->subwords ? batch_words.sums[batch_words.slot_of[word] - 1] : m->inputs[word];
+}
+
 static inline float share_of(const Model *m, const Line *line, int t) {
   const int size = line->before[t] + line->after[t];
   return m->mean && size ? 1.0f / size : 1;
 }
 
-/* For the run of words that starts at `first`, add the outputs' gradients and keep the contexts'. Returns the loss. */
-static double add_outputs(const Model *m, const Line *line, int first) {
+/* It stands for sum + log(product), so that one logarithm serves many terms. */
+typedef struct {
+  double sum, product;
+} Loss;
+
+/* Add softplus(score) to the loss, and return its slope. */
+static inline float add_softplus(Loss *loss, float score) {
+  const float odds = expf(-fabsf(score));
+  loss->sum += 0.5f * (score + fabsf(score));
+  loss->product *= 1 + odds;
+  if (loss->product > 1e300) loss->sum += log(loss->product), loss->product = 1;
+  return 0.5f + copysignf(1 / (1 + odds) - 0.5f, score);
+}
+
+static inline double value_of(Loss loss) { return loss.sum + log(loss.product); }
+
+/* Each word of the run that starts at `first` has a hidden vector, which must tell its true outputs from the noise.
+ * In CBOW those are its context and itself, and in skip-gram itself and its context.
+ * Add the gradients of the middle words and the noise, and keep what the contexts need. Returns the loss. */
+static double add_run(const Model *m, const Line *line, int first) {
   const int32_t *noise = line->noise + first / m->shared_by * m->negatives;
-  const float *rows[2 * m->window], *outputs[1 + m->negatives], *contexts[m->shared_by];
-  float weights[2 * m->window], slopes[1 + m->negatives];
-  double loss = 0, product = 1; /* One logarithm of a product stands for many. */
+  const float *rows[2 * m->window], *outputs[2 * m->window + m->negatives], *hidden[m->shared_by];
+  float weights[2 * m->window], slopes[2 * m->window + m->negatives], noise_uses = 0;
+  Gradient *of_middle = &m->gradients[m->skip_gram ? INPUTS : OUTPUTS];
+  Loss loss = {0, 1};
   int real = 0;
-  for (int k = 0; k < m->negatives; k++) outputs[1 + k] = m->outputs[noise[k]];
   for (int t = first; t < first + m->shared_by; t++) {
-    if (!(line->before[t] + line->after[t])) continue;
+    const int before = line->before[t], size = before + line->after[t];
+    if (!size) continue;
     if (t + AHEAD < m->length)
-      prefetch(m->inputs[line->middle[t + AHEAD]]), prefetch(m->outputs[line->middle[t + AHEAD]]);
+      prefetch(vector_of(m, line->middle[t + AHEAD])), prefetch(m->outputs[line->middle[t + AHEAD]]);
     for (int k = t - first; k < m->negatives; k += m->shared_by) {
       if (first + m->shared_by < m->length) prefetch(m->outputs[noise[m->negatives + k]]);
       prefetch_gradient(&m->gradients[OUTPUTS], noise[k]);
     }
-    prefetch_gradient(&m->gradients[OUTPUTS], line->middle[t]);
+    prefetch_gradient(of_middle, line->middle[t]);
 
     const float share = share_of(m, line, t);
-    int count = 0;
-    for (int k = -line->before[t]; k < line->after[t]; k++)
-      rows[count] = m->inputs[line->middle[t + k + (k >= 0)]], weights[count++] = share;
-    mix(m->contexts[real], 0, rows, weights, count);
-    contexts[real] = m->contexts[real], outputs[0] = m->outputs[line->middle[t]];
-    for (int k = 0; k <= m->negatives; k++) slopes[k] = dot(contexts[real], outputs[k]);
-    for (int k = 0; k <= m->negatives; k++) {
-      const float sign = k ? 1 : -1, score = sign * slopes[k], odds = expf(-fabsf(score));
-      slopes[k] = sign * (0.5f + copysignf(1 / (1 + odds) - 0.5f, score));
-      loss += 0.5f * (score + fabsf(score)), product *= 1 + odds;
-      if (product > 1e300) loss += log(product), product = 1;
-      if (k) m->slopes[(k - 1) * (int64_t)m->shared_by + real] = slopes[k];
+    const int32_t *context = line->middle + t - before; /* With the middle word at `before`. */
+    const int trues = m->skip_gram ? size : 1;
+    if (m->skip_gram) {
+      hidden[real] = vector_of(m, line->middle[t]);
+      for (int k = 0; k < size; k++) outputs[k] = m->outputs[context[k + (k >= before)]];
+    } else {
+      for (int k = 0; k < size; k++) rows[k] = vector_of(m, context[k + (k >= before)]), weights[k] = share;
+      mix(m->contexts[real], 0, rows, weights, size);
+      hidden[real] = m->contexts[real];
+      outputs[0] = m->outputs[line->middle[t]];
     }
-    mix(m->d_contexts[t], 0, outputs, slopes, 1 + m->negatives);
-    add(&m->gradients[OUTPUTS], line->middle[t], 1, contexts + real++, slopes, 1);
+    for (int k = 0; k < m->negatives; k++) outputs[trues + k] = m->outputs[noise[k]];
+    for (int k = 0; k < trues + m->negatives; k++) slopes[k] = dot(hidden[real], outputs[k]);
+
+    const float uses = m->skip_gram && !m->mean ? size : 1; /* The noise counts as much as the true outputs do. */
+    if (m->skip_gram) {
+      Loss right = {0, 1}, wrong = {0, 1};
+      float *kept = m->context_slopes + t * (2 * (int64_t)m->window + 1) + m->window - before;
+      for (int k = 0; k < size; k++) kept[k + (k >= before)] = slopes[k] = -share * add_softplus(&right, -slopes[k]);
+      for (int k = size; k < size + m->negatives; k++) slopes[k] = uses * add_softplus(&wrong, slopes[k]);
+      loss.sum += share * value_of(right) + uses * value_of(wrong);
+    } else {
+      slopes[0] = -add_softplus(&loss, -slopes[0]);
+      for (int k = 1; k <= m->negatives; k++) slopes[k] = add_softplus(&loss, slopes[k]);
+    }
+    for (int64_t k = 0; k < m->negatives; k++) m->noise_slopes[k * m->shared_by + real] = slopes[trues + k];
+
+    if (m->skip_gram) {
+      add(of_middle, line->middle[t], uses, outputs, slopes, trues + m->negatives);
+    } else {
+      mix(m->d_hidden[t], 0, outputs, slopes, trues + m->negatives);
+      add(of_middle, line->middle[t], uses, hidden + real, slopes, 1);
+    }
+    noise_uses += uses;
+    real++;
   }
   for (int64_t k = 0; real && k < m->negatives; k++)
-    add(&m->gradients[OUTPUTS], noise[k], real, contexts, m->slopes + k * m->shared_by, real);
-  return loss + log(product);
+    add(&m->gradients[OUTPUTS], noise[k], noise_uses, hidden, m->noise_slopes + k * m->shared_by, real);
+  return value_of(loss);
 }
 
-/* Each word gathers the gradients of the contexts that it is in. */
-static void add_inputs(const Model *m, const Line *line) {
-  const float *rows[2 * m->window + 1];
-  float weights[2 * m->window + 1], shares[m->length];
+/* Each word gathers its gradient from the contexts that it is in. */
+static void add_contexts(const Model *m, const Line *line) {
+  const int64_t span = 2 * m->window + 1;
+  const float *rows[span], *passed[m->length];
+  float weights[span], shares[m->length];
+  Gradient *of_context = &m->gradients[m->skip_gram ? OUTPUTS : INPUTS];
   int end = 0;
   for (int t = 0; t < m->length; t++) {
     shares[t] = share_of(m, line, t);
+    passed[t] = m->skip_gram ? vector_of(m, line->middle[t]) : m->d_hidden[t];
     end = line->before[t] + line->after[t] ? t + 1 : end;
   }
   for (int at = -m->window; at < end + m->window; at++) {
-    if (at + 2 < end) prefetch_gradient(&m->gradients[INPUTS], line->middle[at + 2]);
-    int count = 0;
-    float uses = 0;
+    if (at + 2 < end) prefetch_gradient(of_context, line->middle[at + 2]);
+    int count = 0, middles[span];
     for (int t = at > m->window ? at - m->window : 0; t <= at + m->window && t < end; t++) {
-      rows[count] = m->d_contexts[t], weights[count] = shares[t];
+      middles[count] = t;
       count += (t != at) & (t - line->before[t] <= at) & (at <= t + line->after[t]);
     }
-    for (int i = 0; i < count; i++) uses += weights[i];
-    if (count) add(&m->gradients[INPUTS], line->middle[at], uses, rows, weights, count);
+    float uses = 0;
+    for (int i = 0; i < count; i++) {
+      const int t = middles[i];
+      rows[i] = passed[t];
+      weights[i] = m->skip_gram ? m->context_slopes[t * span + m->window + at - t] : shares[t];
+      uses += shares[t];
+    }
+    if (count) add(of_context, line->middle[at], uses, rows, weights, count);
   }
 }
 
 typedef struct {
   XLA_FFI_Buffer **in, **out;
-  int threads;
+  int threads, subwords;
   float rate;
   char *room;
   size_t room_each;
@@ -178,16 +165,18 @@ static void add_rows(void *shared, int thread) {
   const int32_t *noise = in[NEGATIVES]->data;
   const float *settings = in[SETTINGS]->data;
   Row *room = (Row *)(job->room + thread * job->room_each);
+  float *slopes = (float *)(room + 2 * length);
   const Model model = {.inputs = job->out[INPUTS]->data, .outputs = job->out[OUTPUTS]->data, .length = length,
                        .window = (width - length) / 2, .shared_by = length / groups, .negatives = count,
-                       .mean = settings[MEAN] != 0, .gradients = gradients[thread], .contexts = room,
-                       .d_contexts = room + length, .slopes = room[2 * length]};
+                       .mean = settings[MEAN] != 0, .skip_gram = settings[SKIP_GRAM] != 0, .subwords = job->subwords,
+                       .gradients = gradients[thread], .contexts = room, .d_hidden = room + length,
+                       .noise_slopes = slopes, .context_slopes = slopes + length / groups * count};
   double loss = 0;
   for (int64_t r = thread; r < rows; r += job->threads) {
     const Line line = {.middle = ids + r * width + model.window, .before = before + r * length,
                        .after = after + r * length, .noise = noise + r * groups * count};
-    for (int first = 0; first < length; first += model.shared_by) loss += add_outputs(&model, &line, first);
-    add_inputs(&model, &line);
+    for (int first = 0; first < length; first += model.shared_by) loss += add_run(&model, &line, first);
+    add_contexts(&model, &line);
   }
   job->results[thread] = loss;
 }
@@ -220,9 +209,16 @@ static void visit_words(void *shared, int thread) {
       const int count = gather(job, table, g->word_of[slot], thread, rows, &uses);
       if (!count) continue;
       if (count > 1) mix(total, 0, rows, ones, count), rows[0] = total;
-      const float damping = max_repeats && uses > max_repeats ? max_repeats / uses : 1;
+      const float damping = damping_for(uses, max_repeats);
       squares += damping * damping * dot(rows[0], rows[0]);
-      if (job->rate) mix(weights[g->word_of[slot]], 1, rows, &(float){-job->rate * damping}, 1);
+      if (!job->rate) continue;
+      const float factor = -job->rate * damping;
+      mix(weights[g->word_of[slot]], 1, rows, &factor, 1);
+      if (table == INPUTS && job->subwords) {
+        const int64_t place = batch_words.slot_of[g->word_of[slot]] - 1;
+        mix(batch_words.sums[place], 0, rows, &factor, 1);
+        batch_words.uses[place] = uses * damping;
+      }
     }
   }
   job->results[thread] = squares;
@@ -235,10 +231,10 @@ static double total_of(Work *work, Job *job) {
   return total;
 }
 
-/* The results are the two tables, which alias the arguments, and (loss, gradient norm). */
-static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
+/* The tables among the results alias the arguments. The report is (loss, gradient norm). */
+static int descend(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, int subwords) {
   const float *settings = in[SETTINGS]->data, scale = settings[SCALE];
-  Job job = {.in = in, .out = out, .threads = settings[THREADS]};
+  Job job = {.in = in, .out = out, .threads = settings[THREADS], .subwords = subwords};
   const int64_t words = in[INPUTS]->dims[0], rows = (in[IDS]->dims[0] + job.threads - 1) / job.threads;
   const int64_t length = in[BEFORE]->dims[1], groups = in[NEGATIVES]->dims[1], count = in[NEGATIVES]->dims[2];
   const int64_t window = (in[IDS]->dims[1] - length) / 2;
@@ -246,9 +242,10 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   if (!in_range(in[BEFORE], window) || !in_range(in[AFTER], window)) return OUT_OF_RANGE;
   for (int thread = 0; thread < job.threads; thread++) {
     if (!reserve(&gradients[thread][INPUTS], words, rows * in[IDS]->dims[1])) return NO_ROOM;
-    if (!reserve(&gradients[thread][OUTPUTS], words, rows * (length + groups * count))) return NO_ROOM;
+    if (!reserve(&gradients[thread][OUTPUTS], words, rows * (in[IDS]->dims[1] + groups * count))) return NO_ROOM;
   }
-  job.room_each = 2 * length * sizeof(Row) + length / groups * count * sizeof(float) + 128;
+  const int64_t slopes = length / groups * count + length * (2 * window + 1);
+  job.room_each = 2 * length * sizeof(Row) + slopes * sizeof(float) + 128;
   if (!(job.room = malloc(job.threads * job.room_each))) return NO_ROOM;
   const double loss = total_of(add_rows, &job);
   free(job.room);
@@ -259,12 +256,33 @@ static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
     rate = isfinite(norm) ? rate * fminf(1, settings[CLIP] / (norm + 1e-6f)) : 0;
   }
   job.rate = rate;
-  float *report = out[2]->data;
+  float *report = out[REPORT]->data;
   report[0] = loss, report[1] = scale * sqrt(total_of(visit_words, &job));
   for (int thread = 0; thread < job.threads; thread++)
-    for (Gradient *g = gradients[thread]; g < gradients[thread] + 2; g++)
-      while (g->used) g->slot_of[g->word_of[--g->used]] = 0;
+    for (Gradient *g = gradients[thread]; g < gradients[thread] + 2; g++) clear(g);
   return DONE;
 }
 
+static int step(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return descend(in, out, 0); }
+
+static int step_with_subwords(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
+  const float *settings = in[SETTINGS]->data;
+  const int64_t words = in[INPUTS]->dims[0], positions = in[IDS]->dims[0] * in[IDS]->dims[1];
+  Subwords subwords = {.own = out[INPUTS]->data, .ngrams = out[NEW_NGRAMS]->data, .starts = in[STARTS]->data,
+                       .members = in[MEMBERS]->data, .buckets = in[NGRAMS]->dims[0], .listed = in[MEMBERS]->dims[0],
+                       .threads = settings[THREADS], .max_repeats = settings[MAX_REPEATS]};
+  if (!in_range(in[IDS], words - 1)) return OUT_OF_RANGE;
+  if (!reserve(&batch_words, words, positions)) return NO_ROOM;
+  int ending = list_words(&subwords, in[IDS]->data, positions);
+  if (ending == DONE) {
+    in_parallel(compose, &subwords, subwords.threads);
+    ending = descend(in, out, 1);
+  }
+  if (ending == DONE) in_parallel(spread, &subwords, subwords.threads);
+  free(subwords.uses), free(subwords.room);
+  clear(&batch_words);
+  return ending;
+}
+
 XLA_FFI_Error *cbow_step(XLA_FFI_CallFrame *frame) { return handle(frame, step); }
+XLA_FFI_Error *subword_step(XLA_FFI_CallFrame *frame) { return handle(frame, step_with_subwords); }

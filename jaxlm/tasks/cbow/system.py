@@ -1,6 +1,6 @@
-"""From a config to a CBOW run, and the choice between its two equal steps."""
+"""From a config to a run of word vectors, and the choice between its two equal steps."""
 
-import json
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -10,21 +10,26 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
+from jaxlm.config.sizing import choose
 from jaxlm.errors import UsageError
-from jaxlm.files import write_atomically
 from jaxlm.kernels import policy
 from jaxlm.kernels.build import build
-from jaxlm.kernels.fused import sgd_step
+from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.store.progress import State
-from jaxlm.tasks.cbow.task import CbowTask, make_task
-from jaxlm.tasks.cbow.trained import COUNTS_FILE, WordVectors
+from jaxlm.store.run_folder import start_folder
+from jaxlm.tasks.cbow.task import CbowTask, hashed_ngrams, make_task
+from jaxlm.tasks.cbow.trained import WordVectors, save_counts
+from jaxlm.tasks.cbow.training_on import Earlier, with_new_words
 from jaxlm.tasks.common.system import System
 from jaxlm.text.batching.contexts import Paragraphs
 from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.splits import describe_splits, load_splits, mostly_unknown
 from jaxlm.training.sparse import make_row_step
 from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep, step_metrics
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
+
+_MOST_BUCKETS = 2_000_000
 
 
 def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
@@ -35,18 +40,19 @@ def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainSt
         state: State, carry: Tree, shard: BatchShard, inputs: StepInputs
     ) -> tuple[State, Tree, StepMetrics]:
         counts = task.counts(shard.batch)
-        embedding, output, loss, norm = sgd_step(
-            state.params["embedding"],
-            state.params["output"],
-            *(shard.batch[name] for name in ("ids", "before", "after", "negatives")),
+        params, loss, norm = sgd_step(
+            state.params,
+            shard.batch,
+            task.bags,
             rate=inputs.rate,
             mean=task.mean,
+            skip_gram=task.skip_gram,
             max_repeats=task.max_repeats,
             clip=stage.optim.clip,
             scale=1 / jnp.maximum(counts["descended"], 1),
         )
         metrics = step_metrics(shard, {"loss": loss, "descended": loss}, counts, norm)
-        return state._replace(params={"embedding": embedding, "output": output}), carry, metrics
+        return state._replace(params=params), carry, metrics
 
     return kernel_step
 
@@ -63,12 +69,21 @@ class CbowSystem(System):
                 "model.input_std and model.output_range are both 0, so nothing can be learnt; "
                 "raise one"
             )
+        if config.model.shortest_ngram > config.model.longest_ngram:
+            raise UsageError("model.shortest_ngram is over model.longest_ngram; lower it")
 
     def prepare(self, previous_run: Path | None) -> Plan:
         config = self.config
         train = self.config.train
         data = DataSettings.of(self.config)
         processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
+        earlier = None
+        if train.init_from is not None and previous_run == start_folder(train.init_from):
+            earlier = Earlier(previous_run)
+            earlier.hand_down(config)
+            processor, corpora = with_new_words(data, processor, corpora)
+        if config.model.subwords:
+            _size_table(config, processor.vocabulary, earlier)
         self._record_choice(processor.tokenizer)
         counts = corpora["train"].counts
         if not np.delete(counts, processor.vocabulary.specials).any():
@@ -84,6 +99,10 @@ class CbowSystem(System):
             f"Vocabulary: {task.draws.is_word.sum():,} words. "
             f"Subsampling keeps {kept:.0%} of their tokens."
         )
+        if task.bags:
+            notes.append(f"Their character n-grams share {config.model.buckets:,} rows.")
+        if earlier:
+            notes += earlier.notes(config, processor.vocabulary)
         batches = task.train_batches(0)
         if isinstance(batches, Paragraphs):
             notes.append(
@@ -111,17 +130,38 @@ class CbowSystem(System):
 
         def save(folder: Path) -> None:
             processor.save(folder)
-            listed = json.dumps(counts.astype(np.int64).tolist())
-            write_atomically(folder / COUNTS_FILE, listed.encode())
+            save_counts(folder, counts)
 
         stage = self.stage(task, make_step=make_step)
         fingerprint = corpora["train"].fingerprint() + corpora["valid"].fingerprint()
         embeddings = {"embedding": processor.vocabulary.tokens}
         objection = mostly_unknown(processor, corpora["train"], corpora["valid"])
-        return Plan([stage], fingerprint, save, notes, embeddings=embeddings, objection=objection)
+        return Plan(
+            [stage],
+            fingerprint,
+            save,
+            notes,
+            initial_params=functools.partial(earlier.first_params, config, task)
+            if earlier
+            else None,
+            embeddings=embeddings,
+            embedding_scales={"embedding": task.rows_per_word()},
+            objection=objection,
+        )
 
     def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
         return WordVectors(self.config, folder, weights)
+
+
+def _size_table(config: ConfigDict, vocabulary: Vocabulary, earlier: Earlier | None) -> None:
+    """A table that grows by a whole factor can still give each n-gram the vector that it had."""
+    hashes = hashed_ngrams(config, vocabulary).members
+    if not hashes.size:
+        raise UsageError("no word is as long as model.shortest_ngram; lower it")
+    if config.model.buckets is None:
+        wanted = min(len(np.unique(hashes)), _MOST_BUCKETS)
+        unit = len(earlier.subwords.table) if earlier and earlier.subwords else 1
+        choose(config, "model.buckets", unit * max(round(wanted / unit), 1))
 
 
 def check_has_contexts(task: CbowTask) -> None:

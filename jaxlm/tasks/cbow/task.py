@@ -1,4 +1,4 @@
-"""CBOW's batches and its two losses."""
+"""The batches and losses of CBOW and skip-gram."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,10 @@ from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import BatchSettings, filled
+from jaxlm.formats.subwords import Bags
 from jaxlm.models.cbow import CBOW
-from jaxlm.ops.cbow import context_uses, contexts, negative_sampling
+from jaxlm.ops import subwords
+from jaxlm.ops.cbow import context_uses, contexts, negative_sampling, skip_gram
 from jaxlm.ops.softmax import best_classes, cross_entropy
 from jaxlm.tasks.common.task import token_counts
 from jaxlm.text.batching.contexts import Paragraphs, Reading, Stretches
@@ -65,6 +67,7 @@ class CbowSettings(BatchSettings):
     max_repeats: float
     accuracy_tokens: int | None
     sparse: bool
+    buckets: int | None
 
 
 class CbowTask:
@@ -72,14 +75,22 @@ class CbowTask:
     memory_keys: Sequence[str] = ("train.batch_size", "train.row_length")
 
     def __init__(
-        self, settings: CbowSettings, model: CBOW, draws: WordDraws, corpora: Mapping[str, Corpus]
+        self,
+        settings: CbowSettings,
+        model: CBOW,
+        draws: WordDraws,
+        corpora: Mapping[str, Corpus],
+        bags: Bags | None,
     ) -> None:
         self.settings = settings
         self.model = model
         self.draws = draws
         self.corpora = corpora
+        self.bags = bags
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
         self.softmax = settings.objective == "softmax"
+        self.skip_gram = settings.objective == "skipgram"
+        self.whole: Sequence[str] = ["output"] if self.softmax else []
         self.mean = model.mean
         self.window = settings.window
         self.sparse = settings.sparse
@@ -88,10 +99,20 @@ class CbowTask:
         self.reading = Reading(draws, self.window, settings.shrink_window, *noise)
 
     def init(self, key: Array) -> Tree:
-        """The rows of tokens that are not words are zero, and stay so."""
+        """The rows of tokens that are not words are zero, and stay so.
+
+        The n-grams' start at zero, so one that training never meets adds no noise to a word.
+        """
         ids = jnp.zeros(1, jnp.int32)
         params = self.model.init(key, ids, ids[0], ids)["params"]
-        return {name: table * self.draws.is_word[:, None] for name, table in params.items()}
+        params = {name: table * self.draws.is_word[:, None] for name, table in params.items()}
+        if self.bags:
+            params["ngrams"] = jnp.zeros((self.settings.buckets, self.model.embedding_size))
+        return params
+
+    def rows_per_word(self) -> np.ndarray:
+        """Of how many rows each word's vector is the mean."""
+        return 1 + np.diff(self.bags.starts) if self.bags else np.ones(self.model.vocab_size, int)
 
     def initial_carry(self, rows: int) -> Tree:
         return ()
@@ -124,18 +145,32 @@ class CbowTask:
 
     def touched(self, batch: Batch) -> dict[str, Touched]:
         uses = context_uses(batch["before"], batch["after"], self.window, self.mean)
-        touched = {"embedding": Touched(batch["ids"], uses)}
-        if not self.softmax:
-            real = is_real(batch).astype(jnp.float32)
-            negatives = batch["negatives"]
-            sharers = (
-                real.reshape(*negatives.shape[:2], -1)
-                .sum(axis=-1)
-                .repeat(negatives.shape[2], axis=1)
+        around = Touched(batch["ids"], uses)
+        is_summed = self.skip_gram and not self.mean
+        predictions = batch["before"] + batch["after"] if is_summed else is_real(batch)
+        middle = Touched(self._targets(batch), predictions.astype(jnp.float32))
+        given = middle if self.skip_gram else around
+        predicted = around if self.skip_gram else middle
+        if self.softmax:
+            return {"embedding": given}
+        rows, groups, count = batch["negatives"].shape
+        sharers = middle.uses.reshape(rows, groups, -1).sum(axis=-1)
+        ids = jnp.hstack([predicted.ids, batch["negatives"].reshape(rows, -1)])
+        uses = jnp.hstack([predicted.uses, sharers.repeat(count, axis=1)])
+        return {"embedding": given, "output": Touched(ids, uses)}
+
+    def rows(self, params: Tree, name: str, ids: Array) -> Array:
+        if name == "embedding" and self.bags:
+            return subwords.word_vectors(params[name], params["ngrams"], self.bags, ids)
+        return params[name][ids]
+
+    def added(self, params: Tree, name: str, touched: Touched, changes: Array) -> Tree:
+        params = params | {name: params[name].at[touched.ids].add(changes)}
+        if name == "embedding" and self.bags:
+            params["ngrams"] = subwords.spread(
+                params["ngrams"], self.bags, *touched, changes, self.max_repeats
             )
-            ids = jnp.hstack([self._targets(batch), negatives.reshape(len(real), -1)])
-            touched["output"] = Touched(ids, jnp.hstack([real, sharers]))
-        return touched
+        return params
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         real = is_real(batch)
@@ -145,32 +180,52 @@ class CbowTask:
             counts["corrected"] = self._words_stood_for(batch).sum()
         return counts
 
-    def row_loss(self, params: Tree, batch: Batch) -> dict[str, Array]:
-        context = contexts(params["embedding"], batch["before"], batch["after"], self.mean)
+    def _hidden(self, rows: Tree, batch: Batch) -> Float[Array, "batch length dim"]:
+        """The vector from which each position predicts."""
+        if self.skip_gram:
+            return rows["embedding"]
+        return contexts(rows["embedding"], batch["before"], batch["after"], self.mean)
+
+    def row_loss(self, rows: Tree, batch: Batch) -> dict[str, Array]:
+        hidden = self._hidden(rows, batch)
         real = is_real(batch)
         if self.softmax:
-            loss = self._softmax_loss(
-                params["output"], context, batch, real, np.ones(len(self.draws.is_word))
-            )
+            even_odds = np.ones(len(self.draws.is_word))
+            loss = self._softmax_loss(rows["output"], hidden, batch, real, even_odds)
+            return {"loss": loss, "descended": loss}
+        noise_size = math.prod(batch["negatives"].shape[1:])
+        predicted = rows["output"][:, :-noise_size]
+        negatives = rows["output"][:, -noise_size:].reshape(*batch["negatives"].shape, -1)
+        if self.skip_gram:
+            reach = batch["before"], batch["after"]
+            losses = skip_gram(hidden, predicted, negatives, *reach, self.mean)
         else:
-            targets, negatives = jnp.split(params["output"], [real.shape[1]], axis=1)
-            losses = negative_sampling(
-                context, targets, negatives.reshape(*batch["negatives"].shape, -1)
-            )
-            loss = jnp.where(real, losses, 0).sum()
+            losses = negative_sampling(hidden, predicted, negatives)
+        loss = jnp.where(real, losses, 0).sum()
         return {"loss": loss, "descended": loss}
 
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Array], Tree]:
-        touched = {name: params[name][some.ids] for name, some in self.touched(batch).items()}
-        sums = self.row_loss(params | touched, batch)
+        touched = self.touched(batch)
+        taken = {name: self.rows(params, name, some.ids) for name, some in touched.items()}
+        sums = self.row_loss(params | taken, batch)
         if "ranked" in batch:
-            context = self.model.bind({"params": params}).in_rows(
-                batch["ids"], batch["before"], batch["after"]
-            )
-            sums |= self._evaluation_sums(params["output"], context, batch)
+            sums |= self._evaluation_sums(params["output"], self._hidden(taken, batch), batch)
         return sums, carry
+
+    def _is_right(self, best: Int[Array, "batch ranked"], batch: Batch) -> Array:
+        """Whether each guess is the middle word or, in skip-gram, any word of its context."""
+        rows = jnp.arange(len(best))[:, None]
+        places = batch["ranked"]
+        if not self.skip_gram:
+            return best == self._targets(batch)[rows, places]
+        offsets = jnp.arange(-self.window, self.window + 1)
+        words = batch["ids"][rows[..., None], places[..., None] + self.window + offsets]
+        before = batch["before"][rows, places, None]
+        after = batch["after"][rows, places, None]
+        in_context = (-before <= offsets) & (offsets <= after) & (offsets != 0)
+        return jnp.any(in_context & (words == best[..., None]), axis=-1)
 
     def _evaluation_sums(
         self, output: Array, context: Float[Array, "batch length dim"], batch: Batch
@@ -179,8 +234,8 @@ class CbowTask:
         # Negative sampling learns a word's probability relative to its chance as noise.
         bias = self._log(self.draws.is_word * 1.0 if self.softmax else self.draws.noise_rates)
         best = best_classes(context[ranked].reshape(-1, context.shape[-1]), output, bias)
-        is_right = best == self._targets(batch)[ranked].ravel()
-        sums = {"accuracy": jnp.sum(is_right & is_real(batch)[ranked].ravel())}
+        is_right = self._is_right(best.reshape(len(context), -1), batch)
+        sums = {"accuracy": jnp.sum(is_right & is_real(batch)[ranked])}
         if self.softmax:
             # Subsampling multiplied each word's odds by its keep rate, and its share of the targets
             # too. Undo both.
@@ -228,6 +283,10 @@ def make_model(config: ConfigDict, vocab_size: int) -> CBOW:
     return filled(CBOW, {**config.model, "vocab_size": vocab_size, "mean": is_mean})
 
 
+def hashed_ngrams(config: ConfigDict, vocabulary: Vocabulary) -> Bags:
+    return Bags.of(vocabulary.tokens, config.model.shortest_ngram, config.model.longest_ngram)
+
+
 def make_task(
     config: ConfigDict, vocabulary: Vocabulary, counts: np.ndarray, corpora: dict[str, Corpus]
 ) -> CbowTask:
@@ -235,4 +294,7 @@ def make_task(
     model = make_model(config, len(counts))
     settings = CbowSettings.of(config, sparse=config.train.sparse and is_plain_sgd(config.optim))
     draws = WordDraws(counts, vocabulary, config.data.subsample, config.model.noise_power)
-    return CbowTask(settings, model, draws, corpora)
+    bags = None
+    if config.model.subwords:
+        bags = hashed_ngrams(config, vocabulary).in_table(config.model.buckets)
+    return CbowTask(settings, model, draws, corpora, bags)

@@ -1,151 +1,56 @@
-"""What `jaxlm.load` returns for word vectors. Its geometry follows gensim's conventions."""
+"""What `jaxlm.load` returns for word vectors."""
 
 import difflib
-import functools
-import itertools
+import json
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.errors import Place, UsageError, check_positive
-from jaxlm.files import read_json
-from jaxlm.formats.word2vec import Vectors
+from jaxlm.errors import Place, UsageError, check_positive, need_extra
+from jaxlm.files import output_path, read_json, write_atomically, write_output
+from jaxlm.formats import fasttext
+from jaxlm.formats.keyed_vectors import to_keyed_vectors
+from jaxlm.models.cbow import CBOW
+from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.cbow.space import Space, read_word_test, unit
 from jaxlm.tasks.cbow.task import make_model, make_task
-from jaxlm.tasks.common.embeddings import as_vectors, export_vectors, vector_format
+from jaxlm.tasks.common.embeddings import (
+    COUNTS_FILE,
+    as_vectors,
+    export_vectors,
+    shown_rows,
+    subwords_of,
+    vector_format,
+)
 from jaxlm.tasks.common.inputs import checked_text
 from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.readers.decoding import lines, normalise
-from jaxlm.text.readers.kinds import word_test_kind
 from jaxlm.text.readers.streams import find_files
-from jaxlm.text.readers.word_tests import Analogy, Pair, read_analogies, read_pairs
+from jaxlm.text.readers.word_tests import Analogy, Pair
 from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
 
-TESTED_WORDS = 300_000  # The word tests see only this many of the first words.
-_CHUNK_SCORES = 2**24
-COUNTS_FILE = "counts.json"
+# The key for each field of fastText's settings.
+RECIPE_KEYS = {
+    "objective": "model.objective",
+    "window": "model.window",
+    "negatives": "model.negatives",
+    "subsample": "data.subsample",
+    "epochs": "train.epochs",
+    "min_count": "data.min_count",
+}
 _MAPPED_WORDS = 300
 
 
-def _any_case(word: str) -> str:
-    return normalise(word).upper()
-
-
-class Space:
-    """Word vectors as points, compared by cosine."""
-
-    def __init__(self, vectors: Vectors) -> None:
-        self.words = vectors.words
-        self.table = vectors.table
-
-    @functools.cached_property
-    def units(self) -> np.ndarray:
-        return self.table / np.linalg.norm(self.table, axis=1, keepdims=True).clip(min=1e-30)
-
-    @functools.cached_property
-    def _exact(self) -> dict[str, int]:
-        return {word: row for row, word in enumerate(self.words)}
-
-    @functools.cached_property
-    def _first_in_any_case(self) -> dict[str, int]:
-        return {_any_case(word): row for row, word in reversed(list(enumerate(self.words)))}
-
-    def find(self, word: str) -> int | None:
-        """The word's row as it is spelt, or else that of its commonest spelling in any case."""
-        return (
-            self._exact[word]
-            if word in self._exact
-            else self._first_in_any_case.get(_any_case(word))
-        )
-
-    def nearest(self, rows: list[int], signs: list[int], top: int) -> list[tuple[int, float]]:
-        """Each row and its cosine with the signed sum of some unit vectors, whose own rows are left
-        out.
-        """
-        query = np.array(signs, np.float32) @ self.units[rows]
-        cosines = self.units @ (query / max(np.linalg.norm(query), 1e-30))
-        order = np.argsort(-cosines, kind="stable")[: top + len(rows)]
-        return [(int(row), float(cosines[row])) for row in order if row not in rows][:top]
-
-    def _tested_rows(
-        self, items: Sequence[Pair] | Sequence[Analogy]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of the items whose words all have vectors, and which items those are."""
-        find = self._first_in_any_case.get
-        rows = np.array(
-            [[find(_any_case(word), TESTED_WORDS) for word in item.words] for item in items]
-        )
-        covered = rows.max(axis=1) < TESTED_WORDS
-        return rows[covered], covered
-
-    def correlate(self, pairs: Sequence[Pair]) -> dict[str, Any]:
-        from scipy import stats
-
-        rows, covered = self._tested_rows(pairs)
-        ours = np.sum(self.units[rows[:, 0]] * self.units[rows[:, 1]], axis=1, dtype=np.float64)
-        theirs = np.array([pair.score for pair in pairs])[covered]
-        defined = len(np.unique(ours)) > 1 and len(np.unique(theirs)) > 1
-        measures = {"spearman": stats.spearmanr, "pearson": stats.pearsonr}
-        found = {
-            name: float(test(ours, theirs).statistic) if defined else None
-            for name, test in measures.items()
-        }
-        return found | {"pairs": len(pairs), "coverage": float(covered.mean())}
-
-    def solve(self, analogies: Sequence[Analogy]) -> dict[str, Any]:
-        """The accuracy is over the questions that are covered."""
-        rows, covered = self._tested_rows(analogies)
-        units = self.units[:TESTED_WORDS]
-        each = max(_CHUNK_SCORES // min(len(self.words), TESTED_WORDS), 1)
-        commonest = np.array(
-            [self._first_in_any_case[_any_case(word)] for word in self.words[:TESTED_WORDS]]
-        )
-        right: list[bool] = []
-        for start in range(0, len(rows), each):
-            some = rows[start : start + each]
-            scores = (units[some[:, 1]] - units[some[:, 0]] + units[some[:, 2]]) @ units.T
-            every = np.arange(len(some))
-            scores[every[:, None], some[:, :3]] = -np.inf
-            for _ in range(5):  # Pass over other spellings of the question's own words too.
-                best = scores.argmax(axis=1)
-                asked = (commonest[best, None] == some[:, :3]).any(axis=1)
-                if not asked.any():
-                    break
-                scores[every[asked], best[asked]] = -np.inf
-            right += ((commonest[best] == some[:, 3]) & ~asked).tolist()
-        sections = defaultdict(list)
-        for index, answered in zip(np.flatnonzero(covered).tolist(), right, strict=True):
-            sections[analogies[index].section].append(answered)
-        return {
-            "accuracy": float(np.mean(right)) if right else None,
-            "questions": len(analogies),
-            "coverage": float(covered.mean()),
-            "sections": {
-                name: float(np.mean(answers)) for name, answers in sections.items() if name
-            },
-        }
-
-
-def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy] | None:
-    """None if the lines are neither kind. Blank lines and `#` comments are passed over."""
-    rows = (
-        (number, line.strip())
-        for number, line in enumerate(lines, 1)
-        if line.strip(" \t,;") and not line.startswith("#")
-    )
-    sample = list(itertools.islice(rows, 200))
-    kind = word_test_kind([line for _, line in sample])
-    if kind == "pairs":
-        return list(read_pairs(name, itertools.chain(sample, rows)))
-    return list(read_analogies(name, itertools.chain(sample, rows))) if kind else None
+def save_counts(folder: Path, counts: np.ndarray) -> None:
+    listed = json.dumps(counts.astype(np.int64).tolist())
+    write_atomically(folder / COUNTS_FILE, listed.encode())
 
 
 class Neighbour(NamedTuple):
@@ -154,18 +59,26 @@ class Neighbour(NamedTuple):
 
 
 class WordVectors(Saving):
-    """Row i of `vectors` is `words[i]`, from most to least frequent.
+    """Row i of `vectors` is `words[i]`, from most to least frequent, and then any added later.
 
-    A word is found as spelt, or else in any case.
+    A word is found as spelt, or else in any case. With subwords `model[word]` answers for any
+    word, and `in` says whether it has a row of its own.
     """
 
     def __init__(self, config: ConfigDict, folder: Path, weights: Tree) -> None:
         self.config = config
         self._folder = folder
         self._processor = TextProcessor.load(folder, config.data.tokenizer)
+        self._is_imported = RunFolder(folder).imported
         self.params = weights
-        self.module = make_model(config, len(self._processor.vocabulary))
         self._own_text = OwnText(config, folder)
+
+    @property
+    def module(self) -> CBOW:
+        """The Flax module that `params` are for. A model with subwords has none."""
+        if self._subwords:
+            raise AttributeError("the CBOW module has no subwords; start yours from `vectors`")
+        return make_model(self.config, len(self._processor.vocabulary))
 
     @property
     def params(self) -> Tree:
@@ -175,24 +88,41 @@ class WordVectors(Saving):
     @params.setter
     def params(self, weights: Tree) -> None:
         self._params = weights
-        self._found = as_vectors(self._processor.vocabulary, weights["embedding"])
-        self._space = Space(self._found)
+        self._subwords = subwords_of(self.config.model, weights)
+        self._found = as_vectors(self._processor.vocabulary, weights["embedding"], self._subwords)
+        self._space = Space(self._found, self.__getitem__ if self._subwords else None)
         self.words = tuple(self._found.words)
         self.vectors = self._found.table
 
     def __contains__(self, word: str) -> bool:
-        return isinstance(word, str) and self._space.find(word) is not None
+        return isinstance(word, str) and self._row(word) is not None
 
     def __getitem__(self, word: str) -> np.ndarray:
-        return self.vectors[self._row(word)]
+        row = self._row(checked_text(word, Place("the word")))
+        if row is not None:
+            return self.vectors[row]
+        if self._subwords:
+            return self._subwords.vectors([self._as_trained(word)])[0]
+        raise self._has_no_vector(word)
 
-    def _row(self, word: str) -> int:
-        row = self._space.find(checked_text(word, Place("the word")))
-        if row is None:
-            close = difflib.get_close_matches(word.lower(), self.words, n=5)
-            hint = f"close spellings: {', '.join(close)}" if close else "no word is spelt like it"
-            raise UsageError(f"{word!r} has no vector; {hint}")
-        return row
+    def _row(self, word: str) -> int | None:
+        if not self._subwords:
+            return self._space.find(word)
+        row_of = self._space.row_of
+        return row_of.get(word, row_of.get(self._as_trained(word)))
+
+    def _as_trained(self, word: str) -> str:
+        """As the training text would have had it, which for fastText is as it is."""
+        if self._is_imported:
+            return word
+        tokenizer = self._processor.tokenizer
+        is_lowered = tokenizer("A") == tokenizer("a")
+        return normalise(word.lower() if is_lowered else word)
+
+    def _has_no_vector(self, word: str) -> UsageError:
+        close = difflib.get_close_matches(word.lower(), self.words, n=5)
+        hint = f"close spellings: {', '.join(close)}" if close else "no word is spelt like it"
+        return UsageError(f"{word!r} has no vector; {hint}")
 
     def similar(self, *terms: str, top: int = 10) -> list[Neighbour]:
         """Find the nearest words, by cosine.
@@ -216,16 +146,18 @@ class WordVectors(Saving):
         if not parts:
             raise UsageError("the query is empty; give a word")
         rows = []
-        signs = []
+        query = np.zeros(self.vectors.shape[1], np.float32)
         for index, part in enumerate(parts):
             has_sign = len(part) > 1 and part[0] in "+-"
             signed = has_sign and (part not in self or (index and part[1:] in self))
-            rows.append(self._row(part[1:] if signed else part))
-            signs.append(-1 if signed and part[0] == "-" else 1)
-        return [
-            Neighbour(self.words[row], cosine)
-            for row, cosine in self._space.nearest(rows, signs, top)
-        ]
+            word = part[1:] if signed else part
+            vector = unit(self[word])
+            if word not in self and not vector.any():
+                raise self._has_no_vector(word)
+            rows.append(self._row(word))
+            query += -vector if signed and part[0] == "-" else vector
+        nearest = self._space.nearest(query, top, skipped=rows)
+        return [Neighbour(self.words[row], cosine) for row, cosine in nearest]
 
     def eval(
         self,
@@ -263,9 +195,11 @@ class WordVectors(Saving):
             self._processor, texts, format=format, text_column=text_column
         )
         UnknownWatch.check(self._processor, corpus)
-        counts = np.array(read_json(self._folder / COUNTS_FILE), np.float64)
-        task = make_task(self.config, self._processor.vocabulary, counts, {"test": corpus})
+        task = make_task(self.config, self._processor.vocabulary, self._counts(), {"test": corpus})
         return evaluate_once(task, self.params, task.eval_batches("test", batch_size))
+
+    def _counts(self) -> np.ndarray:
+        return np.array(read_json(self._folder / COUNTS_FILE), np.float64)
 
     def _word_tests(self, names: tuple[Any, ...]) -> Metrics:
         # A pipe is read as text.
@@ -290,7 +224,8 @@ class WordVectors(Saving):
 
         Args:
             out: The file to write.
-            format: word2vec or word2vec-binary. By default it is binary if `out` ends in .bin.
+            format: word2vec, word2vec-binary or fasttext. By default, an `out` that ends in .bin
+                is fasttext for a model with subwords, and word2vec-binary for any other.
 
         Returns:
             A list of that one file.
@@ -298,7 +233,39 @@ class WordVectors(Saving):
         Raises:
             UsageError: The format is unknown or does not suit this model, or a file is in the way.
         """
-        return export_vectors(self._found, out, vector_format(out, format))
+        is_implied = not format and self._subwords and str(out).lower().endswith(".bin")
+        if format != fasttext.FORMAT and not is_implied:
+            return export_vectors(self._found, out, vector_format(out, format, fasttext.FORMAT))
+        path = output_path(out)
+        write_output(path, fasttext.to_fasttext(self._as_fasttext()))
+        return [path]
+
+    def to_gensim(self) -> Any:
+        """Copy the vectors for gensim's other methods.
+
+        Returns:
+            `KeyedVectors`. With subwords they are `FastTextKeyedVectors`, which take any word.
+
+        Raises:
+            UsageError: gensim is not installed.
+        """
+        need_extra("gensim", "to_gensim", "gensim")
+        return to_keyed_vectors(self._as_fasttext())
+
+    def _as_fasttext(self) -> fasttext.FastTextModel:
+        own = np.asarray(self.params["embedding"])
+        shown = shown_rows(self._processor.vocabulary, own)
+        is_whole = "output" in self.params
+        recipe = {field: self.config[key] for field, key in RECIPE_KEYS.items()}
+        recipe["min_count"] = recipe["min_count"] or 1
+        return fasttext.FastTextModel(
+            words=self.words,
+            counts=self._counts()[shown] if is_whole else np.arange(len(shown), 0, -1),
+            own=own[shown],
+            subwords=self._subwords,
+            output=np.asarray(self.params["output"])[shown] if is_whole else None,
+            recipe=fasttext.Recipe(**recipe),
+        )
 
     def _illustration(self) -> str:
         from jaxlm.report.drawings import word_map

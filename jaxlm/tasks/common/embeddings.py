@@ -3,12 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlm.errors import FileError, UsageError, suggestion
 from jaxlm.files import output_path, write_output
+from jaxlm.formats.fasttext import MAGIC, FastTextModel, read_fasttext
+from jaxlm.formats.subwords import Subwords
 from jaxlm.formats.word2vec import FORMATS, Vectors, read_word2vec, to_word2vec
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
@@ -19,13 +22,29 @@ from jaxlm.text.readers.streams import find_files
 from jaxlm.training.runner import fresh_params, initial_key
 from jaxlm.training.task import Plan, Tree
 
+COUNTS_FILE = "counts.json"  # Only word vectors that have their output table have this.
 
-def as_vectors(vocabulary: Vocabulary, embedding: np.ndarray) -> Vectors:
-    """Without the special tokens whose rows are zero, as they are in CBOW."""
-    shown = np.delete(
-        np.arange(len(vocabulary)), [i for i in vocabulary.specials if not embedding[i].any()]
-    )
-    return Vectors([vocabulary.tokens[i] for i in shown], np.asarray(embedding)[shown])
+
+def shown_rows(vocabulary: Vocabulary, embedding: np.ndarray) -> np.ndarray:
+    """All but the special tokens whose rows are zero, as they are in CBOW."""
+    unused = [i for i in vocabulary.specials if not embedding[i].any()]
+    return np.delete(np.arange(len(vocabulary)), unused)
+
+
+def subwords_of(model: Any, weights: Tree) -> Subwords | None:
+    """`model` is that section of a run's config."""
+    if not model.get("subwords"):
+        return None
+    return Subwords(model["shortest_ngram"], model["longest_ngram"], np.asarray(weights["ngrams"]))
+
+
+def as_vectors(
+    vocabulary: Vocabulary, embedding: np.ndarray, subwords: Subwords | None = None
+) -> Vectors:
+    shown = shown_rows(vocabulary, embedding)
+    words = [vocabulary.tokens[i] for i in shown]
+    own = np.asarray(embedding)[shown]
+    return Vectors(words, subwords.vectors(words, own) if subwords else own)
 
 
 def vector_format(out: str | Path, kind: str | None, *others: str) -> str:
@@ -49,6 +68,11 @@ def export_vectors(vectors: Vectors, out: str | Path, kind: str) -> list[Path]:
 
 
 def read_vectors(place: str | Path) -> Vectors:
+    found = read_word_model(place)
+    return found.vectors() if isinstance(found, FastTextModel) else found
+
+
+def read_word_model(place: str | Path) -> Vectors | FastTextModel:
     """From a file, which may be compressed, or from the embedding of a run folder."""
     run = RunFolder(place)
     if run.path.is_dir():
@@ -59,11 +83,15 @@ def read_vectors(place: str | Path) -> Vectors:
             raise UsageError(
                 f"the model of {place} has no parameter called embedding; give a word2vec file"
             )
-        return as_vectors(vocabulary, weights["embedding"])
+        stored = run.read_config()
+        subwords = subwords_of(stored["model"], weights) if stored["task"] == "cbow" else None
+        return as_vectors(vocabulary, weights["embedding"], subwords)
     file, *others = find_files(place)
     if others:
         raise FileError(place, f"holds {1 + len(others)} files; name one, such as {file}")
     with file.open() as stream:
+        if stream.peek(len(MAGIC)).startswith(MAGIC):
+            return read_fasttext(str(file), stream)
         return read_word2vec(str(file), stream)
 
 
@@ -93,7 +121,8 @@ def start_from_vectors(plan: Plan, vectors: Vectors, name: str, seed: int) -> Pl
         made = plan.initial_params() if plan.initial_params else fresh_params(task, seed)
         params = jax.tree.map(np.array, made)
         for param, found in rows.items():
-            params[param][found >= 0] = kept[param]
+            scales = plan.embedding_scales.get(param, np.ones(len(found)))
+            params[param][found >= 0] = kept[param] * scales[found >= 0, None]
         return params
 
     counts = (

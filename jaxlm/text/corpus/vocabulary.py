@@ -104,12 +104,14 @@ class Vocabulary:
         tokens = [*map(str, range(count)), *_SPECIALS]
         return cls(tokens, count + 2, count + 2, count + 1, [count], by_number=True)
 
-    def extended(self, counts: Mapping[str, int], min_count: int) -> "Vocabulary":
+    def extended(
+        self, counts: Mapping[str, int], min_count: int, most: int | None = None
+    ) -> "Vocabulary":
         """With the common ones of these tokens that it lacks, after its own."""
         known = {*self.tokens, *self._ids}
         ranked = self.build(list(counts), counts.values(), min_count).tokens[len(_SPECIALS) :]
         added = [token for token in ranked if token not in known]
-        return dataclasses.replace(self, tokens=[*self.tokens, *added])
+        return dataclasses.replace(self, tokens=[*self.tokens, *added[:most]])
 
     def with_start(self) -> "Vocabulary":
         """With a last row that is only ever a line's first input."""

@@ -18,7 +18,12 @@ from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.earlier import Earlier
 from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels
-from jaxlm.text.datasets.splits import describe_splits, find_sources, make_vocabulary
+from jaxlm.text.datasets.splits import (
+    describe_splits,
+    extended_vocabulary,
+    find_sources,
+    make_vocabulary,
+)
 from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
 from jaxlm.text.readers.decoding import warn_once
 from jaxlm.text.readers.kinds import TABLES, kind_of
@@ -367,9 +372,7 @@ def load_documents(
     if inherited is not None and keep_vocabulary:
         vocabulary = inherited.vocabulary
     elif inherited is not None and earlier:
-        counts = dict(zip(text.tokens.types[1:], text.counts[1:].tolist(), strict=True))
-        is_closed = data.vocabulary or tokenizer.inventory() or inherited.vocabulary.by_number
-        vocabulary = inherited.vocabulary.extended({} if is_closed else counts, data.min_count or 2)
+        vocabulary = extended_vocabulary(data, inherited, text)
     else:
         vocabulary = make_vocabulary(
             data, tokenizer, text, inherited.vocabulary.tokens if inherited else ()

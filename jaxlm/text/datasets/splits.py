@@ -193,3 +193,15 @@ def make_vocabulary(
             "or for text without spaces set data.tokenizer=characters"
         )
     return vocabulary
+
+
+def extended_vocabulary(
+    data: DataSettings, earlier: TextProcessor, train: Part, most: int | None = None
+) -> Vocabulary:
+    """An earlier run's, with the text's new words after it, for as long as it has under `most`."""
+    vocabulary = earlier.vocabulary
+    if data.vocabulary or earlier.tokenizer.inventory() or vocabulary.by_number:
+        return vocabulary
+    counts = dict(zip(train.tokens.types[1:], train.counts[1:].tolist(), strict=True))
+    room = None if most is None else max(most - len(vocabulary) + len(vocabulary.specials), 0)
+    return vocabulary.extended(counts, data.min_count or 2, room)
