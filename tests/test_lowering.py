@@ -39,8 +39,10 @@ KEYS = {
     | {"train.join_lines": True, "train.max_length": 4, "model.layers": 1, **PLAIN_LM},
     "classifier": {"model.positions": 3, "train.bptt": 3, "lm.epochs": 0, "model.ngrams": False},
     "cbow": {"train.precision": "tensorfloat32", "train.accumulation": 2},
+    "subwords": {"model.subwords": True, "model.objective": "skipgram"},
     "seq2seq": {"model.bidirectional": False},
 }
+TASK_OF = {"sampled": "sentence_lm", "subwords": "cbow"}
 ASKED = {"float32": "HIGHEST", "tensorfloat32": "HIGH", "bfloat16": "DEFAULT"}
 EXCHANGES = {"psum", "pmax", "all_gather"}
 
@@ -74,7 +76,7 @@ def _accelerator(monkeypatch):
 @functools.cache
 def prepared(name, corpus):
     keys = KEYS[name] | (many_words(corpus) if name == "sampled" else {})
-    setup = Setup(tiny(name.replace("sampled", "sentence_lm"), corpus, **keys))
+    setup = Setup(tiny(TASK_OF.get(name, name), corpus, **keys))
     stage = setup.plan().stages[-1]
     return setup, stage, Runner(stage, setup.settings, Absent(1)).state_shapes()
 
@@ -123,7 +125,7 @@ def test_the_training_and_evaluation_steps(name, count, corpus):
         "only a scan has a length that is known"
     )
     assert not [kind for kind, in_loop, _ in found if in_loop and kind in EXCHANGES]
-    if count > 1 and name not in ("cbow", "sampled"):  # Those exchange only some rows.
+    if count > 1 and name not in ("cbow", *TASK_OF):  # Those exchange only some rows.
         summed = [
             x.aval.shape for kind, _, equation in found if kind == "psum" for x in equation.invars
         ]

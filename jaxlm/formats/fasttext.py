@@ -149,19 +149,13 @@ class _Reader:
         return bytes(spelling), count
 
     def table(self, rows: int, size: int, part: str) -> np.ndarray:
-        is_quantised, *shape = _TABLE.unpack(self.take(_TABLE.size, part))
+        _, *shape = _TABLE.unpack(self.take(_TABLE.size, part))
         if shape != [rows, size]:
-            if is_quantised:
-                raise _quantised(self.name)
             raise self.damaged(f"its {part} do not have the shape that it states")
         table = np.frombuffer(self.take(4 * rows * size, part), "<f4").reshape(rows, size)
         if not np.isfinite([table.min(), table.max()]).all():
             raise self.damaged(f"its {part} hold values that are not finite")
         return table
-
-
-def _quantised(name: str) -> FileError:
-    return FileError(name, "is a quantised fastText model; give an unsupervised .bin, or a .vec")
 
 
 def _read_header(reader: _Reader) -> _Header:
@@ -171,9 +165,7 @@ def _read_header(reader: _Reader) -> _Header:
             reader.name,
             f"has fastText's format {header.version}, and only 11 and 12 are known; give its .vec",
         )
-    if header.pruned > 0:
-        raise _quantised(reader.name)
-    if header.model == _SUPERVISED:
+    if header.model == _SUPERVISED:  # fastText quantises no other kind.
         raise FileError(
             reader.name,
             "is a supervised fastText classifier, whole or quantised, and not word vectors; "
@@ -183,6 +175,7 @@ def _read_header(reader: _Reader) -> _Header:
         header.model in (_CBOW, _SKIP_GRAM)
         and min(header.size, header.words) > 0
         and min(header.buckets, header.labels, header.shortest, header.longest) >= 0
+        and header.pruned <= 0
         and header.entries == header.words + header.labels
     )
     if not is_sound:

@@ -10,7 +10,7 @@ import pytest
 import jaxlm
 from jaxlm.kernels import fused, policy
 from jaxlm.kernels.build import build
-from jaxlm.kernels.fused import sgd_step
+from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.ops import softmax
 from jaxlm.ops.arrays import linear, linear_once
 from jaxlm.ops.lstm import lstm
@@ -263,19 +263,22 @@ def test_an_id_out_of_range_is_refused_unless_it_does_not_count(wrong):
         np.asarray(fused.first_rows(*normal((6, 4), (9, 4)), wrong))
 
 
-@pytest.mark.parametrize("name", ["ids", "before", "after", "negatives"])
+@pytest.mark.parametrize("name", ["ids", "before", "after", "negatives", "starts", "members"])
 def test_the_cbow_kernel_refuses_a_wrong_shape_id_or_reach(name):
     def step(**changes):
-        options = {"rate": 0.1, "mean": True, "max_repeats": 0, "clip": 0, "scale": 1}
-        return jax.block_until_ready(
-            sgd_step(*normal((9, 8), (9, 8)), *(batch | changes).values(), **options)
-        )
+        given = arrays | changes
+        bags = given["starts"], given["members"]
+        options = {"rate": 0.1, "max_repeats": 0, "clip": 0, "scale": 1}
+        found = sgd_step(params, given, bags, mean=True, skip_gram=False, **options)
+        return jax.block_until_ready(found)
 
+    params = dict(zip(["embedding", "output", "ngrams"], normal(*[(9, 8)] * 3), strict=True))
     shapes = {"ids": (2, 8), "before": (2, 4), "after": (2, 4), "negatives": (2, 2, 3)}
-    batch = {key: np.ones(shape, np.int32) for key, shape in shapes.items()}
-    assert build("cbow", DIM=8) and np.isfinite(step()[2])
+    arrays = {key: np.ones(shape, np.int32) for key, shape in shapes.items()}
+    arrays |= {"starts": np.arange(10, dtype=np.int32), "members": np.ones(9, np.int32)}
+    assert build("cbow", DIM=8) and np.isfinite(step()[1])
     for wrong in (-1, 3 if name in ("before", "after") else 9):
         with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
-            step(**{name: batch[name] * wrong})
+            step(**{name: arrays[name] * wrong})
     with pytest.raises(ValueError, match="kernel needs"):
-        step(**{name: np.ones((2, 3, *shapes[name][2:]), np.int32)})
+        step(**{name: np.ones((2, 3, *arrays[name].shape[2:]), np.int32)})

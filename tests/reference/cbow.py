@@ -1,4 +1,4 @@
-"""CBOW in plain float64 NumPy, one word at a time."""
+"""CBOW, skip-gram and subwords in plain float64 NumPy, one word at a time."""
 
 import numpy as np
 
@@ -28,9 +28,38 @@ def scores(params, context, mean):
 def loss(params, batch, settings, is_word):
     total = 0
     for context, target, noise in examples(batch, settings.window, settings.negatives_shared_by):
+        if settings.objective == "skipgram":
+            score = scores(params, [target], mean=True)
+            losses = np.log(1 + np.exp(-score[context])) + np.log(1 + np.exp(score[noise])).sum()
+            total += losses.mean() if settings.combine == "mean" else losses.sum()
+            continue
         score = scores(params, context, settings.combine == "mean")
         if settings.objective == "softmax":
             total += np.log(np.exp(score[is_word]).sum()) - score[target]
         else:
             total += np.log(1 + np.exp(-score[target])) + np.log(1 + np.exp(score[noise])).sum()
     return total
+
+
+def ngram_rows(word, shortest, longest, buckets):
+    marked = f"<{word}>"
+    rows = []
+    for first in range(len(marked)):
+        for last in range(first + shortest, min(first + longest, len(marked)) + 1):
+            if last - first == 1 and first in (0, len(marked) - 1):
+                continue
+            value = 2166136261
+            for byte in marked[first:last].encode():
+                signed = byte - 256 if byte >= 128 else byte
+                value = (value ^ signed) * 16777619 % 2**32
+            rows.append(value % buckets)
+    return rows
+
+
+def with_word_vectors(params, bags):
+    """The plain model whose embedding is the mean of each word's own row and its n-grams'."""
+    own = np.float64(params["embedding"])
+    means = [
+        np.mean([row, *params["ngrams"][bag]], axis=0) for row, bag in zip(own, bags, strict=True)
+    ]
+    return {"embedding": np.array(means), "output": np.float64(params["output"])}

@@ -1,4 +1,4 @@
-"""CBOW's maths and steps."""
+"""The maths and steps of CBOW, skip-gram and subwords."""
 
 import json
 import math
@@ -15,6 +15,8 @@ from tests.helpers import assert_close, curve, sentences, tiny
 from tests.reference import cbow as reference
 from tests.reference.awd import gradient
 
+SUBWORDS = {"model__subwords": True, "model__buckets": 23}
+
 
 def build(corpus, **overrides):
     setup = Setup(
@@ -22,7 +24,12 @@ def build(corpus, **overrides):
     )
     with setup.tracing():
         stage = setup.plan().stages[0]
-    return setup, stage, jax.device_get(stage.task.init(jax.random.key(0)))
+    params = jax.device_get(stage.task.init(jax.random.key(0)))
+    if "ngrams" in params:
+        params["ngrams"] = (
+            np.random.default_rng(0).normal(0, 0.3, params["ngrams"].shape).astype("f")
+        )
+    return setup, stage, params
 
 
 def step(setup, stage, params, rate=0.1):
@@ -33,7 +40,7 @@ def step(setup, stage, params, rate=0.1):
 
 
 @pytest.mark.parametrize("combine", ["mean", "sum"])
-@pytest.mark.parametrize("objective", ["negative_sampling", "softmax"])
+@pytest.mark.parametrize("objective", ["negative_sampling", "softmax", "skipgram"])
 def test_loss_gradients_and_the_sparse_step_match_the_reference(
     objective, combine, corpus, set_sizes
 ):
@@ -60,9 +67,36 @@ def test_loss_gradients_and_the_sparse_step_match_the_reference(
     )
 
 
+@pytest.mark.parametrize("kernel", [True, False])
+@pytest.mark.parametrize("objective", ["negative_sampling", "skipgram"])
+def test_each_row_of_a_word_moves_by_the_gradient_of_its_vector(
+    objective, kernel, corpus, monkeypatch
+):
+    monkeypatch.setattr("jaxlm.ops.subwords._CHUNK", 16)
+    keys = {"model__objective": objective, "parallel__kernel": kernel, "train__max_repeats": 0}
+    setup, stage, params = build(corpus, **SUBWORDS, **keys)
+    batch = stage.task.train_batches(0).read(1, range(6))
+    tokens = stage.task.corpora["train"].vocabulary.tokens
+    bags = [reference.ngram_rows(token, 3, 6, 23) for token in tokens]
+    plain = reference.with_word_vectors(params, bags)
+
+    def loss(params):
+        return reference.loss(params, batch, setup.config.model, stage.task.draws.is_word)
+
+    exact = gradient(loss, plain)
+    exact["ngrams"] = np.zeros(params["ngrams"].shape)
+    for bag, of_word in zip(bags, exact["embedding"], strict=True):
+        np.add.at(exact["ngrams"], bag, of_word)
+    after, report = step(setup, stage, params)
+    assert_close(report.sums["loss"], loss(plain))
+    assert_close(after, jax.tree.map(lambda p, g: p - 0.1 * g, params, exact))
+
+
 @pytest.mark.parametrize(
     "overrides",
     [
+        {"model__objective": "skipgram", "model__combine": "sum", **SUBWORDS},
+        {"model__embedding_size": 21, "optim__clip": 0.05, "model__shortest_ngram": 1, **SUBWORDS},
         {"model__embedding_size": 115},
         {"optim__clip": 0.05, "train__loss_per": "token", "model__combine": "sum"},
     ],
@@ -78,7 +112,7 @@ def test_the_kernel_the_sparse_step_and_the_dense_step_agree(overrides, corpus):
 
 @pytest.mark.parametrize("kernel", [True, False])
 def test_a_step_that_is_not_finite_changes_nothing(kernel, corpus):
-    setup, stage, params = build(corpus, parallel__kernel=kernel)
+    setup, stage, params = build(corpus, parallel__kernel=kernel, **SUBWORDS)
     params["output"] = params["output"] * np.where(
         np.arange(len(params["output"])) == 3, np.nan, 1
     )[:, None].astype("f")
@@ -120,6 +154,33 @@ def test_accuracy_and_the_corrected_perplexity(corpus):
     assert found["corrected_perplexity"] == pytest.approx(
         math.exp(np.average(losses, weights=weights)), 1e-5
     )
+
+
+def test_skip_gram_is_right_if_it_names_any_word_of_the_context(corpus):
+    _, stage, params = build(corpus, model__objective="skipgram", train__accuracy_tokens=None)
+    batches = stage.task.eval_batches("valid")
+    noise_rates = stage.task.draws.noise_rates
+    right = []
+    for index, (rows, _) in enumerate(batches.shapes):
+        for context, middle, _ in reference.examples(batches.read(index, range(rows)), 2, 4):
+            odds = np.exp(reference.scores(params, [middle], mean=True)) * noise_rates
+            right.append(odds.argmax() in context)
+    found = Evaluator(stage.task, Devices())(Devices().replicate(params), batches)
+    assert 0 < found["accuracy"] == pytest.approx(np.mean(right))
+
+
+def test_ngrams_that_every_word_shares_do_not_diverge(tmp_path):
+    random = np.random.default_rng(0)
+    groups = random.integers(40, size=(3000, 1)) * 10 + random.integers(10, size=(3000, 12))
+    lines = [" ".join(f"productcode{number:05}" for number in line) for line in groups]
+    keys = {
+        "data.train": lines,
+        "train.epoch_steps": 1,
+        "train.epochs": 20,
+        "model.embedding_size": 8,
+    }
+    jaxlm.train(jaxlm.get_config("cbow:subwords", keys), tmp_path)
+    assert max(curve(tmp_path)) < 4.2 and curve(tmp_path)[-1] < 3
 
 
 def test_the_reference_preset_learns(tmp_path):
