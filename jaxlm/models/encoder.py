@@ -135,13 +135,14 @@ class Encoder(nn.Module):
         train: bool | None = None,
     ) -> Encoded:
         ids, lengths, batch = id_rows(ids, lengths)
+        # In an export for any batch size, `len` would fail.
         if state is None:
-            state = self.initial_state(len(ids))
+            state = self.initial_state(ids.shape[0])
         else:
             self._check_state(state, batch)
             state = as_rows(state, batch)
         if noise is None:
-            noise = drawn_noise(self, train, len(ids))
+            noise = drawn_noise(self, train, ids.shape[0])
         return as_batch(self._encode(ids, lengths, state, noise), batch)
 
     @nn.nowrap

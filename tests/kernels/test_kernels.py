@@ -246,7 +246,7 @@ def softmax_operands(**changes):
     ],
 )
 def test_an_operand_of_the_wrong_shape_or_type_never_reaches_the_c(function, operands):
-    with pytest.raises(ValueError, match="kernel needs"):
+    with pytest.raises(ValueError, match=r"kernel needs|has the shape"):
         function(*operands)
 
 

@@ -106,10 +106,9 @@ def test_an_error_has_its_file_and_row_as_fields(tmp_path):
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    wanted = (
-        project["dependencies"] + extras["onnx"] + extras["hub"] + extras["tfds"] + extras["dask"]
-    )
-    declared = {re.match(r"[\w-]+", line)[0].lower().replace("_", "-") for line in wanted}
+    features = extras.keys() - {"test", "lint", "peers"}
+    wanted = project["dependencies"] + [line for name in features for line in extras[name]]
+    declared = {re.match(r"[\w.-]+", line)[0].lower().replace("_", "-") for line in wanted}
     nodes = [
         node
         for file in (ROOT / "jaxlm").rglob("*.py")
@@ -118,7 +117,8 @@ def test_every_imported_library_is_declared():
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     makers = importlib.metadata.packages_distributions()
-    for name in {name.partition(".")[0] for name in names} - {"jaxlm", *sys.stdlib_module_names}:
+    standard = {*sys.stdlib_module_names, "compression"}  # The last is new in Python 3.14.
+    for name in {name.partition(".")[0] for name in names} - {"jaxlm", *standard}:
         assert declared & {maker.lower().replace("_", "-") for maker in makers.get(name, [name])}, (
             name
         )

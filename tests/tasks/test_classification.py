@@ -94,9 +94,8 @@ def test_a_table_comes_back_whole_with_two_more_columns(name, delimiter, run, cl
         csv.writer(file, delimiter=delimiter).writerows(rows)
     found = list(csv.reader(io.StringIO(cli("classify", run, name)[1]), delimiter=delimiter))
     assert [row[:3] for row in found] == rows
-    assert [row[3] for row in found] == ["predicted_label_2", "Sees", "", "Likes"] and 0.3 < float(
-        found[1][4]
-    ) <= 1
+    assert [row[3] for row in found] == ["predicted_label", "Sees", "", "Likes"]
+    assert found[0][4] == "probability_2" and 0.3 < float(found[1][4]) <= 1
 
 
 def test_json_lines_and_data_frames_keep_their_rows(run, cli, tmp_path):

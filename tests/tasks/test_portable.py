@@ -30,7 +30,6 @@ from jaxlm.tasks.classifier.task import make_student
 from jaxlm.tasks.lm.task import make_model as make_language_model
 from jaxlm.tasks.seq2seq.task import make_model as make_translator
 from jaxlm.tasks.table import system_type
-from jaxlm.text.batching.sentences import cut
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.tokenizers.rules import Tokenizer
@@ -56,7 +55,7 @@ def at_random(run, validation=None, **keys):
     if config.task == "classifier":
         module, given = (
             (make_student if config.train.teacher else make_classifier)(config, words, 3),
-            [cut([], 1, 1, 0)],
+            [ids],
         )
     elif config.task == "seq2seq":
         module, given = (
@@ -78,9 +77,10 @@ def at_random(run, validation=None, **keys):
             random.normal(0, 0.5, leaf.shape) ** (2 if "variance" in str(path) else 1)
         )
 
-    return system_type(config.task)(config).load(
-        run, jax.tree.map_with_path(draw, shapes), validation or {}
-    )
+    weights = jax.tree.map_with_path(draw, shapes)
+    model = system_type(config.task)(config).load(run, weights, validation or {})
+    model._remember_weights({})
+    return model
 
 
 def exports(model, folder):
@@ -297,6 +297,7 @@ def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(
 @pytest.mark.parametrize("name", RUN_COMMANDS)
 def test_a_file_that_is_cut_short_missing_or_mismatched_gives_one_line(name, exported, refused):
     folder = shutil.copytree(exported(name), Path("model"))
+    (folder / "README.md").unlink()  # The model card is the user's to edit.
     for file in files_in(folder).values():
         content = file.read_bytes()
         for damage in (lambda: file.write_bytes(content[: len(content) // 2]), file.unlink):  # noqa: B023

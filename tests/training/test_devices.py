@@ -54,6 +54,12 @@ def test_the_sample_depends_neither_on_the_devices_nor_on_accumulation(corpus, t
     assert [record["step"] for record in metrics(tmp_path, "valid")][:1] == [25]
 
 
+def test_subwords_depend_neither_on_the_kernel_nor_on_the_devices(corpus, trained, tmp_path):
+    flags = tiny_flags("cbow", corpus, train__accumulation=2, model__subwords=True)
+    Process("train", *flags, f"--workdir={tmp_path}", devices=4).finish()
+    assert_close(curve(tmp_path), curve(trained("cbow", model__subwords=True)), 1e-4)
+
+
 def test_carried_state_moves_between_devices_in_mid_epoch(corpus, trained, tmp_path):
     jaxlm.train(tiny("awd", corpus, train__max_steps=4, **CONSTANT), tmp_path)
     flags = tiny_flags("awd", corpus, train__max_steps=8, **CONSTANT)
