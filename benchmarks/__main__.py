@@ -1,5 +1,4 @@
-"""Every ratio in docs/benchmarks.md: python -m benchmarks DATA, where DATA holds the public
-corpora.
+"""The benchmarks that need only the public corpora, which DATA holds: python -m benchmarks DATA
 
 Training uses a GPU if there is one. The benchmarks that are about CPUs stay on the CPU.
 """
@@ -39,6 +38,9 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
         ),
         "pronunciation": ([], [data / "g2p"]),
         "classification": ([], [data]),
+        "updating": ([], [data / "banking77", runs / "updating"]),
+        "ngram_fit": ([], [data / "banking77"]),
+        "first_fit": ([], [data]),
     }
     found = {
         name: [*first, [f"benchmarks.{name}", *map(str, words)]]

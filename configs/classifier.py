@@ -124,6 +124,8 @@ def get_config(preset: str = "") -> ConfigDict:
     train.max_length = 128
     # A document is read in windows of this many tokens, with no gradient between them.
     train.bptt = 70
+    # Pad the vocabulary and the batches to round sizes, so that like data reuses what is compiled.
+    train.round_sizes = True
     # Empty for none; balanced; such as "spam=5,ham=1"; or auto, for several labels only.
     train.class_weights = "auto"
     # With one label a text, this share of it is spread evenly over the classes.

@@ -82,7 +82,11 @@ TINY["classifier"] |= {
     "model.embedding_dropout": 0.05,
     "optim.weight_decay": 0.1,
 }
-TINY["classifier"] |= {"train.epoch_steps": 1, "model.rare_dropout": 0.3}
+TINY["classifier"] |= {
+    "train.epoch_steps": 1,
+    "model.rare_dropout": 0.3,
+    "train.round_sizes": False,
+}
 # For tests that need a compilation of their own and are not about regularisation: these take far
 # less time.
 PLAIN_CLASSIFIER = {"model.drop_mult": 0.0, "model.batch_norm": False, "model.head_units": ""}

@@ -75,6 +75,7 @@ class DataSettings(Settings):
     max_length: int = 0
     reverse_source: bool = False
     task: Any = None
+    round_sizes: bool = False  # Add spare rows to a new vocabulary.
     wants_words: bool = False  # Another setting makes sense only for a vocabulary of words.
 
     @property

@@ -39,7 +39,7 @@ def compilation_cache() -> Iterator[None]:
             show(message, *place, **options)
 
     # Quicker ones are not kept.
-    seconds = float(os.environ.get("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", 0.1))
+    seconds = float(os.environ.get("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", 0))
     ours = {
         "jax_compilation_cache_dir": str(folder),
         "jax_persistent_cache_min_compile_time_secs": seconds,

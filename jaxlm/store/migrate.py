@@ -41,6 +41,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
     "classifier": {
         "lm.sampled_words": 0,
         "model.ngrams": False,
+        "train.round_sizes": False,
         "train.teacher": None,
         "student.size": 256,
         "student.augmented_texts": 30_000,

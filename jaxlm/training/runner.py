@@ -27,7 +27,16 @@ from jaxlm.training.step import (
     initial_state,
     make_eval_step,
 )
-from jaxlm.training.task import Batches, HasWholeSplitMetrics, Metrics, Stage, Task, Tree, public
+from jaxlm.training.task import (
+    Batches,
+    HasWholeSplitMetrics,
+    Metrics,
+    Stage,
+    Task,
+    Tree,
+    constants_of,
+    public,
+)
 
 
 def place_shard(
@@ -55,8 +64,15 @@ def initial_key(seed: int) -> jax.Array:
 
 
 def fresh_params(task: Task, seed: int) -> Tree:
-    """On the host."""
-    return jax.device_get(jax.jit(task.init)(initial_key(seed)))
+    """On the host. Any arrays from the data are arguments, so that like data compiles nothing."""
+    key = initial_key(seed)
+    traced, shapes = jax.make_jaxpr(task.init, return_shape=True)(key)
+
+    def init(arrays: list[Any], key: jax.Array) -> Any:
+        return jax.core.eval_jaxpr(traced.jaxpr, arrays, key)
+
+    leaves = jax.jit(init)(traced.consts, key)
+    return jax.tree.unflatten(jax.tree.structure(shapes), jax.device_get(leaves))
 
 
 def add_up(totals: dict[str, float], values: dict[str, Any]) -> None:
@@ -84,12 +100,12 @@ class Evaluator:
         carry = place_carry(self.devices, self.task.initial_carry(rows), rows)
         sums: dict[str, float] = dict(getattr(batches, "fixed_sums", {}))
         counts: dict[str, float] = {}
+        constants = self.devices.replicate(constants_of(self.task))
         pending: deque[StepMetrics] = deque()
         for index in range(len(batches.shapes)):
             between()
-            _, carry, metrics = self.step(
-                weights, carry, place_shard(self.devices, batches, index), None
-            )
+            shard = place_shard(self.devices, batches, index)
+            _, carry, metrics = self.step(weights, carry, shard, constants)
             pending.append(metrics)
             while len(pending) > (index + 1 < len(batches.shapes)):
                 done = self.devices.fetch(pending.popleft())
@@ -153,6 +169,7 @@ class Runner:
         self.compiled = devices.compile(step, donate=True)
         self.evaluate = Evaluator(stage.task, devices)
         self.rows = int(stage.task.train_batches(0).shapes[0, 0])
+        self.constants = devices.replicate(constants_of(stage.task))
         self.state: Any = None
         self.carry: Tree = None
 
@@ -214,4 +231,4 @@ class Runner:
         inputs = StepInputs(
             np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix))
         )
-        return self.devices.feed(inputs, split=False)
+        return self.devices.feed(inputs, split=False)._replace(constants=self.constants)

@@ -32,6 +32,7 @@ class StepInputs(NamedTuple):
     rate: Any
     momentum: Any
     mix: Any  # The new parameters' share of the average.
+    constants: Any = None  # The task's, if it has any.
 
     @property
     def key(self) -> Array:
@@ -81,7 +82,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
     def train_step(
         state: State, carry: Tree, shard: BatchShard, inputs: StepInputs
     ) -> tuple[State, Tree, StepMetrics]:
-        counts = jax.lax.psum(stage.task.counts(shard.batch), AXIS)
+        constants = inputs.constants or {}
+        counts = jax.lax.psum(stage.task.counts(shard.batch | constants), AXIS)
         fixed = {name: state.params[name] for name in stage.fixed}
         state = State(_learnt(stage, state.params), state.optimizer, _learnt(stage, state.average))
 
@@ -93,7 +95,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
                 lambda path, x: x if stage.trainable(path) else jax.lax.stop_gradient(x), params
             )
             params = whole(in_precision(params, dtype))
-            sums, carry = stage.task.loss(params, carry, shard.batch, inputs.key, shard.rows)
+            batch = shard.batch | constants
+            sums, carry = stage.task.loss(params, carry, batch, inputs.key, shard.rows)
             return minimised(stage.task, sums, counts), (sums, carry)
 
         def gradient(carry: Tree, shard: BatchShard) -> tuple[Tree, Tree, Tree]:
@@ -204,9 +207,10 @@ def accumulate(
 def make_eval_step(task: Task) -> Callable[..., tuple[None, Tree, StepMetrics]]:
     @products_in("float32")
     def eval_step(
-        weights: Tree, carry: Tree, shard: BatchShard, inputs: None
+        weights: Tree, carry: Tree, shard: BatchShard, constants: Batch | None
     ) -> tuple[None, Tree, StepMetrics]:
-        sums, carry = task.loss(weights, carry, shard.batch, None, shard.rows)
-        return None, carry, StepMetrics(*jax.lax.psum((sums, task.counts(shard.batch)), AXIS))
+        batch = shard.batch | (constants or {})
+        sums, carry = task.loss(weights, carry, batch, None, shard.rows)
+        return None, carry, StepMetrics(*jax.lax.psum((sums, task.counts(batch)), AXIS))
 
     return eval_step

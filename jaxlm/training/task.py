@@ -98,6 +98,14 @@ class Tracking(Protocol):
         """
 
 
+def constants_of(task: Task) -> Batch:
+    """A task may have `constants`: arrays that join each batch whole.
+
+    They are then not compiled into the step, which so serves other data of the same shapes.
+    """
+    return getattr(task, "constants", {})
+
+
 class Subset(NamedTuple):
     """The rows of a task's tables that one step sees."""
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import jaxlm
 from tests.helpers import ROOT, tiny_flags
 
-OPTIONAL = ("huggingface_hub", "onnx", "onnxruntime", "tensorflow_datasets", "tokenizers")
+OPTIONAL = ("gensim", "huggingface_hub", "onnx", "onnxruntime", "tensorflow_datasets", "tokenizers")
 
 
 @pytest.fixture
@@ -40,3 +41,8 @@ def test_an_export_that_needs_an_extra_names_it_and_writes_nothing(
         assert '".[onnx]"' in refused("export", trained("awd"), "out", f"--format={kind}")
     assert not list(Path().glob("*out*"))
     assert cli("export", trained("awd"), "out.safetensors")[0] == 0
+
+
+def test_vectors_for_gensim_name_their_extra(base_install, trained):
+    with pytest.raises(jaxlm.UsageError, match=r"\.\[gensim\]"):
+        jaxlm.load(trained("cbow")).to_gensim()

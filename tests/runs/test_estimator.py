@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +20,7 @@ import jaxlm
 from tests.helpers import PLAIN_CLASSIFIER, TINY, sentences
 
 SETTINGS = TINY["classifier"] | PLAIN_CLASSIFIER | {"lm.epochs": 0, "model.rare_dropout": 0.0}
+SETTINGS |= {"train.round_sizes": True}
 TEXTS = [*dict.fromkeys(sentences(200, 0))]
 VERBS = np.array([text.split()[2] for text in TEXTS])
 pytestmark = pytest.mark.usefixtures("one_bucket")
@@ -39,12 +41,34 @@ def test_it_is_the_command_and_needs_no_folder(tmp_path, cli, monkeypatch):
     pd.DataFrame({"text": TEXTS, "label": VERBS}).to_csv("rows.csv", index=False)
     flags = [f"--config.{key}={value}" for key, value in (SETTINGS | {"seed": 3}).items()]
     cli("train", "--config=classifier", *flags, "--config.data.train=rows.csv", "--workdir=run")
+    copy.model_.export("export", "portable")
+    exported = jaxlm.load("export").classify(TEXTS)
+    assert [one.label for one in exported] == copy.predict(TEXTS).tolist()
     for folder in "run", "saved":
         found = jaxlm.load(folder).classify(TEXTS)
         wanted = [[one.probabilities[name] for name in fitted.classes_] for one in found]
         np.testing.assert_array_equal(copy.predict_proba(TEXTS), wanted)
     assert cli("report", "saved")[0] == 0
     assert fitted.predict_proba(["", None]).sum(axis=1) == pytest.approx(1)
+
+
+def test_a_second_fit_of_like_size_compiles_nothing():
+    """It has other words, counts, lengths and class weights."""
+    settings = SETTINGS | {"lm.epochs": 1, "model.rare_dropout": 0.5}
+    settings |= {"train.class_weights": "balanced", "train.max_steps": 1}
+    jaxlm.TextClassifier(settings=settings).fit(TEXTS, VERBS)
+    events = []
+
+    def listen(event, **_):
+        events.append(event.rpartition("/")[2])
+
+    jax.monitoring.register_event_listener(listen)
+    others = [f"{text} word{number % 7}" for number, text in enumerate(TEXTS[9:])]
+    fitted = jaxlm.TextClassifier(seed=1, settings=settings).fit(others, VERBS[9:])
+    jax.monitoring.unregister_event_listener(listen)
+    assert events.count("cache_hits") == events.count("compile_requests_use_cache") > 0
+    (written,) = fitted.model_.export("words.vec", "word2vec")
+    assert "word6" in written.read_text("utf-8") and "unused" not in written.read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -281,8 +281,6 @@ def test_a_run_that_will_not_fit_fails_before_its_first_step(
 def test_a_truncated_compilation_cache_is_repaired_quietly(trained, tmp_path, monkeypatch):
     run = trained("awd")
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
-    # Or a fast machine would keep nothing.
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     wanted, _ = Process("eval", run).finish()
     entry = max((tmp_path / "compiled").glob("*eval_step*"), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:50])

@@ -98,7 +98,7 @@ class ClassifierSystem(System):
 
     def prepare(self, previous_run: Path | None) -> Plan:
         config = self.config
-        data = DataSettings.of(config)
+        data = DataSettings.of(config, round_sizes=config.train.round_sizes)
         init_from = config.train.init_from
         is_starting = init_from is not None and previous_run == start_folder(init_from)
         source = previous_run if is_starting else None
@@ -135,7 +135,8 @@ class ClassifierSystem(System):
             task, stages, first = self._learning(splits, kept, pretrained)
         notes = splits.notes
         names = ", ".join(stage.name for stage in stages)
-        notes.append(f"Vocabulary: {len(processor.vocabulary):,} tokens. Stages: {names}.")
+        tokens = len(processor.vocabulary) - len(processor.vocabulary.unused)
+        notes.append(f"Vocabulary: {tokens:,} tokens. Stages: {names}.")
         ngrams = _add_ngrams(task, resumed, update, old) if config.model.ngrams else None
         notes += [task.note] if isinstance(task, StudentTask) else []
 

@@ -50,6 +50,7 @@ class ClassifierSettings(BatchSettings):
     epoch_steps: int
     class_weights: str
     label_smoothing: float
+    round_sizes: bool
 
     @property
     def pooled_positions(self) -> int | None:
@@ -166,6 +167,10 @@ class ClassifierTask(BucketedTask):
             rates = word_dropout_rates(settings, documents["train"].corpus.counts)
             self.tables["dropout"] = rates.astype(np.float32)
 
+    @property
+    def constants(self) -> Batch:
+        return {"class_weights": self.weights, "offsets": self.offsets, TABLES: self.tables}
+
     def stand_for(self, all_rows: int) -> None:
         """The training rows are only some of those that `labels` counts.
 
@@ -218,7 +223,8 @@ class ClassifierTask(BucketedTask):
         if split == "train":
             longest = longest * self.settings.batch_size // rows
         reading = longest, self.settings.pooled_positions, self.settings.backwards
-        return DocumentBuckets(self.documents[split], self.labels, rows, *reading, padding, most)
+        shaping = padding, most, self.settings.round_sizes
+        return DocumentBuckets(self.documents[split], self.labels, rows, *reading, *shaping)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         """With one label, a text whose class training never saw has no loss."""
@@ -227,7 +233,8 @@ class ClassifierTask(BucketedTask):
             return {"loss": texts, "descended": texts}
         # The trainer divides by no less than 1, so the weights are counted in units of the
         # smallest.
-        weighted = jnp.sum(batch["targets"] * self.weights) / self.weights.min()
+        weights = (self.constants | batch)["class_weights"]
+        weighted = jnp.sum(batch["targets"] * weights) / weights.min()
         return {"loss": batch["targets"].sum(), "descended": weighted}
 
     def loss(
@@ -237,11 +244,13 @@ class ClassifierTask(BucketedTask):
 
         With several labels, it is the sum over classes.
         """
-        model = self.model.bind({"params": params, TABLES: self.tables})
+        batch = self.constants | batch
+        class_weights = batch["class_weights"]
+        model = self.model.bind({"params": params, TABLES: batch[TABLES]})
         logits, tracked = model.of_batch(batch, None if key is None else Noise(key, rows))
         tracked = {} if isinstance(self.model, Student) else tracked
         if key is not None and self.offsets is not None:
-            logits += self.offsets
+            logits += batch["offsets"]
         targets = batch["targets"].astype(jnp.float32)
         smoothing = self.settings.label_smoothing
         if self.labels.multiple:
@@ -249,16 +258,16 @@ class ClassifierTask(BucketedTask):
 
             def total(weights: Any) -> Array:
                 # The weights multiply the best odds, so the model's own stay true.
-                odds = logits + np.log(weights)
+                odds = logits + jnp.log(weights)
                 missed = targets * jax.nn.softplus(-odds)
                 wrong = real * (1 - targets) * jax.nn.softplus(odds)
                 return jnp.sum(weights * missed + wrong)
 
-            sums = {"loss": total(1.0), "descended": total(self.weights)}
+            sums = {"loss": total(1.0), "descended": total(class_weights)}
         else:
             losses = -jax.nn.log_softmax(logits)
             smoothed = (1 - smoothing) * losses + smoothing * losses.mean(axis=1, keepdims=True)
-            descended = jnp.sum(targets * self.weights * smoothed) / self.weights.min()
+            descended = jnp.sum(targets * class_weights * smoothed) / class_weights.min()
             sums = {"loss": jnp.sum(targets * losses), "descended": descended}
         return sums if key is None else sums | {"tracked": tracked}, carry
 

@@ -26,9 +26,9 @@ COUNTS_FILE = "counts.json"  # Only word vectors that have their output table ha
 
 
 def shown_rows(vocabulary: Vocabulary, embedding: np.ndarray) -> np.ndarray:
-    """All but the special tokens whose rows are zero, as they are in CBOW."""
-    unused = [i for i in vocabulary.specials if not embedding[i].any()]
-    return np.delete(np.arange(len(vocabulary)), unused)
+    """All but the special tokens whose rows are zero, as they are in CBOW, and any filling."""
+    zeros = [i for i in vocabulary.specials if not embedding[i].any()]
+    return np.delete(np.arange(len(vocabulary)), zeros + vocabulary.unused)
 
 
 def subwords_of(model: Any, weights: Tree) -> Subwords | None:

@@ -70,5 +70,12 @@ def choose_buckets(
     return lengths[chosen[::-1]]
 
 
+def round_sizes(lengths: np.ndarray, least: int) -> np.ndarray:
+    """Each length rounded up to one of 16, 32, 64, 128, 192, 256, 384, ..., and to `least`."""
+    powers = 2 ** np.arange(4, 32)
+    sizes = np.sort([*powers, *(3 * powers[powers >= 64])])
+    return round_up(np.maximum(lengths, least), sizes)
+
+
 def round_up(lengths: np.ndarray, buckets: np.ndarray) -> np.ndarray:
     return buckets[np.searchsorted(buckets, lengths)]

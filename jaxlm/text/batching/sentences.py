@@ -8,13 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlm.text.batching.padding import choose_buckets, padded
+from jaxlm.text.batching.padding import choose_buckets, padded, round_sizes
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import Pairs
 
 _ROW_MULTIPLE = 8  # Suits vector units, and divides among 2, 4 or 8 devices.
+# For so few batches, padding to this width costs less than another shape would.
+_FEW_BATCHES = 4
+_FEW_BATCHES_WIDTH = 64
 
 
 class Buckets:
@@ -25,10 +28,22 @@ class Buckets:
     """
 
     def __init__(
-        self, lengths: np.ndarray, batch_size: int, max_length: int, padding: float, most: int
+        self,
+        lengths: np.ndarray,
+        batch_size: int,
+        max_length: int,
+        padding: float,
+        most: int,
+        rounded: bool = False,
+        widest: int | None = None,
     ) -> None:
+        """If `rounded`, the shapes are such as other lines of like length would have."""
         self.lengths = self.tokens = lengths
-        distinct, weights = np.unique(lengths, return_counts=True)
+        widths = lengths
+        if rounded:
+            least = _FEW_BATCHES_WIDTH if len(lengths) <= _FEW_BATCHES * batch_size else 0
+            widths = round_sizes(lengths, least).clip(max=widest)
+        distinct, weights = np.unique(widths, return_counts=True)
         buckets = choose_buckets(distinct, weights, padding, most)
         self.bucket_of = np.searchsorted(buckets, lengths)
         shapes = []
@@ -40,7 +55,9 @@ class Buckets:
             batches = -(-count // rows)
             even = np.diff(np.arange(batches + 1) * count // batches)
             sizes.append(even)
-            shapes += [(min(rows, even.max() + -even.max() % _ROW_MULTIPLE), length)] * batches
+            if not rounded:
+                rows = min(rows, even.max() + -even.max() % _ROW_MULTIPLE)
+            shapes += [(rows, length)] * batches
         self.shapes = np.array(shapes)
         self.edges = np.concatenate([[0], np.cumsum(np.concatenate(sizes))])
 
@@ -186,14 +203,16 @@ class DocumentBuckets(Buckets):
         backwards: bool,
         padding: float,
         most: int,
+        rounded: bool = False,
     ) -> None:
         """With no limit on the `positions`, no document has a prefix."""
         lengths = np.diff(documents.corpus.ends)
-        super().__init__(
-            np.minimum(lengths, positions or lengths.max()), batch_size, max_length, padding, most
-        )
+        pooled = lengths.clip(max=positions)
+        super().__init__(pooled, batch_size, max_length, padding, most, rounded, positions)
         self.documents = documents
         self.tokens = lengths
+        beyond = lengths.max() - pooled.max()
+        self._widest_prefix = int(round_sizes(beyond, 0) if rounded and beyond else beyond)
         self.backwards = backwards
         self.known = len(labels.names)
         self.names, self.classes = documents.classes(labels)
@@ -203,7 +222,7 @@ class DocumentBuckets(Buckets):
         ids = [
             corpus.take(np.arange(corpus.ends[line], corpus.ends[line + 1]) + 1) for line in lines
         ]
-        prefix_width = self.tokens.max() - length if length == self.lengths.max() else 0
+        prefix_width = self._widest_prefix if length == self.lengths.max() else 0
         targets = np.zeros((len(lines), len(self.names)), np.int32)
         for row, line in enumerate(lines):
             targets[row, self.classes[line]] = 1

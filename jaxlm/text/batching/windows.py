@@ -84,7 +84,8 @@ class RisingDropout:
 
 def even_windows(corpus: Corpus, columns: int, length: int, backwards: bool = False) -> Windows:
     """For evaluation: the same windows every time."""
-    length = min(length, -(-corpus.size // columns))
+    height = -(-corpus.size // columns)
+    length = min(length, 1 << (height - 1).bit_length())
     lengths = np.full(corpus.size // (columns * length) + 1, length)
     return Windows(corpus, columns, lengths, np.array([length]), length, backwards)
 

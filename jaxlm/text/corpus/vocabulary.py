@@ -27,6 +27,7 @@ _STARTS = ("<sos/eos>", "<s>", "<sos>", "<bos>")
 _ENDS = ("<sos/eos>", "</s>", "<eos>")
 _UNKNOWNS = ("<unk>", "[unk]", "<oov>", "<spoken_noise>")
 _NOT_TEXT = re.compile(r"<(pad|blk|blank|eps|epsilon|unused:\d+)>|\[pad\]|#\d+", re.IGNORECASE)
+_UNUSED = "<unused:{}>"
 _MOST_GAPS = 1000
 
 
@@ -112,6 +113,17 @@ class Vocabulary:
         ranked = self.build(list(counts), counts.values(), min_count).tokens[len(_SPECIALS) :]
         added = [token for token in ranked if token not in known]
         return dataclasses.replace(self, tokens=[*self.tokens, *added[:most]])
+
+    def padded(self, multiple: int) -> "Vocabulary":
+        """With rows that no text maps to, up to a multiple of this many."""
+        spare = range(len(self), len(self) + -len(self) % multiple)
+        tokens = [*self.tokens, *map(_UNUSED.format, spare)]
+        return dataclasses.replace(self, tokens=tokens, reserved=[*self.reserved, *spare])
+
+    @property
+    def unused(self) -> list[int]:
+        """The ids that only fill a gap, or the table."""
+        return [i for i in self.reserved if self.tokens[i] == _UNUSED.format(i)]
 
     def with_start(self) -> "Vocabulary":
         """With a last row that is only ever a line's first input."""
@@ -240,7 +252,7 @@ def _listed_tokens(path: str, encoding: str) -> tuple[list[str], bool]:
             "the second column must be ids",
         )
     return [
-        by_id.get(number, f"<unused:{number}>") for number in range(max(by_id, default=-1) + 1)
+        by_id.get(number, _UNUSED.format(number)) for number in range(max(by_id, default=-1) + 1)
     ], numbered
 
 

@@ -34,6 +34,7 @@ from jaxlm.text.tokenizers.table import make_tokenizer
 FIELD = "xxfld"
 _UNLABELLED_FOLDERS = ("unsup", "unlabelled", "unlabeled")
 _EXCERPT = 300
+_ROUND_VOCABULARY = 512
 
 
 def joined(record: Record, mark_fields: bool) -> str | list[str]:
@@ -377,6 +378,9 @@ def load_documents(
         vocabulary = make_vocabulary(
             data, tokenizer, text, inherited.vocabulary.tokens if inherited else ()
         )
+        is_given = data.vocabulary or tokenizer.inventory() or vocabulary.by_number
+        if data.round_sizes and not is_given:
+            vocabulary = vocabulary.padded(_ROUND_VOCABULARY)
     documents: dict[str, Documents] = {}
     for split in ("train", "valid", "test"):
         if split in parts:

@@ -202,9 +202,8 @@ class StudentTask(ClassifierTask):
     def buckets(self, split: str, rows: int, padding: float, most: int) -> Any:
         if split != "train":
             return super().buckets(split, rows, padding, most)
-        return DistillationBuckets(
-            self.texts, self.arrays, self.order, rows, self.settings.max_length, padding, most
-        )
+        batching = rows, self.settings.max_length, padding, most, self.settings.round_sizes
+        return DistillationBuckets(self.texts, self.arrays, self.order, *batching)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         if "vectors" not in batch:
