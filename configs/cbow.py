@@ -50,7 +50,7 @@ def get_config(preset: str = "") -> ConfigDict:
     model.window = 5  # Context words on each side.
     # Draw each window from 1 to model.window, so that nearer words count for more.
     model.shrink_window = True
-    model.combine = "mean"  # mean or sum of the context's vectors; in skip-gram, of its losses.
+    model.combine = "mean"  # mean or sum of the context's vectors.
     # negative_sampling or softmax predict a word from its context, and skipgram does the reverse.
     model.objective = "negative_sampling"
     model.subwords = False  # A word's vector is the mean of its own row and its n-grams' rows.
@@ -75,7 +75,7 @@ def get_config(preset: str = "") -> ConfigDict:
     train.loss_per = "batch"
     train.sparse = True  # With plain SGD, update only the rows that a batch touches.
     # A word used more often in one batch moves only as far as this many uses; 0 for no limit.
-    train.max_repeats = 32.0
+    train.max_repeats = 8.0
     train.accuracy_tokens = Setting(1000, int)  # Take accuracy on about this many. Unset: on all.
     # The validation figure that picks the best checkpoint: loss or accuracy.
     train.best_by = "loss"
@@ -83,7 +83,7 @@ def get_config(preset: str = "") -> ConfigDict:
 
     optim = config.optim
     optim.name = "sgd"  # Any other optimizer, or momentum, makes the update dense.
-    optim.learning_rate = 0.1  # The first rate.
+    optim.learning_rate = 0.2  # The first rate.
     optim.schedule = "trapezoid"  # With the next two keys, straight down to zero.
     optim.warmup = 0.0  # No rise,
     optim.decay_from = 0.0  # and no flat part.

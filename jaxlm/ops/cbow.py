@@ -72,14 +72,13 @@ def skip_gram(
     negatives: Float[Array, "batch groups count dim"],
     before: Reach,
     after: Reach,
-    mean: bool,
 ) -> Float[Array, "batch length"]:
-    """The sum or mean of each middle word's losses at telling the words around it from noise.
+    """The mean of each middle word's losses at telling the words around it from noise.
 
     All of those face the same negatives.
     """
     length = before.shape[1]
-    weights = _weights(before, after, (outputs.shape[1] - length) // 2, mean)
+    weights = _weights(before, after, (outputs.shape[1] - length) // 2, mean=True)
     wrong = _noise_losses(middle, negatives)
     losses = jnp.zeros(before.shape)
     for at, weight in weights.items():

@@ -31,7 +31,7 @@ def loss(params, batch, settings, is_word):
         if settings.objective == "skipgram":
             score = scores(params, [target], mean=True)
             losses = np.log(1 + np.exp(-score[context])) + np.log(1 + np.exp(score[noise])).sum()
-            total += losses.mean() if settings.combine == "mean" else losses.sum()
+            total += losses.mean()
             continue
         score = scores(params, context, settings.combine == "mean")
         if settings.objective == "softmax":

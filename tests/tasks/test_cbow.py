@@ -1,5 +1,6 @@
 """The maths and steps of CBOW, skip-gram and subwords."""
 
+import itertools
 import json
 import math
 
@@ -39,8 +40,10 @@ def step(setup, stage, params, rate=0.1):
     return runner.snapshot()[0].params, jax.device_get(report)
 
 
-@pytest.mark.parametrize("combine", ["mean", "sum"])
-@pytest.mark.parametrize("objective", ["negative_sampling", "softmax", "skipgram"])
+@pytest.mark.parametrize(
+    ("objective", "combine"),
+    [*itertools.product(["negative_sampling", "softmax"], ["mean", "sum"]), ("skipgram", "mean")],
+)
 def test_loss_gradients_and_the_sparse_step_match_the_reference(
     objective, combine, corpus, set_sizes
 ):
@@ -95,7 +98,7 @@ def test_each_row_of_a_word_moves_by_the_gradient_of_its_vector(
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"model__objective": "skipgram", "model__combine": "sum", **SUBWORDS},
+        {"model__objective": "skipgram", **SUBWORDS},
         {"model__embedding_size": 21, "optim__clip": 0.05, "model__shortest_ngram": 1, **SUBWORDS},
         {"model__embedding_size": 115},
         {"optim__clip": 0.05, "train__loss_per": "token", "model__combine": "sum"},

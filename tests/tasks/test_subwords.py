@@ -38,6 +38,8 @@ def test_any_word_has_a_vector(run, cli, refused, tmp_path):
     assert (read_vectors(run).table == model.vectors).all()
     assert len(cli("similar", run, "cats", "-dogs", "+dog", "--top=3")[1].splitlines()) == 3
     assert "is over" in refused("train", "--config=cbow", "--config.model.shortest_ngram=7")
+    flags = "--config.model.objective=skipgram", "--config.model.combine=sum"
+    assert "model.combine=mean" in refused("train", "--config=cbow", *flags)
 
 
 def test_word_tests_count_unseen_words(run, tmp_path):

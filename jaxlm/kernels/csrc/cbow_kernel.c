@@ -59,7 +59,7 @@ static inline double value_of(Loss loss) { return loss.sum + log(loss.product); 
 static double add_run(const Model *m, const Line *line, int first) {
   const int32_t *noise = line->noise + first / m->shared_by * m->negatives;
   const float *rows[2 * m->window], *outputs[2 * m->window + m->negatives], *hidden[m->shared_by];
-  float weights[2 * m->window], slopes[2 * m->window + m->negatives], noise_uses = 0;
+  float weights[2 * m->window], slopes[2 * m->window + m->negatives];
   Gradient *of_middle = &m->gradients[m->skip_gram ? INPUTS : OUTPUTS];
   Loss loss = {0, 1};
   int real = 0;
@@ -89,30 +89,27 @@ static double add_run(const Model *m, const Line *line, int first) {
     for (int k = 0; k < m->negatives; k++) outputs[trues + k] = m->outputs[noise[k]];
     for (int k = 0; k < trues + m->negatives; k++) slopes[k] = dot(hidden[real], outputs[k]);
 
-    const float uses = m->skip_gram && !m->mean ? size : 1; /* The noise counts as much as the true outputs do. */
     if (m->skip_gram) {
-      Loss right = {0, 1}, wrong = {0, 1};
+      Loss right = {0, 1};
       float *kept = m->context_slopes + t * (2 * (int64_t)m->window + 1) + m->window - before;
       for (int k = 0; k < size; k++) kept[k + (k >= before)] = slopes[k] = -share * add_softplus(&right, -slopes[k]);
-      for (int k = size; k < size + m->negatives; k++) slopes[k] = uses * add_softplus(&wrong, slopes[k]);
-      loss.sum += share * value_of(right) + uses * value_of(wrong);
+      loss.sum += share * value_of(right);
     } else {
       slopes[0] = -add_softplus(&loss, -slopes[0]);
-      for (int k = 1; k <= m->negatives; k++) slopes[k] = add_softplus(&loss, slopes[k]);
     }
+    for (int k = trues; k < trues + m->negatives; k++) slopes[k] = add_softplus(&loss, slopes[k]);
     for (int64_t k = 0; k < m->negatives; k++) m->noise_slopes[k * m->shared_by + real] = slopes[trues + k];
 
     if (m->skip_gram) {
-      add(of_middle, line->middle[t], uses, outputs, slopes, trues + m->negatives);
+      add(of_middle, line->middle[t], 1, outputs, slopes, trues + m->negatives);
     } else {
       mix(m->d_hidden[t], 0, outputs, slopes, trues + m->negatives);
-      add(of_middle, line->middle[t], uses, hidden + real, slopes, 1);
+      add(of_middle, line->middle[t], 1, hidden + real, slopes, 1);
     }
-    noise_uses += uses;
     real++;
   }
   for (int64_t k = 0; real && k < m->negatives; k++)
-    add(&m->gradients[OUTPUTS], noise[k], noise_uses, hidden, m->noise_slopes + k * m->shared_by, real);
+    add(&m->gradients[OUTPUTS], noise[k], real, hidden, m->noise_slopes + k * m->shared_by, real);
   return value_of(loss);
 }
 

@@ -69,6 +69,8 @@ class CbowSystem(System):
                 "model.input_std and model.output_range are both 0, so nothing can be learnt; "
                 "raise one"
             )
+        if config.model.objective == "skipgram" and config.model.combine == "sum":
+            raise UsageError("skip-gram has no context vector to sum; set model.combine=mean")
         if config.model.shortest_ngram > config.model.longest_ngram:
             raise UsageError("model.shortest_ngram is over model.longest_ngram; lower it")
 

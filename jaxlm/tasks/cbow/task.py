@@ -146,9 +146,7 @@ class CbowTask:
     def touched(self, batch: Batch) -> dict[str, Touched]:
         uses = context_uses(batch["before"], batch["after"], self.window, self.mean)
         around = Touched(batch["ids"], uses)
-        is_summed = self.skip_gram and not self.mean
-        predictions = batch["before"] + batch["after"] if is_summed else is_real(batch)
-        middle = Touched(self._targets(batch), predictions.astype(jnp.float32))
+        middle = Touched(self._targets(batch), is_real(batch).astype(jnp.float32))
         given = middle if self.skip_gram else around
         predicted = around if self.skip_gram else middle
         if self.softmax:
@@ -197,8 +195,7 @@ class CbowTask:
         predicted = rows["output"][:, :-noise_size]
         negatives = rows["output"][:, -noise_size:].reshape(*batch["negatives"].shape, -1)
         if self.skip_gram:
-            reach = batch["before"], batch["after"]
-            losses = skip_gram(hidden, predicted, negatives, *reach, self.mean)
+            losses = skip_gram(hidden, predicted, negatives, batch["before"], batch["after"])
         else:
             losses = negative_sampling(hidden, predicted, negatives)
         loss = jnp.where(real, losses, 0).sum()

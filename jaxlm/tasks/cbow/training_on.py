@@ -50,7 +50,7 @@ class Earlier:
     def hand_down(self, config: ConfigDict) -> None:
         """Subwords and skip-gram go on, unless the user says otherwise."""
         keys = [*_NGRAM_KEYS] if self.subwords else []
-        if self.keys["model.objective"] == "skipgram":
+        if self.keys["model.objective"] == "skipgram" and config.model.combine == "mean":
             keys.append("model.objective")
         for key in keys:
             if origins(config)[key] == FILE:
