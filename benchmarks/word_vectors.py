@@ -52,7 +52,7 @@ else:
 """,
     "fastText": """
 import fasttext
-options = {"model": "skipgram" if skip_gram else "cbow", "maxn": 6 * subwords, "t": 1e-3}
+options = {"model": "skipgram" if skip_gram else "cbow", "t": 1e-3}
 start = time.perf_counter()
 model = fasttext.train_unsupervised(text, dim=size, thread=os.cpu_count(), verbose=0, **options)
 print(time.perf_counter() - start)
@@ -121,6 +121,8 @@ def main() -> None:
         print("model", "tool", *_COLUMNS, sep="\t")
         for model in arguments.models:
             for who in arguments.tools:
+                if who == "fastText" and "subwords" not in model:
+                    continue
                 figures = run(who, model, text, arguments)
                 print(
                     model, who, *(f"{figures[name]:.3f}" for name in _COLUMNS), sep="\t", flush=True
