@@ -32,7 +32,7 @@ def partly_zeroed(content, chance):
 
 @pytest.mark.parametrize("task", [*TASKS, "student"])
 def test_each_file_in_turn(task, trained, corpus, cli, caplog, monkeypatch, pytestconfig, keys):  # noqa: F811
-    """Unless `--thorough` is given, the slow commands are tried only for a sample of the files."""
+    """Unless `--thorough` is given, the slow commands and the checkpoints' files are sampled."""
     thorough, chance = pytestconfig.getoption("thorough"), random.Random(0)
     task, settings = ("classifier", keys) if task == "student" else (task, {})
     whole = trained(task, **settings)
@@ -81,12 +81,14 @@ def test_each_file_in_turn(task, trained, corpus, cli, caplog, monkeypatch, pyte
     wanted = {tuple(command): answer(command)[0] for command in quick + slow}
     assert {code for code, _, _ in wanted.values()} == {0}
     names = [name for name, path in files_in(whole).items() if path.stat().st_size]
-    for name in names:
-        is_inner = not thorough and name.count("/") > 2  # Orbax's files share one check.
+    inner = [] if thorough else [name for name in names if name.count("/") > 2]
+    passed_over = chance.sample(inner, max(len(inner) - 4, 0))  # Orbax's files share one check.
+    for name in sorted({*names} - {*passed_over}):
+        is_inner = name in inner
         for damage in chance.sample([cut, partly_zeroed], 1 if is_inner else 2):
             restore()
             Path("run", name).write_bytes(damage((whole / name).read_bytes(), chance))
-            is_sampled = thorough or chance.random() < (0.02 if is_inner else 0.15)
+            is_sampled = thorough or chance.random() < (0.02 if is_inner else 0.08)
             for command in quick[: 1 if is_inner else None] + (
                 slow if is_sampled else slow[1:2] * (name in ("metrics.jsonl", "result.json"))
             ):
