@@ -75,7 +75,8 @@ def get_config(preset: str = "") -> ConfigDict:
     train.loss_per = "batch"
     train.sparse = True  # With plain SGD, update only the rows that a batch touches.
     # A word used more often in one batch moves only as far as this many uses; 0 for no limit.
-    train.max_repeats = 8.0
+    # With skip-gram or subwords it is 8.
+    train.max_repeats = 32.0
     train.accuracy_tokens = Setting(1000, int)  # Take accuracy on about this many. Unset: on all.
     # The validation figure that picks the best checkpoint: loss or accuracy.
     train.best_by = "loss"
@@ -83,7 +84,7 @@ def get_config(preset: str = "") -> ConfigDict:
 
     optim = config.optim
     optim.name = "sgd"  # Any other optimizer, or momentum, makes the update dense.
-    optim.learning_rate = 0.2  # The first rate.
+    optim.learning_rate = 0.1  # The first rate. With skip-gram or subwords it is 0.2.
     optim.schedule = "trapezoid"  # With the next two keys, straight down to zero.
     optim.warmup = 0.0  # No rise,
     optim.decay_from = 0.0  # and no flat part.

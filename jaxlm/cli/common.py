@@ -83,7 +83,9 @@ def add_reading(parser: Any) -> None:
     option(parser, "--text-column", "for tables (default: as in training)")
 
 
-def add_ngram(parser: Any) -> None:
+def add_mixing(parser: Any) -> None:
+    meaning = "a language model with the same tokens to average with; it may be given again"
+    option(parser, "--with RUN", meaning, action="append", dest="with_")
     option(
         parser, "--ngram FILE", "an ARPA model, perhaps gzipped, whose probabilities are mixed in"
     )
@@ -144,9 +146,8 @@ def given_options(method: Callable[..., Any], **options: Any) -> dict[str, Any]:
     }
     extra = [name for name in given if name not in inspect.signature(method).parameters]
     if extra:
-        raise jaxlm.UsageError(
-            f"--{extra[0].replace('_', '-')} does not apply to this kind of run; leave it out"
-        )
+        name = extra[0].rstrip("_").replace("_", "-")
+        raise jaxlm.UsageError(f"--{name} does not apply to this kind of run; leave it out")
     return given
 
 

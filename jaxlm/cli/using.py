@@ -12,7 +12,7 @@ from jaxlm.cli import classify
 from jaxlm.cli.common import (
     add_command,
     add_input,
-    add_ngram,
+    add_mixing,
     add_reading,
     flag,
     given_options,
@@ -49,7 +49,7 @@ def _add_score(commands: Any) -> None:
     flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
     option(form, "--max-perplexity X", "print only the records under this, as they came", float)
     flag(parser, "--context", "carry the state on from each line to the next")
-    add_ngram(parser)
+    add_mixing(parser)
     option(
         parser, "--targets FILE", "a translator's targets (default: after a tab on each line)", Path
     )
@@ -65,7 +65,7 @@ def _score(arguments: argparse.Namespace) -> None:
     rule = None if limit is None else Rule(max_perplexity=limit)
     model = load_run(arguments, "score")
     options = picked(arguments, "context targets batch_size format text_column ngram ngram_share")
-    options = given_options(model.iter_scores, **options)
+    options = given_options(model.iter_scores, **options, with_=_other_models(arguments))
     given: Any = Path(arguments.file)
     if rule and hasattr(model, "rescore") and not arguments.json:
         given = _print_whole_records(model, given, rule, options)
@@ -83,6 +83,12 @@ def _score(arguments: argparse.Namespace) -> None:
             print_json(row) if arguments.json else print_row(row.values())
     if limit is not None:
         print(f"Kept {kept:,} of {number:,} lines.", file=sys.stderr)
+
+
+def _other_models(arguments: argparse.Namespace) -> list[Any] | None:
+    if not arguments.with_:
+        return None
+    return [jaxlm.load(run, trust_code=arguments.trust_code) for run in arguments.with_]
 
 
 def _print_whole_records(model: Any, path: Path, rule: Any, options: dict[str, Any]) -> Any:
@@ -163,7 +169,7 @@ def _add_eval(commands: Any) -> None:
     flag(parser, "--dynamic", "learn from the text once it is scored, tuned likewise")
     option(parser, "--cache-settings TEXT", "skip the tuning: weight=0.1,theta=0.7,window=500")
     option(parser, "--dynamic-settings TEXT", "skip the tuning: rate=1e-4,decay=0.02")
-    add_ngram(parser)
+    add_mixing(parser)
     option(parser, "--beam", "for a translator (default: the run's decode.beam)", positive)
     option(parser, "--length-penalty X", "likewise", float)
     flag(parser, "--json", argparse.SUPPRESS)
@@ -180,7 +186,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         if settings:
             options[name] = parse_options(f"--{name}-settings", settings)
     evaluate = load_run(arguments, "eval").eval
-    options = given_options(evaluate, **options)
+    options = given_options(evaluate, **options, with_=_other_models(arguments))
     if "against" in options:
         options["against"] = jaxlm.load(arguments.against, trust_code=arguments.trust_code)
     try:

@@ -20,6 +20,7 @@ def sgd_step(
     rate: ArrayLike,
     mean: bool,
     skip_gram: bool,
+    noise_weight: float,
     max_repeats: float,
     clip: float,
     scale: ArrayLike,
@@ -31,7 +32,8 @@ def sgd_step(
     """
     _check(params, batch, bags)
     threads = min(cores(), _MOST_THREADS)
-    settings = jnp.array([rate, mean, skip_gram, max_repeats, clip, scale, threads], jnp.float32)
+    objective = mean, skip_gram, noise_weight
+    settings = jnp.array([rate, *objective, max_repeats, clip, scale, threads], jnp.float32)
     tables = [params["embedding"], params["output"]]
     drawn = [batch[name] for name in ("ids", "before", "after", "negatives")]
     arguments: list[ArrayLike] = [*tables, *drawn, settings]

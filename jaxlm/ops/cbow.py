@@ -72,14 +72,15 @@ def skip_gram(
     negatives: Float[Array, "batch groups count dim"],
     before: Reach,
     after: Reach,
+    noise_weight: float,
 ) -> Float[Array, "batch length"]:
     """The mean of each middle word's losses at telling the words around it from noise.
 
-    All of those face the same negatives.
+    All of those face the same negatives, each of which counts for `noise_weight`.
     """
     length = before.shape[1]
     weights = _weights(before, after, (outputs.shape[1] - length) // 2, mean=True)
-    wrong = _noise_losses(middle, negatives)
+    wrong = noise_weight * _noise_losses(middle, negatives)
     losses = jnp.zeros(before.shape)
     for at, weight in weights.items():
         scores = jnp.sum(middle * outputs[:, at : at + length], axis=-1)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from jaxlm.errors import FileError, UsageError
 from jaxlm.speech.arpa import Arpa
+from jaxlm.text.averaging import in_step, mean_of, weighted
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.predictor import Predictor, read_independently
@@ -78,14 +78,13 @@ class Mixture:
         targets = np.concatenate([part for line in theirs for part in (line, [self.arpa.end])])
         return self.arpa.log_probs(theirs) - np.log(self._twins[targets])
 
-    def tune(self, network: Predictor, valid: Corpus) -> None:
+    def tune(self, networks: Sequence[Predictor], valid: Corpus) -> None:
         """Take the share that suits the first validation lines best, each read alone."""
         lines = list(
             itertools.islice(valid.each_line(), int(np.searchsorted(valid.ends, _TUNING_TOKENS)))
         )
-        ours = np.concatenate(
-            read_independently(network, [network.framed(line) for line in lines], None)
-        )
+        framed = [networks[0].framed(line) for line in lines]
+        ours = mean_of([np.concatenate(read_independently(one, framed, None)) for one in networks])
         theirs = self._log_probs(lines)
         self.share = float(max(_SHARES, key=lambda share: _mixed(ours, theirs, share).sum()))
 
@@ -97,17 +96,10 @@ class Mixture:
     def text(self, corpus: Corpus, parts: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """`parts` are the network's log-probabilities of the whole corpus, in order."""
         lines = corpus.each_line()
-        ahead = np.zeros(0)
-        for ours in parts:
-            while len(ahead) < len(ours):
-                ahead = np.append(
-                    ahead, self._log_probs(list(itertools.islice(lines, _GROUP_LINES)))
-                )
-            yield _mixed(ours, ahead[: len(ours)], self.share)
-            ahead = ahead[len(ours) :]
+        groups = iter(lambda: list(itertools.islice(lines, _GROUP_LINES)), [])
+        for ours, theirs in in_step([parts, map(self._log_probs, groups)]):
+            yield _mixed(ours, theirs, self.share)
 
 
 def _mixed(ours: np.ndarray, theirs: np.ndarray, share: float) -> np.ndarray:
-    if share in (0, 1):
-        return theirs if share else ours
-    return np.logaddexp(ours + math.log(1 - share), theirs + math.log(share))
+    return weighted([ours, theirs], [1 - share, share])

@@ -84,7 +84,6 @@ _FOR_A_SMALL_CORPUS: dict[str, list[Any]] = {
     "optim.learning_rate": [0.02, 0.016],
     "optim.weight_decay": [0.16, 0.1],
 }
-_WORD_VECTOR_RATES = {"optim.learning_rate": 0.1, "train.max_repeats": 32.0}
 # Nor does it list the files that a task saved.
 _TOKENS = ("vocabulary.json", "tokenizer.json", "tokenizer.model")
 _CODE = ("task", "model.module", "model.cell", "data.tokenizer", "data.source_tokenizer")
@@ -133,8 +132,6 @@ def _default_tokenizer(stored: dict[str, Any]) -> set[str]:
 
 def _chosen_in_format_1(stored: dict[str, Any]) -> set[str]:
     keys = flatten(stored)
-    if stored["task"] == "cbow":
-        return {key for key, value in _WORD_VECTOR_RATES.items() if keys[key] == value}
     is_own_task = stored["task"].startswith("code:")
     if stored["task"] != "awd" and not is_own_task:
         return set()

@@ -252,7 +252,9 @@ def test_local_workers_that_are_killed_and_run_again_give_the_same(shards, expor
     assert contents(tmp_path / "out") == wanted
 
 
-def test_a_dask_cluster_gives_the_same_when_a_worker_is_killed(shards, exported, tmp_path, monkeypatch):
+def test_a_dask_cluster_gives_the_same_when_a_worker_is_killed(
+    shards, exported, tmp_path, monkeypatch
+):
     distributed = pytest.importorskip("distributed")
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "8s")  # For the dead worker.
     folder, wanted = shards

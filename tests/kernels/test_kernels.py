@@ -268,7 +268,7 @@ def test_the_cbow_kernel_refuses_a_wrong_shape_id_or_reach(name):
     def step(**changes):
         given = arrays | changes
         bags = given["starts"], given["members"]
-        options = {"rate": 0.1, "max_repeats": 0, "clip": 0, "scale": 1}
+        options = {"rate": 0.1, "max_repeats": 0, "clip": 0, "scale": 1, "noise_weight": 1}
         found = sgd_step(params, given, bags, mean=True, skip_gram=False, **options)
         return jax.block_until_ready(found)
 

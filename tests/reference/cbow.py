@@ -30,8 +30,8 @@ def loss(params, batch, settings, is_word):
     for context, target, noise in examples(batch, settings.window, settings.negatives_shared_by):
         if settings.objective == "skipgram":
             score = scores(params, [target], mean=True)
-            losses = np.log(1 + np.exp(-score[context])) + np.log(1 + np.exp(score[noise])).sum()
-            total += losses.mean()
+            total += np.log(1 + np.exp(-score[context])).mean()
+            total += settings.negatives * np.log(1 + np.exp(score[noise])).mean()
             continue
         score = scores(params, context, settings.combine == "mean")
         if settings.objective == "softmax":

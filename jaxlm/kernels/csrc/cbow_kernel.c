@@ -8,8 +8,8 @@
 #include "subwords.h"
 
 enum { INPUTS, OUTPUTS, IDS, BEFORE, AFTER, NEGATIVES, SETTINGS, NGRAMS, STARTS, MEMBERS }; /* The arguments. */
-enum { REPORT = 2, NEW_NGRAMS };                                    /* The results after the two tables. */
-enum { RATE, MEAN, SKIP_GRAM, MAX_REPEATS, CLIP, SCALE, THREADS };  /* The entries of SETTINGS. */
+enum { REPORT = 2, NEW_NGRAMS }; /* The results after the two tables. */
+enum { RATE, MEAN, SKIP_GRAM, NOISE_WEIGHT, MAX_REPEATS, CLIP, SCALE, THREADS }; /* The entries of SETTINGS. */
 enum { MOST_THREADS = 16 };
 
 /* For each thread and table. Kept between steps, since fresh pages cost more than the sums do. */
@@ -18,6 +18,7 @@ static Gradient gradients[MOST_THREADS][2];
 typedef struct {
   Row *inputs, *outputs;
   int length, window, shared_by, negatives, mean, skip_gram, subwords;
+  float noise_weight;
   Gradient *gradients;
   Row *contexts, *d_hidden; /* Room for one run of words that share their noise, and for one row of the batch. */
   float *noise_slopes;      /* Room for (negatives, shared_by). */
@@ -61,7 +62,7 @@ static double add_run(const Model *m, const Line *line, int first) {
   const float *rows[2 * m->window], *outputs[2 * m->window + m->negatives], *hidden[m->shared_by];
   float weights[2 * m->window], slopes[2 * m->window + m->negatives];
   Gradient *of_middle = &m->gradients[m->skip_gram ? INPUTS : OUTPUTS];
-  Loss loss = {0, 1};
+  Loss loss = {0, 1}, of_noise = {0, 1};
   int real = 0;
   for (int t = first; t < first + m->shared_by; t++) {
     const int before = line->before[t], size = before + line->after[t];
@@ -97,7 +98,7 @@ static double add_run(const Model *m, const Line *line, int first) {
     } else {
       slopes[0] = -add_softplus(&loss, -slopes[0]);
     }
-    for (int k = trues; k < trues + m->negatives; k++) slopes[k] = add_softplus(&loss, slopes[k]);
+    for (int k = trues; k < trues + m->negatives; k++) slopes[k] = m->noise_weight * add_softplus(&of_noise, slopes[k]);
     for (int64_t k = 0; k < m->negatives; k++) m->noise_slopes[k * m->shared_by + real] = slopes[trues + k];
 
     if (m->skip_gram) {
@@ -109,8 +110,8 @@ static double add_run(const Model *m, const Line *line, int first) {
     real++;
   }
   for (int64_t k = 0; real && k < m->negatives; k++)
-    add(&m->gradients[OUTPUTS], noise[k], real, hidden, m->noise_slopes + k * m->shared_by, real);
-  return value_of(loss);
+    add(&m->gradients[OUTPUTS], noise[k], real * m->noise_weight, hidden, m->noise_slopes + k * m->shared_by, real);
+  return value_of(loss) + m->noise_weight * value_of(of_noise);
 }
 
 /* Each word gathers its gradient from the contexts that it is in. */
@@ -166,8 +167,9 @@ static void add_rows(void *shared, int thread) {
   const Model model = {.inputs = job->out[INPUTS]->data, .outputs = job->out[OUTPUTS]->data, .length = length,
                        .window = (width - length) / 2, .shared_by = length / groups, .negatives = count,
                        .mean = settings[MEAN] != 0, .skip_gram = settings[SKIP_GRAM] != 0, .subwords = job->subwords,
-                       .gradients = gradients[thread], .contexts = room, .d_hidden = room + length,
-                       .noise_slopes = slopes, .context_slopes = slopes + length / groups * count};
+                       .noise_weight = settings[NOISE_WEIGHT], .gradients = gradients[thread], .contexts = room,
+                       .d_hidden = room + length, .noise_slopes = slopes,
+                       .context_slopes = slopes + length / groups * count};
   double loss = 0;
   for (int64_t r = thread; r < rows; r += job->threads) {
     const Line line = {.middle = ids + r * width + model.window, .before = before + r * length,

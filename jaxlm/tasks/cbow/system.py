@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxlm.config.loading import FILE, origins
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.sizing import choose
 from jaxlm.errors import UsageError
@@ -30,6 +31,7 @@ from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep, 
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
 _MOST_BUCKETS = 2_000_000
+_FOR_SKIP_GRAM_OR_SUBWORDS = {"optim.learning_rate": 0.2, "train.max_repeats": 8.0}
 
 
 def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
@@ -47,6 +49,7 @@ def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainSt
             rate=inputs.rate,
             mean=task.mean,
             skip_gram=task.skip_gram,
+            noise_weight=task.noise_weight,
             max_repeats=task.max_repeats,
             clip=stage.optim.clip,
             scale=1 / jnp.maximum(counts["descended"], 1),
@@ -84,6 +87,10 @@ class CbowSystem(System):
             earlier = Earlier(previous_run)
             earlier.hand_down(config)
             processor, corpora = with_new_words(data, processor, corpora)
+        if config.model.subwords or config.model.objective == "skipgram":
+            for key, value in _FOR_SKIP_GRAM_OR_SUBWORDS.items():
+                if origins(config)[key] == FILE:
+                    choose(config, key, value)
         if config.model.subwords:
             _size_table(config, processor.vocabulary, earlier)
         self._record_choice(processor.tokenizer)

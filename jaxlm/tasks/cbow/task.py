@@ -24,6 +24,8 @@ from jaxlm.training.sparse import Touched, is_plain_sgd
 from jaxlm.training.task import Batch, Batches, Metrics, Tree
 
 _NEVER = -1e9  # The score of a token that is not a word.
+# A word's whole context faces the same noise. To steady that, each negative is the mean of several.
+_SKIP_GRAM_DRAWS = 4
 
 
 class _Ranked:
@@ -95,7 +97,10 @@ class CbowTask:
         self.window = settings.window
         self.sparse = settings.sparse
         self.max_repeats = settings.max_repeats
-        noise = (0, 1) if self.softmax else (settings.negatives, settings.negatives_shared_by)
+        draws_each = _SKIP_GRAM_DRAWS if self.skip_gram else 1
+        self.noise_weight = 1 / draws_each
+        drawn = settings.negatives * draws_each
+        noise = (0, 1) if self.softmax else (drawn, settings.negatives_shared_by)
         self.reading = Reading(draws, self.window, settings.shrink_window, *noise)
 
     def init(self, key: Array) -> Tree:
@@ -152,7 +157,7 @@ class CbowTask:
         if self.softmax:
             return {"embedding": given}
         rows, groups, count = batch["negatives"].shape
-        sharers = middle.uses.reshape(rows, groups, -1).sum(axis=-1)
+        sharers = middle.uses.reshape(rows, groups, -1).sum(axis=-1) * self.noise_weight
         ids = jnp.hstack([predicted.ids, batch["negatives"].reshape(rows, -1)])
         uses = jnp.hstack([predicted.uses, sharers.repeat(count, axis=1)])
         return {"embedding": given, "output": Touched(ids, uses)}
@@ -195,7 +200,8 @@ class CbowTask:
         predicted = rows["output"][:, :-noise_size]
         negatives = rows["output"][:, -noise_size:].reshape(*batch["negatives"].shape, -1)
         if self.skip_gram:
-            losses = skip_gram(hidden, predicted, negatives, batch["before"], batch["after"])
+            reach = batch["before"], batch["after"]
+            losses = skip_gram(hidden, predicted, negatives, *reach, self.noise_weight)
         else:
             losses = negative_sampling(hidden, predicted, negatives)
         loss = jnp.where(real, losses, 0).sum()

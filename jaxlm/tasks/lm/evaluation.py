@@ -18,6 +18,7 @@ from jaxlm.tasks.common.unknown_words import SpellingWatch
 from jaxlm.tasks.lm.dynamic import DynamicEvaluator, DynamicSettings
 from jaxlm.tasks.lm.network import Network, Scored, read_fixed, total_loss
 from jaxlm.tasks.lm.task import LanguageModelTask
+from jaxlm.text.averaging import in_step, mean_of
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Metrics
@@ -109,7 +110,7 @@ def tune_cache(validation: Iterable[Scored]) -> CacheSettings:
 
 def evaluate(
     task: LanguageModelTask,
-    network: Network,
+    networks: Sequence[Network],
     processor: TextProcessor,
     own_text: OwnText,
     batch_size: int | None,
@@ -117,9 +118,11 @@ def evaluate(
     dynamic: Option,
     mixture: Mixture | None,
 ) -> Metrics:
+    """With several networks, each is adapted by itself, and their probabilities are averaged."""
+    network, *others = networks
     corpus = task.corpora["test"]
     SpellingWatch.check(processor, corpus)
-    if not cache and not dynamic and not mixture:
+    if not (cache or dynamic or mixture or others):
         # It brings in Optax, which no other command needs.
         from jaxlm.training.runner import evaluate_once
 
@@ -130,8 +133,35 @@ def evaluate(
 
     if batch_size not in (None, 1):
         raise UsageError(
-            "--cache, --dynamic and --ngram read the text in its own order; leave out --batch-size"
+            "--cache, --dynamic, --ngram and --with read the text in its own order; "
+            "leave out --batch-size"
         )
+    readings = [_adapted(one, corpus, processor, own_text, cache, dynamic) for one in networks]
+    parts: Iterable[np.ndarray] = map(mean_of, in_step([parts for parts, _ in readings]))
+    total, count = total_loss(mixture.text(corpus, parts) if mixture else parts)
+    used = readings[0][1]
+    if dynamic and not math.isfinite(total):
+        raise UsageError(
+            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; "
+            "give a lower one in --dynamic-settings"
+        )
+    settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
+    return (
+        task.summarise({"loss": total, **task.text_sums("test")}, {"loss": count})
+        | settings
+        | ({"ngram_share": mixture.share} if mixture else {})
+    )
+
+
+def _adapted(
+    network: Network,
+    corpus: Corpus,
+    processor: TextProcessor,
+    own_text: OwnText,
+    cache: Option,
+    dynamic: Option,
+) -> tuple[Iterator[np.ndarray], dict[str, Any]]:
+    """One network's log-probabilities of the text, and the settings that it reads with."""
     cache_settings = _given(CacheSettings, cache)
     dynamic_settings = _given(DynamicSettings, dynamic)
     valid = own_text.split(processor, "valid") if cache is True or dynamic is True else corpus
@@ -149,23 +179,8 @@ def evaluate(
 
     if cache:
         used["cache"] = cache_settings or tune_cache(read(valid, TUNING_TOKENS))
-    parts = (
-        with_cache(read(corpus), used["cache"])
-        if cache
-        else (part.log_probs for part in read(corpus))
-    )
-    total, count = total_loss(mixture.text(corpus, parts) if mixture else parts)
-    if dynamic and not math.isfinite(total):
-        raise UsageError(
-            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; "
-            "give a lower one in --dynamic-settings"
-        )
-    settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
-    return (
-        task.summarise({"loss": total, **task.text_sums("test")}, {"loss": count})
-        | settings
-        | ({"ngram_share": mixture.share} if mixture else {})
-    )
+        return with_cache(read(corpus), used["cache"]), used
+    return (part.log_probs for part in read(corpus)), used
 
 
 def _given(kind: Any, option: Option) -> Any:

@@ -32,6 +32,7 @@ from jaxlm.tasks.common.inputs import (
 from jaxlm.tasks.common.pickling import Picklable
 from jaxlm.tasks.common.unknown_words import SpellingWatch, warn_of_case
 from jaxlm.tasks.lm import minimal_pairs, surprisal
+from jaxlm.text.averaging import mean_of
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
@@ -49,18 +50,20 @@ _LINE_TOKENS = 4  # A line takes as much memory as this many more.
 
 
 def score_lines(
-    network: Predictor,
+    networks: Sequence[Predictor],
     watch: SpellingWatch,
     lines: Iterable[str],
     context: bool,
     batch_size: int | None,
     caught_up: CaughtUp,
 ) -> Iterator[LineScore]:
+    """With several networks, each token has the mean of their probabilities."""
+    network = networks[0]
     if context and network.backwards:
         raise UsageError(
             "this model reads backwards, so it cannot carry context on from one line to the next"
         )
-    state = network.initial_state(1)
+    states = [one.initial_state(1) for one in networks]
     processor = watch.processor
     encoded = ((line, *watch.line(line, number)) for number, line in enumerate(lines, 1))
     for group in in_groups(
@@ -68,12 +71,17 @@ def score_lines(
     ):
         watch.end_group()
         framed = [network.framed(ids) for _, _, ids in group]
-        starts = None if network.backwards else processor.word_starts
-        ahead = Lookahead(network, starts, framed, state if context else None)
+        starts = None if network.backwards or len(networks) > 1 else processor.word_starts
+        ahead = Lookahead(network, starts, framed, states[0] if context else None)
         if context:
-            found, state = read_in_sequence(network, framed, state)
+            read = [
+                read_in_sequence(one, framed, s) for one, s in zip(networks, states, strict=True)
+            ]
+            each = [log_probs for log_probs, _ in read]
+            states = [state for _, state in read]
         else:
-            found = read_independently(network, framed, batch_size)
+            each = [read_independently(one, framed, batch_size) for one in networks]
+        found = list(map(mean_of, zip(*each, strict=True))) if len(each) > 1 else each[0]
         for index, ((line, tokens, ids), log_probs) in enumerate(zip(group, found, strict=True)):
             if network.backwards:
                 log_probs = np.append(log_probs[-2::-1], log_probs[-1])
@@ -150,6 +158,7 @@ class LanguageModelMethods(Picklable):
         text_column: str | None = None,
         ngram: str | Path | None = None,
         ngram_share: float | None = None,
+        with_: Any = (),
     ) -> Iterator[LineScore]:
         """Score any number of lines in bounded memory.
 
@@ -161,6 +170,7 @@ class LanguageModelMethods(Picklable):
             text_column: A table's column of text. By default it is the one that training read.
             ngram: An ARPA file, whose probabilities are mixed in.
             ngram_share: Its share, from 0 to 1. By default that is tuned on the validation split.
+            with_: Other loaded models with the same tokens, whose probabilities are averaged in.
 
         Returns:
             A `LineScore` for each line, in order.
@@ -172,10 +182,9 @@ class LanguageModelMethods(Picklable):
         lines, name, caught_up = given_lines(
             lines, DataSettings.of(self.config), format, text_column
         )
-        scores = score_lines(
-            self._network, self._watch.of(name), lines, context, batch_size, caught_up
-        )
-        mixture = self._mixture(ngram, ngram_share)
+        networks = [model._network for model in self._ensemble(with_)]
+        scores = score_lines(networks, self._watch.of(name), lines, context, batch_size, caught_up)
+        mixture = self._mixture(ngram, ngram_share, networks)
         return map(mixture.line, scores) if mixture else scores
 
     def surprisal(
@@ -256,7 +265,29 @@ class LanguageModelMethods(Picklable):
             self._kept_arpa = kept = stamp, Arpa(str(path), read_lines(path, marks=True))
         return kept[1]
 
-    def _mixture(self, ngram: str | Path | None, share: float | None) -> Mixture | None:
+    def _ensemble(self, others: Any) -> list[Any]:
+        """This model, and then those to average it with."""
+        others = list(others) if isinstance(others, list | tuple) else [others]
+        for other in others:
+            if not isinstance(other, LanguageModelMethods):
+                raise UsageError("only a loaded language model can be averaged with this one")
+            ours = self._processor
+            theirs = other._processor
+            splits_alike = theirs.tokenizer.identity() == ours.tokenizer.identity()
+            is_spoken_alike = theirs.tokenizer._spoken_case == ours.tokenizer._spoken_case
+            if not (splits_alike and is_spoken_alike and theirs.vocabulary == ours.vocabulary):
+                raise FileError(
+                    other._origin.folder,
+                    "has other tokens, so it cannot be averaged with this model; train it with "
+                    "the same data.tokenizer, and with data.vocabulary set to this run",
+                )
+            if self._network.backwards or other._network.backwards:
+                raise UsageError("a model that reads backwards cannot be averaged; leave it out")
+        return [self, *others]
+
+    def _mixture(
+        self, ngram: str | Path | None, share: float | None, networks: Sequence[Predictor]
+    ) -> Mixture | None:
         if ngram is None:
             if share is not None:
                 raise UsageError(
@@ -270,7 +301,7 @@ class LanguageModelMethods(Picklable):
             )
         mixture = Mixture(self._arpa(ngram), self._processor, share or 0.0)
         if share is None:
-            mixture.tune(self._network, self._validation_text())
+            mixture.tune(networks, self._validation_text())
             log.warning(f"Tuned on the validation text: --ngram-share={mixture.share:g}")
         return mixture
 

@@ -72,6 +72,7 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
         ngram: str | Path | None = None,
         ngram_share: float | None = None,
         pairs: Any = None,
+        with_: Any = (),
     ) -> Metrics:
         """Measure how well the model predicts a text.
 
@@ -86,6 +87,7 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
             ngram_share: Its share, from 0 to 1. By default that is tuned on the validation split.
             pairs: Minimal pairs, in place of a text: a file or folder, a list of them, or a data
                 frame. `text_column` may then name the good and the bad column.
+            with_: Other loaded runs with the same tokens, whose probabilities are averaged in.
 
         Returns:
             What `jaxlm eval` prints, with `loss`, `perplexity`, `bits_per_byte` and `tokens`; or
@@ -97,8 +99,10 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
         """
         check_positive("the batch size", batch_size)
         if pairs is not None:
-            if texts or cache or dynamic or ngram:
-                raise UsageError("--pairs takes no other text, --cache, --dynamic or --ngram")
+            if texts or cache or dynamic or ngram or with_:
+                raise UsageError(
+                    "--pairs takes no other text, --cache, --dynamic, --ngram or --with"
+                )
             return self._judge_pairs(pairs, format, text_column)
         corpus = self._own_text.unless_given(
             self._processor, texts, format=format, text_column=text_column
@@ -106,10 +110,14 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
         task = self._task_type(
             LanguageSettings.of(self.config), self.module, {"test": corpus}, self._processor
         )
-        mixture = self._mixture(ngram, ngram_share)
+        models = self._ensemble(with_)
+        if not all(isinstance(model, TrainedLanguageModel) for model in models):
+            raise UsageError("eval cannot average an export; give its run folder")
+        networks = [model._network for model in models]
+        mixture = self._mixture(ngram, ngram_share, networks)
         return evaluation.evaluate(
             task,
-            self._network,
+            networks,
             self._processor,
             self._own_text,
             batch_size,
