@@ -3,11 +3,13 @@
 The keys not set here are listed in jaxlm/config/keys.py.
 """
 
+from typing import Any
+
 from ml_collections import ConfigDict
 
 from jaxlm.config import Setting, base_config, with_preset
 
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "subwords": {"model.subwords": True},
     "reference": {
         "data.min_count": 1,

@@ -42,7 +42,8 @@ class Buckets:
         widths = lengths
         if rounded:
             least = _FEW_BATCHES_WIDTH if len(lengths) <= _FEW_BATCHES * batch_size else 0
-            widths = round_sizes(lengths, least).clip(max=widest)
+            widths = round_sizes(lengths, least)
+            widths = np.minimum(widths, widest or widths.max())
         distinct, weights = np.unique(widths, return_counts=True)
         buckets = choose_buckets(distinct, weights, padding, most)
         self.bucket_of = np.searchsorted(buckets, lengths)
@@ -207,7 +208,7 @@ class DocumentBuckets(Buckets):
     ) -> None:
         """With no limit on the `positions`, no document has a prefix."""
         lengths = np.diff(documents.corpus.ends)
-        pooled = lengths.clip(max=positions)
+        pooled = np.minimum(lengths, positions or lengths.max())
         super().__init__(pooled, batch_size, max_length, padding, most, rounded, positions)
         self.documents = documents
         self.tokens = lengths
