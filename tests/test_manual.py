@@ -37,6 +37,7 @@ from tests.teachers import write_teacher
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SIZES = TINY | {"classifier": TINY["classifier"] | PLAIN_CLASSIFIER}
+SIZES["cbow"] = SIZES["cbow"] | {"model.output_range": 0.1}  # So that one step moves the n-grams.
 KEYS = {key for name in shipped_configs() for key in flatten(jaxlm.get_config(name))}
 SIDES = ("data.source", "data.target")
 # As many as the other tests have, to share compilations.
