@@ -49,7 +49,9 @@ EXCHANGES = {"psum", "pmax", "all_gather"}
 
 class Absent(Devices):
     def __init__(self, count):
-        self.mesh, self.count, self.hosts = jax.sharding.AbstractMesh((count,), (AXIS,)), count, 1
+        self.mesh = jax.sharding.AbstractMesh((count,), (AXIS,), (jax.sharding.AxisType.Auto,))
+        self.count = count
+        self.hosts = 1
 
     @staticmethod
     def _place(tree, mesh, spec):

@@ -127,7 +127,7 @@ class LineScore:
     @functools.cached_property
     def _bits_before(self) -> np.ndarray:
         """The total before each token, with the cost of ending any word there; then the whole."""
-        totals = np.append(0, self.bits.cumsum())
+        totals = np.concatenate([[0], self.bits.cumsum()])
         if self._boundaries is not None:
             totals[:-1] -= np.asarray(self._boundaries) / math.log(2)
         return totals

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import errors, nnx
+from flax import errors
 
 from jaxlm.models import CBOW, GRU, LSTM, QRNN, AWDLanguageModel, Classifier, Encoder, Translator
 from jaxlm.ops.dropout import embedding_dropout
@@ -236,6 +236,8 @@ def test_a_cell_is_the_same_under_flaxs_rnn_and_keeps_bfloat16(cell):
 
 
 def test_a_module_trains_inside_an_nnx_model():
+    # Some releases of Flax cannot import it under the newest JAX.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     ids = whole(2, 5)
     module = AWDLanguageModel(11, **SIZES, weight_dropout=0.5)
     model = nnx.bridge.ToNNX(module, rngs=nnx.Rngs(0, dropout=1)).lazy_init(ids)

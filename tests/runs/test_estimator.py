@@ -115,7 +115,7 @@ def test_scikit_learns_own_checks_that_need_no_numeric_table():
 
 def test_it_works_in_a_pipeline_a_search_and_a_calibration():
     pipeline = make_pipeline(FunctionTransformer(np.char.lower), estimator())
-    halves = [(range(0, len(TEXTS), 2), range(1, len(TEXTS), 2))]
+    halves = [(np.arange(0, len(TEXTS), 2), np.arange(1, len(TEXTS), 2))]
     search = GridSearchCV(pipeline, {"textclassifier__epochs": [1]}, cv=halves, error_score="raise")
     assert search.fit(TEXTS, VERBS).best_score_ > 0.9
     calibrated = CalibratedClassifierCV(FrozenEstimator(search.best_estimator_), cv=2)

@@ -333,7 +333,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         """(texts, classes), from each text's tokens and their ids, and any n-grams' `scores`."""
         end = self._processor.vocabulary.end
         backwards = self.config.data.backwards
-        lines = [in_reading_order(np.append(line, end), backwards) for line in ids]
+        lines = [in_reading_order(np.concatenate([line, [end]]), backwards) for line in ids]
         lengths = np.array([len(line) for line in lines])
         found = np.zeros((len(lines), len(self.labels)))
         for chosen, shape in by_length(lengths, batch_size or self._usual_rows):

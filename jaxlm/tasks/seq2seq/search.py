@@ -46,7 +46,7 @@ class Fusion:
             np.flatnonzero((self.ids < 0) | (self.ids == theirs.unknown)), ours.specials
         )
         if ours.unknown is not None and theirs.unknown is None:
-            lacking = np.append(lacking, ours.unknown)
+            lacking = np.concatenate([lacking, [ours.unknown]])
         if lacking.size:
             raise UsageError(
                 f"the language model lacks {lacking.size:,} of the translator's target tokens, "
@@ -158,7 +158,8 @@ class Searcher(abc.ABC):
 
     def framed(self, ids: np.ndarray) -> np.ndarray:
         """A source as the encoder reads it."""
-        return np.append(ids[::-1] if self.reverse else ids, self.processors.source.vocabulary.end)
+        end = self.processors.source.vocabulary.end
+        return np.concatenate([ids[::-1] if self.reverse else ids, [end]])
 
     def __call__(
         self,

@@ -129,10 +129,10 @@ class Stretches(_Contexts):
         after = sizes.repeat(sizes) - 1 - before
         source = first[:, None] + np.arange(-window, length + window)
         middle = source[:, window : width - window]
-        ids, reach = (np.append(x.take(at), 0) for x in (ids, reach))  # Never empty.
+        ids, reach = (np.pad(x.take(at), (0, 1)) for x in (ids, reach))  # Never empty.
         reach = reach.take(middle, mode="clip") * (middle < stop[:, None])
         before, after = (
-            np.minimum(reach, np.append(x, 0).take(middle, mode="clip")) for x in (before, after)
+            np.minimum(reach, np.pad(x, (0, 1)).take(middle, mode="clip")) for x in (before, after)
         )
         return self._batch(starts, ids.take(source, mode="clip"), before, after)
 

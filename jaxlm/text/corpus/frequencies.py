@@ -53,7 +53,7 @@ class Frequencies:
         keys = _hashes(word for some in words for word in some)
         places = np.searchsorted(self.keys, keys)
         is_seen = np.append(self.keys, np.uint64(0))[places] == keys
-        counts = np.append(self.counts, 0)[places] * is_seen
+        counts = np.concatenate([self.counts, [0]])[places] * is_seen
         logs = np.log((counts + 1) / (self.counts.sum() + 1))
         sizes = np.array(list(map(len, words)), np.int64)
         sums = np.bincount(np.arange(len(texts)).repeat(sizes), logs, len(texts))

@@ -152,7 +152,7 @@ class StudentTask(ClassifierTask):
         ) * row_weights[:, None]
         self._first_soft = len(labelled)
         self._teacher_scores = np.split(scores[len(labelled) :], [-len(valid)])
-        self.texts = [np.append(text, vocabulary.end) for text in texts]
+        self.texts = [np.concatenate([text, [vocabulary.end]]) for text in texts]
         self.arrays = {"targets": soft, "vectors": vectors[: len(texts)]}
         self.order = np.r_[
             np.tile(np.arange(len(labelled)), how.label_repeats), len(labelled) : len(texts)
