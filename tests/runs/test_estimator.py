@@ -52,7 +52,7 @@ def test_it_is_the_command_and_needs_no_folder(tmp_path, cli, monkeypatch):
     assert fitted.predict_proba(["", None]).sum(axis=1) == pytest.approx(1)
 
 
-def test_a_second_fit_of_like_size_compiles_nothing():
+def test_a_second_fit_of_like_size_compiles_nothing(tmp_path):
     """It has other words, counts, lengths and class weights."""
     settings = SETTINGS | {"lm.epochs": 1, "model.rare_dropout": 0.5}
     settings |= {"train.class_weights": "balanced", "train.max_steps": 1}
@@ -67,7 +67,7 @@ def test_a_second_fit_of_like_size_compiles_nothing():
     fitted = jaxlm.TextClassifier(seed=1, settings=settings).fit(others, VERBS[9:])
     jax.monitoring.unregister_event_listener(listen)
     assert events.count("cache_hits") == events.count("compile_requests_use_cache") > 0
-    (written,) = fitted.model_.export("words.vec", "word2vec")
+    (written,) = fitted.model_.export(tmp_path / "words.vec", "word2vec")
     assert "word6" in written.read_text("utf-8") and "unused" not in written.read_text("utf-8")
 
 
