@@ -10,7 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict, FieldReference
 
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import CHOSEN, FILE, Setting, fields, replace_field
+from jaxlm.config.loading import CHOSEN, FILE, Setting, fields, origins, replace_field
 from jaxlm.config.scaling import SCALED_KEYS
 
 # How the log speaks of a choice. The first pattern that fits a key has its phrase.
@@ -86,6 +86,14 @@ def open_keys(config: ConfigDict) -> set[str]:
 
 def choose(config: ConfigDict, key: str, value: Any) -> None:
     replace_field(config, key, Setting(value, object, CHOSEN))
+
+
+def choose_unless_set(config: ConfigDict, values: Mapping[str, Any]) -> None:
+    """Only for the keys that are still as the config file had them."""
+    origin_of = origins(config)
+    for key, value in values.items():
+        if origin_of[key] == FILE:
+            choose(config, key, value)
 
 
 def follow_corpus(config: ConfigDict, tokens: int) -> list[str]:

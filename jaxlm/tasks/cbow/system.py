@@ -9,15 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FILE, origins
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose
+from jaxlm.config.sizing import choose, choose_unless_set
 from jaxlm.errors import UsageError
 from jaxlm.kernels import policy
 from jaxlm.kernels.build import build
 from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.store.progress import State
-from jaxlm.store.run_folder import start_folder
 from jaxlm.tasks.cbow.task import CbowTask, hashed_ngrams, make_task
 from jaxlm.tasks.cbow.trained import WordVectors, save_counts
 from jaxlm.tasks.cbow.training_on import Earlier, with_new_words
@@ -83,14 +81,12 @@ class CbowSystem(System):
         data = DataSettings.of(self.config)
         processor, corpora = load_splits(data, TextProcessor.kept(previous_run, data))
         earlier = None
-        if train.init_from is not None and previous_run == start_folder(train.init_from):
+        if previous_run and self._starts_from(previous_run):
             earlier = Earlier(previous_run)
             earlier.hand_down(config)
             processor, corpora = with_new_words(data, processor, corpora)
         if config.model.subwords or config.model.objective == "skipgram":
-            for key, value in _FOR_SKIP_GRAM_OR_SUBWORDS.items():
-                if origins(config)[key] == FILE:
-                    choose(config, key, value)
+            choose_unless_set(config, _FOR_SKIP_GRAM_OR_SUBWORDS)
         if config.model.subwords:
             _size_table(config, processor.vocabulary, earlier)
         self._record_choice(processor.tokenizer)

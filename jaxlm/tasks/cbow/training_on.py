@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FILE, flatten, origins
+from jaxlm.config.loading import flatten
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose
+from jaxlm.config.sizing import choose_unless_set
 from jaxlm.errors import FileError
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
@@ -52,9 +52,7 @@ class Earlier:
         keys = [*_NGRAM_KEYS] if self.subwords else []
         if self.keys["model.objective"] == "skipgram" and config.model.combine == "mean":
             keys.append("model.objective")
-        for key in keys:
-            if origins(config)[key] == FILE:
-                choose(config, key, self.keys[key])
+        choose_unless_set(config, {key: self.keys[key] for key in keys})
 
     def _keeps_ngrams(self, config: ConfigDict) -> bool:
         if not self.subwords or any(config[key] != self.keys[key] for key in _NGRAM_KEYS):

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FILE, FrozenConfig, copy_config, origins
+from jaxlm.config.loading import FrozenConfig, copy_config
 from jaxlm.config.scaling import LARGE_VOCABULARY, SAMPLED_WORDS
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose
+from jaxlm.config.sizing import choose, choose_unless_set
 from jaxlm.config.storing import own_code
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
 from jaxlm.store.checkpoints import Checkpoints
-from jaxlm.store.run_folder import RunFolder, start_folder
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.distill.student import StudentSettings, StudentTask
 from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.history import NO_KEYS, History, Start
@@ -100,7 +100,7 @@ class ClassifierSystem(System):
         config = self.config
         data = DataSettings.of(config, round_sizes=config.train.round_sizes)
         init_from = config.train.init_from
-        is_starting = init_from is not None and previous_run == start_folder(init_from)
+        is_starting = self._starts_from(previous_run)
         source = previous_run if is_starting else None
         resumed = None if is_starting else previous_run
         old = _classifier_in(source, own_code(config)) if source else None
@@ -196,9 +196,7 @@ class ClassifierSystem(System):
         config = self.config
         if old:
             take_shape(config, old)
-        for key, value in _FOR_AN_UPDATE.items():
-            if origins(config)[key] == FILE:
-                choose(config, key, value)
+        choose_unless_set(config, _FOR_AN_UPDATE)
         task = self._task(update.splits)
         update.adapt(task)
         update.splits.notes.extend(update.notes())

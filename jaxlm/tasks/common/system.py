@@ -14,7 +14,7 @@ from jaxlm.config.sizing import choose
 from jaxlm.config.storing import from_stored
 from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.store.checkpoints import Checkpoints
-from jaxlm.store.run_folder import RunFolder
+from jaxlm.store.run_folder import RunFolder, start_folder
 from jaxlm.tasks.common.pickling import Origin, Picklable, refuse_if_forked
 from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.table import system_type
@@ -53,6 +53,11 @@ class System:
         has_vectors = bool(train.init_vectors or train.init_from)
         has_limit = origins(self.config)["data.max_vocab"] not in (FILE, CHOSEN)
         return DataSettings.of(self.config, wants_words=has_vectors or has_limit)
+
+    def _starts_from(self, previous_run: Path | None) -> bool:
+        """Whether it is the run that `train.init_from` names, and not one that is resumed."""
+        init_from = self.config.train.init_from
+        return init_from is not None and previous_run == start_folder(init_from)
 
     def _record_choice(self, tokenizer: Tokenizer) -> None:
         """The run's config names what `auto` came to, unless the user asked for `auto`."""

@@ -22,6 +22,7 @@ from jaxlm.text.datasets.splits import (
     describe_splits,
     extended_vocabulary,
     find_sources,
+    is_closed,
     make_vocabulary,
 )
 from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
@@ -378,8 +379,7 @@ def load_documents(
         vocabulary = make_vocabulary(
             data, tokenizer, text, inherited.vocabulary.tokens if inherited else ()
         )
-        is_given = data.vocabulary or tokenizer.inventory() or vocabulary.by_number
-        if data.round_sizes and not is_given:
+        if data.round_sizes and not is_closed(data, tokenizer, vocabulary):
             vocabulary = vocabulary.padded(_ROUND_VOCABULARY)
     documents: dict[str, Documents] = {}
     for split in ("train", "valid", "test"):

@@ -195,12 +195,17 @@ def make_vocabulary(
     return vocabulary
 
 
+def is_closed(data: DataSettings, tokenizer: Tokenizer, vocabulary: Vocabulary) -> bool:
+    """Whether something other than the text decides its rows, so that none may be added."""
+    return bool(data.vocabulary or tokenizer.inventory() or vocabulary.by_number)
+
+
 def extended_vocabulary(
     data: DataSettings, earlier: TextProcessor, train: Part, most: int | None = None
 ) -> Vocabulary:
     """An earlier run's, with the text's new words after it, for as long as it has under `most`."""
     vocabulary = earlier.vocabulary
-    if data.vocabulary or earlier.tokenizer.inventory() or vocabulary.by_number:
+    if is_closed(data, earlier.tokenizer, vocabulary):
         return vocabulary
     counts = dict(zip(train.tokens.types[1:], train.counts[1:].tolist(), strict=True))
     room = None if most is None else max(most - len(vocabulary) + len(vocabulary.specials), 0)
