@@ -54,7 +54,8 @@ def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
         ["cost", runs / "seq2seq"],
         ["translate", runs / "seq2seq"],
     ]
-    models = [train("awd", f"data.dir={data / 'ptb'}", "train.epochs=1"), *steps["translation"][0]]
+    keys = f"data.dir={data / 'ptb'}", "train.epochs=1", "model.context=false"
+    models = [train("awd", *keys), *steps["translation"][0]]
     return found | {
         "portable": [*models, *(["benchmarks.portable", *map(str, words)] for words in jobs)]
     }

@@ -1,5 +1,5 @@
 """What each part of the stream model's recipe is worth: a small copy of the default is trained
-without it.
+with and without it.
 
 python -m benchmarks.leave_one_out FOLDER
 
@@ -23,11 +23,16 @@ SMALL |= {
     "model.hidden_size": 256,
     "train.batch_size": 32,
     "train.bptt": 24,
+    "model.context": False,
+    # So small a model overfits less than the default.
+    "train.epochs": 8,
+    "train.dropout_warmup": 8.0,
+    "optim.weight_decay": 0.08,
 }
 
 
 CHANGES: dict[str, dict[str, Any]] = {
-    "the default": {},
+    "the small copy": {},
     "without fresh masks": {"model.lock_masks": True},
     "without rising dropout": {"train.dropout_warmup": 0.0},
     "without rotated columns": {"train.rotate_columns": False},
@@ -35,6 +40,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "without the average": {"optim.average": "off"},
     "without all five": PLAIN_RECIPE,
     "with a context layer": {"model.context": True},
+    "with the Mogrifier's gate": {"model.cell": "mogrifier"},
 }
 
 

@@ -31,6 +31,7 @@ _KEYS = (
 )
 _PAPERS_SHAPE: dict[str, Any] = {
     "model.projection": False,
+    "model.context": False,
     "model.unigram_bias": False,
     "model.lock_masks": True,
 }

@@ -10,14 +10,17 @@ from ml_collections import ConfigDict
 from jaxlm.config import language_model_config, with_preset
 from jaxlm.config.sizing import with_scaling, with_sizes
 
-# Without the five parts that were tuned for training our own model from scratch, on a million
-# tokens. Fine-tuning, and a model or task of the user's own, get these values.
+# Without what was tuned for training our own model from scratch, on a million tokens. Fine-tuning,
+# and a model or task of the user's own, get these values.
 PLAIN_RECIPE: dict[str, Any] = {
+    "model.context": False,
     "model.lock_masks": True,
+    "train.epochs": 8,
     "train.rotate_columns": False,
     "train.dropout_warmup": 0.0,
     "train.embedding_rate": 1.0,
     "optim.learning_rate": 0.012,
+    "optim.weight_decay": 0.08,
     "optim.average": "off",
 }
 
@@ -26,6 +29,7 @@ PLAIN_RECIPE: dict[str, Any] = {
 SIZES: dict[int, dict[str, Any]] = {
     75_000: {
         **PLAIN_RECIPE,
+        "model.context": True,
         "model.hidden_size": 256,
         "model.embedding_dropout": 0.14,
         "model.input_dropout": 0.45,
@@ -42,6 +46,7 @@ SIZES: dict[int, dict[str, Any]] = {
     },
     500_000: {
         **PLAIN_RECIPE,
+        "model.context": True,
         "model.hidden_size": 384,
         "model.embedding_dropout": 0.11,
         "model.input_dropout": 0.35,
@@ -90,7 +95,6 @@ _PTB = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "context": {"train.follow_corpus": False, "model.context": True, "optim.weight_decay": 0.11},
     "long": {
         **PLAIN_RECIPE,
         "train.follow_corpus": False,
@@ -177,6 +181,7 @@ def get_config(preset: str = "") -> ConfigDict:
     # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
     model.layers = 1
     model.projection = True  # A normalised map from the last layer to embedding_size.
+    model.context = True
     model.unigram_bias = True  # Start as a unigram model, not a uniform one.
     model.embedding_dropout = 0.08  # Whole words.
     model.input_dropout = 0.25  # Embedded units.
@@ -190,13 +195,13 @@ def get_config(preset: str = "") -> ConfigDict:
     train = config.train
     # Fit the sizes, dropouts, batch and epochs that you leave unset to the corpus and the time.
     train.follow_corpus = True
-    train.epochs = 8  # Passes over the text.
+    train.epochs = 7  # Passes over the text.
     train.batch_size = 64  # The text is cut into this many columns.
     train.bptt = 35  # Tokens in a window; no gradient passes from one window to the next.
     # Draw every window's length, as the paper does, not only each epoch's first.
     train.random_lengths = False
     train.rotate_columns = True  # In each epoch, start each column at a random place.
-    train.dropout_warmup = 8.0  # The dropouts rise from zero to their rates over this many epochs.
+    train.dropout_warmup = 7.0  # The dropouts rise from zero to their rates over this many epochs.
     train.embedding_rate = 2.0  # The embedding's learning rate is this many times the others'.
     # Then restart from the best weights for this many epochs, averaging from the start.
     train.finetune_epochs = 0
@@ -208,7 +213,7 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.learning_rate = 0.01  # The peak rate.
     optim.momentum = 0.8  # Adam's first beta,
     optim.beta2 = 0.99  # and its second.
-    optim.weight_decay = 0.08  # On matrices only.
+    optim.weight_decay = 0.17  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
     # Up over 5% of the steps, flat to a third, then straight down to zero.

@@ -36,7 +36,8 @@ KEYS = {
     "sentence_lm": PLAIN_LM
     | {"model.cell": "gru", "model.layers": 1, "train.precision": "bfloat16"},
     "sampled": {"train.sampled_words": 1, "model.adaptive_cutoffs": "8,20", "train.batch_size": 4}
-    | {"train.join_lines": True, "train.max_length": 4, "model.layers": 1, **PLAIN_LM},
+    | {"train.join_lines": True, "train.max_length": 4, "model.layers": 1, **PLAIN_LM}
+    | {"model.cell": "mogrifier"},
     "classifier": {"model.positions": 3, "train.bptt": 3, "lm.epochs": 0, "model.ngrams": False},
     "cbow": {"train.precision": "tensorfloat32", "train.accumulation": 2},
     "subwords": {"model.subwords": True, "model.objective": "skipgram"},

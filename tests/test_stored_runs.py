@@ -12,6 +12,7 @@ import pytest
 import jaxlm
 from jaxlm.config.storing import from_stored
 from jaxlm.files import files_in
+from jaxlm.runs.setup import Setup
 from jaxlm.store import migrate
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Progress
@@ -167,3 +168,15 @@ def test_a_newer_format_is_refused(refused):
     Path("run/config.json").write_text(json.dumps(stored | {"format_version": FORMAT_VERSION + 1}))
     for command in (["eval", "run"], ["train", "--config=awd", "--workdir=run"]):
         assert "from a newer jaxlm; upgrade" in refused(*command)
+
+
+def test_a_stored_run_keeps_the_defaults_that_it_began_with():
+    unpacked("193e00f/awd")
+    stored = json.loads(Path("run/config.json").read_bytes())
+    stored["train"] |= {"epochs": 8, "dropout_warmup": 8.0}
+    stored["optim"]["weight_decay"] = 0.08
+    Path("run/config.json").write_text(json.dumps(stored))
+    config = Setup(jaxlm.get_config("awd"), RunFolder("run")).config
+    assert not config.model.context
+    assert config.train.epochs == config.train.dropout_warmup == 8
+    assert config.optim.weight_decay == 0.08

@@ -141,7 +141,8 @@ def language_model_config() -> ConfigDict:
     config.data.normalize = placeholder(str)
 
     model = config.model
-    model.cell = Setting("lstm", object)  # lstm, gru, qrnn, or your subclass of jaxlm.models.Cell.
+    # lstm, mogrifier, gru, qrnn, or your subclass of jaxlm.models.Cell.
+    model.cell = Setting("lstm", object)
     # In place of the built-in model: your subclass of jaxlm.models.LanguageModel.
     model.module = placeholder(object)
     model.embedding_size = 400  # Also the width of the last layer.

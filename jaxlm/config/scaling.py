@@ -51,7 +51,7 @@ SCALED_KEYS = (
     *DATA_KEYS,
     *_FULL_REGULARISATION,
     *("model.embedding_size", "model.hidden_size", "model.layers", "model.projection"),
-    *("model.context", "model.adaptive_cutoffs", "model.lock_masks"),
+    *("model.adaptive_cutoffs", "model.lock_masks"),
     *("train.epochs", "train.batch_size", "train.valid_batch_size", "train.bptt"),
     *("train.join_lines", "train.sampled_words", "train.validate_every", "train.precision"),
     *("train.dropout_warmup", "train.embedding_rate"),
@@ -154,8 +154,7 @@ def _recipe(usual: Mapping[str, Any], size: Size, passes: float, counts: Counts)
         "optim.average": "off",
     }
     if usual["task"] == "awd":
-        values |= {"model.context": True, "train.bptt": 2 * _ROW_LENGTH}
-        values |= {"train.batch_size": size.rows // 2}
+        values |= {"train.batch_size": size.rows // 2, "train.bptt": 2 * _ROW_LENGTH}
     else:
         values |= {"train.join_lines": True, "train.batch_size": size.rows}
     between_validations = max(5e6, tokens / 10)

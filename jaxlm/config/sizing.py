@@ -21,7 +21,6 @@ _PHRASES = {
     "model.embedding_size": "an embedding of {}",
     "model.hidden_size": "{} hidden units",
     "model.layers": "a depth of {}",
-    "model.context": "a context layer",
     "model.adaptive_cutoffs": "an adaptive softmax",
     "train.sampled_words": "a sample of the words in each step",
     "train.join_lines": "joined lines",
@@ -121,9 +120,8 @@ def use_plain_recipe(config: ConfigDict, reason: str) -> list[str]:
     Returns any line for the log.
     """
     values = {key: setting.in_plain_recipe for key, setting in adjustable(config).items()}
-    return _choose_all(
-        config, {key: value for key, value in values.items() if value is not None}, reason
-    )
+    plain = {key: value for key, value in values.items() if value is not None}
+    return _choose_all(config, plain, reason, {"*": "the plain recipe"})
 
 
 def _choose_all(

@@ -27,7 +27,7 @@ _BUILDING = threading.Lock()
 _FLAGS = ("-O2", "-fno-math-errno", "-shared", "-fPIC", "-pthread")
 _HANDLERS = {
     "matmul": ("matmul",),
-    "lstm": ("lstm_forwards", "lstm_backwards"),
+    "lstm": ("lstm_forwards", "lstm_backwards", "scaled_forwards", "scaled_backwards"),
     "qrnn": ("qrnn_forwards", "qrnn_backwards"),
     "softmax": ("softmax_losses", "softmax_gradients", "softmax_best"),
     "cbow": ("cbow_step", "subword_step"),

@@ -73,7 +73,13 @@ linear.defvjp(
 
 
 def _recur_forwards(
-    inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array
+    inputs: Array,
+    h: Array,
+    c: Array,
+    weight: Array,
+    bias: Array,
+    lengths: Array,
+    scales: Array | None = None,
 ) -> tuple[Any, Any]:
     check_operands(
         "LSTM",
@@ -83,39 +89,61 @@ def _recur_forwards(
         c=(c, "float32 batch units"),
         bias=(bias, "float32 4*units"),
         lengths=(lengths, "int32 batch"),
+        **({} if scales is None else {"scales": (scales, "float32 time batch units")}),
     )
     states = (len(inputs) + 1, *h.shape)
     shapes = [inputs.shape, states, states]
-    gates, hs, cs = _call("lstm_forwards", shapes, inputs, h, c, weight, bias, lengths, in_place=1)
-    return (hs[1:], (hs[-1], cs[-1])), (gates, hs, cs, weight, lengths)
+    operands = inputs, h, c, weight, bias, lengths
+    if scales is None:
+        gates, hs, cs = _call("lstm_forwards", shapes, *operands, in_place=1)
+        scaled = None
+    else:
+        shapes.append(scales.shape)
+        gates, hs, cs, scaled = _call("scaled_forwards", shapes, *operands, scales, in_place=1)
+    return (hs[1:], (hs[-1], cs[-1])), (gates, hs, cs, weight, lengths, scales, scaled)
 
 
 def _recur_backwards(saved: tuple[Array, ...], cotangents: Any) -> tuple[Array | None, ...]:
-    gates, hs, cs, weight, lengths = saved
+    gates, hs, cs, weight, lengths, scales, scaled = saved
     d_outputs, (d_h, d_c) = cotangents
     shapes = [gates.shape, d_h.shape, d_c.shape]
-    d_inputs, d_h, d_c = _call(
-        "lstm_backwards", shapes, gates, d_h, d_c, weight, d_outputs, lengths, cs, in_place=3
-    )
+    operands = gates, d_h, d_c, weight, d_outputs, lengths, cs
+    if scales is None:
+        d_inputs, d_h, d_c = _call("lstm_backwards", shapes, *operands, in_place=3)
+        previous = hs[:-1]
+        d_scales = None
+    else:
+        shapes.append(scales.shape)
+        d_inputs, d_h, d_c, d_scaled = _call(
+            "scaled_backwards", shapes, *operands, scales, in_place=3
+        )
+        previous = scaled
+        d_scales = d_scaled * hs[:-1]
     flat = d_inputs.reshape(-1, len(weight))
-    previous = hs[:-1].reshape(-1, hs.shape[2])
+    previous = previous.reshape(-1, hs.shape[2])
     d_weight = (
         matmul(flat, previous, transpose_a=True)
         if use_kernel("matmul", previous, weight)
         else flat.T @ previous
     )
-    return d_inputs, d_h, d_c, d_weight, flat.sum(axis=0), None
+    return d_inputs, d_h, d_c, d_weight, flat.sum(axis=0), None, d_scales
 
 
 @jax.custom_vjp
 def recur(
-    inputs: Array, h: Array, c: Array, weight: Array, bias: Array, lengths: Array
+    inputs: Array,
+    h: Array,
+    c: Array,
+    weight: Array,
+    bias: Array,
+    lengths: Array,
+    scales: Array | None = None,
 ) -> tuple[Array, Any]:
-    """An LSTM's outputs and last state, from its projected inputs.
+    """An LSTM's outputs and last state, as `ops.lstm.projected_lstm` gives them.
 
     Ask `use_kernel("lstm", ...)` first.
     """
-    return _recur_forwards(inputs, h, c, weight, bias, lengths)[0]
+    return _recur_forwards(inputs, h, c, weight, bias, lengths, scales)[0]
 
 
 recur.defvjp(_recur_forwards, _recur_backwards)

@@ -13,16 +13,17 @@ from jaxtyping import Array
 
 from jaxlm.errors import UsageError
 from jaxlm.models.calling import drawn_noise
+from jaxlm.ops.arrays import linear
 from jaxlm.ops.dropout import Noise, weight_dropout, zoneout_mask
 from jaxlm.ops.gru import gru
-from jaxlm.ops.lstm import lstm
+from jaxlm.ops.lstm import lstm, projected_lstm
 from jaxlm.ops.qrnn import pair_with_previous, qrnn
 from jaxlm.ops.shapes import Shape, as_batch, as_narrow_as, as_rows, check_shapes
 
 LayerState = tuple[Array, ...]
 Weights = Mapping[str, np.ndarray]
 _TORCH_NAMES = {"input_weight": "weight_ih_l0", "hidden_weight": "weight_hh_l0"}
-_TORCH_NAMES |= {"bias": "bias_ih_l0", "hidden_bias": "bias_hh_l0"}
+_TORCH_NAMES |= {"bias": "bias_ih_l0", "hidden_bias": "bias_hh_l0", "gate_weight": "gate.weight"}
 
 
 def uniform(limit: float) -> Any:
@@ -151,6 +152,25 @@ class LSTM(BuiltInCell):
         }
 
 
+class Mogrifier(LSTM):
+    """An LSTM whose input first gates the h that it reads (after Melis et al., 2020).
+
+    The paper lets h gate the input too. That would put two more products inside the time loop.
+    """
+
+    def _run(
+        self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
+    ) -> tuple[Array, LayerState]:
+        input_weight, hidden_weight, bias = _gated_weights(self, 4, x, noise)
+        gate_weight = self.param("gate_weight", uniform(0.05), (self.units, x.shape[-1]))
+        scales = 2 * jax.nn.sigmoid(linear(x, gate_weight))
+        h, c = state
+        check_shapes(h=(h, "rows units"), c=(c, "rows units"), scales=(scales, "time rows units"))
+        inputs = linear(x, input_weight)
+        results = projected_lstm(inputs, (h, c), hidden_weight, bias, lengths, scales)
+        return as_narrow_as(results, (x, (h, c)))
+
+
 class GRU(BuiltInCell):
     """The state is (h,)."""
 
@@ -214,7 +234,7 @@ class QRNN(BuiltInCell):
         return {f"linear.{name}": value for name, value in weights.items()}
 
 
-CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "gru": GRU, "qrnn": QRNN}
+CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "mogrifier": Mogrifier, "gru": GRU, "qrnn": QRNN}
 
 
 def find_cell(setting: Any) -> type[Cell]:

@@ -81,7 +81,7 @@ class Encoder(nn.Module):
 
     Attributes:
         vocab_size: The rows of the embedding.
-        cell: lstm, gru, qrnn, or a subclass of `Cell`.
+        cell: lstm, mogrifier, gru, qrnn, or a subclass of `Cell`.
         embedding_size: The width of the embedding and of the features.
         hidden_size: The width of every layer but the last.
         layers: The number of recurrent layers.

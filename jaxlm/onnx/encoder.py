@@ -49,6 +49,24 @@ def lstm(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str])
     )
 
 
+def _mogrifier(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str]) -> Read:
+    def step(h: str, c: str, from_x: str, scale: str, real: str) -> list[str]:
+        from_h = g.linear(g("Mul", h, scale), weights["hidden_weight"])
+        summed = g("Add", from_x, from_h)
+        write, keep, candidate, read = g.gates(summed, 4, len(weights["gate_weight"]))
+        kept = g("Mul", g("Sigmoid", keep), c)
+        written = g("Mul", g("Sigmoid", write), g("Tanh", candidate))
+        new_c = g("Add", kept, written)
+        new_h = g("Mul", g("Sigmoid", read), g("Tanh", new_c))
+        is_real = g("Greater", real, number(0))
+        return [g("Where", is_real, new_h, h), g("Where", is_real, new_c, c), new_h]
+
+    inputs = g.linear(x, weights["input_weight"], weights["bias"])
+    scales = g("Mul", g("Sigmoid", g.linear(x, weights["gate_weight"])), number(2))
+    *last, outputs = g.scan(state, [inputs, scales, g.floats(g.real(x, lengths))], step)
+    return outputs, last
+
+
 def _gru(g: Graph, weights: Weights, x: str, lengths: str, state: Sequence[str]) -> Read:
     """ONNX's gates are in the order z, r, n. There is no int8 GRU, so int8 only saves space."""
 
@@ -130,7 +148,8 @@ def encoded(
             return g.with_axis(output, 0), last
         if stack.cell == "qrnn":
             return _qrnn(g, weights, x, lengths, first, stack.zoneout)
-        return {"lstm": lstm, "gru": _gru}[stack.cell](g, weights, x, lengths, first)
+        read = {"lstm": lstm, "mogrifier": _mogrifier, "gru": _gru}[stack.cell]
+        return read(g, weights, x, lengths, first)
 
     parts = iter(state or [g.zeros(lengths, width) for width in stack.flat_widths])
     context = params.get("context_layer")

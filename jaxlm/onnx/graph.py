@@ -153,6 +153,18 @@ class Graph:
         body = self._body(turn, [INT64, *kinds], kinds)
         return self.several(len(first), "Loop", count, np.array(True), *first, body=body)
 
+    def scan(
+        self, first: Sequence[str], sequences: Sequence[str], step: Callable[..., list[str]]
+    ) -> list[str]:
+        """At each time, `step(*state, *inputs)` gives the new state and then one output.
+
+        Returns the last state and then every output. All the values are float32.
+        """
+        taken = [*first, *sequences]
+        count = len(first) + 1
+        body = self._body(step, [FLOAT] * len(taken), [FLOAT] * count)
+        return self.several(count, "Scan", *taken, body=body, num_scan_inputs=len(sequences))
+
     def fading_sums(self, first: str, added: str, kept: str, lengths: str) -> tuple[str, str]:
         """Every sₜ = addedₜ + keptₜ · sₜ₋₁, and the one at each row's length."""
 
@@ -162,8 +174,7 @@ class Graph:
         real = self.real(added, lengths)
         added = self("Mul", self.floats(real), added)
         kept = self("Where", real, kept, number(1))
-        body = self._body(step, [FLOAT] * 3, [FLOAT] * 2)
-        last, sums = self.several(2, "Scan", first, added, kept, body=body, num_scan_inputs=2)
+        last, sums = self.scan([first], [added, kept], step)
         return sums, last
 
     def _stored(self, weight: np.ndarray) -> tuple[np.ndarray, ...]:

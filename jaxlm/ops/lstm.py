@@ -73,16 +73,22 @@ def projected_lstm(
     hidden_weight: Array,
     bias: Array,
     lengths: Array | None,
+    scales: Float[Array, "time batch units"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
-    """The same, given the inputs' product with their weight."""
+    """The same, given the inputs' product with their weight.
+
+    Any `scales` multiply the h that each step reads.
+    """
     real = time_mask(inputs, lengths)
     if use_kernel("lstm", inputs, hidden_weight):
         reach = real.sum(axis=0, dtype=jnp.int32)
         h, c, bias = map(jnp.float32, (*state, bias))
-        return fused.recur(inputs, h, c, hidden_weight, bias, reach)
+        return fused.recur(inputs, h, c, hidden_weight, bias, reach, scales)
     inputs += bias
     h, c = (part.T.astype(inputs.dtype) for part in state)
-    outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, real)
+    if scales is not None:
+        scales = scales.swapaxes(1, 2).astype(inputs.dtype)
+    outputs, (h, c) = _recur(inputs.swapaxes(1, 2), (h, c), hidden_weight, real, scales)
     return outputs.swapaxes(1, 2), (h.T, c.T)
 
 
@@ -102,35 +108,40 @@ def _sigmoid(x: Array) -> Array:
     return 0.5 * jnp.tanh(0.5 * x) + 0.5
 
 
+def _scaled(x: Array, scales: Array | None) -> Array:
+    return x if scales is None else x * scales
+
+
 def _forward(
     inputs: Float[Array, "time 4*units batch"],
     state: _Pair,
     weight: Array,
     real: Bool[Array, "time batch"],
-) -> tuple[tuple[Array, _Pair], tuple[Array, ...]]:
-    def step(state: _Pair, now: _Pair) -> tuple[_Pair, Any]:
+    scales: Float[Array, "time units batch"] | None,
+) -> tuple[tuple[Array, _Pair], tuple[Any, ...]]:
+    def step(state: _Pair, now: tuple[Array, ...]) -> tuple[_Pair, Any]:
         h, c = state
-        projected, live = now
-        summed = projected + product("gu,ub->gb", weight, h)
+        projected, live, scale = now
+        summed = projected + product("gu,ub->gb", weight, _scaled(h, scale))
         i, f, g, o = _gates(summed)
         new_c = jnp.where(live, f * c + i * g, c)
         new_h = jnp.where(live, o * jnp.tanh(new_c), h)
         return (new_h, new_c), (new_h, c, summed)
 
-    last, (outputs, cells, summed) = scan_time(step, state, (inputs, real))
-    return (outputs, last), (state[0], outputs, cells, summed, weight, real)
+    last, (outputs, cells, summed) = scan_time(step, state, (inputs, real, scales))
+    return (outputs, last), (state[0], outputs, cells, summed, weight, real, scales)
 
 
 def _backward(
     saved: tuple[Array, ...], cotangents: tuple[Array, _Pair]
-) -> tuple[Array, _Pair, Array, None]:
+) -> tuple[Array, _Pair, Array, None, Array | None]:
     """The loop yields only the gates' gradients; the weight's gradient is one product after it."""
-    first, outputs, cells, summed, weight, real = saved
+    first, outputs, cells, summed, weight, real, scales = saved
     d_outputs, d_last = cotangents
     transposed = jax.lax.optimization_barrier(weight.T)
 
-    def step(d_state: _Pair, now: tuple[Array, ...]) -> tuple[_Pair, Array]:
-        d_output, c, summed, live = now
+    def step(d_state: _Pair, now: tuple[Array, ...]) -> tuple[_Pair, Any]:
+        d_output, c, summed, live, scale = now
         d_h = d_state[0] + d_output
         d_c = d_state[1]
         i, f, g, o = _gates(summed)
@@ -142,18 +153,24 @@ def _backward(
         d_summed = jnp.concatenate(
             [d_i, d_f, d_cell * i * (1 - g**2), d_live_h * squashed * o * (1 - o)]
         )
-        d_h = jnp.where(live, product("ug,gb->ub", transposed, d_summed), d_h)
-        return (d_h, jnp.where(live, d_cell * f, d_c)), d_summed
+        d_read = product("ug,gb->ub", transposed, d_summed)
+        d_h = jnp.where(live, _scaled(d_read, scale), d_h)
+        d_c = jnp.where(live, d_cell * f, d_c)
+        return (d_h, d_c), (d_summed, None if scale is None else d_read)
 
-    d_first, d_summed = scan_time(step, d_last, (d_outputs, cells, summed, real), reverse=True)
+    by_step = d_outputs, cells, summed, real, scales
+    d_first, (d_summed, d_read) = scan_time(step, d_last, by_step, reverse=True)
     previous = jnp.concatenate([first[None], outputs[:-1]])
-    d_weight = product("tgb,tub->gu", d_summed.astype(weight.dtype), previous)
-    return d_summed, d_first, d_weight.astype(weight.dtype), None
+    d_weight = product("tgb,tub->gu", d_summed.astype(weight.dtype), _scaled(previous, scales))
+    d_scales = None if scales is None else d_read * previous
+    return d_summed, d_first, d_weight.astype(weight.dtype), None, d_scales
 
 
 @jax.custom_vjp
-def _recur(inputs: Array, state: _Pair, weight: Array, real: Array) -> tuple[Array, _Pair]:
-    return _forward(inputs, state, weight, real)[0]
+def _recur(
+    inputs: Array, state: _Pair, weight: Array, real: Array, scales: Array | None
+) -> tuple[Array, _Pair]:
+    return _forward(inputs, state, weight, real, scales)[0]
 
 
 _recur.defvjp(_forward, _backward)

@@ -70,7 +70,7 @@ def read_language_model(
         )
     processor = _processor(words, listed)
     keys = {f"model.{key}": value for key, value in settings.items()}
-    keys |= {"model.projection": False, "model.unigram_bias": False}
+    keys |= {"model.projection": False, "model.context": False, "model.unigram_bias": False}
     keys |= {"data.tokenizer": processor.tokenizer.name, "data.backwards": backwards}
     config = get_config("awd", keys)
     task = StreamTask(LanguageSettings.of(config), make_model(config.model, len(words)), {})

@@ -22,7 +22,7 @@ from jaxlm.config.loading import (
     origins,
     replace_field,
 )
-from jaxlm.config.sizing import adjustable, choose, use_plain_recipe
+from jaxlm.config.sizing import adjustable, choose, open_keys, use_plain_recipe
 from jaxlm.config.storing import CODE, PUBLISHED, run_digest, to_stored
 from jaxlm.errors import FileError, UsageError
 from jaxlm.kernels import policy
@@ -172,8 +172,11 @@ def _inherit(config: ConfigDict, keys: Sequence[str], run: RunFolder) -> None:
     ours = flatten(to_stored(config))
     theirs = flatten(run.read_config())
     origin_of = origins(config)
+    could_change = open_keys(config)
     for key in keys:
         if key not in ours or ours[key] == theirs.get(key, ours[key]):
+            if key in could_change:
+                choose(config, key, config[key])
             continue
         if str(theirs[key]).startswith(CODE):
             raise FileError(

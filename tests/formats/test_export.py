@@ -15,10 +15,11 @@ LINE = "the café sees the big dog now"
 
 def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trained, tmp_path):
     untied = {"model__tie_weights": False, "model__output_bias": False}
-    deep = {"model__layers": 2, "model__projection": False, "model__context": True}
+    deep = {"model__layers": 2, "model__projection": False}
     runs = {
         "lstm": trained("sentence_lm"),
-        "gru": trained("awd", model__cell="gru", **untied, **PLAIN_LM),
+        "gru": trained("awd", model__cell="gru", model__context=False, **untied, **PLAIN_LM),
+        "mogrifier": trained("awd", model__cell="mogrifier", **PLAIN_LM),
         "qrnn": trained(
             "awd",
             model__cell="qrnn",
@@ -41,7 +42,9 @@ def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trai
     assert {"rnns.1.linear.weight", "clusters.weight", "context.decay"} <= set(
         load_file(tmp_path / "qrnn.safetensors")
     )
-    (tmp_path / "qrnn.safetensors").unlink()  # PyTorch has no such layer.
+    assert "rnns.0.gate.weight" in load_file(tmp_path / "mogrifier.safetensors")
+    for name in "qrnn", "mogrifier":  # PyTorch has no such layers.
+        (tmp_path / f"{name}.safetensors").unlink()
 
     command = [sys.executable, "-X", "utf8", Path(__file__).with_name("run_exports.py"), *runs]
     done = subprocess.run(command, input=LINE, capture_output=True, encoding="utf-8", cwd=tmp_path)

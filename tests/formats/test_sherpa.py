@@ -19,7 +19,8 @@ LINES = ["the cat sees the big dog now", "", "a gnu"]
     "keys",
     [
         {},
-        {"model__cell": "qrnn", "model__context": True},
+        {"model__cell": "qrnn"},
+        {"model__cell": "mogrifier", "model__layers": 2},
         {"model__cell": "gru", "model__adaptive_cutoffs": "5,9"},
     ],
     ids=str,

@@ -13,7 +13,7 @@ from jaxlm.kernels.build import build
 from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.ops import softmax
 from jaxlm.ops.arrays import linear, linear_once
-from jaxlm.ops.lstm import lstm
+from jaxlm.ops.lstm import lstm, projected_lstm
 from jaxlm.ops.qrnn import qrnn
 from jaxlm.ops.search import likeliest
 from tests.helpers import assert_close, curve, tiny
@@ -83,6 +83,18 @@ def test_the_lstm_with_padded_rows(time, batch, units):
     )
     assert_same_both_ways(
         lambda x, h, c, *w: lstm(x, (h, c), *w, lengths), *normal(*shapes, scale=0.3)
+    )
+
+
+@pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83)])
+def test_the_lstm_with_scales_for_its_state(time, batch, units):
+    lengths = (np.arange(batch) + time) % (time + 1)
+    state_shapes = (batch, units), (batch, units)
+    weight_shapes = (4 * units, units), (4 * units,)
+    shapes = (time, batch, 4 * units), (time, batch, units), *state_shapes, *weight_shapes
+    assert_same_both_ways(
+        lambda inputs, scales, h, c, *w: projected_lstm(inputs, (h, c), *w, lengths, scales),
+        *normal(*shapes, scale=0.3),
     )
 
 

@@ -24,6 +24,7 @@ def main():
     keys = {"data.train": "corpus.txt", "train.follow_corpus": False, "model.projection": False}
     keys |= {"model.embedding_size": 32, "model.hidden_size": 64, "model.layers": 2}
     keys |= {"train.batch_size": 8, "train.bptt": 5, "train.embedding_rate": 1.0}
+    keys |= {"train.rotate_columns": False}  # Or an input may not be the last target.
     keys |= {"optim.name": "adam", "optim.weight_decay": 0.0, "optim.beta2": 0.999}
     setup = Setup(jaxlm.get_config("awd", keys | PLAIN_LM | {"optim.average": "off"}))
     (stage,) = setup.plan().stages

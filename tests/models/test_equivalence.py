@@ -69,6 +69,7 @@ def ours(task, params, state, batch):
             "alpha_on_dropped": False,
         },
         {"cell": "gru"},
+        {"cell": "mogrifier"},
         {"cell": "lstm", "layers": 1, "projection": True},
         {"cell": "lstm", "layers": 1, "projection": True, "context": True, "lock_masks": False},
         {"cell": "qrnn"},

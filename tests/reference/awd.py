@@ -23,6 +23,11 @@ def lstm_step(layer, x, state, weight_mask, update):
     return h, (h, c)
 
 
+def mogrifier_step(layer, x, state, weight_mask, update):
+    h, c = state
+    return lstm_step(layer, x, (2 * sigmoid(layer["gate_weight"] @ x) * h, c), weight_mask, update)
+
+
 def gru_step(layer, x, state, weight_mask, update):
     from_h = (layer["hidden_weight"] * weight_mask) @ state[0] + layer["hidden_bias"]
     h = gru_cell(layer["input_weight"] @ x + layer["bias"], from_h, state[0])
@@ -53,7 +58,8 @@ def unit_mask(masks, name, row, time):
 
 def encode_row(params, settings, ids, state, masks, row):
     """The last layer's outputs, before output dropout, and the row's new state."""
-    step = {"lstm": lstm_step, "gru": gru_step, "qrnn": qrnn_step}[settings.cell]
+    steps = {"lstm": lstm_step, "mogrifier": mogrifier_step, "gru": gru_step, "qrnn": qrnn_step}
+    step = steps[settings.cell]
     state, outputs = [tuple(part[row] for part in layer) for layer in state], []
     for time, token in enumerate(ids):
         x = params["embedding"][token] * (masks["embedding"][token] if masks else 1)

@@ -36,7 +36,8 @@ def resolved(config):
 @pytest.mark.parametrize("limit", AWD.SIZES)
 def test_each_size_holds_up_to_its_limit(limit):
     config = jaxlm.get_config("awd")
-    assert chosen_for(config, limit - 1) == AWD.SIZES[limit] != chosen_for(config, limit)
+    changes = {key: value for key, value in AWD.SIZES[limit].items() if value != config[key]}
+    assert chosen_for(config, limit - 1) == changes != chosen_for(config, limit)
     assert chosen_for(config, max(AWD.SIZES)) == {}
 
 
@@ -45,7 +46,7 @@ def test_a_key_that_is_set_wins_even_at_its_usual_value():
     config.model.hidden_size = config.model.hidden_size
     config.model.input_dropout *= 1
     assert type(jaxlm.get_config("awd").model.hidden_size) is int
-    left = SMALLEST.keys() - chosen_for(config, 100).keys()
+    left = chosen_for(jaxlm.get_config("awd"), 100).keys() - chosen_for(config, 100).keys()
     assert left == {"train.batch_size", "model.hidden_size", "model.input_dropout"}
 
 
@@ -58,9 +59,10 @@ def test_presets_keep_their_values(preset):
 
 
 def test_fine_tuning_has_the_plain_recipe_whatever_the_corpus(corpus, trained):
-    keys = {"model.lock_masks": False, "optim.learning_rate": 0.05}
+    keys = {"model.lock_masks": False, "optim.learning_rate": 0.05, "train.epochs": 2}
     config = tiny("awd", corpus, train__init_from=trained("awd"), train__follow_corpus=True, **keys)
-    assert resolved(config) == flatten(config) | AWD.PLAIN_RECIPE | keys
+    inherited = {"model.context": True}
+    assert resolved(config) == flatten(config) | AWD.PLAIN_RECIPE | keys | inherited
 
 
 def test_a_task_of_the_users_own_has_the_plain_recipe():
@@ -185,7 +187,7 @@ def test_the_default_has_each_part_of_its_recipe_and_fine_tuning_starts_with_who
     (stage,) = Setup(tiny("awd", corpus)).plan().stages
     assert [stage.rate_factor(path) for path in ("embedding", "layer_0/bias")] == [2, 1]
     first, second = (stage.task.train_batches(epoch) for epoch in (0, 1))
-    assert (first.strengths[-1], second.strengths[-1]) == (1 / 8, 2 / 8)
+    assert (first.strengths[-1], second.strengths[-1]) == (1 / 7, 2 / 7)
     assert list(first.windows.offsets) != list(second.windows.offsets)
     (stage,) = (
         Setup(tiny("awd", corpus, train__init_from=trained("awd"), train__dropout_warmup=8.0))
@@ -223,7 +225,7 @@ def test_less_time_gets_a_smaller_model_unless_the_usual_one_has_enough():
         at_scale(1e8, train__minutes=time)["model.hidden_size"] for time in (0.2, 2, 30, 3000)
     ]
     assert widths == [192, 256, 512, 1536]
-    assert at_scale(9e5, 10_000, "awd", train__minutes=1)["model.hidden_size"] == 256
+    assert at_scale(9e5, 10_000, "awd", train__minutes=0.8)["model.hidden_size"] == 256
     assert at_scale(9e5, 10_000, "awd", train__minutes=30) == {}
 
 

@@ -109,7 +109,8 @@ def exported(trained, shared_folder):
 @pytest.mark.parametrize(
     ("name", "keys"),
     [
-        ("awd", dict(model__context=True)),
+        ("awd", {}),
+        ("awd", dict(model__cell="mogrifier")),
         (
             "sentence_lm",
             dict(

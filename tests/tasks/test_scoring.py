@@ -16,10 +16,10 @@ LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))
 
 def reference_log_probs(model, ids):
     params, state = jax.tree.map(np.float64, jax.device_get((model.params, model.initial_state(1))))
-    outputs, _ = reference.encode_row(
+    features, *_ = reference.features_of(
         params, model.config.model, [model.start_id, *ids], state, None, 0
     )
-    pairs = zip(reference.project(params, outputs), [*ids, model.end_id], strict=True)
+    pairs = zip(features, [*ids, model.end_id], strict=True)
     return np.array([reference.next_log_probs(params, h)[t] for h, t in pairs])
 
 

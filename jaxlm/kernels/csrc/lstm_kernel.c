@@ -1,13 +1,14 @@
 /* An LSTM's time loop and its gradient, as XLA FFI handlers. The hidden weight is packed once for all the steps.
  *
- * Arrays are (time, batch, ...). `hs` and `cs` have one more step than the others: the state that came in. */
+ * Arrays are (time, batch, ...). `hs` and `cs` have one more step than the others: the state that came in.
+ * With `scales`, the hidden weight meets each h times its step's scales. `scaled` gets those, or their gradients. */
 #include "panels.h"
 
 typedef struct {
   int64_t time, batch, units;
-  const float *weight, *bias, *d_hs;
+  const float *weight, *bias, *d_hs, *scales;
   const int32_t *lengths;
-  float *gates, *hs, *cs, *d_h, *d_c;
+  float *gates, *hs, *cs, *d_h, *d_c, *scaled;
   Vector *packed, *sums; /* `sums` has a panel of `batch` rows for each thread. */
 } Loop;
 
@@ -34,7 +35,8 @@ static void step_forwards(void *job, int64_t phase, int64_t index, int thread) {
   }
   int64_t rows = l.batch; /* When the longest rows come first, this leaves out all the padding. */
   while (rows && t >= l.lengths[rows - 1]) rows--;
-  multiply(sums, (Matrix){.at = l.hs + t * l.batch * l.units, .down = l.units, .across = 1}, panel, rows, l.units, WIDE, 0,
+  const float *read = l.scales ? l.scaled : l.hs;
+  multiply(sums, (Matrix){.at = read + t * l.batch * l.units, .down = l.units, .across = 1}, panel, rows, l.units, WIDE, 0,
            panel + 4 * THREADS * l.units);
   for (int64_t row = 0; row < l.batch; row++) {
     const int64_t old = (t * l.batch + row) * l.units + first, new = old + l.batch * l.units;
@@ -51,17 +53,19 @@ static void step_forwards(void *job, int64_t phase, int64_t index, int thread) {
       c = value[1] * c + value[0] * value[2], h = value[3] * squash(c);
     }
     store(l.hs + new, h, count), store(l.cs + new, c, count);
+    if (l.scales && t + 1 < l.time) store(l.scaled + new, h * load(l.scales + new, count), count);
   }
 }
 
 /* (projected inputs, h, c, weight, bias, lengths) -> (the gates' values, in the inputs' place; hs; cs) */
-static int forwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
+static int run_forwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, const float *scales, float *scaled) {
   Loop loop = {.time = in[0]->dims[0], .batch = in[0]->dims[1], .units = in[3]->dims[1], .weight = in[3]->data,
                .bias = in[4]->data, .lengths = in[5]->data, .gates = out[0]->data, .hs = out[1]->data,
-               .cs = out[2]->data};
+               .cs = out[2]->data, .scales = scales, .scaled = scaled};
   const int64_t panels = pieces(loop.units, LANES), state_bytes = loop.batch * loop.units * sizeof(float);
   if (!make_room(&loop, panels * loop.units)) return NO_ROOM;
   memcpy(loop.hs, in[1]->data, state_bytes), memcpy(loop.cs, in[2]->data, state_bytes);
+  for (int64_t at = 0; scales && loop.time && at < loop.batch * loop.units; at++) scaled[at] = loop.hs[at] * scales[at];
   in_phases(step_forwards, &loop, 1 + loop.time, panels);
   return DONE;
 }
@@ -85,7 +89,12 @@ static void step_backwards(void *job, int64_t phase, int64_t index, int thread) 
     for (int v = 0; v * LANES < columns; v++) {
       const int64_t unit = first + v * LANES, count = l.units - unit, at = row * l.units + unit;
       const int64_t old = t * l.batch * l.units + at, new = old + l.batch * l.units;
-      Vector d_h = sums[4 * row + v] + load(l.d_h + at, count), d[4] = {0};
+      Vector d_h = sums[4 * row + v], d[4] = {0};
+      if (l.scales && phase > 1) {
+        store(l.scaled + new, d_h, count);
+        d_h *= load(l.scales + new, count);
+      }
+      d_h += load(l.d_h + at, count);
       if (t >= 0) {
         float *gates = l.gates + (t * l.batch + row) * depth + unit;
         d_h += load(l.d_hs + old, count);
@@ -104,15 +113,22 @@ static void step_backwards(void *job, int64_t phase, int64_t index, int thread) 
 }
 
 /* (gates, d_h, d_c, weight, d_outputs, lengths, cs) -> (d_inputs, d_h, d_c), in the places of the first three */
-static int backwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
+static int run_backwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, const float *scales, float *scaled) {
   Loop loop = {.time = in[0]->dims[0], .batch = in[0]->dims[1], .units = in[3]->dims[1], .weight = in[3]->data,
                .d_hs = in[4]->data, .lengths = in[5]->data, .gates = out[0]->data, .cs = in[6]->data,
-               .d_h = out[1]->data, .d_c = out[2]->data};
+               .d_h = out[1]->data, .d_c = out[2]->data, .scales = scales, .scaled = scaled};
   const int64_t panels = pieces(loop.units, WIDE);
   if (!make_room(&loop, panels * 4 * loop.units)) return NO_ROOM;
   in_phases(step_backwards, &loop, 2 + loop.time, panels);
   return DONE;
 }
 
+static int forwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run_forwards(in, out, NULL, NULL); }
+static int backwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run_backwards(in, out, NULL, NULL); }
+/* These two have `scales` as one more operand, and `scaled` as one more result. */
+static int scale_forwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run_forwards(in, out, in[6]->data, out[3]->data); }
+static int scale_backwards(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run_backwards(in, out, in[7]->data, out[3]->data); }
 XLA_FFI_Error *lstm_forwards(XLA_FFI_CallFrame *frame) { return handle(frame, forwards); }
 XLA_FFI_Error *lstm_backwards(XLA_FFI_CallFrame *frame) { return handle(frame, backwards); }
+XLA_FFI_Error *scaled_forwards(XLA_FFI_CallFrame *frame) { return handle(frame, scale_forwards); }
+XLA_FFI_Error *scaled_backwards(XLA_FFI_CallFrame *frame) { return handle(frame, scale_backwards); }
