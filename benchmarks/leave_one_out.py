@@ -40,7 +40,6 @@ CHANGES: dict[str, dict[str, Any]] = {
     "without the average": {"optim.average": "off"},
     "without all five": PLAIN_RECIPE,
     "with a context layer": {"model.context": True},
-    "with the Mogrifier's gate": {"model.cell": "mogrifier"},
 }
 
 

@@ -30,6 +30,7 @@ SIZES: dict[int, dict[str, Any]] = {
     75_000: {
         **PLAIN_RECIPE,
         "model.context": True,
+        "model.context_dropout": 0.5,
         "model.hidden_size": 256,
         "model.embedding_dropout": 0.14,
         "model.input_dropout": 0.45,
@@ -38,7 +39,7 @@ SIZES: dict[int, dict[str, Any]] = {
         "model.output_dropout": 0.36,
         "model.alpha": 8.0,
         "model.beta": 4.0,
-        "train.epochs": 14,
+        "train.epochs": 10,
         "train.batch_size": 32,
         "train.bptt": 20,
         "optim.learning_rate": 0.02,
@@ -47,6 +48,7 @@ SIZES: dict[int, dict[str, Any]] = {
     500_000: {
         **PLAIN_RECIPE,
         "model.context": True,
+        "model.context_dropout": 0.5,
         "model.hidden_size": 384,
         "model.embedding_dropout": 0.11,
         "model.input_dropout": 0.35,
@@ -96,17 +98,12 @@ _PTB = {
 
 PRESETS: dict[str, dict[str, Any]] = {
     "long": {
-        **PLAIN_RECIPE,
         "train.follow_corpus": False,
-        "model.embedding_dropout": 0.1,
-        "model.input_dropout": 0.33,
-        "model.weight_dropout": 0.35,
-        "model.hidden_dropout": 0.25,
-        "model.output_dropout": 0.25,
-        "train.epochs": 17,
-        "train.batch_size": 48,
-        "train.bptt": 48,
-        "optim.weight_decay": 0.07,
+        "model.cell": "mogrifier",
+        "model.context_dropout": 0.5,
+        "train.epochs": 9,
+        "train.dropout_warmup": 9.0,
+        "optim.weight_decay": 0.13,
     },
     "reference": {
         **_PTB,

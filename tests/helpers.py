@@ -282,6 +282,10 @@ def masks_for(settings, params, noise, time, strength=1.0):
         masks[f"weight_{depth}"] = dropout_mask(draw.key, shape, strength * settings.weight_dropout)
     if settings.projection:
         masks["hidden_last"] = by_row(settings.hidden_size, settings.hidden_dropout)
+    if settings.context_dropout:
+        row_keys = noise.split(3 + 3 * settings.layers + settings.projection)[-1].row_keys()
+        rows = [dropout_mask(key, (time, 1), settings.context_dropout) for key in row_keys]
+        masks["context"] = np.stack(rows, axis=1)
     masks["output"] = by_row(settings.embedding_size, settings.output_dropout)
     return {name: np.array(mask) for name, mask in masks.items()}
 

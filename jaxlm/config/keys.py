@@ -152,6 +152,8 @@ def language_model_config() -> ConfigDict:
     model.projection = False
     # Add fading sums of the embeddings so far to the features. It suits running text.
     model.context = False
+    # Leave tokens out of those sums, which otherwise help a model to learn its text by heart.
+    model.context_dropout = 0.0
     # Half the units read backwards. A language model would see its targets, so refuses.
     model.bidirectional = False
     model.tie_weights = True  # The softmax shares the embedding matrix.

@@ -95,6 +95,7 @@ class Encoder(nn.Module):
         lock_masks: Drop the same units at every time step.
         projection: The last layer is as wide as the others, and is mapped to the embedding's width.
         context: Add fading sums of the embeddings so far to the features.
+        context_dropout: The rate at which tokens are left out of those sums.
     """
 
     vocab_size: int
@@ -112,6 +113,7 @@ class Encoder(nn.Module):
     lock_masks: bool = True
     projection: bool = False
     context: bool = field(default=False, kw_only=True)
+    context_dropout: float = field(default=0.0, kw_only=True)
 
     def setup(self) -> None:
         self.embedding = self.param(
@@ -196,6 +198,10 @@ class Encoder(nn.Module):
         top = drop(x, self.hidden_dropout) if self.projection else x
         features = self.projector(top) if self.projection else top
         if self.context:
+            if noise is not None and self.context_dropout:
+                # Its rate does not rise: the sums can give a passage away from its second reading.
+                row_keys = noise.split(count + 1)[-1].row_keys()
+                embedded *= step_masks(row_keys, len(embedded), 1, self.context_dropout)
             recalled, sums = self.context_layer(embedded, top, lengths, state[-1][0])
             features += recalled
             carried.append((sums,))

@@ -20,7 +20,11 @@ _FOR_ALL = {
     "parallel.cudnn": False,
     "parallel.deterministic": False,
 }
-_FOR_LANGUAGE_MODELS = {"data.normalize": None, "model.context": False}
+_FOR_LANGUAGE_MODELS = {
+    "data.normalize": None,
+    "model.context": False,
+    "model.context_dropout": 0.0,
+}
 _BY_TASK: dict[str, dict[str, Any]] = {
     "awd": {
         "model.lock_masks": True,

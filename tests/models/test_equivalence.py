@@ -69,7 +69,7 @@ def ours(task, params, state, batch):
             "alpha_on_dropped": False,
         },
         {"cell": "gru"},
-        {"cell": "mogrifier"},
+        {"cell": "mogrifier", "context": True, "context_dropout": 0.5},
         {"cell": "lstm", "layers": 1, "projection": True},
         {"cell": "lstm", "layers": 1, "projection": True, "context": True, "lock_masks": False},
         {"cell": "qrnn"},

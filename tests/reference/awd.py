@@ -104,6 +104,8 @@ def features_of(params, settings, ids, state, masks, row):
     features = project(params, top)
     if settings.context:
         embedded = params["embedding"][ids] * (masks["embedding"][ids] if masks else 1)
+        if masks and settings.context_dropout:
+            embedded = embedded * unit_mask(masks, "context", row, times)
         added, sums = recall(params["context_layer"], embedded, top, state[-1][0][row])
         features, last = features + added, [*last[:-1], (sums,)]
     return features * unit_mask(masks, "output", row, times), raw, last

@@ -54,10 +54,11 @@ WIDE_QRNN = WIDE | {"model__cell": "qrnn"}
     [
         *((task, {}, ()) for task in TASKS),
         ("awd", WIDE, ("lstm", "matmul", "softmax")),
+        ("awd", WIDE | {"model__cell": "mogrifier", "model__context_dropout": 0.5}, ("lstm",)),
         ("awd", WIDE_QRNN, ("qrnn",)),
         ("sentence_lm", SAMPLED, ()),
     ],
-    ids=[*TASKS, "lstm-kernels", "qrnn-kernel", "sampled"],
+    ids=[*TASKS, "lstm-kernels", "mogrifier", "qrnn-kernel", "sampled"],
 )
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(
     task, sizes, kernels, corpus, trained, tmp_path, pytestconfig, cli, monkeypatch
