@@ -251,10 +251,9 @@ def tokens_of(corpus):
 
 def masks_for(settings, params, noise, time, strength=1.0):
     """The masks that the encoder draws from `noise`, for the reference and for PyTorch."""
-    draws, vocab = (
-        iter(noise.split(2 + 3 * settings.layers + settings.projection)),
-        len(params["embedding"]),
-    )
+    *in_order, for_context = noise.split(3 + 3 * settings.layers + settings.projection)
+    draws = iter(in_order)
+    vocab = len(params["embedding"])
 
     def by_row(width, rate):
         shape = (width,) if settings.lock_masks else (time, width)
@@ -283,7 +282,7 @@ def masks_for(settings, params, noise, time, strength=1.0):
     if settings.projection:
         masks["hidden_last"] = by_row(settings.hidden_size, settings.hidden_dropout)
     if settings.context_dropout:
-        row_keys = noise.split(3 + 3 * settings.layers + settings.projection)[-1].row_keys()
+        row_keys = for_context.row_keys()
         rows = [dropout_mask(key, (time, 1), settings.context_dropout) for key in row_keys]
         masks["context"] = np.stack(rows, axis=1)
     masks["output"] = by_row(settings.embedding_size, settings.output_dropout)

@@ -16,7 +16,7 @@ from jaxlm.models.calling import drawn_noise
 from jaxlm.ops.arrays import linear
 from jaxlm.ops.dropout import Noise, weight_dropout, zoneout_mask
 from jaxlm.ops.gru import gru
-from jaxlm.ops.lstm import lstm, projected_lstm
+from jaxlm.ops.lstm import lstm
 from jaxlm.ops.qrnn import pair_with_previous, qrnn
 from jaxlm.ops.shapes import Shape, as_batch, as_narrow_as, as_rows, check_shapes
 
@@ -161,14 +161,10 @@ class Mogrifier(LSTM):
     def _run(
         self, x: Array, lengths: Array, state: LayerState, noise: Noise | None
     ) -> tuple[Array, LayerState]:
-        input_weight, hidden_weight, bias = _gated_weights(self, 4, x, noise)
+        weights = _gated_weights(self, 4, x, noise)
         gate_weight = self.param("gate_weight", uniform(0.05), (self.units, x.shape[-1]))
         scales = 2 * jax.nn.sigmoid(linear(x, gate_weight))
-        h, c = state
-        check_shapes(h=(h, "rows units"), c=(c, "rows units"), scales=(scales, "time rows units"))
-        inputs = linear(x, input_weight)
-        results = projected_lstm(inputs, (h, c), hidden_weight, bias, lengths, scales)
-        return as_narrow_as(results, (x, (h, c)))
+        return lstm(x, (state[0], state[1]), *weights, lengths, scales)
 
 
 class GRU(BuiltInCell):

@@ -155,8 +155,9 @@ class Encoder(nn.Module):
             raise ValueError(f"the state has the shapes {found}, but these ids need {wanted}")
 
     def _encode(self, ids: Array, lengths: Array, state: Any, noise: Noise | None) -> Encoded:
-        count = 2 + 3 * self.layers + self.projection
-        draws = iter([None] * count if noise is None else noise.split(count))
+        count = 3 + 3 * self.layers + self.projection
+        *in_order, for_context = [None] * count if noise is None else noise.split(count)
+        draws = iter(in_order)
 
         def drop(x: Array, rate: float) -> Array:
             draw = next(draws)
@@ -198,9 +199,9 @@ class Encoder(nn.Module):
         top = drop(x, self.hidden_dropout) if self.projection else x
         features = self.projector(top) if self.projection else top
         if self.context:
-            if noise is not None and self.context_dropout:
+            if for_context is not None and self.context_dropout:
                 # Its rate does not rise: the sums can give a passage away from its second reading.
-                row_keys = noise.split(count + 1)[-1].row_keys()
+                row_keys = for_context.row_keys()
                 embedded *= step_masks(row_keys, len(embedded), 1, self.context_dropout)
             recalled, sums = self.context_layer(embedded, top, lengths, state[-1][0])
             features += recalled

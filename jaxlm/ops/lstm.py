@@ -30,6 +30,7 @@ def lstm(
     hidden_weight: Float[Array, "4*units units"],
     bias: Float[Array, " 4*units"],
     lengths: Int[Array, "*batch"] | None = None,
+    scales: Float[Array, "time *batch units"] | None = None,
 ) -> tuple[Float[Array, "time *batch units"], State]:
     """Run an LSTM layer over a padded batch.
 
@@ -40,6 +41,7 @@ def lstm(
         hidden_weight: From h to the same gates.
         bias: Added to them.
         lengths: Each row's real steps. Its state does not advance past them.
+        scales: They multiply the h that each step reads, as a Mogrifier's gate does.
 
     Returns:
         Every output, and the last (h, c).
@@ -55,14 +57,17 @@ def lstm(
         hidden_weight=(hidden_weight, "4*units units"),
         bias=(bias, "4*units"),
         lengths=(lengths, "*batch"),
+        scales=(scales, "time *batch units"),
     )
     x = as_rows(x, batch, axis=1)
     state = as_rows(tuple(state), batch)
     lengths = as_rows(lengths, batch)
-    if use_cudnn(x, hidden_weight):
+    scales = as_rows(scales, batch, axis=1)
+    if scales is None and use_cudnn(x, hidden_weight):
         results = cudnn.lstm(x, state, input_weight, hidden_weight, bias, time_mask(x, lengths))
     else:
-        results = projected_lstm(linear(x, input_weight), state, hidden_weight, bias, lengths)
+        inputs = linear(x, input_weight)
+        results = projected_lstm(inputs, state, hidden_weight, bias, lengths, scales)
     outputs, last = as_narrow_as((results[0], tuple(results[1])), (x, state))
     return as_batch(outputs, batch, axis=1), as_batch(last, batch)
 
@@ -75,10 +80,7 @@ def projected_lstm(
     lengths: Array | None,
     scales: Float[Array, "time batch units"] | None = None,
 ) -> tuple[Float[Array, "time batch units"], State]:
-    """The same, given the inputs' product with their weight.
-
-    Any `scales` multiply the h that each step reads.
-    """
+    """The same, given the inputs' product with their weight."""
     real = time_mask(inputs, lengths)
     if use_kernel("lstm", inputs, hidden_weight):
         reach = real.sum(axis=0, dtype=jnp.int32)

@@ -64,11 +64,11 @@ _BY_TASK: dict[str, dict[str, Any]] = {
     "seq2seq": {"train.batch_shapes": None},
 }
 # Format 1 does not say who set a key. These are the values that it chose itself for a stream model.
-_STREAM_DEFAULTS: dict[str, list[Any]] = {
-    "model.context": [False],
-    "train.epochs": [8],
-    "train.dropout_warmup": [8.0],
-    "optim.weight_decay": [0.08],
+_STREAM_DEFAULTS: dict[str, Any] = {
+    "model.context": False,
+    "train.epochs": 8,
+    "train.dropout_warmup": 8.0,
+    "optim.weight_decay": 0.08,
 }
 _PLAIN_RECIPE: dict[str, list[Any]] = {
     "model.lock_masks": [True],
@@ -154,8 +154,8 @@ def _chosen_in_format_1(stored: dict[str, Any]) -> set[str]:
         usual = _PLAIN_RECIPE
     else:
         usual = _FOR_A_SMALL_CORPUS if keys["train.follow_corpus"] else {}
-    choices = [*usual.items(), *_STREAM_DEFAULTS.items()]
-    return {key for key, values in choices if keys.get(key) in values}
+    defaults = {key for key, value in _STREAM_DEFAULTS.items() if keys.get(key) == value}
+    return defaults | {key for key, values in usual.items() if keys.get(key) in values}
 
 
 def check_saved_files(stored: dict[str, Any], folder: Path) -> None:

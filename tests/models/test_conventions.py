@@ -10,6 +10,7 @@ import pytest
 from flax import errors
 
 from jaxlm.models import CBOW, GRU, LSTM, QRNN, AWDLanguageModel, Classifier, Encoder, Translator
+from jaxlm.models.cells import Mogrifier
 from jaxlm.ops.dropout import embedding_dropout
 from jaxlm.ops.gru import gru
 from jaxlm.ops.lstm import lstm
@@ -54,6 +55,7 @@ def cases():
             (floats(16, 4), None),
             (floats(16), None),
             (lengths, 0),
+            (floats(5, 2, 4), 1),
         ),
         1,
     )
@@ -77,7 +79,7 @@ def cases():
         1,
     )
     yield "pool", concat_pool, ((floats(2, 5, 7), 0), (lengths, 0)), 0
-    for cell in LSTM(4), GRU(4), QRNN(4, first=True):
+    for cell in LSTM(4), Mogrifier(4), GRU(4), QRNN(4, first=True):
         run = applied(cell, x)
         yield type(cell).__name__, lambda *given, run=run: run(*given)[0], ((x, 1), (lengths, 0)), 1
     model = AWDLanguageModel(11, **SIZES, adaptive_cutoffs="3")

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError
 from jaxlm.models import AWDLanguageModel, LanguageModel
-from jaxlm.models.cells import GRU, LSTM, Mogrifier, find_cell
+from jaxlm.models.cells import CELLS, QRNN, find_cell
 from jaxlm.models.encoder import Encoded, Encoder
 from jaxlm.ops.dropout import Noise, WeakNoise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
@@ -59,7 +59,8 @@ def make_model(model: Mapping[str, Any], vocab_size: int) -> LanguageModel:
 
 
 def check_encoder(model: ConfigDict) -> None:
-    lacks_zoneout = find_cell(model.cell) in (LSTM, Mogrifier, GRU)
+    cell = find_cell(model.cell)
+    lacks_zoneout = cell in CELLS.values() and cell is not QRNN
     if lacks_zoneout and model.zoneout and model.get("module") is None:
         raise UsageError(
             f"model.zoneout works only with model.cell=qrnn, not {model.cell}; set it to 0"
