@@ -13,33 +13,31 @@ from typing import Any
 import jaxlm
 from benchmarks.harness import describe_machine
 from benchmarks.little_text import first_lines
-from configs.awd import PLAIN_RECIPE
 
-TRAIN_TOKENS = 250_000
+# The text and the parameters are each about an eighth of the default's on Penn Treebank, and an
+# epoch has about as many steps. So the copy overfits much as the default does.
+TRAIN_TOKENS = 120_000
 VALID_TOKENS = 30_000
-SMALL: dict[str, Any] = {"data.max_vocab": 2500, "data.min_count": 1, "train.follow_corpus": False}
-SMALL |= {
+SMALL: dict[str, Any] = {
+    "data.max_vocab": 3000,
+    "data.min_count": 1,
     "model.embedding_size": 96,
-    "model.hidden_size": 256,
-    "train.batch_size": 32,
-    "train.bptt": 24,
-    "model.context": False,
-    # So small a model overfits less than the default.
-    "train.epochs": 8,
-    "train.dropout_warmup": 8.0,
-    "optim.weight_decay": 0.08,
+    "model.hidden_size": 288,
+    "train.follow_corpus": False,
+    "train.precision": "auto",
+    "train.batch_size": 16,
+    "train.bptt": 20,
 }
-
-
 CHANGES: dict[str, dict[str, Any]] = {
     "the small copy": {},
+    "without the context layer": {"model.context": False},
+    "without its dropout": {"model.context_dropout": 0.0},
     "without fresh masks": {"model.lock_masks": True},
     "without rising dropout": {"train.dropout_warmup": 0.0},
     "without rotated columns": {"train.rotate_columns": False},
     "without the embedding's own rate": {"train.embedding_rate": 1.0},
     "without the average": {"optim.average": "off"},
-    "without all five": PLAIN_RECIPE,
-    "with a context layer": {"model.context": True},
+    "with the Mogrifier's gate": {"model.cell": "mogrifier"},
 }
 
 

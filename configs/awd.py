@@ -14,6 +14,7 @@ from jaxlm.config.sizing import with_scaling, with_sizes
 # and a model or task of the user's own, get these values.
 PLAIN_RECIPE: dict[str, Any] = {
     "model.context": False,
+    "model.context_dropout": 0.0,
     "model.lock_masks": True,
     "train.epochs": 8,
     "train.rotate_columns": False,
@@ -24,13 +25,12 @@ PLAIN_RECIPE: dict[str, Any] = {
     "optim.average": "off",
 }
 
+_SMALL = {**PLAIN_RECIPE, "model.context": True, "model.context_dropout": 0.5, "train.epochs": 10}
 # For a corpus with fewer training tokens than each number, these take the place of the values in
 # get_config.
 SIZES: dict[int, dict[str, Any]] = {
     75_000: {
-        **PLAIN_RECIPE,
-        "model.context": True,
-        "model.context_dropout": 0.5,
+        **_SMALL,
         "model.hidden_size": 256,
         "model.embedding_dropout": 0.14,
         "model.input_dropout": 0.45,
@@ -39,16 +39,13 @@ SIZES: dict[int, dict[str, Any]] = {
         "model.output_dropout": 0.36,
         "model.alpha": 8.0,
         "model.beta": 4.0,
-        "train.epochs": 10,
         "train.batch_size": 32,
         "train.bptt": 20,
         "optim.learning_rate": 0.02,
         "optim.weight_decay": 0.16,
     },
     500_000: {
-        **PLAIN_RECIPE,
-        "model.context": True,
-        "model.context_dropout": 0.5,
+        **_SMALL,
         "model.hidden_size": 384,
         "model.embedding_dropout": 0.11,
         "model.input_dropout": 0.35,
@@ -57,7 +54,6 @@ SIZES: dict[int, dict[str, Any]] = {
         "model.output_dropout": 0.28,
         "model.alpha": 4.0,
         "model.beta": 2.0,
-        "train.epochs": 10,
         "train.batch_size": 32,
         "optim.learning_rate": 0.016,
         "optim.weight_decay": 0.1,
@@ -100,9 +96,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "long": {
         "train.follow_corpus": False,
         "model.cell": "mogrifier",
-        "model.context_dropout": 0.5,
-        "train.epochs": 9,
-        "train.dropout_warmup": 9.0,
+        "train.precision": "auto",
+        "train.epochs": 14,
+        "train.dropout_warmup": 11.0,
         "optim.weight_decay": 0.13,
     },
     "reference": {
@@ -185,6 +181,7 @@ def get_config(preset: str = "") -> ConfigDict:
     model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
     model.hidden_dropout = 0.2  # Units between layers, and before the projection.
     model.output_dropout = 0.2  # The units that the softmax reads.
+    model.context_dropout = 0.5  # Tokens, from the context layer's sums.
     model.lock_masks = False  # If true, a unit stays dropped for a whole window, as in the paper.
     model.alpha = 1.0  # Penalise large outputs,
     model.beta = 0.5  # and outputs that change quickly.
@@ -210,7 +207,7 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.learning_rate = 0.01  # The peak rate.
     optim.momentum = 0.8  # Adam's first beta,
     optim.beta2 = 0.99  # and its second.
-    optim.weight_decay = 0.17  # On matrices only.
+    optim.weight_decay = 0.12  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
     # Up over 5% of the steps, flat to a third, then straight down to zero.

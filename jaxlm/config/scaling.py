@@ -41,6 +41,7 @@ _FULL_REGULARISATION = {
     "model.weight_dropout": 0.25,
     "model.hidden_dropout": 0.2,
     "model.output_dropout": 0.2,
+    "model.context_dropout": 0.5,
     "model.alpha": 1.0,
     "model.beta": 0.5,
 }

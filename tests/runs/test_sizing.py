@@ -215,6 +215,7 @@ def test_more_text_gets_a_wider_model_fewer_passes_and_less_dropout():
     assert [row["model.hidden_size"] for row in rows] == [768, 512, 768, 1536]
     assert [row["train.epochs"] for row in rows] == [7, 3, 1, 1]
     assert [row["model.input_dropout"] for row in rows] == [0.25, 0.1, 0, 0]
+    assert [row["model.context_dropout"] for row in rows] == [0.5, 0.2, 0, 0]
     assert ["train.validate_every" in row for row in rows] == [False, False, True, True]
     assert at_scale(5e6, train__epochs=1)["model.input_dropout"] == 0
     assert set().union(*rows, at_scale(5e6, task="awd")) <= set(scaling.SCALED_KEYS)
