@@ -92,7 +92,8 @@ TINY["classifier"] |= {
 PLAIN_CLASSIFIER = {"model.drop_mult": 0.0, "model.batch_norm": False, "model.head_units": ""}
 PLAIN_CLASSIFIER |= {"lm.drop_mult": 0.0, "model.alpha": 0.0, "model.beta": 0.0}
 PLAIN_LM = {
-    f"model.{name}_dropout": 0.0 for name in ("embedding", "input", "weight", "hidden", "output")
+    f"model.{name}_dropout": 0.0
+    for name in ("embedding", "input", "weight", "hidden", "output", "context")
 }
 PLAIN_LM |= {"model.alpha": 0.0, "model.beta": 0.0}
 # With `many_words`, a step of the sentence model then sees under a third of the vocabulary.
