@@ -42,6 +42,12 @@ def shared_folder(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(monkeypatch, tmp_path):
+    """So that no test writes into the checkout."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def corpus(shared_folder):
     from tests.helpers import write_corpus
@@ -107,13 +113,8 @@ def set_sizes(monkeypatch):
 
 @pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
-    """Runs the command in this process and in an empty folder.
-
-    Gives the exit code, the output and the log.
-    """
+    """Runs the command in this process. Gives the exit code, the output and the log."""
     from jaxlm.cli import main
-
-    monkeypatch.chdir(tmp_path)
 
     def run(*words, stdin=""):
         (tmp_path / ".stdin").write_text(stdin, encoding="utf-8")

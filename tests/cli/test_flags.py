@@ -54,8 +54,7 @@ FORMS = """
 
 
 @pytest.fixture(autouse=True)
-def _files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _files():
     Path("mine.py").write_text(CONFIG)
     Path("some.flags").write_text(
         "# A comment\n--config.seed=7\n\n--flagfile=more.flags\n--config.train.epochs=2\n"

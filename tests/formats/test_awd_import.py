@@ -165,8 +165,7 @@ class Trap:
 
 
 @pytest.mark.parametrize("protocol", range(6))
-def test_nothing_that_a_pickle_names_is_run(protocol, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_nothing_that_a_pickle_names_is_run(protocol, tmp_path):
     found = read_pickle("trap", pickle.dumps([Trap()], protocol))
     assert isinstance(found[0], Inert) and not (tmp_path / "sprung").exists()
 

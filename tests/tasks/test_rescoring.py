@@ -128,8 +128,7 @@ def test_moses_references_are_plain_lines(model, tmp_path):
         (["u-1 a"], {"weights": {"lenght": 1}}, "did you mean length"),
     ],
 )
-def test_refusals(lines, options, message, trained, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_refusals(lines, options, message, trained, tmp_path):
     write(tmp_path / "costs", ["u-1 3.5"])
     with pytest.raises(jaxlm.UsageError, match=message):
         jaxlm.load(trained("awd")).rescore(write(tmp_path / "list", lines), **options)

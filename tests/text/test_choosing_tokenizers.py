@@ -113,8 +113,7 @@ def test_chinese_needs_no_key_and_the_log_says_what_was_chosen(task):
         ({"data.vocabulary": "tokens.txt"}, "for other text"),
     ],
 )
-def test_training_stops_if_most_tokens_would_be_unknown(keys, cause, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_training_stops_if_most_tokens_would_be_unknown(keys, cause, tmp_path):
     (tmp_path / "tokens.txt").write_text("<unk>\n</s>\nhund\nkatze\n")
     lines = ["a cat sees the dog", "one dog sees my cat"] * 9
     config = jaxlm.get_config("sentence_lm", {"data.train": lines, "data.valid": lines} | keys)

@@ -116,11 +116,10 @@ def test_validation_is_refused_once_the_data_has_changed(task, cli, refused, tmp
         assert "the data has changed" in refused("eval", "run", "data/test.txt", "--cache")
 
 
-def test_fine_tuning_holds_out_what_its_start_did(tmp_path, monkeypatch):
+def test_fine_tuning_holds_out_what_its_start_did():
     from jaxlm.runs.setup import Setup
     from tests.test_stored_runs import unpacked
 
-    monkeypatch.chdir(tmp_path)
     unpacked("193e00f/sentence_lm")
     shutil.copy("data/train.txt", "other.txt")
     keys = {"train.init_from": "run", "seed": 5, "data.holdout": 0.2}

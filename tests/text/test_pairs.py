@@ -35,8 +35,7 @@ def spelt(pairs):
 
 
 @pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files(tmp_path):
     for folder in ("files", "table"):
         (tmp_path / folder).mkdir()
     for split in ("train", "val"):
