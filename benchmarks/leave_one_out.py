@@ -28,6 +28,11 @@ SMALL: dict[str, Any] = {
     "train.batch_size": 16,
     "train.bptt": 20,
 }
+LONGER: dict[str, Any] = {
+    "train.epochs": 15,
+    "train.dropout_warmup": 12.0,
+    "optim.weight_decay": 0.13,
+}
 CHANGES: dict[str, dict[str, Any]] = {
     "the small copy": {},
     "without the context layer": {"model.context": False},
@@ -38,6 +43,8 @@ CHANGES: dict[str, dict[str, Any]] = {
     "without the embedding's own rate": {"train.embedding_rate": 1.0},
     "without the average": {"optim.average": "off"},
     "with the Mogrifier's gate": {"model.cell": "mogrifier"},
+    "with 15 epochs": LONGER,
+    "that, without the context layer's dropout": LONGER | {"model.context_dropout": 0.0},
 }
 
 

@@ -10,11 +10,7 @@ from ml_collections import ConfigDict
 from jaxlm.config import language_model_config, with_preset
 from jaxlm.config.sizing import with_scaling, with_sizes
 
-# Without what was tuned for training our own model from scratch, on a million tokens. Fine-tuning,
-# and a model or task of the user's own, get these values.
-PLAIN_RECIPE: dict[str, Any] = {
-    "model.context": False,
-    "model.context_dropout": 0.0,
+_PLAIN_TRAINING: dict[str, Any] = {
     "model.lock_masks": True,
     "train.epochs": 8,
     "train.rotate_columns": False,
@@ -24,8 +20,11 @@ PLAIN_RECIPE: dict[str, Any] = {
     "optim.weight_decay": 0.08,
     "optim.average": "off",
 }
+# Without what was tuned for training our own model from scratch, on a million tokens. Fine-tuning,
+# and a model or task of the user's own, get these values.
+PLAIN_RECIPE = {"model.context": False, "model.context_dropout": 0.0, **_PLAIN_TRAINING}
 
-_SMALL = {**PLAIN_RECIPE, "model.context": True, "model.context_dropout": 0.5, "train.epochs": 10}
+_SMALL = {**_PLAIN_TRAINING, "train.epochs": 10}
 # For a corpus with fewer training tokens than each number, these take the place of the values in
 # get_config.
 SIZES: dict[int, dict[str, Any]] = {

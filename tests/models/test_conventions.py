@@ -44,21 +44,14 @@ def cases():
     The batch is 2, the time 5, and every other size differs from those.
     """
     x, h, lengths, ids = floats(5, 2, 7), floats(2, 4), np.array([5, 3]), whole(2, 5)
-    yield (
-        "lstm",
-        lambda x, h, c, *more: lstm(x, (h, c), *more)[0],
-        (
-            (x, 1),
-            (h, 0),
-            (h, 0),
-            (floats(16, 7), None),
-            (floats(16, 4), None),
-            (floats(16), None),
-            (lengths, 0),
-            (floats(5, 2, 4), 1),
-        ),
-        1,
-    )
+    weights = (floats(16, 7), None), (floats(16, 4), None), (floats(16), None)
+    for name, scales in ("lstm", ()), ("scaled lstm", ((floats(5, 2, 4), 1),)):
+        yield (
+            name,
+            lambda x, h, c, *more: lstm(x, (h, c), *more)[0],
+            ((x, 1), (h, 0), (h, 0), *weights, (lengths, 0), *scales),
+            1,
+        )
     yield (
         "gru",
         lambda *given: gru(*given)[0],
