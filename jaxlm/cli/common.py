@@ -60,7 +60,11 @@ def flag(parser: Any, name: str, meaning: str) -> None:
 def option(parser: Any, form: str, meaning: str, type: Any = None, **more: Any) -> None:
     """`form` is as in `--out FILE`."""
     name, _, value = form.partition(" ")
-    parser.add_argument(name, metavar=value or None, help=meaning, type=type, **more)
+    if value:
+        more["metavar"] = value
+    if type is not None:
+        more["type"] = type
+    parser.add_argument(name, help=meaning, **more)
 
 
 def add_input(parser: Any, meaning: str, name: str = "file") -> None:
