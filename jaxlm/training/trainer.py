@@ -127,6 +127,9 @@ class Trainer:
         # They start again from whatever this stage now makes best.
         for later in self.plan.stages[first + 1 :]:
             self.progress.stages.pop(later.name, None)
+        stages = self.plan.stages
+        if first and not self.progress.stages.get(stages[first].name, Cursor()).steps:
+            log.info(f"Resuming from the end of {stages[first - 1].name}.")
         recorder = Recorder(self.folder, self.checkpoints, self.progress, self.first_host)
         with Requests(self.settings.checkpoint_minutes) as requests, contextlib.closing(recorder):
             for index in range(first, len(spans)):

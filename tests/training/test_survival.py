@@ -101,10 +101,24 @@ def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(
     )
     code, _, log = cli(*command, f"--workdir={broken}")
     assert built >= set(kernels)
-    assert code == 0 and "Warning" not in log and "Resuming" in (broken / "train.log").read_text()
+    assert code == 0
+    assert "Warning" not in log
+    assert "Resuming" in (broken / "train.log").read_text()
     assert_same_run(whole, broken)
     results = [RunFolder(run).read_result() | {"train_seconds": 0} for run in (whole, broken)]
     assert results[0] == results[1]
+
+
+def test_a_run_that_died_between_two_stages_says_that_it_resumes(corpus, trained, cli, tmp_path):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    command = "train", *tiny_flags("classifier", corpus), "--workdir=run"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Checkpoints, "best", die)  # The second stage starts by asking for it.
+        assert cli(*command)[0] == 130
+    assert "Resuming from the end of language_model." in cli(*command)[2]
+    assert_same_run(trained("classifier"), tmp_path / "run")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
