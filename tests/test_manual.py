@@ -3,6 +3,7 @@ is checked.
 """
 
 import contextlib
+import importlib
 import io
 import json
 import logging
@@ -209,9 +210,20 @@ def run_command(command, downloads):
     return printed
 
 
+def has_nnx():
+    """It uses JAX's private names, so a new JAX can break it until Flax's next release."""
+    try:
+        importlib.import_module("flax.nnx")
+    except ImportError:
+        return False
+    return True
+
+
 def run_page(page, downloads):
     names = {}
     for sample in samples_of(page):
+        if "import nnx" in sample.code and not has_nnx():
+            continue
         if sample.config_file:
             Path(sample.config_file).write_text(sample.code, encoding="utf-8")
             continue

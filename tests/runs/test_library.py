@@ -117,7 +117,9 @@ def test_every_imported_library_is_declared():
     names = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     makers = importlib.metadata.packages_distributions()
-    standard = {*sys.stdlib_module_names, "compression"}  # The last is new in Python 3.14.
+    # Each Python has only one of these: the first is in the standard library from 3.14 on.
+    makers |= {"compression": ["backports.zstd"], "backports": ["backports.zstd"]}
+    standard = sys.stdlib_module_names
     for name in {name.partition(".")[0] for name in names} - {"jaxlm", *standard}:
         assert declared & {maker.lower().replace("_", "-") for maker in makers.get(name, [name])}, (
             name
