@@ -23,6 +23,7 @@ FIXTURES = Path(__file__).with_name("fixtures")
 STORED = [
     *(f"format-1/{task}" for task in TASKS),
     *(f"193e00f/{name}" for name in (*TASKS, "student", "unfinished")),
+    *(f"ef28bd1/{name}" for name in (*TASKS, "student", "mogrifier")),
 ]
 LINE = "the café sees the big dog now"
 
