@@ -91,9 +91,7 @@ class Arpa:
             block = list(itertools.islice(rows, wanted))
             if len(block) < wanted:
                 raise FileError(self.name, f"is cut short, among its {length}-grams; {_AGAIN}")
-            fields = pc.ascii_split_whitespace(
-                pc.ascii_trim_whitespace(pa.array([line for _, line in block]))
-            )
+            fields = _fields(pa.array([line for _, line in block]))
             firsts = fields.offsets.to_numpy()[:-1]
             extra = np.diff(fields.offsets) - length - 1
             self._check(
@@ -157,6 +155,16 @@ class Arpa:
         """The natural log-probability of each whole line."""
         starts = np.cumsum([0, *(len(line) + 1 for line in lines[:-1])])
         return np.add.reduceat(self.log_probs(lines), starts)
+
+
+def _fields(lines: Any) -> Any:
+    """As in KenLM, only spaces and tabs part them. A word may hold any other white space."""
+    import pyarrow.compute as pc
+
+    lines = pc.ascii_trim(lines, " \t\r\n")
+    if pc.any(pc.match_substring_regex(lines, r"[\f\v]")).as_py():
+        return pc.split_pattern_regex(lines, r"[ \t]+")
+    return pc.ascii_split_whitespace(lines)  # The same, and quicker.
 
 
 def _numbers(texts: Any) -> np.ndarray:

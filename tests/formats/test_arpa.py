@@ -85,6 +85,16 @@ def test_each_way_of_writing_a_model_gives_the_reference_scores(name):
     assert_close(scores(VARIANTS[name]), np.concatenate([expected(line) for line in LINES]))
 
 
+@pytest.mark.parametrize("word", ["a\fb", "\f", "\vb"])
+def test_a_word_may_hold_a_form_feed(word, tmp_path):
+    unigrams = f"-1\t<s>\t-0.5\n-1\t</s>\n-2\t{word}\n"
+    text = f"\\data\\\nngram 1=3\nngram 2=1\n\\1-grams:\n{unigrams}"
+    (tmp_path / "lm.arpa").write_text(f"{text}\\2-grams:\n-0.25\t<s>  {word}\n\\end\\\n")
+    model = Arpa("lm.arpa", read_lines(tmp_path / "lm.arpa", marks=True))
+    assert model.words == ["<s>", "</s>", word]
+    assert_close(model.log_probs([model.ids([word])]), np.log(10) * np.array([-0.25, -1]))
+
+
 def test_scores_equal_kenlms(tmp_path):
     kenlm = pytest.importorskip("kenlm")
     without_unknown = as_text(
