@@ -1,6 +1,5 @@
 """Fetching what is only named: a model on the Hugging Face Hub, or an archive."""
 
-import contextlib
 import hashlib
 import http.client
 import urllib.request
@@ -20,17 +19,13 @@ def hub_folder(key: str, name: str, files: Sequence[str], optional: Sequence[str
     if folder.is_dir():
         return folder
     need_extra("hub", key, "huggingface_hub")
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
+    from huggingface_hub import errors, snapshot_download
 
     model, _, revision = name.partition("@")
     try:
         patterns = [*files, *optional]
         folder = Path(snapshot_download(model, revision=revision or None, allow_patterns=patterns))
-        # Offline, that is whatever the cache has. Only the Hub can say that a file does not exist.
-        for file in files:
-            if not (folder / file).exists():
-                with contextlib.suppress(errors.RemoteEntryNotFoundError):
-                    hf_hub_download(model, file, revision=revision or None)
+        _check_known(model, folder, files)
         return folder
     except Exception as error:
         # Each version of the library has its own kinds for a failed connection.
@@ -48,6 +43,22 @@ def hub_folder(key: str, name: str, files: Sequence[str], optional: Sequence[str
             f"{name} could not be downloaded ({type(error).__name__}); connect to the network, "
             f"or set {key} to a folder that has its files"
         ) from None
+
+
+def _check_known(model: str, folder: Path, files: Sequence[str]) -> None:
+    """Offline, a snapshot is whatever the cache has.
+
+    The library refuses one that lacks a file, but only if it has kept the list of all the files.
+    """
+    from huggingface_hub import errors, get_cached_repo_tree, try_to_load_from_cache
+
+    try:
+        get_cached_repo_tree(model, revision=folder.name)
+    except errors.CachedRepoTreeNotFoundError:
+        for file in files:
+            # None means that the cache has neither the file, nor word that there is no such file.
+            if try_to_load_from_cache(model, file, revision=folder.name) is None:
+                raise errors.LocalEntryNotFoundError(file) from None
 
 
 def download(url: str, path: Path, size: int, head_md5: str) -> None:

@@ -47,7 +47,8 @@ class Teacher:
         need_extra("hub", "train.teacher", "onnx", "onnxruntime", "tokenizers")
         began = read_json(resumed / FILE) if resumed else {}
         wanted = f"{name.partition('@')[0]}@{began['revision']}" if began.get("revision") else name
-        self.folder = hub_folder("train.teacher", wanted, _NEEDED, teacher_modules.FILES)
+        named = [*_NEEDED, *teacher_modules.SETTINGS]
+        self.folder = hub_folder("train.teacher", wanted, named, teacher_modules.MODULE_FILES)
         missing = [file for file in _NEEDED if not (self.folder / file).is_file()]
         if missing:
             raise FileError(name, f"has no {missing[0]}; {teacher_modules.ADVICE}")

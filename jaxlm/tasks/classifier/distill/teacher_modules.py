@@ -9,21 +9,15 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from jaxlm.errors import FileError
+from jaxlm.errors import FileError, log
 from jaxlm.files import checksum, read_json
 from jaxlm.text.tokenizers.subwords import HuggingFace
 
 _MODULES = "modules.json"
 _PROMPTS = "config_sentence_transformers.json"
 _ENCODER = "sentence_bert_config.json"
-FILES = (
-    _MODULES,
-    _PROMPTS,
-    _ENCODER,
-    "tokenizer_config.json",
-    "?_*/config.json",
-    "?_*/model.safetensors",
-)
+SETTINGS = (_MODULES, _PROMPTS, _ENCODER, "tokenizer_config.json")  # Any of them may not exist.
+MODULE_FILES = ("?_*/config.json", "?_*/model.safetensors")
 ADVICE = "name an encoder like sentence-transformers/all-MiniLM-L6-v2"
 
 Step = Callable[[np.ndarray], np.ndarray]
@@ -69,9 +63,23 @@ class Modules:
         self.most_tokens = int(encoder.get("max_seq_length") or stated or sys.maxsize)
         if encoder.get("do_lower_case") and tokenizer.encode("The") != tokenizer.encode("the"):
             raise self._refusal("lowers the case of its text outside its tokenizer")
-        listed = [{"type": "Transformer", "path": ""}, {"type": "Pooling", "path": "1_Pooling"}]
-        if (folder / _MODULES).exists():
-            listed = read_json(folder / _MODULES, "download the model again")
+        if any((folder / file).exists() for file in (_MODULES, _PROMPTS, _ENCODER)):
+            self._add_listed(folder)
+        elif (folder / "1_Pooling").exists():
+            self._add_pooling(self._needed(folder / "1_Pooling"))
+        else:
+            log.warning(f"{name} has no {_MODULES}, so its tokens' vectors are averaged.")
+            self._add_pooling({})
+        width = read_settings(folder / _PROMPTS).get("truncate_dim")
+        if width is not None:
+            if not isinstance(width, int) or width < 1:
+                raise self._refusal(f"has a truncate_dim of {width!r}")
+            self._add(f"truncate {width}", lambda vectors: vectors[:, :width])
+
+    def _add_listed(self, folder: Path) -> None:
+        if not (folder / _MODULES).exists():
+            raise self._incomplete(_MODULES)
+        listed = read_json(folder / _MODULES, "download the model again")
         kinds = [module["type"].rpartition(".")[2] for module in listed]
         for number, (kind, module) in enumerate(zip(kinds, listed, strict=True)):
             is_standard = module["type"] == kind or module["type"].startswith(
@@ -82,7 +90,7 @@ class Modules:
                 raise self._refusal(f"has the module {module['type']}")
             place = folder / PurePosixPath(module["path"]).name
             if kind == "Pooling":
-                self._add_pooling(read_settings(place / "config.json"))
+                self._add_pooling(self._needed(place))
             elif kind == "Dense":
                 self._add_dense(place)
             elif kind == "Normalize" and number + 1 < len(kinds):
@@ -97,6 +105,15 @@ class Modules:
 
     def _refusal(self, problem: str) -> FileError:
         return FileError(self._name, f"{problem}, which jaxlm cannot follow; {ADVICE}")
+
+    def _incomplete(self, file: str) -> FileError:
+        return FileError(self._name, f"lacks its {file}; download the whole model again")
+
+    def _needed(self, module: Path) -> dict[str, Any]:
+        """A module's settings. Their defaults would give other vectors."""
+        if not (module / "config.json").exists():
+            raise self._incomplete(f"{module.name}/config.json")
+        return read_settings(module / "config.json")
 
     def _add(self, description: str, step: Step) -> None:
         self.described.append(description)
@@ -134,7 +151,7 @@ class Modules:
         )
 
     def _add_dense(self, place: Path) -> None:
-        settings = read_settings(place / "config.json")
+        settings = self._needed(place)
         activation = settings.get("activation_function", "Tanh").rpartition(".")[2]
         wiring = {settings.get(key) for key in ("module_input_name", "module_output_name")}
         if activation not in _ACTIVATIONS:
