@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import onnx
 from safetensors.numpy import load_file
@@ -52,3 +53,12 @@ def test_exports_give_the_same_log_probabilities_in_a_process_without_jaxlm(trai
     for name, results in json.loads(done.stdout).items():
         assert len(results) >= 4
         assert_close(list(map(np.array, results)), [np.array(wanted[name])] * len(results), 1e-5)
+
+
+def test_stablehlo_names_no_source_file(trained):
+    jax.config.update("jax_traceback_in_locations_limit", 10)  # As it is outside the tests.
+    try:
+        file, _ = jaxlm.load(trained("awd")).export("lm.stablehlo")
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+    assert b".py" not in file.read_bytes()

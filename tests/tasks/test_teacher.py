@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from filelock import FileLock
+from ml_collections import ConfigDict
 
 import jaxlm
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
+from jaxlm.tasks.classifier.distill import teacher_modules
 from jaxlm.tasks.classifier.distill.augmenting import augmented
 from jaxlm.tasks.classifier.distill.soft_labels import (
     fit_head,
@@ -150,6 +152,59 @@ def test_a_teachers_module_that_is_not_followed_is_refused_by_name(
     with_modules(tmp_path, *modules, prompt=prompt)
     with pytest.raises(jaxlm.UsageError, match=message):
         Teacher(str(tmp_path), None)
+
+
+@pytest.mark.parametrize("lost", ["1_Pooling/config.json", "2_Dense/config.json", "modules.json"])
+def test_a_teacher_that_lacks_one_of_its_files_is_refused(lost, tmp_path):
+    write_teacher(tmp_path)
+    with_modules(tmp_path, ("Pooling", {"pooling_mode": "cls"}), ("Dense", {}))
+    dense = {"linear.weight": np.eye(16, dtype=np.float32)}
+    safetensors.numpy.save_file(dense, tmp_path / "2_Dense/model.safetensors")
+    (tmp_path / lost).unlink()
+    with pytest.raises(jaxlm.UsageError, match=f"lacks its {lost}"):
+        Teacher(str(tmp_path), None)
+
+
+def test_offline_a_teacher_is_plain_only_if_the_cache_knows_so(tmp_path, monkeypatch, caplog):
+    from huggingface_hub import constants
+
+    model, revision = tmp_path / "models--owner--model", "a" * 40
+    for folder in "refs", "snapshots", f".no_exist/{revision}":
+        (model / folder).mkdir(parents=True)
+    (model / "refs/main").write_text(revision)
+    write_teacher(model / "snapshots" / revision)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(jaxlm.UsageError, match="connect to the network"):
+        Teacher("owner/model", None)
+    for file in teacher_modules.SETTINGS:
+        (model / ".no_exist" / revision / file).touch()
+    assert Teacher("owner/model", None).about["steps"] == ["mean"]
+    assert "vectors are averaged" in caplog.text
+
+
+def test_a_teachers_vectors_are_cut_to_its_saved_width(tmp_path):
+    write_teacher(tmp_path)
+    with_modules(tmp_path, ("Pooling", {}), ("Normalize", {}))
+    lines = [np.arange(4, 9)]
+    whole = Teacher(str(tmp_path), None).vectors(lines)
+    (tmp_path / "config_sentence_transformers.json").write_text('{"truncate_dim": 6}')
+    assert_close(Teacher(str(tmp_path), None).vectors(lines), unit(whole[:, :6]), 2e-3)
+
+
+def test_an_export_names_nothing_on_this_machine(keys, trained, shared_folder):
+    model = jaxlm.load(trained("classifier", **keys))
+    private = str(shared_folder / "private")
+    more = {"data.tokenizer": private, "data.notes": private, "parallel.coordinator": "private:1"}
+    more["optim.function"] = "code:private.module:optimizer"
+    model.config = ConfigDict(model.config.to_dict(), type_safe=False)
+    for key, value in more.items():
+        section, name = key.split(".")
+        model.config[section][name] = value
+    for file in model.export("out", "portable"):
+        content = file.read_bytes()
+        assert str(shared_folder).encode() not in content and b"private" not in content, file
+    assert jaxlm.load("out").classify("the cat sees it").label == "Sees"
 
 
 def test_a_student_learns_and_loads_without_its_teacher(keys, trained, monkeypatch):

@@ -8,7 +8,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.storing import from_stored, names_code, own_code, to_stored, without_paths
+from jaxlm.config.loading import flatten, get_config
+from jaxlm.config.storing import CODE, from_stored, names_code, own_code, to_stored, without_paths
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.files import files_in, write_json
 from jaxlm.onnx.portable import (
@@ -25,8 +26,10 @@ from jaxlm.store import migrate
 from jaxlm.tasks.common.model_card import model_card
 from jaxlm.tasks.common.pickling import Origin
 from jaxlm.tasks.table import PORTABLE
+from jaxlm.text.tokenizers.table import find_tokenizer
 
 COMPARED_LINES = 5000  # The most validation lines on which an export is compared with its run.
+_A_TEACHER = "<left out>"  # A name on the Hub cannot be told from a folder's.
 
 
 def open_portable(folder: Path) -> Any:
@@ -63,6 +66,28 @@ def wants_portable(format: str | None, int8: bool) -> bool:
     return format == "portable"
 
 
+def _shareable(config: ConfigDict) -> dict[str, Any]:
+    """With nothing that names this machine's files, modules or hosts.
+
+    A key that a user's config file added may hold anything, so only the task's own are kept.
+    """
+    stored = flatten(without_paths(to_stored(config)))
+    own_keys = flatten(get_config(config.task))
+    shared: dict[str, Any] = {}
+    for key, value in stored.items():
+        if key not in own_keys:
+            continue
+        if key == "parallel.coordinator" or str(value).startswith(CODE):
+            value = None
+        elif value and key.endswith("tokenizer") and key.startswith("data."):
+            value = find_tokenizer(value).name
+        elif value and key == "train.teacher":
+            value = _A_TEACHER
+        section, _, name = key.rpartition(".")
+        (shared.setdefault(section, {}) if section else shared)[name] = value
+    return shared
+
+
 def export_portable(
     out: str | Path,
     config: ConfigDict,
@@ -85,10 +110,7 @@ def export_portable(
     runtime()
     folder = Path(out).expanduser()
     with draft_of(folder) as draft:
-        write_json(
-            draft / SETTINGS,
-            {"int8": int8, **write(draft), "config": without_paths(to_stored(config))},
-        )
+        write_json(draft / SETTINGS, {"int8": int8, **write(draft), "config": _shareable(config)})
         write_manifest(draft)
         exported = kind(config, draft, read_settings(draft))
         card = model_card(config.task, result, getattr(exported, "labels", ()))

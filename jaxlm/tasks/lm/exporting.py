@@ -15,6 +15,7 @@ import numpy as np
 import safetensors.numpy
 from ml_collections import ConfigDict
 
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, suggestion
 from jaxlm.files import in_the_way, output_path, write_output
 from jaxlm.formats import word2vec
@@ -38,6 +39,7 @@ from jaxlm.text.tokenizers.subwords import SentencePiece
 FORMATS = ("portable", "safetensors", "stablehlo", "onnx", *SHERPA_FORMATS, *word2vec.FORMATS)
 _VOCABULARY = ".vocabulary.json"
 _PIECES = ".sentencepiece.model"
+_TRACEBACKS = "jax_traceback_in_locations_limit"
 
 
 def to_stablehlo(step: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> bytes:
@@ -53,7 +55,13 @@ def to_stablehlo(step: Callable[[Any, Any], tuple[Any, Any]], state: Any) -> byt
     (batch,) = jax.export.symbolic_shape("batch")
     shapes = [jax.ShapeDtypeStruct((batch, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
     export = jax.export.export(jax.jit(flat_step), platforms=("cpu", "cuda", "rocm", "tpu"))
-    return bytes(export(jax.ShapeDtypeStruct((batch,), jnp.int32), *shapes).serialize())
+    # Or each operation would name the source files on this machine that it came from.
+    limit = jax.config.values[_TRACEBACKS]
+    jax.config.update(_TRACEBACKS, 0)
+    try:
+        return bytes(export(jax.ShapeDtypeStruct((batch,), jnp.int32), *shapes).serialize())
+    finally:
+        jax.config.update(_TRACEBACKS, limit)
 
 
 def export(
@@ -171,7 +179,8 @@ def to_portable(
         (folder / GRAPH).write_bytes(graph.sequences())
         processor.save(folder)
         if frequencies:
-            frequencies.save(folder)
+            # An older run may have counts of rare words.
+            frequencies.without_rare(DataSettings.of(config), processor.vocabulary).save(folder)
         return {"start_id": network.start}
 
     def compare(exported: PortableLanguageModel) -> str:

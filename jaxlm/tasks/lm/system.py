@@ -162,7 +162,8 @@ class LanguageModelSystem(System):
 
         def save(folder: Path) -> None:
             processor.save(folder)
-            Frequencies.count(corpora["train"], processor.tokenizer).save(folder)
+            frequencies = Frequencies.count(corpora["train"], processor.tokenizer)
+            frequencies.without_rare(data, processor.vocabulary).save(folder)
 
         return Plan(
             self.stages(task),
