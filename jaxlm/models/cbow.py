@@ -6,7 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.models.cells import uniform
 from jaxlm.ops.cbow import negative_sampling
-from jaxlm.ops.shapes import as_batch, as_rows, check_shapes
+from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, look_up
 
 
 class CBOW(nn.Module):
@@ -44,9 +44,9 @@ class CBOW(nn.Module):
             real=(real, "*batch words"),
         )
         real = jnp.ones(context.shape, bool) if real is None else real
-        total = jnp.sum(jnp.asarray(self.embedding)[context] * real[..., None], axis=-2)
+        total = jnp.sum(look_up(self.embedding, context) * real[..., None], axis=-2)
         vectors = total / jnp.maximum(real.sum(axis=-1, keepdims=True), 1) if self.mean else total
-        output = jnp.asarray(self.output)
-        rows = as_rows((vectors, output[targets], output[negatives]), batch)
+        outputs = look_up(self.output, targets), look_up(self.output, negatives)
+        rows = as_rows((vectors, *outputs), batch)
         losses = negative_sampling(*(array[None] for array in rows))
         return as_batch(losses[0], batch)

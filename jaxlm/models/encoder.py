@@ -19,7 +19,7 @@ from jaxlm.models.cells import Cell, LayerState, find_cell, uniform
 from jaxlm.ops.arrays import fading_sums, linear, reverse_rows, rms_normalised, time_mask
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
 from jaxlm.ops.lstm import projected_lstm
-from jaxlm.ops.shapes import Shape, as_batch, as_rows, widened
+from jaxlm.ops.shapes import Shape, as_batch, as_rows, look_up, widened
 
 # What each sum keeps at each token, before training.
 DECAYS = np.array([0.8, 0.97, 0.997], np.float32)
@@ -173,7 +173,7 @@ class Encoder(nn.Module):
             rate = self.get_variable(TABLES, "dropout", self.embedding_dropout)
             x = embedding_dropout(draw.key, self.embedding, ids.T, draw.scaled(rate))
         else:
-            x = jnp.asarray(self.embedding)[ids.T]
+            x = look_up(self.embedding, ids.T)
         embedded = x
         carried: list[LayerState] = []
         last: LayerState

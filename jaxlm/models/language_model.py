@@ -58,7 +58,8 @@ class LanguageModel(nn.Module):
         self, features: Float[Array, "*batch dim"], targets: Int[Array, "*batch"]
     ) -> Float[Array, "*batch"]:
         batch = check_shapes(features=(features, "*batch dim"), targets=(targets, "*batch"))
-        return as_batch(self._target_log_probs(*as_rows((features, targets), batch)), batch)
+        found = as_batch(self._target_log_probs(*as_rows((features, targets), batch)), batch)
+        return jnp.where(targets < self.vocab_size, found, jnp.nan)
 
     def cross_entropy(
         self,
@@ -73,7 +74,8 @@ class LanguageModel(nn.Module):
             counted=(counted, "*batch"),
         )
         counted = jnp.ones(batch) if counted is None else widened(counted)
-        return self._cross_entropy(*as_rows((features, targets, counted), batch))
+        total = self._cross_entropy(*as_rows((features, targets, counted), batch))
+        return jnp.where(jnp.any((targets >= self.vocab_size) & (counted != 0)), jnp.nan, total)
 
     def _target_log_probs(self, features: Array, targets: Array) -> Array:
         return jnp.take_along_axis(self.log_probs(features), targets[:, None], axis=1)[:, 0]

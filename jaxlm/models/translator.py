@@ -10,7 +10,7 @@ from jaxlm.ops import decoder
 from jaxlm.ops.arrays import linear, linear_once, reverse_rows, time_mask
 from jaxlm.ops.decoder import Memory
 from jaxlm.ops.dropout import Noise, step_masks
-from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, widened
+from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, look_up, widened
 
 
 class Translator(nn.Module):
@@ -217,7 +217,7 @@ class Translator(nn.Module):
         return linear_once(state.output, self.projection, own), attention, state
 
     def _embed(self, table: Array, ids: Array) -> Array:
-        return jnp.asarray(table)[ids] * self.embedding_scale
+        return look_up(table, ids) * self.embedding_scale
 
     def _added(self, embedded: Array, tokens: Array | None = None) -> tuple[Array, ...]:
         first = linear_once(embedded, self.decoder_input, tokens) + self.biases[0]

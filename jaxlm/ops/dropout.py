@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxlm.ops.shapes import check_shapes
+from jaxlm.ops.shapes import check_shapes, look_up
 
 __all__ = ["Noise", "dropout_mask", "embedding_dropout", "locked_dropout", "weight_dropout"]
 
@@ -49,6 +49,14 @@ class WeakNoise(Noise):
 
     def scaled(self, rate: float | Array) -> float | Array:
         return rate * self.strength
+
+
+# Or JAX would take it for a plain pair, and lose its strength.
+jax.tree_util.register_pytree_node(
+    WeakNoise,
+    lambda weak: ((Noise(*weak), weak.strength), None),
+    lambda _, parts: WeakNoise.of(*parts),
+)
 
 
 def _scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
@@ -104,9 +112,8 @@ def embedding_dropout(
 ) -> Float[Array, "*shape dim"]:
     """Look up `ids` in a table from which whole rows were dropped (Gal and Ghahramani, 2016)."""
     check_shapes(table=(table, "vocab dim"))
-    return (
-        jnp.asarray(table)[ids] * dropout_mask(key, table.shape[:1], rate)[ids][..., None]
-    ).astype(table.dtype)
+    kept = dropout_mask(key, table.shape[:1], rate)[ids]
+    return (look_up(table, ids) * kept[..., None]).astype(table.dtype)
 
 
 def _is_typed(keys: Array) -> bool:

@@ -82,3 +82,8 @@ def as_narrow_as(results: Any, inputs: Any) -> Any:
 
 def widened(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+def look_up(table: Array, ids: Array) -> Array:
+    """As in Flax's `Embed`, an id past the table's end gives NaN, and not the last row."""
+    return jnp.take(jnp.asarray(table), ids, axis=0, mode="fill")

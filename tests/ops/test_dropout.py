@@ -22,6 +22,12 @@ def test_weak_noise_scales_the_rates_of_its_parts_and_is_the_same_pair():
         assert (plain.scaled(0.5), weak.scaled(0.5)) == (0.5, 0.125)
 
 
+def test_weak_noise_keeps_its_strength_through_a_transformation():
+    weak = dropout.WeakNoise.of(dropout.Noise(KEY, jnp.arange(3)), jnp.float32(0.25))
+    for transformed in jax.checkpoint, jax.jit:
+        assert transformed(lambda noise: noise.split(2)[1].scaled(0.5))(weak) == 0.125
+
+
 def test_embedding_dropout_drops_whole_words_wherever_they_occur():
     out = np.array(
         dropout.embedding_dropout(KEY, jnp.ones((4000, 3)), jnp.tile(jnp.arange(4000), (2, 1)), 0.1)
