@@ -42,6 +42,10 @@ def test_any_word_has_a_vector(run, cli, refused, tmp_path):
     assert "model.combine=mean" in refused("train", "--config=cbow", *flags)
 
 
+def test_a_word_with_no_learnt_ngram_has_no_neighbours(run, refused):
+    assert "'zqzqzq' has no vector" in refused("similar", run, "zqzqzq")
+
+
 def test_word_tests_count_unseen_words(run, tmp_path):
     model = jaxlm.load(run)
     pairs = [("cat", "cats"), ("dogs", "doggy"), ("the", "gnu"), ("cat", "dog")]

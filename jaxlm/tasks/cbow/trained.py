@@ -119,6 +119,13 @@ class WordVectors(Saving):
         is_lowered = tokenizer("A") == tokenizer("a")
         return normalise(word.lower() if is_lowered else word)
 
+    def _shares_an_ngram(self, word: str) -> bool:
+        """With any word of the vocabulary. If not, its vector is only what its hashes fall on."""
+        length = self.config.model.shortest_ngram
+        known = f"<{'><'.join(self.words)}>"
+        marked = f"<{self._as_trained(word)}>"
+        return any(marked[at : at + length] in known for at in range(len(marked) - length + 1))
+
     def _has_no_vector(self, word: str) -> UsageError:
         close = difflib.get_close_matches(word.lower(), self.words, n=5)
         hint = f"close spellings: {', '.join(close)}" if close else "no word is spelt like it"
@@ -152,7 +159,7 @@ class WordVectors(Saving):
             signed = has_sign and (part not in self or (index and part[1:] in self))
             word = part[1:] if signed else part
             vector = unit(self[word])
-            if word not in self and not vector.any():
+            if word not in self and not (vector.any() and self._shares_an_ngram(word)):
                 raise self._has_no_vector(word)
             rows.append(self._row(word))
             query += -vector if signed and part[0] == "-" else vector
