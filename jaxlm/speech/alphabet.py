@@ -23,6 +23,7 @@ class Alphabet(NamedTuple):
     silent: list[int]
     columns: list[int]
     spellings: list[str]  # A space in front begins a word. `readable` joins any bytes.
+    has_one_case: bool
 
     @classmethod
     def of(cls, labels: Sequence[str], name: str, example: np.ndarray | None) -> "Alphabet":
@@ -36,7 +37,9 @@ class Alphabet(NamedTuple):
             )
         spelt = _spellings(labels)
         silent = [column for column in range(len(labels)) if column not in spelt]
-        return cls(len(labels), silent, list(spelt), list(spelt.values()))
+        letters = "".join(labels[column] for column in spelt if not _NO_TEXT.match(labels[column]))
+        has_one_case = letters.islower() or letters.isupper()
+        return cls(len(labels), silent, list(spelt), list(spelt.values()), has_one_case)
 
 
 def readable(spelt: str) -> str:

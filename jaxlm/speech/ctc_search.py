@@ -15,7 +15,7 @@ from jaxlm.speech.alphabet import readable
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import MISSING
 from jaxlm.text.predictor import Predictor
-from jaxlm.text.tokenizers.rules import UNKNOWN
+from jaxlm.text.tokenizers.rules import UNKNOWN, in_case
 
 _LEAST = 1e-30  # The probability of what the model rules out.
 _ROWS = (128, 32, 8)  # The only batch sizes, so that no beam width costs a compilation.
@@ -51,6 +51,7 @@ class Context:
 class Spelling(NamedTuple):
     """A word's tokens."""
 
+    text: str
     ids: list[int]
     unknown: int
     spelt: float  # The log-probability of the spelling of those that are unknown.
@@ -58,16 +59,23 @@ class Spelling(NamedTuple):
     longer: slice  # The tokens that begin with the whole of it, in alphabetical order.
     longer_last: slice  # Those that begin with its last token.
 
+    @property
+    def stays_unknown(self) -> bool:
+        """Whatever letters may follow."""
+        return self.unknown > 0 and self.longer_last.start == self.longer_last.stop
+
 
 class WordReader:
-    def __init__(self, network: Predictor, processor: TextProcessor) -> None:
+    def __init__(self, network: Predictor, processor: TextProcessor, tries_cases: bool) -> None:
+        """`tries_cases` is for a recogniser that writes all its words in one letter case."""
+        self._tries_cases = tries_cases and not processor.tokenizer._spoken_case
         self._network = network
         self._processor = processor
         tokens = processor.tokens(range(len(processor.vocabulary)))
         self._order = np.array(sorted(range(len(tokens)), key=tokens.__getitem__))
         self._sorted = [tokens[i] for i in self._order]
         self._places = np.argsort(self._order).tolist()
-        self.spelling = functools.lru_cache(2**17)(self._spelling)
+        self.casings = functools.lru_cache(2**17)(self._casings)
         zero = Context(None, network.start)
         zero.state = network.map_state(lambda part: np.asarray(part)[0], network.initial_state(1))
         self._first = zero.child(network.start)
@@ -80,15 +88,29 @@ class WordReader:
         context.probabilities = self._first.probabilities
         return context
 
-    def _spelling(self, word: str, continued: bool) -> Spelling:
+    def _casings(self, word: str, continued: bool) -> list[Spelling]:
+        """The word in each letter case that the model may know it in."""
         tokenizer = self._processor.tokenizer
-        vocabulary = self._processor.vocabulary
         word = readable(word)
-        tokens = (
-            tokenizer.split(" " * continued + tokenizer._normalised(word), continued)
-            if word
-            else []
-        )
+        texts = [word]
+        if self._tries_cases and word != UNKNOWN:
+            lower = in_case(word, "lower")
+            texts = [lower, lower.capitalize(), in_case(word, "upper")]
+        by_tokens: dict[tuple[str, ...], str] = {}
+        for text in texts:
+            tokens = tokenizer.split(" " * continued + tokenizer._normalised(text), continued)
+            by_tokens.setdefault(tuple(tokens) if text else (), text)
+        casings = [self._spelling(text, list(tokens)) for tokens, text in by_tokens.items()]
+        if len(casings) == 1:
+            return casings
+        faults = [
+            (len(self._processor.unseen_letters(list(tokens))), casing.stays_unknown)
+            for tokens, casing in zip(by_tokens, casings, strict=True)
+        ]
+        return [one for one, fault in zip(casings, faults, strict=True) if fault == min(faults)]
+
+    def _spelling(self, word: str, tokens: list[str]) -> Spelling:
+        vocabulary = self._processor.vocabulary
         ids = vocabulary.encode(tokens)
         longer = self._beginning_with("".join(tokens))
         longer_last = self._beginning_with(tokens[-1]) if len(tokens) > 1 else longer
@@ -97,7 +119,8 @@ class WordReader:
         spelt = so_far = float(spellings.sum())
         if tokens and is_unknown[-1] and tokens[-1] != UNKNOWN:
             so_far += self._processor.speller.log_prob(tokens[-1], False) - float(spellings[-1])
-        return Spelling(ids.tolist(), int(is_unknown.sum()), spelt, so_far, longer, longer_last)
+        unknown = int(is_unknown.sum())
+        return Spelling(word, ids.tolist(), unknown, spelt, so_far, longer, longer_last)
 
     def _beginning_with(self, text: str) -> slice:
         start = bisect.bisect_left(self._sorted, text)
@@ -140,12 +163,31 @@ class WordReader:
             context = context if token == MISSING else context.child(token)
         return total, context
 
-    def outlook(self, context: Context, word: Spelling, penalty: float) -> float | Context:
+    def likeliest(self, context: Context, casings: Sequence[Spelling], penalty: float) -> Spelling:
+        """The model must have read all that their `outlook` needs."""
+
+        def score(word: Spelling) -> float:
+            return self.follow(context, word.ids)[0] + word.spelt - penalty * word.unknown
+
+        return max(casings, key=score) if len(casings) > 1 else casings[0]
+
+    def outlook(
+        self, context: Context, casings: Sequence[Spelling], penalty: float
+    ) -> float | Context:
         """About the log-probability that the next word begins so, less `penalty` if it would be an
         unknown one.
 
         If the model has yet to `read` a context on the way, the result is that context.
         """
+        best = -math.inf
+        for word in casings:
+            outlook = self._outlook(context, word, penalty)
+            if isinstance(outlook, Context):
+                return outlook
+            best = max(best, outlook)
+        return best
+
+    def _outlook(self, context: Context, word: Spelling, penalty: float) -> float | Context:
         if not word.ids:
             return 0.0
         if context.probabilities is None:
@@ -412,8 +454,8 @@ class Search:
         )
         score = words.score
         if begun:
-            word = self.reader.spelling(begun, words.number > 0)
-            outlook = self.reader.outlook(words.context, word, self._lm_penalty)
+            casings = self.reader.casings(begun, words.number > 0)
+            outlook = self.reader.outlook(words.context, casings, self._lm_penalty)
             if isinstance(outlook, Context):
                 return outlook
             score += self.weight * outlook + self.bonus
@@ -431,7 +473,8 @@ class Search:
         words = prefix.words
         if not prefix.begun:
             return words
-        word = self.reader.spelling(prefix.begun, words.number > 0)
+        casings = self.reader.casings(prefix.begun, words.number > 0)
+        word = self.reader.likeliest(words.context, casings, self._lm_penalty)
         log_prob, context = self.reader.follow(words.context, word.ids)
         lm = words.lm + log_prob + word.spelt
         unknown = words.unknown + word.unknown

@@ -147,7 +147,7 @@ class Decoder:
             )
             spelt = "".join(alphabet.spellings[label - 1] for label in labels)
             self.greedy[name] = " ".join(readable(spelt).split())
-        self._reader = WordReader(network, processor)
+        self._reader = WordReader(network, processor, alphabet.has_one_case)
 
     def decode(
         self, given: Mapping[str, float], references: Mapping[str, str] | None, tune: bool

@@ -3,13 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from scipy.special import log_softmax, softmax
 
 import jaxlm
 from jaxlm.speech.decoding import _step_towards
 from jaxlm.speech.references import interval
 from jaxlm.text.tokenizers.rules import as_spoken
-from tests.helpers import PLAIN_LM, assert_close, sentences
+from tests.helpers import PLAIN_LM, assert_close, sentences, write_corpus
 from tests.reference.ctc import transcripts
 
 SPEECH = PLAIN_LM | {"data__normalize": "speech", "model__layers": 1, "train__epochs": 5}
@@ -71,8 +72,25 @@ def test_a_speech_model_reads_any_spelling(spoken, cli):
 
 def test_a_mismatch_of_case_names_the_key(trained, caplog):
     jaxlm.load(trained("awd")).score(["THE CAT SEES IT"] * 200)
-    jaxlm.load(trained("awd")).decode_ctc(heard("the cat sees it", 0, 0), LABELS, beam=2)
-    assert caplog.text.count("data.normalize=speech") == 2
+    assert caplog.text.count("data.normalize=speech") == 1
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_a_recogniser_of_one_case_is_read_in_the_models_case(case, trained, corpus, one_bucket):
+    nouns = ("I", "dog", "bird", "café", "fox", "horse")
+    with FileLock(corpus.parent / "cased.lock"):
+        if not (corpus.parent / "cased").exists():
+            write_corpus(corpus.parent / "cased", nouns=nouns)
+    keys = SPEECH | {"data__normalize": None, "data__dir": corpus.parent / "cased"}
+    model = jaxlm.load(trained("sentence_lm", **keys))
+    wanted = model.score("the I sees it").log_prob
+    logits = heard("the it sees it", 0, 0)
+    logits[10, 0] = logits[10].max()  # The second word's T is as likely as a blank.
+    labels = [label if label.startswith("<") else case(label) for label in LABELS]
+    lists = [{"id": "0", "text": case(f"the {word} sees it"), "score": 0} for word in ("it", "i")]
+    for result in model.decode_ctc(logits, labels, beam=8), model.rescore(lists):
+        assert result.best == {"0": case("the i sees it")}
+        assert_close(result.ranked["0"][0].log_prob, wanted, 1e-4)
 
 
 def test_speech_takes_the_case_of_the_recognisers_tokens(corpus, tmp_path):

@@ -113,7 +113,7 @@ class SpellingWatch(UnknownWatch):
     def _weigh_recent(self) -> None:
         super()._weigh_recent()
         if not self.warned:
-            warn_of_case(self.processor, self._sample, self.name)
+            _warn_of_case(self.processor, self._sample, self.name)
         self._sample = []
 
     def _advice(self) -> str:
@@ -122,7 +122,7 @@ class SpellingWatch(UnknownWatch):
         )
 
 
-def warn_of_case(processor: TextProcessor, lines: Iterable[str], name: str) -> None:
+def _warn_of_case(processor: TextProcessor, lines: Iterable[str], name: str) -> None:
     """A model of subwords or characters may know every capital, so that no unknown token would
     tell.
     """

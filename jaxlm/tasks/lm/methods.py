@@ -3,7 +3,6 @@
 Nothing here imports JAX.
 """
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ from jaxlm.errors import FileError, Place, UsageError, check_positive, log
 from jaxlm.speech import rescoring
 from jaxlm.speech.alphabet import Alphabet
 from jaxlm.speech.arpa import Arpa
+from jaxlm.speech.casing import in_models_case
 from jaxlm.speech.decoding import Decoder, first_utterance
 from jaxlm.speech.nbest import from_objects, read_nbest
 from jaxlm.speech.ngram_mixing import Mixture, line_scorer
@@ -30,14 +30,14 @@ from jaxlm.tasks.common.inputs import (
     open_input,
 )
 from jaxlm.tasks.common.pickling import Picklable
-from jaxlm.tasks.common.unknown_words import SpellingWatch, warn_of_case
+from jaxlm.tasks.common.unknown_words import SpellingWatch
 from jaxlm.tasks.lm import minimal_pairs, surprisal
 from jaxlm.text.averaging import mean_of
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import labels_in_order, read_labels
-from jaxlm.text.lookahead import Boundaries, Lookahead
+from jaxlm.text.lookahead import Boundaries, Expected, Lookahead
 from jaxlm.text.predictor import Predictor, read_in_sequence, read_independently
 from jaxlm.text.readers.decoding import read_lines
 from jaxlm.text.readers.sources import Source, frame_rows
@@ -47,6 +47,20 @@ from jaxlm.text.writers.tables import write_with_columns
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 _LINE_TOKENS = 4  # A line takes as much memory as this many more.
+
+
+class _MeanLookahead(Lookahead):
+    """The chance that a word is over is the networks' mean. The entropies are the first's."""
+
+    def __init__(
+        self, networks: Sequence[Predictor], starts: Any, lines: list[np.ndarray], states: list[Any]
+    ) -> None:
+        pairs = zip(networks, states, strict=True)
+        self._each = [Lookahead(network, starts, lines, state) for network, state in pairs]
+
+    def __getitem__(self, index: int) -> Expected:
+        found = [one[index] for one in self._each]
+        return found[0]._replace(boundaries=mean_of([one.boundaries for one in found]))
 
 
 def score_lines(
@@ -71,8 +85,9 @@ def score_lines(
     ):
         watch.end_group()
         framed = [network.framed(ids) for _, _, ids in group]
-        starts = None if network.backwards or len(networks) > 1 else processor.word_starts
-        ahead = Lookahead(network, starts, framed, states[0] if context else None)
+        starts = None if network.backwards else processor.word_starts
+        first_states = states if context else [None] * len(states)
+        ahead = _MeanLookahead(networks, starts, framed, first_states)
         if context:
             read = [
                 read_in_sequence(one, framed, s) for one, s in zip(networks, states, strict=True)
@@ -89,6 +104,17 @@ def score_lines(
             text = line.removesuffix("\n")
             yield LineScore.of(processor, text, tokens, ids, log_probs, _boundaries=boundaries)
     watch.end_input()
+
+
+def checked_places(given: Any, size: int, name: str) -> np.ndarray:
+    """Ids, or rows of a state. An array would wrap or clip one that is out of range."""
+    places = np.asarray(given)
+    if places.ndim != 1 or (places.size and places.dtype.kind not in "iu"):
+        raise UsageError(f"the {name} must be a flat list of whole numbers")
+    outside = places[(places < 0) | (places >= size)]
+    if outside.size:
+        raise UsageError(f"the {name} must be from 0 to {size - 1:,}, but one is {outside[0]}")
+    return places.astype(np.int32)
 
 
 class LanguageModelMethods(Picklable):
@@ -211,7 +237,8 @@ class LanguageModelMethods(Picklable):
             A copy of the data frame with those columns, or None for a file.
 
         Raises:
-            UsageError: A column is missing, or positions have gaps, or repeat with other words.
+            UsageError: A column is missing, or positions have gaps, restart or repeat with other
+                words; or the tokenizer merges a row with its neighbours.
         """
         given = None
         if isinstance(table, str | os.PathLike):
@@ -361,9 +388,11 @@ class LanguageModelMethods(Picklable):
                 h.utterance: h.reference for h in hypotheses if h.reference is not None
             } or None
         beside = None if ngram is None else line_scorer(self._arpa(ngram), self._processor)
-        return rescoring.rescore(
-            hypotheses, self.iter_scores, weights or {}, references, tune, beside
-        )
+
+        def score(lines: Iterable[str]) -> Iterator[LineScore]:
+            return self.iter_scores(in_models_case(self._network, self._processor, lines))
+
+        return rescoring.rescore(hypotheses, score, weights or {}, references, tune, beside)
 
     def decode_ctc(
         self,
@@ -405,11 +434,6 @@ class LanguageModelMethods(Picklable):
         logits = list(logits) if isinstance(logits, Iterator) else logits
         alphabet = Alphabet.of(labels, name, first_utterance(logits))
         decoder = Decoder(self._network, self._processor, logits, alphabet, beam)
-        warn_of_case(
-            self._processor,
-            itertools.islice(decoder.greedy.values(), 100),
-            "the recogniser's output",
-        )
         if isinstance(references, str | Path):
             references = read_references(references, decoder.greedy.keys())
         check_references(references, decoder.greedy, tune)
@@ -440,7 +464,11 @@ class LanguageModelMethods(Picklable):
 
         Returns:
             The tokens, joined as the tokenizer joins them.
+
+        Raises:
+            UsageError: An id is outside the vocabulary.
         """
+        ids = checked_places(list(ids), len(self.tokens), "ids")
         return self._processor.tokenizer.decode(self._processor.tokens(ids))
 
     def initial_state(self, batch_size: int) -> Any:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from jaxlm.errors import UsageError
 from jaxlm.onnx.portable import GRAPH, Session
-from jaxlm.tasks.lm.methods import LanguageModelMethods
+from jaxlm.tasks.lm.methods import LanguageModelMethods, checked_places
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.predictor import Predictor
@@ -126,8 +126,14 @@ class PortableLanguageModel(LanguageModelMethods):
 
         Returns:
             The next token's log-probabilities, as (rows, vocabulary), and the new state.
+
+        Raises:
+            UsageError: An id is outside the vocabulary, or there is not one for each row.
         """
-        return self._network.advance(state, np.asarray(tokens))
+        ids = checked_places(tokens, len(self.tokens), "ids")
+        if len(ids) != len(state[0]):
+            raise UsageError(f"the state has {len(state[0])} rows; give one id for each")
+        return self._network.advance(state, ids)
 
     def reorder(self, state: State, rows: ArrayLike) -> State:
         """Choose rows of a state, as a beam needs.
@@ -138,5 +144,8 @@ class PortableLanguageModel(LanguageModelMethods):
 
         Returns:
             The new state.
+
+        Raises:
+            UsageError: The state has no such row.
         """
-        return self._network.rows_of(state, np.asarray(rows))
+        return self._network.rows_of(state, checked_places(rows, len(state[0]), "rows"))

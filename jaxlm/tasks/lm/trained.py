@@ -12,12 +12,13 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, check_positive
+from jaxlm.ops.shapes import look_up
 from jaxlm.tasks.common.inputs import given_lines, is_one
 from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.portable import wants_portable
 from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.lm import evaluation, generation
-from jaxlm.tasks.lm.methods import LanguageModelMethods
+from jaxlm.tasks.lm.methods import LanguageModelMethods, checked_places
 from jaxlm.tasks.lm.network import Network
 from jaxlm.tasks.lm.task import LanguageModelTask, LanguageSettings, StreamTask, make_model
 from jaxlm.text.corpus.frequencies import Frequencies
@@ -135,7 +136,9 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
             with contextlib.suppress(UsageError):
                 corpus = self._own_text.split(self._processor, "train")
                 if self._own_text.was_trained_on(corpus):
-                    self._frequencies = Frequencies.count(corpus, self._processor.tokenizer)
+                    counted = Frequencies.count(corpus, self._processor.tokenizer)
+                    data = DataSettings.of(self.config)
+                    self._frequencies = counted.without_rare(data, self._processor.vocabulary)
         return self._frequencies
 
     def _illustration(self) -> str:
@@ -231,8 +234,11 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
 
         Returns:
             The next token's log-probabilities, as (rows, vocabulary), and the new state.
+
+        Raises:
+            UsageError: An id is outside the vocabulary. Under `jax.jit`, its row gets NaN instead.
         """
-        tokens = tokens if hasattr(tokens, "shape") else jnp.array(tokens, jnp.int32)
+        tokens = _in_range(tokens, len(self.tokens), "ids")
         return self._network.step(self.params if params is None else params, state, tokens)
 
     def reorder(self, state: Any, rows: ArrayLike) -> Any:
@@ -244,5 +250,16 @@ class TrainedLanguageModel(LanguageModelMethods, Saving):
 
         Returns:
             The new state.
+
+        Raises:
+            UsageError: The state has no such row. Under `jax.jit`, the new row gets NaN instead.
         """
-        return jax.tree.map(lambda part: part[jnp.asarray(rows)], state)
+        return jax.tree.map(lambda part: look_up(part, _in_range(rows, len(part), "rows")), state)
+
+
+def _in_range(places: Any, size: int, name: str) -> Any:
+    """Traced values cannot be checked, but a negative one is kept from counting from the end."""
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(places)):
+        return checked_places(places, size, name)
+    places = jnp.asarray(places)
+    return jnp.where(places < 0, size, places)

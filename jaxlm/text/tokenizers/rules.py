@@ -57,7 +57,7 @@ class _Spoken(dict[int, str]):
 _SPOKEN = _Spoken()
 
 
-def _in_case(text: str, case: str) -> str:
+def in_case(text: str, case: str) -> str:
     """Changing the case can part a letter from its accents, and would give `İ` a second dot."""
     return normalise(text.upper() if case == "upper" else text.replace("İ", "i").lower())
 
@@ -66,7 +66,7 @@ def as_spoken(text: str, case: str = "lower") -> str:
     """Punctuation and symbols become spaces, except an apostrophe inside a word. Line ends stay."""
     parts = _KEPT.split(text)
     parts[::2] = (
-        _in_case(_OUTSIDE_A_WORD.sub(" ", part.translate(_SPOKEN)), case) for part in parts[::2]
+        in_case(_OUTSIDE_A_WORD.sub(" ", part.translate(_SPOKEN)), case) for part in parts[::2]
     )
     parts[1::2] = map(str.lower, parts[1::2])
     return "".join(parts)
@@ -97,6 +97,7 @@ class Tokenizer:
     _spoken_case: str | None = None  # With `data.normalize=speech`: lower or upper.
     hides_unknown_text = False  # It gives `<unk>` in place of text that it cannot split.
     _reason = ""  # Why `auto` chose it, for the log.
+    _filler: re.Pattern[str] | None = None  # Text that it leaves out, but only in context.
 
     @classmethod
     def make(cls, data: Any, train: Any) -> "Tokenizer":
@@ -133,6 +134,10 @@ class Tokenizer:
     def _word_starts(self, tokens: Sequence[str]) -> list[bool] | None:
         """Which tokens can only begin a word, if a word's own tokens do not show where it ends."""
         return None
+
+    def _letters(self, token: str) -> str:
+        """The token without any mark of where a word begins or ends."""
+        return token.strip()
 
     def split(self, text: str, continued: bool = False) -> list[str]:
         """Split a line.
@@ -194,6 +199,9 @@ class Characters(Tokenizer):
     def _word_starts(self, tokens: Sequence[str]) -> list[bool]:
         return [token == SPACE for token in tokens]
 
+    def _letters(self, token: str) -> str:
+        return "" if token == SPACE else token
+
 
 class Letters(Characters):
     """Characters, with accents parted from their letters and Hangul syllables from theirs, as in
@@ -215,6 +223,7 @@ class BasicEnglish(Tokenizer):
     """
 
     name = "basic_english"
+    _filler = re.compile("<br />", re.IGNORECASE)
     _changes = (
         ('"', ""),
         ("<br />", " "),
@@ -236,6 +245,7 @@ class BasicEnglish(Tokenizer):
 class Ulmfit(Tokenizer):
     name = "ulmfit"
     opening: tuple[str, ...] = (BEGIN,)
+    _filler = re.compile(r"<br ?/?>|(?<= )@(?=[-.,]@ )|(?<= @[-.,])@(?= )", re.IGNORECASE)
 
     def split(self, text: str, continued: bool = False) -> list[str]:
         text = re.sub(r"<br ?/?>", " ", text, flags=re.IGNORECASE)
