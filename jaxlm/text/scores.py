@@ -1,9 +1,9 @@
 """The score of a line, by token and by word."""
 
 import dataclasses
-import difflib
 import functools
 import math
+import re
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.readers.decoding import utf8_size
 from jaxlm.text.shading import shaded
+from jaxlm.text.tokenizers.offsets import Cuts, Inseparable, find_cuts
 from jaxlm.text.tokenizers.rules import Tokenizer
 
 _DARKEST_BITS = 20
@@ -110,19 +111,22 @@ class LineScore:
         return self.log_probs / -math.log(2)
 
     def words(self) -> list[WordScore]:
-        """Each word as typed, with its surprisal. With `end_bits`, they add up to the line's."""
-        words = self.text.split()
-        return self._parts(words, self._edges(words))
+        """Each word as typed, with its surprisal. With `end_bits`, they add up to the line's.
+
+        Raises:
+            UsageError: The tokenizer merges words, as `ulmfit` does in "no no no".
+        """
+        parts = re.findall(r"\s*\S+", self.text.rstrip())
+        cuts = find_cuts(self._tokenizer, parts, self.tokens[:-1])
+        if cuts.overhangs.any():
+            raise Inseparable(self._tokenizer, parts[cuts.overhangs.argmax()])
+        bits = np.diff(self._bits_before[cuts.edges])
+        return list(map(WordScore, self.text.split(), bits.tolist(), self._are_unknown(cuts)))
 
     @property
     def end_bits(self) -> float:
         """The surprisal of the line's end, once its last word is known to be over."""
         return float(self._bits_before[-1] - self._bits_before[-2])
-
-    def _edges(self, parts: list[str]) -> np.ndarray:
-        """Where each part of the text begins among the tokens, and where the last one ends."""
-        owners: Any = _owners(self._tokenizer, parts, self.tokens[:-1]) if parts else []
-        return np.searchsorted(owners, np.arange(len(parts) + 1))
 
     @functools.cached_property
     def _bits_before(self) -> np.ndarray:
@@ -132,29 +136,15 @@ class LineScore:
             totals[:-1] -= np.asarray(self._boundaries) / math.log(2)
         return totals
 
-    def _parts(self, parts: list[str], edges: np.ndarray) -> list[WordScore]:
-        bits = np.diff(self._bits_before[edges])
-        unknown = np.diff(np.append(0, self.is_unknown.cumsum())[edges]) > 0
-        return list(map(WordScore, parts, bits.tolist(), unknown.tolist()))
+    def _are_unknown(self, cuts: Cuts) -> list[bool]:
+        """Whether each part has any of an unknown token."""
+        before = np.append(0, self.is_unknown.cumsum())
+        firsts = cuts.edges - (cuts.overhangs > 0)
+        return (before[cuts.edges[1:]] > before[firsts[:-1]]).tolist()
 
     def _repr_html_(self) -> str:
-        return shaded(((word.word, word.bits) for word in self.words()), _DARKEST_BITS, " bits")
-
-
-def _owners(tokenizer: Tokenizer, words: list[str], tokens: list[str]) -> np.ndarray:
-    """Each token's word. Where a rule joins several words, its tokens are shared among them."""
-    apart = [
-        tokenizer.split(" " * (i > 0) + tokenizer._normalised(word), continued=i > 0)
-        for i, word in enumerate(words)
-    ]
-    owners = np.repeat(np.arange(len(words)), [len(some) for some in apart])
-    flat = [token for some in apart for token in some]
-    if flat == tokens:
-        return owners
-    owners = np.append(owners, len(words) - 1)
-    aligned = np.zeros(len(tokens), np.int64)
-    for change, a, b, c, d in difflib.SequenceMatcher(
-        None, flat, tokens, autojunk=len(flat) > 2000
-    ).get_opcodes():
-        aligned[c:d] = owners[a:b] if change == "equal" else owners[a]
-    return aligned
+        try:
+            parts = [(word.word, word.bits) for word in self.words()]
+        except Inseparable:
+            parts = [(self.text, self.bits.sum() - self.end_bits)]
+        return shaded(parts, _DARKEST_BITS, " bits")

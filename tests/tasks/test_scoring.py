@@ -7,7 +7,7 @@ import pytest
 import jaxlm
 from jaxlm.tasks.lm import methods
 from jaxlm.text import predictor, scores
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Ulmfit
+from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Tokenizer, Ulmfit
 from tests.helpers import PLAIN_LM, assert_close, sentences
 from tests.reference import awd as reference
 
@@ -104,16 +104,40 @@ def test_subword_surprisal_is_summed_into_the_words_as_typed(trained):
     assert sum(word.bits for word in line.words()) + line.end_bits == pytest.approx(line.bits.sum())
 
 
+def at_one_bit_each(tokenizer, text):
+    tokens = [*tokenizer(text), "<eos>"]
+    zeros = np.zeros(len(tokens))
+    return scores.LineScore(text, tokens, zeros - np.log(2), zeros, zeros > 0, tokenizer)
+
+
 @pytest.mark.parametrize(
-    ("tokenizer", "text", "owners"),
+    ("tokenizer", "text", "tokens"),
     [
-        (Characters(), "ab c", [0, 0, 1, 1]),
-        (BasicEnglish(), 'Hi, " you <br /> there', [0, 0, 2, 5]),
-        (Ulmfit(), "Go 3 @.@ 5 now", [0, 0, 0, 1, 4]),
+        (Characters(), "ab c", [2, 2]),
+        (BasicEnglish(), 'Hi, " you <br /><br /> there', [2, 0, 1, 0, 0, 0, 1]),
+        (Ulmfit(), "Go far @-@ off nooow", [3, 1, 1, 1, 5]),
     ],
 )
-def test_each_token_belongs_to_a_word(tokenizer, text, owners):
-    assert scores._owners(tokenizer, text.split(), tokenizer(text)).tolist() == owners
+def test_each_token_belongs_to_a_word(tokenizer, text, tokens):
+    assert_close([word.bits for word in at_one_bit_each(tokenizer, text).words()], tokens)
+
+
+@pytest.mark.parametrize(("text", "word"), [("oh no no no no no", "no"), ("3 @.@ 5", "@.@")])
+def test_words_that_share_their_tokens_are_refused_and_shaded_together(text, word):
+    line = at_one_bit_each(Ulmfit(), text)
+    with pytest.raises(jaxlm.UsageError, match=f"ulmfit tokenizer merges '{word}'"):
+        line.words()
+    assert f">{text}</span>" in line._repr_html_()
+
+
+def test_a_word_that_splits_otherwise_in_context_keeps_its_own_tokens():
+    class Fickle(Tokenizer):
+        def split(self, text, continued=False):
+            return text.replace("of cats", "of cat s").split()
+
+    line = at_one_bit_each(Fickle(), "dogs of cats " + "a b cat s " * 25_000 + "of cats")
+    found = [word.bits for word in line.words()]
+    np.testing.assert_allclose(found, [1, 1, 2, *[1] * 100_001, 2])
 
 
 def test_endless_input_streams_and_a_100000_token_line_is_scored(model, monkeypatch):
@@ -161,3 +185,28 @@ def test_many_lines_get_the_scores_that_each_has_alone(trained):
     assert model._network.tables_for(0) is None
     assert_close([line.log_prob for line in model.score(lines)[:4]], alone)
     assert model._network.tables_for(0) is not None
+
+
+@pytest.mark.parametrize("is_export", [False, True])
+def test_an_id_or_a_row_that_is_out_of_range_is_refused(is_export, trained, exported):
+    model = jaxlm.load(exported("awd") if is_export else trained("awd"))
+    state = model.initial_state(2)
+    for bad in len(model.tokens), -1:
+        with pytest.raises(jaxlm.UsageError, match=f"ids must be from 0 to .*, but one is {bad}"):
+            model.step(state, [3, bad])
+        with pytest.raises(jaxlm.UsageError, match="ids must be from 0"):
+            model.decode([bad])
+    with pytest.raises(jaxlm.UsageError, match="whole numbers"):
+        model.step(state, [3, 3.5])
+    with pytest.raises(jaxlm.UsageError, match="rows must be from 0 to 1, but one is 2"):
+        model.reorder(state, [0, 2])
+
+
+def test_a_traced_id_that_is_out_of_range_gives_nan(trained):
+    model = jaxlm.load(trained("awd"))
+    ids = np.array([3, len(model.tokens), -1])
+    log_probs, _ = jax.jit(model.step)(model.initial_state(3), ids)
+    assert np.isnan(log_probs).all(axis=1).tolist() == [False, True, True]
+    bound = model.module.bind({"params": model.params})
+    features = np.ones((2, 8), np.float32)
+    assert np.isnan(bound.target_log_probs(features, ids[:2])).tolist() == [False, True]

@@ -10,14 +10,20 @@ import pytest
 from scipy import special, stats
 
 import jaxlm
+from jaxlm.runs.setup import Setup
+from jaxlm.tasks.common.unknown_words import SpellingWatch
+from jaxlm.tasks.lm.surprisal import answer_rows
+from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.lookahead import read_expectations
 from jaxlm.text.predictor import Predictor
+from jaxlm.text.readers.sources import Source
 from jaxlm.text.scores import LineScore
-from jaxlm.text.tokenizers.rules import Characters, Tokenizer
+from jaxlm.text.tokenizers.rules import Characters, Tokenizer, Ulmfit
+from jaxlm.text.tokenizers.spacing import spaced_by_rule
 from jaxlm.text.tokenizers.subwords import HuggingFace, SentencePiece
-from tests.helpers import PLAIN_LM, assert_close
+from tests.helpers import PLAIN_LM, assert_close, corpus_of, data_config, tiny
 
 TEXTS = ["the cat sees the big dog now", "a gnu likes it", "the horse hears it"]
 NEW = ["surprisal", "entropy", "unknown", "log_frequency"]
@@ -40,6 +46,8 @@ def table(participants=1):
 
 
 class Bigrams(Predictor):
+    shapes = ((1, 8),)
+
     def __init__(self, vocabulary, odds):
         super().__init__(vocabulary, False, False)
         chance = np.random.default_rng(0).uniform(0.5, 1, (len(vocabulary),) * 2) * odds + 1e-30
@@ -51,7 +59,11 @@ class Bigrams(Predictor):
     def advance(self, state, tokens):
         return self.table[tokens], state
 
-    read = map_state = None
+    def read(self, state, inputs, targets, lengths, workload=0):
+        return self.table[inputs, targets], state
+
+    def map_state(self, function, *states):
+        return ()
 
 
 def hugging_face(folder, model, **settings):
@@ -98,8 +110,8 @@ def test_the_next_words_and_the_end_have_a_probability_of_one(kind, tmp_path):
     total = 2 ** -scored(before).end_bits
     for first, more in itertools.product(firsts, range(10 if inner else 1)):
         line = [*before, first, *[inner] * more]
-        (word,) = scored(line)._parts([""], np.array([len(before), len(line)]))
-        total += 2**-word.bits
+        bits_before = scored(line)._bits_before
+        total += 2 ** (bits_before[len(before)] - bits_before[len(line)])
     assert total == pytest.approx(1, abs=1e-5)
 
 
@@ -113,7 +125,8 @@ def test_a_word_of_pieces_pays_for_its_end_and_not_for_its_space(pieces):
     line, edge = model.score("horse hears"), len(model.encode("horse"))
     ends = [-math.log2(steps[at][starts].sum()) for at in (edge, -1)]
     wanted = [line.bits[:edge].sum() + ends[0], line.bits[edge:-1].sum() + ends[1] - ends[0]]
-    for same in line, pickle.loads(pickle.dumps(line)), model.score(line.text, context=True):
+    others = model.score(line.text, context=True), model.score(line.text, with_=model)
+    for same in line, pickle.loads(pickle.dumps(line)), *others:
         assert_close([word.bits for word in same.words()], wanted)
         assert_close(sum(wanted) + same.end_bits, line.bits.sum())
     found = model.surprisal(pd.DataFrame({"item": 1, "word": ["horse", "hears"]}), by="item")
@@ -181,6 +194,11 @@ def test_regions_add_up_and_a_column_of_sentences_fills_gaps(pieces):
         (lambda rows: rows.drop(columns="position"), "repeats its words"),
         (lambda rows: rows.sort_values("position").drop(columns="position"), "repeats its words"),
         (lambda rows: rows[1:].assign(subject=rows.who).drop(columns="position"), "add subject"),
+        (
+            lambda rows: rows[:11].assign(kind=rows.item, item=0).rename(columns={"position": "n"}),
+            "the positions in n start again within item 0; add kind to --by",
+        ),
+        (lambda rows: rows.assign(kind=rows.item, item=0), "another word; add kind to --by"),
         (lambda rows: rows.assign(position="first"), "'first' is not a whole number"),
         (lambda rows: rows.drop(columns="item"), "has no column item; set --by to one of 'who'"),
         (lambda rows: rows.drop(columns="word"), "set --text-column"),
@@ -190,6 +208,97 @@ def test_a_table_whose_texts_are_not_clear_is_refused(change, problem, exported,
     caplog.set_level("ERROR", "jaxlm")
     change(table(2)).to_csv("in.csv", index=False)
     assert problem in refused("surprisal", exported("sentence_lm"), "in.csv", "--by=item")
+
+
+@pytest.mark.parametrize(
+    ("rows", "typed"),
+    [
+        ("it|was|true|,|and|(|so|)|left|.", "it was true, and (so) left."),
+        ('she|said|"|no|,|"|to|"it|"|, too', 'she said "no," to "it", too'),
+        ("the|dogs|'|owner|did|n't|say|'|no|'|to|$|5", "the dogs' owner didn't say 'no' to $5"),
+        ("about|.5|...or|so||!", "about .5 ...or so!"),
+        ("我|买了|3|本书，|用|Python|。", "我买了3本书，用Python。"),
+    ],
+)
+def test_rows_are_joined_as_they_were_typed(rows, typed):
+    assert "".join(spaced_by_rule(rows.split("|"))) == typed
+
+
+@pytest.mark.parametrize(
+    ("rows", "sentence", "typed"),
+    [
+        ("the|cat|,|(|it|)|sees|.", None, "the cat, (it) sees."),
+        ("猫|3|只|。", None, "猫3只。"),
+        ("the|big|-|cat|sees|!", "The big-cat sees ! Now", "the big-cat sees !"),
+        ("the|c|a|t|sees", "the cat sees", "the cat sees"),
+        ("the|cat|.|a|dog", ["the cat."] * 3 + ["a dog"] * 2, "the cat. a dog"),
+    ],
+)
+def test_rows_cost_what_the_typed_text_does(rows, sentence, typed, pieces):
+    model = jaxlm.load(pieces)
+    given = pd.DataFrame({"item": 1, "word": rows.split("|")})
+    found = model.surprisal(given.assign(sentence=sentence) if sentence else given, "item")
+    assert_close(found.surprisal.sum(), sum(word.bits for word in model.score(typed).words()))
+    assert (found.surprisal >= 0).all()
+
+
+def test_a_row_that_ends_inside_a_token_pays_for_all_the_tokens_that_begin_so():
+    vocabulary = Vocabulary.build(["so", "true", "true,", "true."], [1] * 4)
+    processor = TextProcessor(Tokenizer(), vocabulary)
+    network = Bigrams(vocabulary, np.array([0, 0, 1, 1, 1, 1, 1]))
+    chances = np.exp(network.table[vocabulary.tokens.index("so")])
+    given = Source(pd.DataFrame({"item": 1, "word": ["so", "true", ","]}), data_config())
+    _, word, comma = answer_rows(network, SpellingWatch(processor), None, given, "item", None, None)
+    wanted = -np.log2([chances[4:].sum(), chances[5] / chances[4:].sum()])
+    assert_close([word.values[0], comma.values[0]], list(wanted))
+    assert comma.values[1] is None  # No token begins there, so there is no entropy.
+
+
+def test_a_model_of_split_text_keeps_a_mark_apart_and_a_misfit_is_reported(exported, caplog):
+    model = jaxlm.load(exported("sentence_lm"))
+    given = pd.DataFrame({"item": 1, "word": ["the", "cat", ","], "sentence": "the dog,"})
+    found = model.surprisal(given, "item")
+    assert_close(list(found.surprisal), [word.bits for word in model.score("the cat ,").words()])
+    assert "do not spell out the column sentence" in caplog.text
+
+
+def test_ulmfit_refuses_a_run_of_one_word_and_takes_entropy_after_its_opening():
+    vocabulary = Vocabulary.build(["xxbos", "oh", "no"], [1] * 3)
+    network = Bigrams(vocabulary, np.arange(6))
+    watch = SpellingWatch(TextProcessor(Ulmfit(), vocabulary))
+
+    def answers(text):
+        given = Source(pd.DataFrame({"item": 1, "word": text.split()}), data_config(), "rows")
+        return answer_rows(network, watch, None, given, "item", None, None)
+
+    with pytest.raises(jaxlm.UsageError, match=r"rows, row 1: .* ulmfit tokenizer merges 'no'"):
+        answers("oh no no no no no")
+    after_opening = np.exp(network.table[vocabulary.tokens.index("xxbos")])
+    assert_close(answers("oh no no")[0].values[1], stats.entropy(after_opening, base=2))
+
+
+@pytest.mark.parametrize(
+    ("keys", "kept"),
+    [({}, "the cat dog"), ({"min_count": 3}, "the cat"), ({"max_vocab": 1}, "the")],
+)
+def test_a_rare_word_has_no_count_of_its_own(keys, kept, tmp_path):
+    words = ["the"] * 40 + ["cat"] * 3 + ["dog"] * 2 + ["482913"]
+    (tmp_path / "text.txt").write_text("\n".join(words))
+    keys = {f"data__{key}": value for key, value in keys.items()}
+    keys |= {"data__tokenizer": "whitespace", "data__train": "text.txt", "data__valid": "text.txt"}
+    Setup(tiny("sentence_lm", None, **keys)).plan().save(tmp_path)
+    counts = Counter(word for word in words if word in kept.split())
+    wanted = np.log([(counts[word] + 1) / (len(words) + 1) for word in words])
+    assert_close(Frequencies.load(tmp_path).log_shares(words), wanted)
+
+
+def test_exporting_an_older_run_drops_its_rare_counts(trained):
+    model = jaxlm.load(trained("awd"))
+    text = corpus_of(["the cat", "the 482913"])
+    model._frequencies = Frequencies.count(text, Tokenizer())  # As such a run has them.
+    model.export("out", "portable")
+    found = jaxlm.load("out").surprisal(pd.DataFrame({"n": 1, "word": ["the", "482913"]}), "n")
+    assert_close(list(found.log_frequency), list(np.log([3 / 5, 1 / 5])))
 
 
 def test_minimal_pairs_count_a_tie_as_half(trained, exported, cli, refused, tmp_path):

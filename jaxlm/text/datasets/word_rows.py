@@ -2,15 +2,15 @@
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jaxlm.errors import FileError, Place, log
 from jaxlm.text.readers.columns import fold
-from jaxlm.text.readers.records import Record, field_text
+from jaxlm.text.readers.records import Record, cell_text, field_text
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.tokenizers.rules import as_spoken
+from jaxlm.text.tokenizers.spacing import spaced_as_in, spaced_by_rule
 
 # The usual names of columns.
 _WORDS = ("word", "words", "region", "token", "ia_label", "segment", "text")
@@ -26,7 +26,8 @@ _POSITIONS += ("word_index", "word_order", "region_number", "zone", "ia_id")
 _SENTENCES = ("sentence", "full_sentence", "story", "stimulus")
 _READERS = ("participant", "participant_id", "subject", "subject_id", "subj", "workerid")
 
-Text = tuple[str, ...]  # Its words or regions.
+Text = tuple[str, ...]  # Its words or regions, each with any space that was typed before it.
+Row = dict[str, str]  # Cells, by their columns' names.
 
 
 class Layout(NamedTuple):
@@ -35,7 +36,7 @@ class Layout(NamedTuple):
     text: str
     by: list[str]
     order: str | None
-    sentence: str | None  # It has the whole text, and supplies the words that have no row.
+    sentence: str | None  # It has the whole text: its spaces, and the words that have no row.
     reader: str | None
 
 
@@ -68,16 +69,26 @@ def find_layout(source: Source, by: list[str], order: str | None, text: str | No
 class _Group:
     """The rows that have the same values in the `by` columns."""
 
-    def __init__(self, place: Place, name: str, sentence: str, reader: str) -> None:
+    def __init__(self, place: Place, name: str, reader: str) -> None:
         self.place = place
         self.name = name
-        self.sentence = sentence
         self.reader = reader
-        self.words: dict[int, str] = {}  # By position.
+        # These three are by position.
+        self.words: dict[int, str] = {}
+        self.sentences: dict[int, str] = {}
+        self.rows: dict[int, Row] = {}
+
+    def sentence(self) -> str:
+        """A story may have each row's own sentence beside it."""
+        in_order = (self.sentences[position] for position in sorted(self.sentences))
+        return "".join(spaced_by_rule([text for text, _ in itertools.groupby(in_order)]))
 
 
 class WordRows:
-    """Row i of the table is part `places[i][1]` of `texts[places[i][0]]`, or has no words."""
+    """Row i of the table is part `places[i][1]` of `texts[places[i][0]]`, or has no words.
+
+    `origins` has the place of each text's first row.
+    """
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self._layout = layout
@@ -85,14 +96,27 @@ class WordRows:
         self._repeats = 0
         others = [*layout.by, *(name or layout.by[0] for name in layout[2:])]
         source.data = source.data.replace(text_column=layout.text, label_column=",".join(others))
-        rows = [self._add(record, len(others)) for record in source.records(keep_blanks=True)]
+        records = source.records(keep_blanks=True, keep_rows=True)
+        rows = [self._add(record, len(others)) for record in records]
         self._report(source.name, rows)
-        numbers: dict[Text, int] = defaultdict(lambda: len(numbers))
+        numbers: dict[Text, int] = {}
+        self.origins: list[Place] = []
+        self._misfits: list[Place] = []
         ends = {max(group.words) for group in self._groups.values()}
         found = {}
         for group in self._groups.values():
             text, first = self._text_of(group, ends)
+            if text not in numbers:
+                numbers[text] = len(numbers)
+                self.origins.append(group.place)
             found[group] = numbers[text], first
+        if not layout.order:
+            _refuse_restarts(list(self._groups.values()), layout.text)
+        if self._misfits:
+            log.warning(
+                f"Warning: {self._misfits[0]}: the rows do not spell out the column "
+                f"{layout.sentence}, so they are spaced by rule ({len(self._misfits):,} in all)."
+            )
         self.texts = list(numbers)
         self.places = [
             (found[row[0]][0], row[1] - found[row[0]][1]) if row and row[0].words[row[1]] else None
@@ -112,7 +136,7 @@ class WordRows:
         group = self._groups.get(key)
         if group is None:
             name = ", ".join(map(" ".join, zip(self._layout.by, key, strict=True)))[:80]
-            group = self._groups[key] = _Group(record.place, name, sentence, reader)
+            group = self._groups[key] = _Group(record.place, name, reader)
         if self._layout.order:
             position = _position(typed_position, record.place)
         elif self._layout.reader and reader != group.reader:
@@ -124,11 +148,15 @@ class WordRows:
         else:
             position = len(group.words)
         self._repeats += position in group.words
-        if group.words.setdefault(position, word) != word:
+        if position not in group.words:
+            group.words[position] = word
+            group.sentences[position] = sentence
+            group.rows[position] = _cells(record)
+        elif group.words[position] != word:
             raise FileError(
                 record.place,
                 f"position {position} repeats in {group.name}, with another word; "
-                "add the column that tells the texts apart, such as a condition, to --by",
+                f"add {_telling(list(group.rows.values()), _cells(record))} to --by",
             )
         return group, position
 
@@ -154,12 +182,13 @@ class WordRows:
                     f"{group.name} repeats its words, as for several participants; "
                     "add their column to --by, or name the positions with --order",
                 )
-            return text, 0
-        whole = dict(enumerate(group.sentence.split())) if self._layout.sentence else {}
+            return self._spaced(group, text), 0
+        whole = dict(enumerate(group.sentence().split())) if self._layout.sentence else {}
         for first in 1, 0:
             own = {position - first: word for position, word in group.words.items()}
             if all(_is_same(word, whole.get(index)) for index, word in own.items()):
-                return tuple((whole | own).values()), first
+                words = (whole | own).values()
+                return tuple(word and " " * bool(at) + word for at, word in enumerate(words)), first
         first = min(group.words)
         least = first if first <= 1 or first - 1 in ends else first - 1
         wanted = range(least, least + len(group.words))
@@ -170,7 +199,57 @@ class WordRows:
                 f"{group.name} has a gap at position {missing}, so the context is not known; "
                 "add the missing rows, or a column called sentence that has the whole text",
             )
-        return tuple(group.words[position] for position in wanted), first
+        return self._spaced(group, [group.words[position] for position in wanted]), first
+
+    def _spaced(self, group: _Group, words: Sequence[str]) -> Text:
+        sentence = group.sentence() if self._layout.sentence else ""
+        parts = spaced_as_in(sentence, words)
+        # A column of that name may hold only the sentence's number.
+        if parts is None and words[0] and spaced_as_in(sentence, words[:1]):
+            self._misfits.append(group.place)
+        return tuple(parts or spaced_by_rule(words))
+
+
+def _cells(record: Record) -> Row:
+    return {str(name): cell_text(cell) for name, cell in (record.row or {}).items()}
+
+
+def _refuse_restarts(groups: list[_Group], words_column: str) -> None:
+    """A column that counts the rows and then starts again shows that a group is several texts."""
+    for column in groups[0].rows[0]:
+        if fold(column) == fold(words_column):
+            continue
+        restarts = [_restarts([row.get(column, "") for row in g.rows.values()]) for g in groups]
+        found = [(group, places) for group, places in zip(groups, restarts, strict=True) if places]
+        steps = sum(len(group.rows) - 1 for group in groups)
+        # A flag of 0 or 1 goes back to its start as often as it rises.
+        if None in restarts or not found or 2 * sum(len(some) for _, some in found) >= steps:
+            continue
+        group, (place, *_) = found[0]
+        rows = list(group.rows.values())
+        raise FileError(
+            group.place,
+            f"the positions in {column} start again within {group.name}; "
+            f"add {_telling(rows[:place], rows[place])} to --by, "
+            "or name a column of positions that run on with --order",
+        )
+
+
+def _restarts(cells: list[str]) -> list[int] | None:
+    """Where a count goes back to its first number. None if the cells are not such a count."""
+    try:
+        numbers = [int(cell.removesuffix(".0")) for cell in cells]
+    except ValueError:
+        return None
+    breaks = [at for at in range(1, len(numbers)) if numbers[at] != numbers[at - 1] + 1]
+    return breaks if all(numbers[at] == numbers[0] for at in breaks) else None
+
+
+def _telling(earlier: list[Row], row: Row) -> str:
+    """The columns that had one value in the earlier rows, and have another in this one."""
+    values = {name: {before.get(name) for before in earlier} for name in row}
+    changed = [name for name, seen in values.items() if len(seen) == 1 and row[name] not in seen]
+    return " or ".join(changed[:5]) or "the column that tells the texts apart, such as a condition,"
 
 
 def _position(cell: str, place: Place) -> int:

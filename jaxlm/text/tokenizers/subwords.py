@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 import random
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -114,6 +115,9 @@ class SentencePiece(Tokenizer):
         starts = [token.startswith("▁") for token in tokens]
         return starts if self._pieces("a")[0].startswith("▁") or sum(starts) > 1 else None
 
+    def _letters(self, token: str) -> str:
+        return token.replace("▁", "")
+
     def _pieces(self, text: str) -> list[str]:
         """The library takes a typed `▁` for a space, so NUL stands in until it becomes bytes."""
         if "▁" not in text or not self.processor.is_byte(self.processor.piece_to_id("<0x00>")):
@@ -217,6 +221,9 @@ class HuggingFace(Tokenizer):
         second_word = self.split(" a", continued=True)
         space = next((mark for mark in "Ġ▁" if "".join(second_word).startswith(mark)), None)
         return None if space is None else [token.startswith(space) for token in tokens]
+
+    def _letters(self, token: str) -> str:
+        return re.sub(r"[Ġ▁\s]|</w>$", "", token.removeprefix(self._inner_mark or ""))
 
     def encode(self, text: str, framed: bool = False) -> list[int]:
         """Its own ids; if `framed`, between the special tokens that its model expects."""
