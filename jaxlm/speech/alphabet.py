@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm.errors import FileError
+from jaxlm.errors import FileError, log
 from jaxlm.text.tokenizers.rules import BYTE_PIECE
 
 _BLANKS = ("<blk>", "<blank>", "<ctc_blank>", "<pad>", "[pad]", "<eps>", "<epsilon>", "")
@@ -70,8 +70,10 @@ def _as_columns(labels: list[str], example: np.ndarray | None) -> list[str]:
             # The blank is by far the commonest label.
             frames = np.bincount(example.argmax(axis), minlength=width)
             if frames[-1] == frames.max() > frames[0]:
+                log.warning("The labels have no blank, so the last column is taken for it.")
                 return [*labels, ""]
             if frames[0] == frames.max() > frames[-1]:
+                log.warning("The labels have no blank, so the first column is taken for it.")
                 return ["", *labels]
         if width == len(labels) or (fewest <= width < len(labels) and _has_blank(labels[:width])):
             labels = labels[:width]

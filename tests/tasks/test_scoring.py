@@ -133,11 +133,11 @@ def test_words_that_share_their_tokens_are_refused_and_shaded_together(text, wor
 def test_a_word_that_splits_otherwise_in_context_keeps_its_own_tokens():
     class Fickle(Tokenizer):
         def split(self, text, continued=False):
-            return text.replace("of cats", "of cat s").split()
+            return text.replace("b cats", "b cat s").split()
 
-    line = at_one_bit_each(Fickle(), "dogs of cats " + "a b cat s " * 25_000 + "of cats")
+    line = at_one_bit_each(Fickle(), ("a b cat s " * 10_000 + "b cats ") * 3)
     found = [word.bits for word in line.words()]
-    np.testing.assert_allclose(found, [1, 1, 2, *[1] * 100_001, 2])
+    np.testing.assert_allclose(found, ([1] * 40_001 + [2]) * 3)
 
 
 def test_endless_input_streams_and_a_100000_token_line_is_scored(model, monkeypatch):

@@ -20,6 +20,7 @@ from jaxlm.text.lookahead import read_expectations
 from jaxlm.text.predictor import Predictor
 from jaxlm.text.readers.sources import Source
 from jaxlm.text.scores import LineScore
+from jaxlm.text.tokenizers.offsets import find_cuts
 from jaxlm.text.tokenizers.rules import Characters, Tokenizer, Ulmfit
 from jaxlm.text.tokenizers.spacing import spaced_by_rule
 from jaxlm.text.tokenizers.subwords import HuggingFace, SentencePiece
@@ -240,6 +241,13 @@ def test_rows_cost_what_the_typed_text_does(rows, sentence, typed, pieces):
     found = model.surprisal(given.assign(sentence=sentence) if sentence else given, "item")
     assert_close(found.surprisal.sum(), sum(word.bits for word in model.score(typed).words()))
     assert (found.surprisal >= 0).all()
+
+
+def test_an_apostrophe_on_its_own_row_is_read_with_the_word_around_it():
+    tokenizer = Characters()
+    tokenizer._spoken_case = "lower"
+    cuts = find_cuts(tokenizer, ["Al", "'", "s", " cat"], tokenizer("Al's cat"))
+    assert cuts.edges.tolist() == [0, 2, 2, 4, 8]
 
 
 def test_a_row_that_ends_inside_a_token_pays_for_all_the_tokens_that_begin_so():

@@ -14,6 +14,8 @@ import numpy as np
 from jaxlm.errors import UsageError
 from jaxlm.text.tokenizers.rules import Tokenizer
 
+_CONTEXT = 20  # Characters of a word that are read again with its next part.
+
 
 class Cuts(NamedTuple):
     """Each array has a value for the start of each part, and then one for the line's end."""
@@ -62,7 +64,8 @@ def _letters_by_part(tokenizer: Tokenizer, parts: Sequence[str]) -> list[str]:
         part = line[start:stop]
         if part[:1].isspace() or not before:
             found.append(letters(part, bool(found)))
+            before = part
         else:  # It goes on with a word, whose beginning may decide how it is read.
             found.append(letters(before + part, True)[len(letters(before, True)) :])
-        before = part or before
+            before = (before + part)[-_CONTEXT:]
     return found
