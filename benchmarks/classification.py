@@ -22,7 +22,7 @@ import jaxlm
 from benchmarks.harness import describe_machine, timed
 from jaxlm.config.settings import DataSettings
 from jaxlm.text.datasets.documents import load_documents
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 
 SETS = ("banking10", "banking10+", "banking", "trec", "sst2", "goemotions", "imdb")
 WHO = ("TF-IDF", "jaxlm", "teacher", "student")

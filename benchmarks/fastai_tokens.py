@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import jaxlm
 from jaxlm.config.settings import DataSettings
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import Ulmfit
 
 

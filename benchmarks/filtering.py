@@ -22,7 +22,7 @@ import numpy as np
 import jaxlm
 from benchmarks.harness import contender, describe_machine, ratio, timed
 from benchmarks.kenlm_model import kneser_ney
-from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.tokenizers.rules import as_spoken
 
 MODELS = ("captions", "general")

@@ -14,7 +14,7 @@ import jaxlm
 from benchmarks.harness import describe_machine
 from benchmarks.kenlm_model import kneser_ney
 from jaxlm.speech.arpa import Arpa
-from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.records.decoding import read_lines
 
 VALID_TOKENS = 12_000
 

@@ -35,8 +35,8 @@ from benchmarks.harness import contender, describe_machine, ratio
 from jaxlm.config.settings import DataSettings
 from jaxlm.files import files_in
 from jaxlm.text.datasets.pairs import spelt_lines
-from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.decoding import read_lines
+from jaxlm.text.records.sources import Source
 
 ROUNDS = 5
 RUN_COMMANDS = {

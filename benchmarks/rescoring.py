@@ -16,7 +16,7 @@ from jaxlm.speech.arpa import Arpa
 from jaxlm.speech.nbest import read_nbest
 from jaxlm.speech.references import read_references
 from jaxlm.speech.rescoring import WEIGHTS, ranking
-from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.tokenizers.rules import as_spoken
 
 

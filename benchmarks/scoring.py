@@ -21,7 +21,7 @@ import numpy as np
 
 import jaxlm
 from benchmarks.harness import contender, describe_machine, timed
-from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.records.decoding import read_lines
 
 ROUNDS = 5
 TORCH_BATCH_TOKENS = 768

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from scipy.io import wavfile
 
-from jaxlm.text.readers.decoding import read_lines
+from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.tokenizers.rules import as_spoken
 
 RECOGNISER = "facebook/wav2vec2-base-960h"

@@ -2,6 +2,7 @@
 
 import contextvars
 import difflib
+import functools
 import importlib.util
 import logging
 from collections.abc import Iterable
@@ -24,6 +25,12 @@ class Quoting(str):
         made = super().__new__(cls, message)
         made.examples = ", ".join(repr(example[:40]) for example in examples)
         return made
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """A file is read several times, and each reading would say the same."""
+    log.warning(message)
 
 
 def for_terminal(record: logging.LogRecord) -> str:

@@ -6,6 +6,7 @@ import glob
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -18,7 +19,7 @@ from jaxlm.errors import FileError
 
 COPY_AGAIN = "copy the whole run folder again"
 # Raise this when the layout changes, or any reader or tokenizer would give other tokens.
-TOKEN_CACHE = "tokens-v3"
+TOKEN_CACHE = "tokens-v4"
 # Linux's AT_FDCWD and RENAME_EXCHANGE.
 _CURRENT_FOLDER = -100
 _EXCHANGE = 2
@@ -68,6 +69,13 @@ def in_the_way(path: Path, advice: str) -> FileError:
     return FileError(path, f"is in the way, and would be lost; move it, or {advice}")
 
 
+def as_url(name: object) -> str:
+    """The URL that a name is, or else nothing. The slash that `Path` drops is put back."""
+    url = re.sub(r"(^|::)([a-z][a-z\d+]+):/(?!/)", r"\1\2://", str(name))
+    is_local = url.startswith("file:") or os.path.exists(str(name))
+    return url if re.match(r"(\w+::)*[a-z][a-z\d+]+://", url) and not is_local else ""
+
+
 def several_names(given: object) -> list[str]:
     """The files that a list or `FILE,FILE,...` names; or none, if this is one name or no names."""
 
@@ -102,7 +110,7 @@ def paired_names(name: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def naming_errors(path: Path | str) -> Iterator[None]:
     """The system's error names no file, or else a draft that the user has never heard of."""
     try:
         yield
@@ -143,7 +151,7 @@ def open_output(path: Path) -> Iterator[BinaryIO]:
     """A file that the user asked for. A link stays a link, and a device or pipe is written to."""
     is_device = path.parent in (Path("/dev"), Path("/dev/fd"))
     is_stream = path.exists() and (is_device or not path.is_file())
-    with _writing(path), path.open("ab") if is_stream else _replacing(path.resolve()) as file:
+    with naming_errors(path), path.open("ab") if is_stream else _replacing(path.resolve()) as file:
         yield file
 
 
@@ -154,7 +162,7 @@ def write_output(path: Path, content: bytes | Iterable[bytes]) -> None:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """A file of our own, in a run folder or the cache."""
-    with _writing(path), _replacing(path) as file:
+    with naming_errors(path), _replacing(path) as file:
         file.write(content)
 
 
@@ -201,7 +209,10 @@ def draft_folder(folder: Path, check_replaceable: Callable[[Path], None]) -> Ite
     place = folder.resolve()
     check_replaceable(folder)
     prefix = f".{place.name[:50]}.draft-"
-    with _writing(folder), tempfile.TemporaryDirectory(prefix=prefix, dir=place.parent) as drafts:
+    with (
+        naming_errors(folder),
+        tempfile.TemporaryDirectory(prefix=prefix, dir=place.parent) as drafts,
+    ):
         draft = Path(drafts, "new")
         draft.mkdir()
         yield draft

@@ -12,7 +12,7 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.ops.dropout import dropout_mask, zoneout_mask
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.text.datasets.splits import load_splits
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"

@@ -25,7 +25,7 @@ import jaxlm
 from jaxlm.cli import main
 from jaxlm.config.loading import copy_config, flatten, shipped_configs
 from jaxlm.runs import setup
-from jaxlm.text.readers.tfds import preparing
+from jaxlm.text.records.tfds import preparing
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from tests.formats import test_arpa
 from tests.helpers import PLAIN_CLASSIFIER, PLAIN_LM, ROOT, TINY, as_source, sentences, write_corpus

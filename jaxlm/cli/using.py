@@ -3,7 +3,8 @@
 import argparse
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -59,30 +60,33 @@ def _add_score(commands: Any) -> None:
 
 def _score(arguments: argparse.Namespace) -> None:
     """Print each line's natural-log probability, tokens, unknown tokens and perplexity."""
-    from jaxlm.filtering.judging import Rule
+    from jaxlm.filtering.judging import Rule, is_under
 
     limit = arguments.max_perplexity
-    rule = None if limit is None else Rule(max_perplexity=limit)
+    if limit is not None:
+        Rule(max_perplexity=limit)  # It refuses a limit that nothing is under.
     model = load_run(arguments, "score")
     options = picked(arguments, "context targets batch_size format text_column ngram ngram_share")
     options = given_options(model.iter_scores, **options, with_=_other_models(arguments))
-    given: Any = Path(arguments.file)
-    if rule and hasattr(model, "rescore") and not arguments.json:
-        given = _print_whole_records(model, given, rule, options)
-        if given is None:
-            return
-    kept = number = 0
-    for number, line in enumerate(model.iter_scores(given, **options), 1):
-        if limit is not None and (line.perplexity >= limit or line.is_blank):
-            continue
-        kept += 1
-        if limit is not None and not arguments.json:
-            print(line.line)
-            continue
-        for row in _rows(number, line, arguments):
-            print_json(row) if arguments.json else print_row(row.values())
+    counts = Counter[bool]()
+
+    def is_kept(score: Any) -> bool:
+        passes = limit is None or is_under(score, limit)
+        counts[passes] += 1
+        return passes
+
+    if limit is not None and hasattr(model, "rescore") and not arguments.json:
+        _print_whole_records(model, Path(arguments.file), is_kept, options)
+    else:
+        scores = enumerate(model.iter_scores(Path(arguments.file), **options), 1)
+        for number, line in ((number, line) for number, line in scores if is_kept(line)):
+            if limit is not None and not arguments.json:
+                print(line.line)
+                continue
+            for row in _rows(number, line, arguments):
+                print_json(row) if arguments.json else print_row(row.values())
     if limit is not None:
-        print(f"Kept {kept:,} of {number:,} lines.", file=sys.stderr)
+        print(f"Kept {counts[True]:,} of {counts.total():,} records.", file=sys.stderr)
 
 
 def _other_models(arguments: argparse.Namespace) -> list[Any] | None:
@@ -91,21 +95,22 @@ def _other_models(arguments: argparse.Namespace) -> list[Any] | None:
     return [jaxlm.load(run, trust_code=arguments.trust_code) for run in arguments.with_]
 
 
-def _print_whole_records(model: Any, path: Path, rule: Any, options: dict[str, Any]) -> Any:
-    """If the input has no such records, it is returned, to be read as lines."""
+def _print_whole_records(
+    model: Any, path: Path, is_kept: Callable[[Any], bool], options: dict[str, Any]
+) -> None:
     from jaxlm.config.settings import DataSettings
-    from jaxlm.filtering.formats import can_print, print_passing
-    from jaxlm.filtering.judging import Judge
-    from jaxlm.tasks.common.inputs import open_input
+    from jaxlm.tasks.common.inputs import Given, open_input
+    from jaxlm.text.records.writing.answers import Added, write_with_columns
+    from jaxlm.text.records.writing.texts import Answer
 
-    scoring = dict(options)
-    reading = [scoring.pop(name, None) for name in ("format", "text_column")]
+    reading = [options.pop(name, None) for name in ("format", "text_column")]
     given = open_input(path, DataSettings.of(model.config), *reading)
-    if not can_print(given):
-        return given
-    kept, total = print_passing(Judge(model, None, rule, **scoring), given)
-    print(f"Kept {kept:,} of {total:,} records.", file=sys.stderr)
-    return None
+
+    def answer(records: Iterator[Any]) -> Iterator[Answer | None]:
+        scores = model.iter_scores(Given(records, given.name, given.caught_up), **options)
+        return (Answer((), ()) if is_kept(score) else None for score in scores)
+
+    write_with_columns(given, None, Added({}, answer, picks_rows=True))
 
 
 def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
@@ -299,7 +304,7 @@ def _add_similar(commands: Any) -> None:
 
 
 def _queries(words: list[str]) -> Iterable[list[str]]:
-    from jaxlm.text.readers.decoding import read_lines
+    from jaxlm.text.records.decoding import read_lines
 
     queries: list[list[str]] = []
     for word in map(str.strip, words):

@@ -7,7 +7,7 @@ import io
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +15,20 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import UsageError, check_positive, log
-from jaxlm.filtering.formats import Reader, open_records
-from jaxlm.filtering.judging import Judge, Rule, Verdict
-from jaxlm.filtering.places import DAMAGED, InputFile, Output, find_inputs
-from jaxlm.filtering.records import Stored, in_chunks
+from jaxlm.errors import FileError, UsageError, check_positive, log
+from jaxlm.filtering.judging import Judge, Rule
+from jaxlm.filtering.places import DAMAGED, Output, find_inputs, stamp
 from jaxlm.filtering.summary import Summary, Tally
 from jaxlm.filtering.workers import Workers, started
 from jaxlm.runs.loading import load
-from jaxlm.text.readers.sources import input_settings
+from jaxlm.text.records.reader import Reader, Record
+from jaxlm.text.records.sources import Input, input_settings
+from jaxlm.text.records.streams import File
+from jaxlm.text.records.writing.answers import writer_as_stored
+from jaxlm.text.records.writing.texts import Answer
 
+CHUNK_CHARACTERS = 2**19
+_RECORD_CHARACTERS = 16  # A record takes as much memory as this many more.
 _MOST_WARNINGS = 5  # For each file.
 _DAMAGED_COST = math.inf
 
@@ -81,211 +85,234 @@ def filter_corpus(
     judge = Judge(model, general, rule)
     data = input_settings(DataSettings.of(model.config), format, text_column)
     job = Job(judge, files, list(map(Output, folders)), data, text_column is not None)
-    with started(judge, workers, scheduler) as running:
+    with job.having_its_folders(), started(judge, workers, scheduler) as running:
         return job.run(running)
 
 
-class Piece(NamedTuple):
-    """A chunk of a file, or why no more of it can be read."""
+class Chunk(NamedTuple):
+    """Some records of a file, or why no more of it can be read."""
 
-    file: InputFile
-    reader: Reader | None
-    records: list[Stored]
+    name: str
+    reader: Any
+    records: list[Record]
     error: UsageError | None = None
-
-
-# Each piece, with its records' costs, and any verdicts.
-Judged = Iterator[tuple[Piece, np.ndarray, list[Verdict]]]
+    costs: Any = None  # An array, once the records are judged.
+    answers: Sequence[Answer] = ()
+    is_kept: Any = None
 
 
 class Job:
     def __init__(
         self,
         judge: Judge,
-        files: list[InputFile],
+        files: dict[str, File],
         outputs: list[Output],
         data: DataSettings,
-        column_is_given: bool,
+        has_columns: bool,
     ) -> None:
         """`outputs` are for the kept records, and for any rejected ones."""
         self.judge = judge
         self.files = files
-        self.outputs = outputs
+        self.outputs = dict(zip(("kept", "rejected"), outputs, strict=False))
         self.out = outputs[0]
         self.data = data
-        self.column_is_given = column_is_given
-        self.stamps = {file.name: file.stamp() for file in files}
-        self.errors: dict[str, UsageError] = {}
+        self.has_columns = has_columns
+        self.stamps = {name: stamp(file) for name, file in files.items()}
+        self.errors: list[UsageError] = []
         if len({output.address for output in outputs}) < len(outputs):
             raise UsageError("--out and --rejected are the same folder; name two")
-        for side, output in zip(("kept", "rejected"), outputs, strict=False):
-            output.check(self._description(side), list(self.stamps))
-        for side, output in zip(("kept", "rejected"), outputs, strict=False):
-            output.begin(self._description(side))
-
-    def _description(self, side: str) -> dict[str, Any]:
-        """All that decides what a folder holds."""
-        judge = self.judge
-        corpus = hashlib.sha256(json.dumps(self.stamps, sort_keys=True).encode()).hexdigest()
-        return {
+        # All that decides what a folder holds.
+        self.description = {
             "model": [model._digest() for model in (judge.model, judge.general) if model],
             "threshold": dataclasses.asdict(judge.rule),
-            "format or text column": [self.data.format, self.data.text_column],
-            "use for this folder": side,
-            "corpus": None if judge.rule.keep is None else corpus,
+            "format or text column": [data.format, data.text_column],
+            "corpus": None if judge.rule.keep is None else _digest(self.stamps),
         }
+
+    @contextlib.contextmanager
+    def having_its_folders(self) -> Iterator[None]:
+        """Neither is touched unless both can be used."""
+        jobs = {
+            output: self.description | {"use for this folder": side}
+            for side, output in self.outputs.items()
+        }
+        for output, job in jobs.items():
+            output.check(job, list(self.files))
+        with contextlib.ExitStack() as stack:
+            for output, job in jobs.items():
+                stack.enter_context(output.filled_by(job))
+            yield
 
     def run(self, workers: Workers) -> Summary:
         total = Tally()
         waiting = []
-        for file in self.files:
-            done = self.out.note("files", file.name) or {}
-            is_there = all(output.has(file.name) for output in self.outputs)
-            if is_there and done.get("stamp") == self.stamps[file.name]:
+        for name in self.files:
+            done = self.out.note("files", name) or {}
+            is_there = all(output.has(name) for output in self.outputs.values())
+            if is_there and done.get("stamp") == self.stamps[name]:
                 total.add(Tally.from_json(done))
             else:
-                waiting.append(file)
+                waiting.append(name)
         skipped = len(self.files) - len(waiting)
         if skipped:
             log.warning(f"{skipped:,} of the {len(self.files):,} files were done before.")
-        if self.judge.rule.keep is None:
-            for file, pieces in _by_file(self._judged(waiting, workers)):
-                with self._unless_unreadable(file):
-                    total.add(self._write(file, pieces, self.judge.passes))
-        elif waiting:
-            self._keep_best(waiting, workers, total)
+        decide = self._judged if self.judge.rule.keep is None else self._ranked
+        for name, chunks in _by_file(decide(waiting, workers) if waiting else ()):
+            with self._unless_unreadable():
+                total.add(self._write(name, chunks))
         self._raise_any_errors()
         return Summary.of(total, self.judge.ranked_by, self.judge.sign, skipped)
 
     @contextlib.contextmanager
-    def _unless_unreadable(self, file: InputFile) -> Iterator[None]:
+    def _unless_unreadable(self) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
-            if error is not self.errors.get(file.name):
-                raise
+            self.errors.append(error)
 
     def _raise_any_errors(self) -> None:
-        if not self.errors:
-            return
-        first, *others = self.errors.values()
-        for error in others:
+        for error in self.errors[1:]:
             log.warning(f"Error: {error}")
-        if len(self.files) > 1:
+        if self.errors and len(self.files) > 1:
             log.warning(f"{len(self.errors):,} of the {len(self.files):,} files could not be read.")
-        raise first
+        if self.errors:
+            raise self.errors[0]
 
-    def _pieces(self, files: Iterable[InputFile]) -> Iterator[Piece]:
-        for file in tqdm(files, "Filtering", leave=False, unit=" files", disable=None):
+    def _chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        for name in tqdm(names, "Filtering", leave=False, unit=" files", disable=None):
+            file = self.files[name]
             try:
-                reader = open_records(file.local(), self.data, self.column_is_given)
-                yield from (Piece(file, reader, chunk) for chunk in in_chunks(reader.records()))
+                source = Input(file, self.data, self.has_columns)
+                if source.kinds[file] == "xlsx":
+                    raise FileError(file, "cannot be filtered; save it as CSV")
+                (reader,) = source.readers()
+                yield from (Chunk(name, reader, records) for records in _in_chunks(reader))
+                if stamp(file) != self.stamps[name]:
+                    raise FileError(file, "changed while the job ran; run the same command again")
             except UsageError as error:
-                self.errors[file.name] = error
-                yield Piece(file, None, [], error)
+                yield Chunk(name, None, [], error)
 
-    def _judged(self, files: Iterable[InputFile], workers: Workers) -> Judged:
-        def texts(piece: Piece) -> list[str]:
-            return [record.text for record in piece.records]
+    def _judged(self, names: Sequence[str], workers: Workers) -> Iterator[Chunk]:
+        def texts(chunk: Chunk) -> list[str]:
+            return [record.text for record in chunk.records]
 
-        for piece, verdicts in workers.judged(self._pieces(files), texts):
+        for chunk, verdicts in workers.judged(self._chunks(names), texts):
             costs = np.array(list(map(self.judge.cost, verdicts)))
-            for index, (record, verdict) in enumerate(zip(piece.records, verdicts, strict=True)):
+            for index, (record, verdict) in enumerate(zip(chunk.records, verdicts, strict=True)):
                 if verdict.fault:
-                    piece.records[index] = record._replace(fault=f"{record.place}: {verdict.fault}")
-                if record.fault or verdict.fault:
+                    record = record._replace(fault=FileError(record.place, verdict.fault))
+                    chunk.records[index] = record
+                if record.fault:
                     costs[index] = _DAMAGED_COST
-            yield piece, costs, verdicts
+            answers = [verdict.as_answer() for verdict in verdicts if self.judge.rule.annotate]
+            yield chunk._replace(costs=costs, answers=answers, is_kept=self.judge.passes(costs))
 
-    def _keep_best(self, waiting: list[InputFile], workers: Workers, total: Tally) -> None:
+    def _scores_note(self, name: str) -> tuple[str, str]:
+        """Where a file's costs are saved. Another model, or a changed file, has another place."""
+        scoring = [self.description[key] for key in ("model", "format or text column")]
+        return "scores", _digest([*scoring, self.judge.rule.label, name, self.stamps[name]])
+
+    def _ranked(self, names: Sequence[str], workers: Workers) -> Iterator[Chunk]:
         """Every file is scored before any is written. Of equal records, the first are kept."""
-        unscored = [file for file in self.files if self.out.read("scores", file.name) is None]
-        for file, pieces in _by_file(self._judged(unscored, workers)):
-            with self._unless_unreadable(file):
-                np.save(content := io.BytesIO(), np.concatenate([costs for _, costs, _ in pieces]))
-                self.out.write(content.getvalue(), "scores", file.name)
+        notes = {name: self._scores_note(name) for name in self.files}
+        unscored = [name for name in self.files if self.out.read(*notes[name]) is None]
+        for name, chunks in _by_file(self._judged(unscored, workers)):
+            with self._unless_unreadable():
+                content = io.BytesIO()
+                np.save(content, np.concatenate([chunk.costs for chunk in chunks]))
+                self.out.write(content.getvalue(), *notes[name])
         self._raise_any_errors()  # The share is of the whole corpus.
-        costs = {
-            file.name: np.load(io.BytesIO(self.out.read("scores", file.name) or b""))
-            for file in self.files
-        }
+        costs = {name: np.load(io.BytesIO(self.out.read(*notes[name]) or b"")) for name in notes}
         cut, ties = _cut(np.concatenate(list(costs.values())), self.judge.rule.keep or 0)
-        for file in self.files:
-            own = costs[file.name]
-            is_kept = own < cut
+        is_kept = {}
+        for name, own in costs.items():
             tied = np.flatnonzero(own == cut)[:ties]
-            is_kept[tied] = True
             ties -= len(tied)
-            if file in waiting:
-                with self._unless_unreadable(file):
-                    total.add(self._write_chosen(file, own, is_kept))
+            is_kept[name] = own < cut
+            is_kept[name][tied] = True
+        done = dict.fromkeys(names, 0)
+        for chunk in self._chunks(names):
+            span = slice(done[chunk.name], done[chunk.name] + len(chunk.records))
+            done[chunk.name] = span.stop
+            yield chunk._replace(costs=costs[chunk.name][span], is_kept=is_kept[chunk.name][span])
 
-    def _write_chosen(self, file: InputFile, costs: np.ndarray, is_kept: np.ndarray) -> Tally:
-        span = slice(0, 0)
-
-        def with_costs() -> Judged:
-            nonlocal span
-            for piece in self._pieces([file]):
-                span = slice(span.stop, span.stop + len(piece.records))
-                yield piece, costs[span], []
-
-        return self._write(file, _until_error(with_costs()), lambda _: is_kept[span])
-
-    def _write(
-        self, file: InputFile, pieces: Judged, passes: Callable[[np.ndarray], np.ndarray]
-    ) -> Tally:
+    def _write(self, name: str, chunks: Iterator[Chunk]) -> Tally:
         tally = Tally()
-        names = self.judge.names if self.judge.rule.annotate else ()
-        aside = f"{DAMAGED}/{file.name}"
+        aside = f"{DAMAGED}/{name}"
         self.out.remove(aside)
-        places = {"kept": (self.out, file.name, names), "damaged": (self.out, aside, ())}
-        if self.outputs[1:]:
-            places["rejected"] = self.outputs[1], file.name, ()
+        places = {side: (output, name) for side, output in self.outputs.items()}
+        places["damaged"] = self.out, aside
         writers = {}
         with contextlib.ExitStack() as stack:
-            for piece, costs, verdicts in pieces:
-                assert piece.reader is not None
-                sides = np.where(passes(costs), "kept", "rejected")
-                sides[costs == _DAMAGED_COST] = "damaged"
-                self._count(piece.records, sides.tolist(), costs.tolist(), tally)
-                for side, (output, name, added_names) in places.items():
-                    chosen = np.flatnonzero(sides == side)
-                    if side not in writers and (side != "damaged" or chosen.size):
-                        stream = stack.enter_context(output.creating(name))
-                        writers[side] = stack.enter_context(
-                            piece.reader.writing(stream, added_names)
-                        )
-                    if chosen.size:
-                        added = [verdicts[at].values for at in chosen] if added_names else None
-                        writers[side]([piece.records[at] for at in chosen], added)
-        if tally.records["damaged"]:
-            count = tally.records["damaged"]
+            for chunk in chunks:
+                sides = np.where(chunk.is_kept, "kept", "rejected")
+                sides[chunk.costs == _DAMAGED_COST] = "damaged"
+                _count(chunk, sides.tolist(), tally)
+                for side, (output, path) in places.items():
+                    chosen = np.flatnonzero(sides == side).tolist()
+                    types = self.judge.types if self.judge.rule.annotate and side == "kept" else {}
+                    if side not in writers and (side != "damaged" or chosen):
+                        stream = stack.enter_context(output.creating(path))
+                        writer = writer_as_stored(chunk.reader, name, stream, types)
+                        writers[side] = stack.enter_context(writer)
+                    for at in chosen:
+                        writers[side](chunk.records[at], chunk.answers[at] if types else None)
+        if count := tally.records["damaged"]:
             log.warning(
                 f"Warning: damaged records are set aside in {self.out.name}/{aside}: {count:,}."
             )
-        done = tally.to_json() | {"stamp": self.stamps[file.name]}
-        self.out.write(json.dumps(done).encode(), "files", file.name)
+        done = tally.to_json() | {"stamp": self.stamps[name]}
+        self.out.write(json.dumps(done).encode(), "files", name)
         return tally
 
-    @staticmethod
-    def _count(records: list[Stored], sides: list[str], costs: list[float], tally: Tally) -> None:
-        for record, side, cost in zip(records, sides, costs, strict=True):
-            is_damaged = side == "damaged"
-            if is_damaged and tally.records[side] < _MOST_WARNINGS:
-                log.warning(f"Warning: {record.fault or f'{record.place} cannot be scored'}.")
-            tally.count(record, side, math.nan if is_damaged else cost)
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _until_error(pieces: Iterable[tuple[Piece, np.ndarray, list[Verdict]]]) -> Judged:
-    for judged in pieces:
-        if judged[0].error:
-            raise judged[0].error
-        yield judged
+def _in_chunks(reader: Reader) -> Iterator[list[Record]]:
+    """They depend on the file alone, and so the scores do not depend on who works on them.
+
+    A file in which nothing but damage is found is refused.
+    """
+    chunk = []
+    size = 0
+    first_fault = None
+    has_text = False
+    for record in reader.records():
+        chunk.append(record)
+        first_fault = first_fault or record.fault
+        has_text = has_text or bool(record.text.strip())
+        size += max(len(record.text), reader.size(record) // 16) + _RECORD_CHARACTERS
+        if size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk = []
+            size = 0
+    if first_fault and not has_text:
+        raise first_fault
+    yield chunk
 
 
-def _by_file(judged: Judged) -> Iterator[tuple[InputFile, Judged]]:
-    for file, pieces in itertools.groupby(judged, lambda judged: judged[0].file):
-        yield file, _until_error(pieces)
+def _count(chunk: Chunk, sides: list[str], tally: Tally) -> None:
+    for record, side, cost in zip(chunk.records, sides, chunk.costs.tolist(), strict=True):
+        is_damaged = side == "damaged"
+        if is_damaged and tally.records[side] < _MOST_WARNINGS:
+            log.warning(f"Warning: {record.fault or f'{record.place} cannot be scored'}.")
+        if record.fields:
+            size = chunk.reader.size(record)
+            tally.count(record.text, size, side, math.nan if is_damaged else cost)
+
+
+def _by_file(chunks: Iterable[Chunk]) -> Iterator[tuple[str, Iterator[Chunk]]]:
+    """A file's error is raised when its chunks get there."""
+
+    def checked(chunk: Chunk) -> Chunk:
+        if chunk.error:
+            raise chunk.error
+        return chunk
+
+    for name, own in itertools.groupby(chunks, lambda chunk: chunk.name):
+        yield name, map(checked, own)
 
 
 def _cut(costs: np.ndarray, share: float) -> tuple[float, int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.errors import UsageError, suggestion
-from jaxlm.text.scores import perplexity
+from jaxlm.text.records.writing.texts import Answer
 
 _DIGITS = 6  # Significant ones. Any more would depend on the machine.
 _USUAL_PROBABILITY = 0.5
@@ -46,25 +46,27 @@ class Verdict(NamedTuple):
     values: dict[str, Any]  # They are None for a document with no text.
     fault: str = ""
 
+    def as_answer(self) -> Answer:
+        values = list(self.values.values())
+        return Answer(values, ["" if value is None else str(value) for value in values])
+
 
 class Judge:
     """It is pickled for each worker, with its models."""
 
-    def __init__(self, model: Any, general: Any, rule: Rule, **scoring: Any) -> None:
+    def __init__(self, model: Any, general: Any, rule: Rule) -> None:
         self.model = model
         self.general = general
         self.rule = rule
-        self.scoring = scoring
         self.is_classifier = hasattr(model, "classify")
-        self.names: tuple[str, ...]
         if self.is_classifier:
             self._check_classifier()
-            self.names = ("probability",) if rule.label else ("predicted_label", "probability")
+            self.names = ["probability"] if rule.label else ["predicted_label", "probability"]
         else:
             self._check_language_models()
-            self.names = ("perplexity", "bits_per_byte", "bits_per_byte_difference")[
-                : 2 + bool(general)
-            ]
+            self.names = ["perplexity", "bits_per_byte"]
+            self.names += ["bits_per_byte_difference"] if general else []
+        self.types = {name: str if name == "predicted_label" else float for name in self.names}
         # The value that records are ranked by, and 1 if lower is better or -1 if higher is.
         self.ranked_by = "perplexity" if rule.max_perplexity else self.names[-1]
         self.sign = -1 if self.is_classifier else 1
@@ -119,28 +121,24 @@ class Judge:
         return [(found.probabilities.get(self.rule.label),) for found in predictions]
 
     def _scored(self, texts: Sequence[str]) -> list[Sequence[Any]]:
-        loss, bits = self._means(self.model, texts)
-        columns: list[Any] = [list(map(perplexity, loss.tolist())), bits]
+        rows = _figures(self.model, texts)
         if self.general:
-            columns.append(bits - self._means(self.general, texts)[1])
-        return np.column_stack(columns).tolist()
+            rows = np.column_stack([rows, rows[:, 1] - _figures(self.general, texts)[:, 1]])
+        return rows.tolist()
 
-    def _means(self, model: Any, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Each document's loss by the token and bits by the byte, over its lines that have any."""
-        lines = [
-            (index, line)
-            for index, text in enumerate(texts)
-            for line in text.split("\n")
-            if line.strip()
-        ]
-        scores = model.iter_scores([line for _, line in lines], **self.scoring)
-        totals = np.zeros((len(texts), 3))
-        for (index, _), score in zip(lines, scores, strict=True):
-            if not score.is_blank:
-                totals[index] += -score.log_prob, len(score.tokens), score.size
-        loss, tokens, size = totals.T
-        with np.errstate(invalid="ignore"):
-            return loss / tokens, loss / size / math.log(2)
+
+def _figures(model: Any, texts: Sequence[str]) -> np.ndarray:
+    """Each text's perplexity and bits per byte. A blank one has none."""
+    rows = [
+        (math.nan, math.nan) if score.is_blank else (score.perplexity, score.bits_per_byte)
+        for score in model.iter_scores(texts)
+    ]
+    return np.reshape(rows, (len(texts), 2))
+
+
+def is_under(score: Any, max_perplexity: float) -> bool:
+    """Whether `filter` would keep the text that has this score."""
+    return not score.is_blank and _rounded(score.perplexity) < max_perplexity
 
 
 def _rounded(value: Any) -> Any:

@@ -35,7 +35,7 @@ class KenLM:
         if not bos:
             raise UsageError("a jaxlm model reads a line from its start; leave out bos=False")
         text = sentence.decode() if isinstance(sentence, bytes) else sentence
-        return self.model.score(" ".join(text.split()))
+        return self.model.score(text)
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
         """The log-probability of the sentence, with that of its end if `eos`."""

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.filtering.records import Stored
-
 _SIDES = ("kept", "rejected", "damaged")
 _SHOWN = 3  # Texts on each side of the cut.
 
@@ -23,13 +21,13 @@ class Tally:
     costs: Counter[float] = dataclasses.field(default_factory=Counter)
     examples: dict[tuple[float, str], str] = dataclasses.field(default_factory=dict)
 
-    def count(self, record: Stored, side: str, cost: float) -> None:
+    def count(self, text: str, size: int, side: str, cost: float) -> None:
         self.records[side] += 1
-        self.sizes[side] += record.size
+        self.sizes[side] += size
         if not math.isnan(cost):
             rough = float(f"{cost:.3g}")
             self.costs[rough] += 1
-            self.examples.setdefault((rough, side), record.text[:70])
+            self.examples.setdefault((rough, side), text[:70])
         elif side != "damaged":
             self.records["empty"] += 1
 

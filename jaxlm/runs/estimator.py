@@ -20,7 +20,7 @@ from jaxlm.runs.compilation import compilation_cache
 from jaxlm.runs.loading import load
 from jaxlm.runs.training import train
 from jaxlm.text.datasets.labels import as_typed_alike, list_items, plain_value
-from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.records.decoding import normalise
 
 _one_at_a_time = threading.Lock()  # Training changes the process's logging and JAX's settings.
 

@@ -24,8 +24,8 @@ from jaxlm.tasks.common.saving import check_is_free, write_run
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import END, Vocabulary
-from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.readers.streams import File
+from jaxlm.text.records.decoding import read_lines
+from jaxlm.text.records.streams import File
 from jaxlm.text.tokenizers.rules import BEGIN, UNKNOWN, Fastai, Tokenizer
 from jaxlm.training.task import Tree
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.errors import FileError, Place
-from jaxlm.text.readers.decoding import normalise, without_case
+from jaxlm.text.records.decoding import normalise, without_case
 
 START = "<s>"
 END = "</s>"

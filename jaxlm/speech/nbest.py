@@ -1,27 +1,29 @@
-"""N-best lists as Kaldi, ESPnet and Moses write them, or as JSON Lines."""
+"""N-best lists as Kaldi, ESPnet and Moses write them, or as a table."""
 
 import dataclasses
 import glob
 import html
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jaxlm.config import base_config
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, suggestion
-from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.readers.kinds import nbest_kind
+from jaxlm.text.records.cells import cell_text, is_sequence
+from jaxlm.text.records.columns import fold
+from jaxlm.text.records.kinds import TABLES
+from jaxlm.text.records.reader import Record
+from jaxlm.text.records.sources import Source
 
 FORMATS = ("auto", "kaldi", "espnet", "moses", "jsonl")
+ID_NAMES = ("id", "utt_id", "uttid", "utterance_id", "utt", "utterance", "key")
 _ESCAPE = re.compile("&(?:amp|lt|gt|apos|quot|#124|#91|#93);")
 _KALDI_LIST = "words_text"
-_KALDI_NAMES = {
-    "acoustic": "acwt",
-    "graph": "lmwt.nolm",
-    "old_lm": "lmwt.lmonly",
-}  # As its scripts name them.
+# As Kaldi's scripts name them.
+_KALDI_NAMES = {"acoustic": "acwt", "graph": "lmwt.nolm", "old_lm": "lmwt.lmonly"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,15 +57,16 @@ def read_nbest(
         kind = "espnet"
         hypotheses = _espnet(path, places)
     else:
-        rows = list(_numbered(path))
-        if kind == "auto":
-            kind = nbest_kind([line for _, line in rows[:5]])
-        if kind == "kaldi":
-            hypotheses = _kaldi(rows, {name: [file] for name, file in costs.items()})
+        source = open_source(path, "jsonl" if kind == "jsonl" else "auto")
+        if kind in ("auto", "jsonl") and source.format_of(source.files[0]) in TABLES:
+            kind = "table"
+            hypotheses = from_table(source)
+        elif kind == "moses" or (kind == "auto" and "|||" in _first_line(source)):
+            kind = "moses"
+            hypotheses = _moses(_lines(source), any(map(_ESCAPE.search, known)))
         else:
-            hypotheses = (
-                _moses(rows, any(map(_ESCAPE.search, known))) if kind == "moses" else _json(rows)
-            )
+            kind = "kaldi"
+            hypotheses = _kaldi(source.files, {name: [file] for name, file in costs.items()})
     if costs and kind != "kaldi":
         raise UsageError(
             f"cost files go with a Kaldi list, and {path} is in {kind} form; leave them out"
@@ -71,26 +74,34 @@ def read_nbest(
     return list(hypotheses)
 
 
-def _numbered(path: str | Path) -> Iterator[tuple[Place, str]]:
-    name = "standard input" if str(path) == "-" else str(path)
-    return (
-        (Place(name, number), line)
-        for number, line in enumerate(read_lines(path), 1)
-        if line.strip()
-    )
+def open_source(given: Any, format: str = "auto") -> Source:
+    return Source(given, DataSettings.of(base_config(), format=format), "the list")
 
 
-def _keyed(rows: Iterable[tuple[Place, str]]) -> dict[str, tuple[Place, str]]:
-    """From `key rest` lines, each key's place and rest."""
-    found: dict[str, tuple[Place, str]] = {}
-    for place, line in rows:
-        key, *rest = line.split(None, 1)
-        if key in found:
+def _lines(source: Source) -> Iterator[tuple[Place, str]]:
+    source.data = source.data.replace(format="text")
+    return ((record.place, record.text) for record in source.records() if record.text.strip())
+
+
+def _first_line(source: Source) -> str:
+    return next((line for _, line in _lines(source)), "")
+
+
+def by_id(records: Iterable[Record]) -> dict[str, Record]:
+    """Each record's id is its label."""
+    found: dict[str, Record] = {}
+    for record in records:
+        key = record.labels[0]
+        if found.setdefault(key, record) is not record:
             raise FileError(
-                place, f"{key} is already at {found[key][0]}; each line must start with its own id"
+                record.place, f"{key} is already at {found[key].place}; give each id only one line"
             )
-        found[key] = place, "".join(rest).strip()
     return found
+
+
+def _keyed(files: Iterable[Any]) -> dict[str, Record]:
+    """From lines that each start with a key."""
+    return by_id(record for file in files for record in open_source(file, "kaldi").records())
 
 
 def _number(place: Place, value: Any) -> float:
@@ -105,17 +116,15 @@ def _number(place: Place, value: Any) -> float:
     )
 
 
-def _score_of(
-    key: str, table: Mapping[str, tuple[Place, str]], file: str | Path, wanted_at: Place
-) -> float:
+def _score_of(key: str, table: Mapping[str, Record], file: str | Path, wanted_at: Place) -> float:
     if key not in table:
         raise FileError(
             wanted_at, f"{key} has no line in {file}; give the score file of the same list"
         )
-    place, text = table[key]
+    text = table[key].text
     # ESPnet writes str() of a PyTorch scalar.
     tensor = re.fullmatch(r"tensor\((\S+?)(?:, .*)?\)", text)
-    return _number(place, tensor[1] if tensor else text)
+    return _number(table[key].place, tensor[1] if tensor else text)
 
 
 def _kaldi_jobs(lists: list[Path], costs: Mapping[str, str | Path]) -> Iterator[Hypothesis]:
@@ -125,18 +134,14 @@ def _kaldi_jobs(lists: list[Path], costs: Mapping[str, str | Path]) -> Iterator[
         beside = [path.with_name(file_name) for path in lists]
         if name in costs or any(map(Path.exists, beside)):
             files[name] = [costs[name]] if name in costs else beside
-    return _kaldi([row for path in lists for row in _numbered(path)], files)
+    return _kaldi(lists, files)
 
 
-def _kaldi(
-    rows: list[tuple[Place, str]], costs: Mapping[str, Sequence[str | Path]]
-) -> Iterator[Hypothesis]:
-    tables = {
-        name: _keyed(row for file in files for row in _numbered(file))
-        for name, files in costs.items()
-    }
+def _kaldi(lists: list[Any], costs: Mapping[str, Sequence[str | Path]]) -> Iterator[Hypothesis]:
+    tables = {name: _keyed(files) for name, files in costs.items()}
     names = {name: " or ".join(map(str, files[:3])) for name, files in costs.items()}
-    for key, (place, text) in _keyed(rows).items():
+    for key, line in _keyed(lists).items():
+        place = line.place
         utterance, _, rank = key.rpartition("-")
         if not utterance or not rank.isdecimal():
             raise FileError(
@@ -146,7 +151,7 @@ def _kaldi(
         scores = {
             name: -_score_of(key, table, names[name], place) for name, table in tables.items()
         }
-        yield Hypothesis(utterance, text, scores, int(rank))
+        yield Hypothesis(utterance, line.text, scores, int(rank))
 
 
 def _espnet(folder: Path, places: list[Path]) -> Iterator[Hypothesis]:
@@ -163,13 +168,14 @@ def _espnet(folder: Path, places: list[Path]) -> Iterator[Hypothesis]:
             "has neither ESPnet's 1best_recog/text nor Kaldi's words_text; give the list itself",
         )
     for path in sorted(ranks):
-        scores = _keyed(_numbered(path / "score"))
-        for key, (place, text) in _keyed(_numbered(path / "text")).items():
-            score = _score_of(key, scores, path / "score", place)
-            yield Hypothesis(key, text, {"score": score}, int(path.name.removesuffix("best_recog")))
+        rank = int(path.name.removesuffix("best_recog"))
+        scores = _keyed([path / "score"])
+        for key, line in _keyed([path / "text"]).items():
+            score = _score_of(key, scores, path / "score", line.place)
+            yield Hypothesis(key, line.text, {"score": score}, rank)
 
 
-def _moses(rows: list[tuple[Place, str]], keeps_escapes: bool) -> Iterator[Hypothesis]:
+def _moses(rows: Iterable[tuple[Place, str]], keeps_escapes: bool) -> Iterator[Hypothesis]:
     for place, line in rows:
         fields = [field.strip() for field in line.split("|||")]
         if len(fields) < 4:
@@ -193,57 +199,29 @@ def moses_line(index: int, text: str, features: Mapping[str, float], total: floa
     return f"{index} ||| {text.replace('|||', '&#124;' * 3)} ||| {named} ||| {total:.6f}"
 
 
-def _json(rows: list[tuple[Place, str]]) -> Iterator[Hypothesis]:
-    def parsed() -> Iterator[tuple[Place, Any]]:
-        for place, line in rows:
-            try:
-                yield place, json.loads(line)
-            except (ValueError, RecursionError):
-                raise FileError(place, "not JSON; write one whole object on each line") from None
+def from_table(source: Source) -> Iterator[Hypothesis]:
+    """A row has "id", "text" and "score"; or "id", and "hypotheses" that each have the other two.
 
-    if not rows or not rows[0][1].lstrip().startswith("["):
-        return from_objects(parsed())
-    try:
-        items = json.loads("\n".join(line for _, line in rows))
-    except (ValueError, RecursionError) as error:
-        place = rows[getattr(error, "lineno", 1) - 1][0]
-        raise FileError(
-            place, "not JSON; write one whole object on each line, or one array of objects"
-        ) from None
-    return from_objects(
-        (Place(rows[0][0].file, number, "item"), item) for number, item in enumerate(items, 1)
-    )
-
-
-def from_objects(objects: Iterable[tuple[Place, Any]]) -> Iterator[Hypothesis]:
-    """Each is {"id", "text", "score"} or {"id", "hypotheses": [{"text", "score"}]}, perhaps with a
-    "reference".
+    It may also have a "reference".
     """
+    source.data = source.data.replace(text_column="id")
     scored = None
-    for place, value in objects:
-        entries = (
-            value.get("hypotheses", [value])
-            if isinstance(value, Mapping) and "id" in value
-            else None
-        )
-        if not entries or not isinstance(entries, list):
-            raise UsageError(
-                f'{place}: expected an object with "id", and "text" or a list of "hypotheses"'
-            )
+    for record in source.records(keep_rows=True):
+        row = {fold(key): cell for key, cell in (record.row or {}).items()}
+        entries = row.get("hypotheses", [row])
+        if "id" not in row or not is_sequence(entries) or not len(entries):
+            raise FileError(record.place, 'expected "id", and "text" or a list of "hypotheses"')
+        reference = None if row.get("reference") is None else cell_text(row["reference"])
         for entry in entries:
             if not isinstance(entry, Mapping) or not isinstance(entry.get("text"), str):
-                raise UsageError(
-                    f'{place}: a hypothesis has no "text"; '
-                    f'write it as {{"text": "words", "score": -1.5}}'
+                raise FileError(
+                    record.place,
+                    'a hypothesis has no "text"; write it as {"text": "words", "score": -1.5}',
                 )
             scored = "score" in entry if scored is None else scored
             if scored != ("score" in entry):
-                raise UsageError(
-                    f'{place}: only some hypotheses have a "score"; '
-                    "give it for all of them or for none"
+                raise FileError(
+                    record.place, 'only some hypotheses have a "score"; give it for all or for none'
                 )
-            scores = {"score": _number(place, entry["score"])} if scored else {}
-            reference = None if value.get("reference") is None else str(value["reference"])
-            yield Hypothesis(
-                str(value["id"]), " ".join(entry["text"].split()), scores, reference=reference
-            )
+            scores = {"score": _number(record.place, entry["score"])} if scored else {}
+            yield Hypothesis(record.text, " ".join(entry["text"].split()), scores, None, reference)

@@ -3,141 +3,99 @@
 A file of them has `id words` lines, a table, or plain lines in order.
 """
 
-import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxlm.config import base_config
-from jaxlm.config.settings import DataSettings
-from jaxlm.errors import FileError, Place, Quoting, UsageError, log
-from jaxlm.speech.nbest import unescaped
-from jaxlm.text.readers.columns import TEXT_NAMES, fold
-from jaxlm.text.readers.decoding import lines, normalise, without_case
-from jaxlm.text.readers.delimited import Row, delimited_rows
-from jaxlm.text.readers.kinds import are_numbers, kind_of, transcript_kind
-from jaxlm.text.readers.records import ReadingNotes, Record, cell_text, field_text, is_sequence
-from jaxlm.text.readers.sources import Source
-from jaxlm.text.readers.streams import File
-from jaxlm.text.readers.tables import table_records
-from jaxlm.text.readers.workbooks import workbook_sheets
+from jaxlm.errors import FileError, Quoting, UsageError, log
+from jaxlm.speech.nbest import ID_NAMES, by_id, open_source, unescaped
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.columns import TEXT_NAMES, fold
+from jaxlm.text.records.decoding import normalise, without_case
+from jaxlm.text.records.reader import Reader, Record
+from jaxlm.text.records.sources import Source, sound_records
+from jaxlm.text.records.streams import File
+from jaxlm.text.records.tables import Table
 
-_ID_NAMES = ("id", "utt_id", "uttid", "utterance_id", "utt", "utterance", "key")
 _REFERENCE_NAMES = ("reference", "references", "ref", *TEXT_NAMES, "words", "target")
-_DEEPEST_HEADER = 20
+_FIRST_CELL = re.compile(r'\s*"?([^\s",;|]*)"?([\t,;|]?)')
 UNITS: dict[str, Any] = {"wer": str.split, "cer": lambda text: " ".join(text.split())}
 _RESAMPLINGS = 1000
 
 
 def read_references(path: str | Path, utterances: Set[str]) -> dict[str, str]:
     """The ids that are wanted show how the file is laid out, and which column has them."""
-    source = Source(Path(path), DataSettings.of(base_config()))
-    found: dict[str, Record] = {}
-    for file in source.files:
-        for record in _records(source, file, utterances):
-            key = record.labels[0]
-            if key in found:
-                raise FileError(
-                    record.place,
-                    f"{key} is already at {found[key].place}; give each id only one line",
-                )
-            found[key] = record
+    files = open_source(path).files
+    found = by_id(record for file in files for record in _records(file, utterances))
     return {key: field_text(record.fields[0]).strip() for key, record in found.items()}
 
 
-def _records(source: Source, file: File, utterances: Set[str]) -> Iterator[Record]:
-    name = str(file)
-    kind = kind_of(file, source.data)
-    if kind in ("jsonl", "parquet"):
-        return _from_table(name, _as_rows(source.objects_in(file, kind)), source.data, utterances)
-    if kind == "xlsx":
-        sheets = workbook_sheets(file, source.data, source.notes)
-        tables = (_from_table(name, list(rows), source.data, utterances) for _, rows in sheets)
-        return itertools.chain.from_iterable(tables)
-    every = list(lines(file))
-    kind = transcript_kind(file, kind, every, utterances)
-    if kind == "text":
-        return _in_order(name, list(enumerate(every, 1)), utterances)
-    if kind != "kaldi":
-        rows = list(delimited_rows(name, every[:500], iter(every[500:]), kind)[1])
-        return _from_table(name, rows, source.data, utterances)
-    words = [line.split(None, 1) for line in every]
-    rows = [(number, some) for number, some in enumerate(words, 1) if some]
-    has_header = bool(rows) and rows[0][1][0] not in utterances and fold(rows[0][1][0]) in _ID_NAMES
-    return (
-        Record(Place(name, number), ("".join(text),), (key,))
-        for number, (key, *text) in rows[has_header:]
-    )
+def _records(file: File, utterances: Set[str]) -> Iterator[Record]:
+    source = _with_layout(open_source(file), utterances)
+    for reader in source.readers():
+        has_ids = source.data.format == "kaldi" or _use_ids(reader, utterances)
+        records = list(sound_records(reader))
+        if has_ids:
+            yield from (one for one in records if any(one.labels) and _is_id(one, utterances))
+        else:
+            yield from _in_order(reader.name, records, utterances)
 
 
-def _as_rows(objects: Iterable[tuple[Place, Any]]) -> list[Row]:
-    """Their keys are the header, as row 0."""
-    values: list[tuple[int, Any]] = [
-        (place.row or 0, value if isinstance(value, Mapping) else {"text": value})
-        for place, value in objects
-    ]
-    names = list({str(key): None for _, value in values for key in value})
-    cells = [(number, [value.get(key) for key in names]) for number, value in values]
-
-    def as_text(cell: Any) -> str:
-        return " ".join(map(cell_text, cell)) if is_sequence(cell) else cell_text(cell)
-
-    joined = [(number, list(map(as_text, row))) for number, row in cells]
-    return [(0, names), *joined]
-
-
-def _from_table(
-    name: str, rows: list[Row], data: DataSettings, utterances: Set[str]
-) -> Iterator[Record]:
-    width = max((len(cells) for _, cells in rows), default=0)
-    rows = [
-        (n, [*cells, ""] if len(cells) == 1 < width and cells[0] in utterances else cells)
-        for n, cells in rows
-    ]
-    hits = []
-    for place in range(width):
-        values = {cells[place].strip() for _, cells in rows if len(cells) > place}
-        hits.append(len(values & utterances))
-    headers = (
-        [fold(cell) for cell in cells]
-        for _, cells in rows[:_DEEPEST_HEADER]
-        if not utterances & {*cells}
-    )
-    header = max(headers, key=lambda row: len({*row} & {*_ID_NAMES, *_REFERENCE_NAMES}), default=[])
-    text = next((column for column in _REFERENCE_NAMES if column in header), None)
-    named_id = next((header.index(column) for column in _ID_NAMES if column in header), None)
-    id_column = hits.index(max(hits)) if any(hits) else None
-    if named_id is not None and hits[named_id]:
-        id_column = named_id
-    if id_column is None and named_id is None and are_numbers(utterances):
-        records = table_records(
-            name, rows, data.replace(text_column=text), ReadingNotes(keeps_blanks=True)
-        )
-        return _in_order(
-            name, [(r.place.row or 0, field_text(r.fields[0])) for r in records], utterances
-        )
-    id_column = (named_id or 0) if id_column is None else id_column
-    if not text and width == 2:
-        text = str(1 - id_column)
-    first_row = next((cells for _, cells in rows if any(cells)), [])
-    starts_with_id = len(first_row) > id_column and first_row[id_column].strip() in utterances
-    data = data.replace(
-        text_column=text, label_column=str(id_column), header=False if starts_with_id else None
-    )
-    records = table_records(name, rows, data, ReadingNotes(keeps_blanks=True))
-    return (record for record in records if any(record.labels))
+def _with_layout(source: Source, ids: Set[str]) -> Source:
+    """A line that starts with an id shows what follows the ids: a space, or a delimiter."""
+    kind = source.format_of(source.files[0])
+    source.data = source.data.replace(label_column=",".join([*ID_NAMES, *_REFERENCE_NAMES]))
+    if kind in ("jsonl", "parquet", "xlsx"):
+        return source
+    lines = [record.text for record in open_source(source.files[0], "text").records()]
+    starts = [start for start in map(_FIRST_CELL.match, lines) if start and start[0].strip()]
+    marks = [start[2] for start in starts if start[1] in ids]
+    is_keyed = len(marks) > min(len(ids), len(starts)) / 2
+    if is_keyed and 2 * marks.count("") <= len(marks):
+        kind = "tsv" if max(",\t;|", key=marks.count) == "\t" else "csv"
+    elif is_keyed or not (kind in ("csv", "tsv") or _are_numbers(ids)):
+        kind = "kaldi"
+    elif kind not in ("csv", "tsv"):
+        kind = "kaldi" if _are_numbers(start[1] for start in starts) else "text"
+    header = False if starts and starts[0][1] in ids else None
+    source.data = source.data.replace(format=kind, header=header)
+    return source
 
 
-def _in_order(name: str, rows: list[tuple[int, str]], utterances: Set[str]) -> Iterator[Record]:
+def _are_numbers(ids: Iterable[str]) -> bool:
+    return all(map(str.isdecimal, ids))
+
+
+def _is_id(record: Record, utterances: Set[str]) -> bool:
+    """As against the first word of a header."""
+    return record.labels[0] in utterances or fold(record.labels[0]) not in ID_NAMES
+
+
+def _use_ids(reader: Reader, utterances: Set[str]) -> bool:
+    """Choose a table's columns, and say whether one has ids."""
+    columns = reader.columns if isinstance(reader, Table) else None
+    if not isinstance(reader, Table) or columns is None:
+        return False
+    hits = [len(utterances & {*columns.texts(at)}) for at in range(len(columns.names))]
+    is_named = columns.called(*ID_NAMES)
+    kinds = [[is_named, hits.__getitem__], [lambda at: hits[at] == max(hits) > 0], [is_named]]
+    ids = columns.fitting(kinds)[:1] or ([] if _are_numbers(utterances) else [0])
+    others = [at for at in range(len(hits)) if at not in ids]
+    reader.use(others if len(others) == 1 else [columns.guess_text(_REFERENCE_NAMES, ids)], ids)
+    return bool(ids)
+
+
+def _in_order(name: str, rows: list[Record], utterances: Set[str]) -> Iterator[Record]:
     """Moses numbers its lists from 0 and may skip one, and its references have no ids."""
     by_number = {int(utterance): utterance for utterance in utterances}
     first = min(by_number, default=0)
     count = max(by_number, default=-1) + 1 - first
-    while len(rows) > count and not rows[-1][1].strip():
+    while len(rows) > count and not rows[-1].text.strip():
         rows.pop()
-    if len(rows) > count and fold(rows[0][1].strip('"')) in _REFERENCE_NAMES:
+    if len(rows) > count and fold(rows[0].text.strip('"')) in _REFERENCE_NAMES:
         rows.pop(0)
     if by_number and (len(rows) != count or (first and count != len(by_number))):
         raise FileError(
@@ -145,10 +103,8 @@ def _in_order(name: str, rows: list[tuple[int, str]], utterances: Set[str]) -> I
             f"has {len(rows):,} lines and no ids, which cannot be matched to {len(by_number):,} "
             f"utterances numbered {first} to {first + count - 1}; start each line with its id",
         )
-    return (
-        Record(Place(name, number), (text,), (by_number.get(index, str(index)),))
-        for index, (number, text) in enumerate(rows, first)
-    )
+    for number, row in enumerate(rows, first):
+        yield row._replace(labels=(by_number.get(number, str(number)),))
 
 
 def check_references(

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.readers.decoding import utf8_size
+from jaxlm.text.records.decoding import utf8_size
 from jaxlm.text.shading import shaded
 from jaxlm.text.tokenizers.offsets import Cuts, Inseparable, find_cuts
 from jaxlm.text.tokenizers.rules import Tokenizer
@@ -148,3 +151,52 @@ class LineScore:
         except Inseparable:
             parts = [(self.text, self.bits.sum() - self.end_bits)]
         return shaded(parts, _DARKEST_BITS, " bits")
+
+
+@dataclasses.dataclass(frozen=True)
+class DocumentScore(LineScore):
+    """The score of a text of several lines. Its lists are theirs, one after another."""
+
+    _lines: list[LineScore] = dataclasses.field(repr=False)
+
+    @classmethod
+    def joining(cls, text: str, lines: list[LineScore]) -> Self:
+        tokens = [token for line in lines for token in line.tokens]
+        log_probs = np.concatenate([line.log_probs for line in lines])
+        spellings = np.concatenate([line.spellings for line in lines])
+        is_unknown = np.concatenate([line.is_unknown for line in lines])
+        return cls(text, tokens, log_probs, spellings, is_unknown, lines[0]._tokenizer, lines)
+
+    def words(self) -> list[WordScore]:
+        return [word for line in self._lines for word in line.words()]
+
+    @property
+    def end_bits(self) -> float:
+        return sum(line.end_bits for line in self._lines)
+
+
+def score_documents(
+    texts: Iterable[Any], score_lines: Callable[[Iterable[str]], Iterator[LineScore]]
+) -> Iterator[LineScore]:
+    """Each text is scored line by line, as it would be in a plain file.
+
+    Lines with nothing in them are left out, so that spacing does not change a text's score.
+    """
+    waiting: deque[tuple[str, int]] = deque()  # Texts, each with its number of lines.
+
+    def lines() -> Iterator[str]:
+        for text in texts:
+            is_several = isinstance(text, str) and "\n" in text.removesuffix("\n")
+            own = ([*filter(str.strip, text.split("\n"))] or [""]) if is_several else [text]
+            waiting.append((text, len(own) if is_several else 0))
+            yield from own
+
+    scores = score_lines(lines())
+    for first in scores:
+        text, count = waiting.popleft()
+        if not count:
+            yield first
+            continue
+        own = [first, *itertools.islice(scores, count - 1)]
+        filled = [line for line in own if not line.is_blank]
+        yield DocumentScore.joining(text.removesuffix("\n"), filled or [first])

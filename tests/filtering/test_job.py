@@ -21,8 +21,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxlm
-from jaxlm.filtering import records
-from jaxlm.text.readers.streams import zstd
+from jaxlm.text.records.streams import zstd
 from tests.helpers import assert_close, sentences
 from tests.processes import Process
 
@@ -79,8 +78,8 @@ def test_kept_and_rejected_are_the_input(model, name, drawn, chunk):
     assert all((score < 1e4) == good for score, (good, _) in zip(scores, drawn, strict=True))
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr(records, "CHUNK_CHARACTERS", chunk)
-        patch.setattr("jaxlm.filtering.parquet._ROWS", 3)
+        patch.setattr("jaxlm.filtering.job.CHUNK_CHARACTERS", chunk)
+        patch.setattr("jaxlm.text.records.parquet._ROWS", 3)
 
         def stored(wanted):
             chosen = [(n, text) for n, text in enumerate(documents) if drawn[n][0] in wanted]
@@ -176,7 +175,7 @@ def test_a_classifier_keeps_by_its_label(exported, cli, refused):
 
 
 def test_damage_is_set_aside_and_stops_no_other_record_or_file(model, tmp_path, caplog):
-    good = json_lines(GOOD).encode()
+    good = json_lines(GOOD).replace("0", '"é"').encode()
     bad = [b'{"text": "cut\n', b'{"text": "\xff"}\n', b'{"id": 3}\n', b"\0\n"]
     files = {
         "a.jsonl": good + good.join(bad) + good,

@@ -10,7 +10,7 @@ import pytest
 
 import jaxlm
 from jaxlm.speech.arpa import Arpa
-from jaxlm.text.readers.decoding import normalise, read_lines
+from jaxlm.text.records.decoding import normalise, read_lines
 from tests.helpers import assert_close, sentences
 from tests.reference.ctc import backed_off
 

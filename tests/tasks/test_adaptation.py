@@ -8,7 +8,7 @@ from jaxlm import UsageError
 from jaxlm.config.settings import DataSettings
 from jaxlm.tasks.lm import dynamic, evaluation
 from jaxlm.tasks.lm.network import read_fixed
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 from tests.helpers import assert_close, sentences
 
 FOXES = sentences(100, 5, nouns=("fox",))

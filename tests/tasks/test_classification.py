@@ -12,7 +12,7 @@ from jaxlm.runs.setup import Setup
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.metrics import Calibration, decide, overall
-from jaxlm.text.writers.tables import inert
+from jaxlm.text.records.writing.texts import inert
 from tests.helpers import (
     PLAIN_CLASSIFIER,
     assert_close,

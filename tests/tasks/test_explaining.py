@@ -20,7 +20,7 @@ import jaxlm
 from jaxlm.errors import Place
 from jaxlm.tasks.classifier.explaining import word_effects
 from jaxlm.tasks.common.model_card import model_card
-from jaxlm.text.readers.records import Record
+from jaxlm.text.records.reader import Record
 
 
 def test_a_words_effect_is_what_deleting_it_costs_in_a_run_and_its_export(trained, exported):

@@ -18,7 +18,7 @@ from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.lookahead import read_expectations
 from jaxlm.text.predictor import Predictor
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 from jaxlm.text.scores import LineScore
 from jaxlm.text.tokenizers.offsets import find_cuts
 from jaxlm.text.tokenizers.rules import Characters, Tokenizer, Ulmfit
@@ -167,7 +167,7 @@ def test_each_format_gives_the_data_frames_values(ending, exported, cli, caplog)
     run = exported("sentence_lm")
     code, _, _ = cli("surprisal", run, f"in.{ending}", "--by=Item", f"--out=out.{ending}")
     log = caplog.text
-    assert code == 0 and "order of the column position" in log and "Positions repeat" in log
+    assert code == 0 and "positions from column 'position'" in log and "Positions repeat" in log
     wanted = jaxlm.load(run).surprisal(given, "item")
     assert_close(read(f"out.{ending}", **options)[NEW].to_numpy(float), wanted[NEW].to_numpy())
     assert wanted.surprisal.isna().sum() == 2
@@ -201,7 +201,10 @@ def test_regions_add_up_and_a_column_of_sentences_fills_gaps(pieces):
         ),
         (lambda rows: rows.assign(kind=rows.item, item=0), "another word; add kind to --by"),
         (lambda rows: rows.assign(position="first"), "'first' is not a whole number"),
-        (lambda rows: rows.drop(columns="item"), "has no column item; set --by to one of 'who'"),
+        (
+            lambda rows: rows.drop(columns="item"),
+            "there is no column item; set --by to one of 'who'",
+        ),
         (lambda rows: rows.drop(columns="word"), "set --text-column"),
     ],
 )

@@ -116,7 +116,7 @@ def test_four_gigabytes_of_one_token_or_field_are_refused_under_a_memory_cap(
     path.write_bytes(gzip.compress(start) + gzip.compress(filler * (2**22 // len(filler))) * 1000)
     script = (
         "from jaxlm.config.settings import DataSettings; "
-        "import resource, sys, jaxlm; from jaxlm.text.readers.sources import Source; "
+        "import resource, sys, jaxlm; from jaxlm.text.records.sources import Source; "
         "resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29)); "
         "[None for _ in Source(sys.argv[1], DataSettings.of(jaxlm.config.base_config())).pieces()]"
     )

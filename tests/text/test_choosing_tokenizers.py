@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import jaxlm
 from jaxlm.config.settings import DataSettings
 from jaxlm.runs.setup import Setup
-from jaxlm.text.readers.decoding import normalise
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.decoding import normalise
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.subwords import SentencePiece
 from jaxlm.text.tokenizers.table import make_tokenizer
 from tests.helpers import tiny

@@ -69,7 +69,7 @@ def test_spacys_categories(scores, wanted, ending, tmp_path):
 @pytest.mark.parametrize("label", [{"id": 3, "name": "late"}, [{"label": 3}], [[0, 4, "ORG"]]])
 def test_another_nested_label_is_refused(label):
     with pytest.raises(jaxlm.UsageError, match="row 1: the label is a nested object"):
-        records([{"text": "a", "label": label}])
+        records([{"text": "a", "label": label}], label_column="label")
 
 
 def test_hugging_faces_class_names(tmp_path):
@@ -88,7 +88,7 @@ def test_hugging_faces_class_names(tmp_path):
         table = datasets.Dataset.from_dict({"text": TEXTS, "label": numbers}, features)
         table.to_parquet(tmp_path / "a.parquet")
         for given in table, tmp_path / "a.parquet":
-            assert [record.labels for record in records(given)] == wanted
+            assert [record.labels for record in records(given, label_column="label")] == wanted
 
 
 def written(labels, path, width, blank):

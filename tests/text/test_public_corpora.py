@@ -10,8 +10,8 @@ from jaxlm.text.batching.sentences import SentenceBuckets, Sentences
 from jaxlm.text.batching.windows import even_windows
 from jaxlm.text.datasets.pairs import load_pairs
 from jaxlm.text.datasets.splits import find_sources, load_splits
-from jaxlm.text.readers.discovery import find_splits
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.discovery import find_splits
+from jaxlm.text.records.sources import Source
 from tests.helpers import SHARED, corpus_of, data_config, needs_shared, records
 
 pytestmark = needs_shared

@@ -16,8 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxlm import UsageError
-from jaxlm.text.readers import decoding
-from jaxlm.text.readers.discovery import find_splits
+from jaxlm.text.records import decoding
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.columns import ANY_LABEL
+from jaxlm.text.records.discovery import find_splits
 from tests.helpers import corpus_of, records, texts, tokens_of
 
 CLEAN = "un café à l’hôtel\n\nNA null 007\n"
@@ -104,7 +106,8 @@ TABLES = {
 
 
 def pairs(given, **keys):
-    return [(*record.fields, *record.labels) for record in records(given, **keys)]
+    found = records(given, **{"label_column": ANY_LABEL} | keys)
+    return [(*map(field_text, record.fields), *record.labels) for record in found]
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -232,16 +235,16 @@ BAD = {
     "picture.txt": (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "binary"),
     "old.xls": (b"\xd0\xcf\x11\xe0abc", "binary"),
     "late_nul.txt": ("ok\n" * 9000 + "a\0b", "line 9001: a NUL"),
-    "russian.txt": ("ok\nпривет всем вам".encode("cp1251"), "line 2: .*data.encoding"),
+    "stray_first.txt": (b"ok\nit\x92s\n" + "café à l’hôtel\n".encode(), "line 2: .*UTF-8"),
     "mixed.txt": ("café\n".encode() + "café".encode("cp1252"), "line 2: .*UTF-8"),
     "cut.txt.gz": (gzip.compress(CLEAN.encode() * 99)[:-12], "cut short"),
     "fake.xlsx": ("label,text", "not a workbook"),
     "open.csv": ('label,text\n0,fine\n1,"never closed\n0,next\n', "line 3: a quoted field"),
     "commas.csv": ("label,text\n0,fine\n0,good\n1,one, two\n", "line 4: 3 cells"),
-    "unclear.csv": ("id,de,en\n1,ein hund,a dog\n", "text_column to one of 'id', 'de', 'en'"),
+    "unclear.csv": ("id,de,en\n1,ein hund,a dog\n", "text_column to one of 'de', 'en'"),
     "no_text.csv": ("id,label\n1,pos\n2,neg\n", "not clear which column"),
     "broken.jsonl": ('{"text": "a"}\n{"text": \n', "line 2: not JSON"),
-    "surrogate.jsonl": ('{"text": "a \\ud83d"}', "line 1: .* not a character"),
+    "surrogate.jsonl": ('{"text": "a \\ud83d"}', "line 1: .* not valid UTF-8"),
 }
 
 

@@ -1,6 +1,7 @@
 """Labelled texts as spreadsheets, pandas and other tools save them."""
 
 import csv
+import gzip
 import io
 import json
 import tracemalloc
@@ -11,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxlm import UsageError
-from jaxlm.text.readers import decoding
-from jaxlm.text.readers.columns import ANY_LABEL
-from jaxlm.text.readers.sources import Source
-from jaxlm.text.readers.streams import zstd
-from tests.helpers import data_config, records, texts
+from jaxlm.text.records import decoding
+from jaxlm.text.records.columns import ANY_LABEL
+from jaxlm.text.records.sources import Input, Source, input_settings
+from jaxlm.text.records.streams import zstd
+from tests.helpers import corpus_of, data_config, records, texts
 
 ROWS = [
     (f"my café order {number} came late, sadly", ("billing", "delivery")[number % 2])
@@ -73,6 +74,8 @@ SAVED = {
     "one-line-array.json": json.dumps(OBJECTS),
     "no-ending": "\n".join(map(json.dumps, OBJECTS)),
     "table.parquet": parquet(OBJECTS),
+    "000000_0": parquet(OBJECTS),
+    "wrapped.parquet.gz": gzip.compress(parquet(OBJECTS)),
 }
 
 
@@ -127,7 +130,10 @@ def test_an_array_is_read_wherever_its_chunks_end(chunk, write, monkeypatch):
         "a.json",
         json.dumps([{"text": '], "x', "label": 1.50}, {"text": "b", "label": 1234567}], indent=1),
     )
-    assert [(*r.fields, *r.labels) for r in records(path)] == [('], "x', "1.5"), ("b", "1234567")]
+    assert [(*r.fields, *r.labels) for r in records(path, label_column="label")] == [
+        ('], "x', "1.5"),
+        ("b", "1234567"),
+    ]
 
 
 def test_lists_in_json_and_nested_columns_in_parquet(write):
@@ -143,7 +149,10 @@ def test_lists_in_json_and_nested_columns_in_parquet(write):
     path = write(
         "a.parquet", parquet([{"translation": {"de": "Hund", "en": "dog"}, "labels": [1, 2]}])
     )
-    assert records(path, text_column="translation.en")[0][1:3] == (("dog",), ("1", "2"))
+    assert records(path, text_column="translation.en", label_column=ANY_LABEL)[0][1:3] == (
+        ("dog",),
+        ("1", "2"),
+    )
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.parquet"])
@@ -171,7 +180,6 @@ BAD = {
     "two.json": ('[{"text": "a"}]\n[{"text": "b"}]', "more after the array"),
     "wrapped.json": (json.dumps({"data": OBJECTS}), "line 1: the text is a nested object"),
     "cut.parquet": (parquet(OBJECTS)[:-9], "is not a Parquet file"),
-    "parquet.txt": (parquet(OBJECTS), "binary"),
 }
 
 
@@ -181,7 +189,7 @@ def test_bad_files_are_refused_with_the_cause(name, write):
         records(write(name, BAD[name][0]))
 
 
-def test_every_sheet_with_the_same_columns_is_read_and_the_others_are_named(tmp_path, caplog):
+def test_every_sheet_with_the_same_columns_is_read_and_the_others_are_named(tmp_path):
     book = openpyxl.Workbook()
     sheets = {
         "March": [("Tickets of March",), ("Label", "Text"), *(row[::-1] for row in ROWS[:2])],
@@ -196,10 +204,10 @@ def test_every_sheet_with_the_same_columns_is_read_and_the_others_are_named(tmp_
             sheet.append(row)
     book["Old"].sheet_state = "hidden"
     book.save(tmp_path / "a.xlsx")
-    found = records(tmp_path / "a.xlsx")
+    found = records(tmp_path / "a.xlsx", label_column=ANY_LABEL)
     assert [(*record.fields, *record.labels) for record in found] == ROWS
     assert "a.xlsx, sheet 'April'" in str(found[2].place)
-    assert "a.xlsx: 'Old', 'Test', 'Totals'" in caplog.text
+    assert "a.xlsx: 'Old', 'Test', 'Totals'" in corpus_of(tmp_path / "a.xlsx").report("Train")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-32"])
@@ -219,23 +227,30 @@ def test_a_text_with_one_best_reading_needs_no_encoding(text, encoding, write):
         ("Ağır ışık", "cp1254"),
         ("Привет, мир", "cp1251"),
         ("Καλημέρα", "cp1253"),
+        ("I was charged £5 twice", "cp1252"),
         ("你好，世界", "gbk"),
         ("こんにちは、世界", "shift-jis"),
         ("with no byte-order mark", "utf-16-le"),
     ],
 )
-def test_a_text_with_several_readings_is_refused_until_one_is_named(text, encoding, write):
+def test_another_encoding_is_found_and_named(text, encoding, write, caplog):
     path = write("a.txt", f"{text}\n".encode(encoding))
-    with pytest.raises(UsageError, match=r"a.txt.*data.encoding"):
-        texts(path)
-    assert texts(path, encoding=encoding) == [text]
+    assert texts(path) == texts(path, encoding=encoding) == [text]
+    assert ("a.txt is read as" in caplog.text) == ("utf" not in encoding)
 
 
-def test_letters_that_the_code_pages_differ_on_are_refused_however_late(write, monkeypatch):
+def test_a_file_that_turns_out_to_be_utf_8_is_refused_however_late(write, monkeypatch):
     monkeypatch.setattr(decoding, "_CHUNK", 32)
-    path = write("a.txt", ("Grüße, \n" * 8 + "Łódź leży w środku kraju.\n").encode("cp1250"))
-    with pytest.raises(UsageError, match=r"line 9: .*data.encoding"):
-        list(decoding.read_lines(path))
+    path = write("a.txt", b"it\x92s late\n" * 8 + "café à l’hôtel\n".encode() * 8)
+    with pytest.raises(UsageError, match=r"a.txt is only partly in UTF-8"):
+        texts(path)
+
+
+def test_a_runs_encoding_is_not_forced_on_new_text_in_utf_8(write):
+    data = input_settings(data_config(encoding="koi8-r"), None, None)
+    for encoding in "utf-8", "koi8-r":
+        given = Input(write("a.txt", "да".encode(encoding)), data)
+        assert [record.text for record in given.records()] == ["да"]
 
 
 @pytest.mark.parametrize(("encoding", "word"), [("utf-8", "€😊"), ("utf-16", "😊😊")])

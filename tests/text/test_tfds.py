@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils, lazy_imports_utils
 
 from jaxlm import UsageError
-from jaxlm.text.readers.tfds import Dataset, preparing
+from jaxlm.text.records.tfds import Dataset, preparing
 from tests.helpers import corpus_of, records, tokens_of
 
 

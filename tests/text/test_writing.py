@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from openpyxl.chart import BarChart, Reference
 
 import jaxlm
-from jaxlm.text.readers.sources import Input
-from jaxlm.text.writers.tables import Added, Answer, write_with_columns
+from jaxlm.text.records.sources import Input
+from jaxlm.text.records.writing.answers import Added, write_with_columns
+from jaxlm.text.records.writing.texts import Answer
 from tests.helpers import data_config
 
 ODD = [
@@ -49,7 +50,7 @@ tables = st.lists(st.tuples(cells, cells), min_size=1, max_size=6).map(
 def predict(records):
     for record in records:
         label = f"row {record.fields[0].split()[1][0]}" if record.fields[0] else ""
-        yield Answer((label, 0.5), (label, "0.500000"))
+        yield Answer((label, 0.5), (label, "0.500000")) if label else None
 
 
 def written(path, out):
@@ -119,7 +120,9 @@ def test_parquet(folder, rows, number, year, as_spark):
         columns | {"at": [datetime.datetime(year, 1, 2, 3, 4, 5, 6)] * count}, metadata={"by": "me"}
     )
     pq.write_table(table, folder / "in.pq", use_deprecated_int96_timestamps=as_spark)
-    found = pq.read_table(written(folder / "in.pq", folder / "in.pq"))
+    found = pq.read_table(
+        written(folder / "in.pq", folder / "in.pq"), coerce_int96_timestamp_unit="us"
+    )
     assert (
         found.select(table.column_names).to_pylist() == table.to_pylist()
         and found.schema.metadata[b"by"] == b"me"

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxlm.formats.word2vec import Vectors
-from jaxlm.text.readers.decoding import normalise
-from jaxlm.text.readers.kinds import word_test_kind
-from jaxlm.text.readers.word_tests import Analogy, Pair, read_analogies, read_pairs
+from jaxlm.text.records.decoding import normalise
+from jaxlm.text.records.kinds import word_test_kind
+from jaxlm.text.records.word_tests import Analogy, Pair, read_analogies, read_pairs
 
 TESTED_WORDS = 300_000  # The word tests see only this many of the first words.
 _CHUNK_SCORES = 2**24

@@ -30,9 +30,9 @@ from jaxlm.tasks.common.own_text import OwnText
 from jaxlm.tasks.common.saving import Saving
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.readers.decoding import lines, normalise
-from jaxlm.text.readers.streams import find_files
-from jaxlm.text.readers.word_tests import Analogy, Pair
+from jaxlm.text.records.decoding import lines, normalise
+from jaxlm.text.records.listing import find_files
+from jaxlm.text.records.word_tests import Analogy, Pair
 from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
 

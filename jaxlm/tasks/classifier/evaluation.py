@@ -14,8 +14,8 @@ from jaxlm.tasks.common.portable import open_other
 from jaxlm.tasks.common.unknown_words import UnknownWatch
 from jaxlm.text.datasets.documents import Documents, keys_of, labelled_documents
 from jaxlm.text.datasets.pairs import spelt_lines
-from jaxlm.text.readers.columns import ANY_LABEL
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.columns import ANY_LABEL
+from jaxlm.text.records.sources import Source
 
 
 class Evaluating(ClassifierMethods):

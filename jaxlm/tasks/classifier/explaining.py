@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm.text.readers.records import Record
+from jaxlm.text.records.reader import Record
 from jaxlm.text.tokenizers.rules import UNSPACED
 
 _WORD = re.compile(rf"{UNSPACED.pattern}|(?:(?!{UNSPACED.pattern})\S)+")

@@ -41,12 +41,14 @@ from jaxlm.text.batching.sentences import in_reading_order
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.documents import joined, with_columns
 from jaxlm.text.datasets.labels import Labels
-from jaxlm.text.readers.decoding import lines, normalise
-from jaxlm.text.readers.kinds import TABLES
-from jaxlm.text.readers.line_formats import labelled_records
-from jaxlm.text.readers.records import ReadingNotes, Record, field_text, is_sequence, make_field
-from jaxlm.text.readers.sources import Input
-from jaxlm.text.writers.tables import Added, Answer, write_with_columns
+from jaxlm.text.records.cells import field_text, is_sequence, make_field
+from jaxlm.text.records.decoding import lines, normalise
+from jaxlm.text.records.kinds import TABLES
+from jaxlm.text.records.line_formats import without_labels
+from jaxlm.text.records.reader import Record
+from jaxlm.text.records.sources import Input
+from jaxlm.text.records.writing.answers import Added, write_with_columns
+from jaxlm.text.records.writing.texts import Answer
 
 LABELS_FILE = "labels.json"
 _LEAST_CHANCE = 1e-15
@@ -56,7 +58,9 @@ def given_records(texts: Any, data: DataSettings) -> tuple[Iterator[Record], str
     """The records, a name for messages, and when to answer."""
     if isinstance(texts, Input):
         return (
-            _whole_files(texts) if Path(texts.name).is_dir() else texts.records(keep_rows=True),
+            _whole_files(texts)
+            if Path(texts.name).is_dir()
+            else texts.records(keep_blanks=True, keep_rows=True),
             texts.name,
             texts.caught_up,
         )
@@ -72,7 +76,7 @@ def _whole_files(folder: Input) -> Iterator[Record]:
     """Each plain file is one text. A table has one in each row, as in training."""
     for file, kind in folder.kinds.items():
         if kind in TABLES:
-            yield from folder.source(file).records(keep_blanks=True)
+            yield from Input(file, folder.data).records(keep_blanks=True)
         else:
             yield Record(Place(str(file)), (" ".join(lines(file, folder.data.encoding)),))
 
@@ -84,10 +88,7 @@ def _as_record(item: Any, place: Place, data: DataSettings) -> Record:
     if is_sequence(item) and all(isinstance(token, str | numbers.Integral) for token in item):
         return Record(place, (make_field(item, place),))
     text = checked_text(item, place)
-    if data.format == "labelled":
-        text = " ".join(
-            str(record.fields[0]) for record in labelled_records(place.file, [text], ReadingNotes())
-        )
+    text = without_labels(text) if data.format == "labelled" else text
     return Record(place, (make_field(text, place),))
 
 
@@ -241,7 +242,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         def answer(records: Iterator[Record]) -> Iterator[Answer | None]:
             options = batch_size, min_probability, explain
             for found in self._predictions(records, given.name, None, *options):
-                if wanted is None or found.text in wanted:
+                if found.probabilities and (wanted is None or found.text in wanted):
                     reasons = found._reasons() if explain else []
                     yield Answer([*found._values(more), *reasons], [*found.cells(more), *reasons])
                 else:

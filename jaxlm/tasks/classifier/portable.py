@@ -12,7 +12,7 @@ from jaxlm.tasks.classifier import metrics
 from jaxlm.tasks.classifier.evaluation import Evaluating
 from jaxlm.text.batching.padding import padded
 from jaxlm.text.datasets.documents import Documents
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 
 
 class PortableClassifier(Evaluating):

@@ -51,8 +51,8 @@ from jaxlm.text.datasets.documents import (
 )
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.datasets.splits import find_sources
-from jaxlm.text.readers.columns import NoLabels
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.columns import NoLabels
+from jaxlm.text.records.sources import Source
 from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics, Tree
 

@@ -17,8 +17,8 @@ from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.text.corpus.processor import read_stored
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.readers.decoding import normalise
-from jaxlm.text.readers.streams import find_files
+from jaxlm.text.records.decoding import normalise
+from jaxlm.text.records.listing import find_files
 from jaxlm.training.runner import fresh_params, initial_key
 from jaxlm.training.task import Plan, Tree
 

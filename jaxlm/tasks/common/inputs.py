@@ -3,20 +3,34 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from jaxlm.config.checks import TEXT_FORMATS
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 from jaxlm.text.batching.padding import GROUP_LINES
-from jaxlm.text.readers.columns import TEXT_NAMES, column_names, fold
-from jaxlm.text.readers.records import ReadingNotes, Record, field_text, is_sequence
-from jaxlm.text.readers.sources import Input, frame_rows, input_settings
-from jaxlm.text.readers.tables import object_records
+from jaxlm.text.records.cells import chat_text, is_sequence
+from jaxlm.text.records.columns import TEXT_NAMES, TOKEN_NAMES, column_names, fold
+from jaxlm.text.records.reader import ReadingNotes, Record
+from jaxlm.text.records.sources import (
+    Input,
+    frame_rows,
+    input_settings,
+    object_reader,
+    sound_records,
+)
 
 FROM_PYTHON = "the input"  # Its name in messages.
 CaughtUp = Callable[[], bool] | None  # See `Input.caught_up`.
 T = TypeVar("T")
+
+
+class Given(NamedTuple):
+    """Texts or records that are being read, a name for messages, and when to answer."""
+
+    items: Iterable[Any]
+    name: str
+    caught_up: CaughtUp
 
 
 def open_input(
@@ -45,7 +59,7 @@ def _as_record(value: Any, text_column: str | None) -> Mapping[Any, Any] | None:
         return value._asdict()
     # A row of pandas has the columns' names as its index.
     if hasattr(value, "iloc") and value.ndim == 1:
-        names = {*TEXT_NAMES, "source", *column_names(text_column)}
+        names = {*TEXT_NAMES, *TOKEN_NAMES, "source", *column_names(text_column)}
         if fold(value.name) not in names and names & set(map(fold, value.index[:1000])):
             return value.to_dict()
     return None
@@ -81,9 +95,8 @@ def python_items(given: Any, data: DataSettings, other_columns: str | None = Non
     if other_columns and not column_names(data.text_column) <= set(map(fold, record)):
         data = data.replace(text_column=other_columns)
     rows = (_as_record(item, data.text_column) or item for item in itertools.chain(first, items))
-    placed = ((Place(FROM_PYTHON, number, "row"), row) for number, row in enumerate(rows, 1))
-    notes = ReadingNotes(keeps_blanks=True)
-    records = object_records(placed, data, notes)
+    notes = ReadingNotes(has_options=True)
+    records = sound_records(object_reader(FROM_PYTHON, rows, data, notes))
     if not is_alone:
         return records
     only = list(records)
@@ -100,7 +113,7 @@ def _check_one_text(key: Any, value: Any) -> None:
     """
     if not is_sequence(value):
         checked_text(value, Place(f"the record's {key}"))
-    elif any(len(str(token).split()) > 1 for token in value):
+    elif chat_text(value) is None and any(len(str(token).split()) > 1 for token in value):
         raise UsageError(f"the record's {key} is a list of texts; give that list itself")
 
 
@@ -110,19 +123,18 @@ def given_lines(
     format: str | None = None,
     text_column: str | None = None,
     other_columns: str | None = None,
-) -> tuple[Iterable[Any], str, CaughtUp]:
-    """The lines or a table's texts, a name for messages, and when to answer."""
-    if isinstance(lines, Path | Input):
-        given = lines if isinstance(lines, Input) else open_input(lines, data, format, text_column)
-        return map(_as_line, given.records()), given.name, given.caught_up
-    items = python_items(
-        lines, input_settings(data, format, text_column), None if text_column else other_columns
-    )
-    return map(_as_line, items), FROM_PYTHON, None
-
-
-def _as_line(item: Any) -> Any:
-    return " ".join(map(field_text, item.fields)) if isinstance(item, Record) else item
+) -> Given:
+    """The lines, or the records' texts."""
+    if isinstance(lines, Path):
+        lines = open_input(lines, data, format, text_column)
+    if isinstance(lines, Input):
+        lines = Given(lines.records(keep_blanks=True), lines.name, lines.caught_up)
+    if not isinstance(lines, Given):
+        data = input_settings(data, format, text_column)
+        items = python_items(lines, data, None if text_column else other_columns)
+        lines = Given(items, FROM_PYTHON, None)
+    texts = (item.text if isinstance(item, Record) else item for item in lines.items)
+    return lines._replace(items=texts)
 
 
 def in_groups(

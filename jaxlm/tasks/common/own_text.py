@@ -13,7 +13,7 @@ from jaxlm.store.run_folder import RunFolder
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import find_sources, load_splits
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 
 NO_TEST_SPLIT = "This run has no test split, so these figures are for its validation split."
 

@@ -7,12 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxlm.errors import Place, Quoting, log
+from jaxlm.errors import Place, Quoting, in_command, log, warn_once
 from jaxlm.tasks.common.inputs import FROM_PYTHON, checked_text
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.readers.decoding import warn_once
-from jaxlm.text.readers.workbooks import SHEETS_LEFT_OUT
 from jaxlm.text.tokenizers.rules import usual_case
 
 _ENOUGH_TOKENS = 1000  # In fewer, a name or two would look like another language.
@@ -46,8 +44,8 @@ class UnknownWatch:
     def check(cls, processor: TextProcessor, corpus: Corpus) -> None:
         # The reader does not speak if the tokens come from the cache.
         for remark in corpus.part.tokens.remarks:
-            if remark.startswith(SHEETS_LEFT_OUT):
-                warn_once(f"Warning: {remark}.")
+            if in_command.get() or remark.startswith("sheets"):
+                warn_once(f"Note: {remark}.")
         cls(processor, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 
     def ids(self, tokens: list[str], place: Place) -> np.ndarray:

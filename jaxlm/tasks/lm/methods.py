@@ -18,7 +18,7 @@ from jaxlm.speech.alphabet import Alphabet
 from jaxlm.speech.arpa import Arpa
 from jaxlm.speech.casing import in_models_case
 from jaxlm.speech.decoding import Decoder, first_utterance
-from jaxlm.speech.nbest import from_objects, read_nbest
+from jaxlm.speech.nbest import from_table, open_source, read_nbest
 from jaxlm.speech.ngram_mixing import Mixture, line_scorer
 from jaxlm.speech.references import check_references, read_references
 from jaxlm.tasks.common.inputs import (
@@ -39,11 +39,11 @@ from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import labels_in_order, read_labels
 from jaxlm.text.lookahead import Boundaries, Expected, Lookahead
 from jaxlm.text.predictor import Predictor, read_in_sequence, read_independently
-from jaxlm.text.readers.decoding import read_lines
-from jaxlm.text.readers.sources import Source, frame_rows
-from jaxlm.text.readers.streams import find_files
-from jaxlm.text.scores import LineScore
-from jaxlm.text.writers.tables import write_with_columns
+from jaxlm.text.records.decoding import read_lines
+from jaxlm.text.records.listing import find_files
+from jaxlm.text.records.sources import Input, Source
+from jaxlm.text.records.writing.answers import write_with_columns
+from jaxlm.text.scores import LineScore, score_documents
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 _LINE_TOKENS = 4  # A line takes as much memory as this many more.
@@ -155,7 +155,9 @@ class LanguageModelMethods(Picklable):
     def score(
         self, lines: Any, *, context: bool = False, batch_size: int | None = None, **reading: Any
     ) -> Any:
-        """Find the probability of each line.
+        """Find the probability of each line or record.
+
+        A text of several lines has the sum of their log-probabilities, blank lines aside.
 
         Args:
             lines: One text or record; or a list, iterator or data frame of them; or the `Path` of a
@@ -205,13 +207,16 @@ class LanguageModelMethods(Picklable):
             UsageError: An input is not text, a file cannot be read, or an option is out of range.
         """
         check_positive("the batch size", batch_size)
-        lines, name, caught_up = given_lines(
-            lines, DataSettings.of(self.config), format, text_column
-        )
+        given = given_lines(lines, DataSettings.of(self.config), format, text_column)
         networks = [model._network for model in self._ensemble(with_)]
-        scores = score_lines(networks, self._watch.of(name), lines, context, batch_size, caught_up)
+        watch = self._watch.of(given.name)
         mixture = self._mixture(ngram, ngram_share, networks)
-        return map(mixture.line, scores) if mixture else scores
+
+        def score(lines: Iterable[str]) -> Iterator[LineScore]:
+            scores = score_lines(networks, watch, lines, context, batch_size, given.caught_up)
+            return map(mixture.line, scores) if mixture else scores
+
+        return score_documents(given.items, score)
 
     def surprisal(
         self,
@@ -243,12 +248,11 @@ class LanguageModelMethods(Picklable):
         given = None
         if isinstance(table, str | os.PathLike):
             given = open_input(Path(table), self._table_settings, format, text_column or "")
-            if len(given.kinds) > 1 or not given.is_table:
+            if given.files[1:] or not given.is_table:
                 raise FileError(given.name, "is not one table; give a CSV file, or set --format")
-            source = given.source(next(iter(given.kinds)))
-            source.name = given.name
+            source: Source = given
         elif hasattr(table, "assign") and out is None:
-            source = Source(table, self._table_settings, "the data frame")
+            source = Source(table, self._table_settings, "the data frame", has_options=True)
         else:
             raise UsageError("expected a pandas data frame, or a file's name and any out")
         frequencies = self._word_frequencies()
@@ -259,7 +263,7 @@ class LanguageModelMethods(Picklable):
         )
         if given is None:
             return surprisal.with_columns(table, answers)
-        given.data = source.data.replace(label_column=None)
+        given.data = given.data.replace(label_column=None)
         return write_with_columns(given, out, surprisal.as_columns(answers))
 
     @property
@@ -275,9 +279,11 @@ class LanguageModelMethods(Picklable):
         names = [given] if isinstance(given, str | os.PathLike) else given
         if isinstance(names, list | tuple) and all(isinstance(x, str | os.PathLike) for x in names):
             inputs = [open_input(Path(name), data, format, columns or "") for name in names]
-            sources = [one.source(file) for one in inputs for file in one.kinds]
+            sources: list[Source] = [
+                Input(file, one.data, True) for one in inputs for file in one.files
+            ]
         else:
-            sources = [Source(given, data, "the pairs")]
+            sources = [Source(given, data, "the pairs", has_options=True)]
         pairs = [pair for source in sources for pair in minimal_pairs.read_pairs(source, columns)]
         if not pairs:
             raise UsageError("there are no pairs; give a table with a good and a bad column")
@@ -286,7 +292,7 @@ class LanguageModelMethods(Picklable):
     def _arpa(self, path: str | Path) -> Arpa:
         """The last one is kept, for as long as its file is unchanged."""
         file = find_files(path)[0]
-        stamp = str(path), file.path.stat().st_mtime_ns
+        stamp = str(path), file.url or file.path.stat().st_mtime_ns
         kept = self._kept_arpa
         if kept is None or kept[0] != stamp:
             self._kept_arpa = kept = stamp, Arpa(str(path), read_lines(path, marks=True))
@@ -373,12 +379,8 @@ class LanguageModelMethods(Picklable):
         if isinstance(nbest, str | Path):
             hypotheses = read_nbest(nbest, format, costs or {}, self.tokens)
         elif isinstance(nbest, Iterable):
-            items = [nbest] if isinstance(nbest, Mapping) else frame_rows(nbest)
-            hypotheses = list(
-                from_objects(
-                    (Place("the list", n, "item"), item) for n, item in enumerate(items, 1)
-                )
-            )
+            items = [nbest] if isinstance(nbest, Mapping) else nbest
+            hypotheses = list(from_table(open_source(items)))
         else:
             raise UsageError(f"expected a file's name or hypotheses, not {type(nbest).__name__}")
         if isinstance(references, str | Path):

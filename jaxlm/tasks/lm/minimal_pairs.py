@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.errors import FileError
-from jaxlm.text.readers.columns import fold
-from jaxlm.text.readers.records import field_text
-from jaxlm.text.readers.sources import Source
+from jaxlm.errors import FileError, UsageError
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.sources import Source
 from jaxlm.text.scores import LineScore
 
 # The usual names of columns.
@@ -40,17 +39,25 @@ class Pair(NamedTuple):
 
 def read_pairs(source: Source, text_column: str | None) -> Iterator[Pair]:
     """One file or table. With no column for the paradigm, that is the file's name."""
-    columns = source.columns([text_column] if text_column else [*_GOOD, "0"])
-    folded = set(map(fold, columns))
-    good, bad, paradigm, phenomenon = (
-        next((name for name in names if name in folded), "")
-        for names in (_GOOD, _BAD, _PARADIGM, _PHENOMENON)
+    columns = source.columns([*_GOOD, *_BAD, *(text_column or "").split(",")])
+    if columns is None:
+        return
+    sides = text_column.split(",") if text_column else []
+    if len(sides) not in (0, 2):
+        raise UsageError("name two columns, as in --text-column=GOOD,BAD")
+    for side, names in [("good", _GOOD), ("bad", _BAD)][len(sides) :]:
+        found = columns.fitting([[columns.called(*names), columns.has_letters]])
+        if len(found) != 1:
+            raise FileError(
+                source.name,
+                f"has no one column of {side} sentences among {columns.listed(found)}; "
+                "name the two, as in --text-column=GOOD,BAD",
+            )
+        sides.append(columns.setting_for(found[0]))
+    paradigm, phenomenon = (
+        next((name for name in names if name in columns.folded), "")
+        for names in (_PARADIGM, _PHENOMENON)
     )
-    sides = text_column.split(",") if text_column else [good, bad]
-    if len(sides) != 2 or not all(sides):
-        raise FileError(
-            source.name, "has no columns called good and bad; name them, as --text-column=GOOD,BAD"
-        )
     kinds = list(filter(None, [paradigm, phenomenon]))
     source.data = source.data.replace(text_column=",".join(sides), label_column=",".join(kinds))
     for record in source.records():

@@ -11,15 +11,16 @@ from jaxlm.errors import FileError, UsageError
 from jaxlm.tasks.common.unknown_words import SpellingWatch
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.datasets.word_rows import Text, WordRows, find_layout
+from jaxlm.text.datasets.word_columns import find_layout
+from jaxlm.text.datasets.word_rows import Text, WordRows
 from jaxlm.text.lookahead import read_expectations
 from jaxlm.text.predictor import Predictor, read_independently
-from jaxlm.text.readers.records import Record, field_text
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
+from jaxlm.text.records.writing.answers import Added
+from jaxlm.text.records.writing.texts import Answer, free_names
 from jaxlm.text.scores import LineScore
 from jaxlm.text.tokenizers.offsets import Cuts, Inseparable, find_cuts
 from jaxlm.text.tokenizers.rules import SPACE
-from jaxlm.text.writers.tables import Added, Answer, free_names
 
 COLUMNS = {"surprisal": float, "entropy": float, "unknown": int, "log_frequency": float}
 _MARK_ON_A_WORD = re.compile(r"[^\W\d][,.;!?，。]$")
@@ -135,14 +136,9 @@ def _answer(*numbers: float) -> Answer:
 
 
 def as_columns(answers: list[Answer | None]) -> Added:
-    """A writer may skip the rows that have no word, so only the others are counted."""
-    waiting = filter(None, answers)
-
-    def answer(records: Iterator[Record]) -> Iterator[Answer | None]:
-        for record in records:
-            yield next(waiting) if field_text(record.fields[0]).strip() else None
-
-    return Added(COLUMNS, answer)
+    return Added(
+        COLUMNS, lambda records: (answer for _, answer in zip(records, answers, strict=True))
+    )
 
 
 def with_columns(frame: Any, answers: list[Answer | None]) -> Any:

@@ -45,7 +45,7 @@ from jaxlm.text.datasets.splits import (
     mostly_unknown,
     read_splits,
 )
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 from jaxlm.training.devices import training_speed
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 

@@ -9,10 +9,11 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
 from jaxlm.tasks.common.inputs import FROM_PYTHON, CaughtUp, given_lines, open_input, python_items
 from jaxlm.text.datasets.pairs import check_aligned, pair_columns
-from jaxlm.text.readers.columns import ANY_PAIR, ANY_SOURCE, NoColumn
-from jaxlm.text.readers.kinds import TABLES, has_header
-from jaxlm.text.readers.records import Record, field_text
-from jaxlm.text.readers.sources import Input
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.columns import ANY_PAIR, ANY_SOURCE, NoColumn
+from jaxlm.text.records.kinds import TABLES, has_header
+from jaxlm.text.records.reader import Record
+from jaxlm.text.records.sources import Input
 
 
 def given_sources(
@@ -85,12 +86,12 @@ def _records(given: Input, other_columns: str | None) -> Iterator[Record]:
     that name.
     """
     try:
-        yield from given.records()
+        yield from given.records(keep_blanks=True)
     except NoColumn:
         if other_columns is None or len(given.kinds) > 1:
             raise
         given.data = given.data.replace(text_column=other_columns)
-        yield from given.records()
+        yield from given.records(keep_blanks=True)
 
 
 def _as_pairs(lines: Iterable[Any], name: str) -> Iterator[tuple[str, str]]:

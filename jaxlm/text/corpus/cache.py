@@ -26,7 +26,7 @@ from tqdm import tqdm
 from jaxlm.config.loading import FILE_MODULE_PREFIX
 from jaxlm.errors import FileError, JaxlmError, log
 from jaxlm.files import TOKEN_CACHE, cache_folder
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import Tokenizer
 
 # Stands among the tokens for the end of a line. The readers refuse text that holds it.

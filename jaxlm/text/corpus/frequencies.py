@@ -17,7 +17,7 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.files import write_atomically
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.records.decoding import normalise
 from jaxlm.text.tokenizers.rules import UNSPACED, Tokenizer, as_spoken
 
 FILE = "frequencies.safetensors"

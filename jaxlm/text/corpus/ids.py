@@ -12,7 +12,7 @@ import numpy as np
 from jaxlm.errors import FileError, Place, Quoting
 from jaxlm.text.corpus.cache import Tokens, cached_tokens
 from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import Tokenizer
 
 _STRETCHES = 400  # The held-out share is drawn from about this many stretches of the text.

@@ -17,8 +17,8 @@ from jaxlm.text.corpus.cache import cached_tokens
 from jaxlm.text.corpus.ids import Corpus, Part, locate
 from jaxlm.text.corpus.spelling import Speller
 from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list, read_token_list
-from jaxlm.text.readers.decoding import utf8_size
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.decoding import utf8_size
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import BYTE_PIECE, SPACE, UNKNOWN, Characters, Ids, Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from jaxlm.errors import FileError, Place, UsageError
-from jaxlm.text.readers.decoding import lines, normalise
-from jaxlm.text.readers.streams import find_files
+from jaxlm.text.records.decoding import lines, normalise
+from jaxlm.text.records.listing import find_files
 from jaxlm.text.tokenizers.rules import BYTE_PIECE, SPACE, UNKNOWN
 
 PAD = "<pad>"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import FileError, Place, UsageError, log
+from jaxlm.errors import FileError, Place, UsageError, log, warn_once
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.processor import TextProcessor, read_part
 from jaxlm.text.datasets.builtin import builtin_labelled
@@ -25,11 +25,11 @@ from jaxlm.text.datasets.splits import (
     is_closed,
     make_vocabulary,
 )
-from jaxlm.text.readers.columns import ANY_LABEL, NoLabels
-from jaxlm.text.readers.decoding import warn_once
-from jaxlm.text.readers.kinds import TABLES, kind_of
-from jaxlm.text.readers.records import Record, field_text
-from jaxlm.text.readers.sources import Source, as_line
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.columns import ANY_LABEL, NoLabels
+from jaxlm.text.records.kinds import TABLES, kind_of
+from jaxlm.text.records.reader import Record
+from jaxlm.text.records.sources import Source, as_line
 from jaxlm.text.tokenizers.table import make_tokenizer
 
 FIELD = "xxfld"

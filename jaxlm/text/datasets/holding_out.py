@@ -16,9 +16,9 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place
 from jaxlm.text.corpus.cache import Piece
 from jaxlm.text.corpus.word_draws import random_bits
-from jaxlm.text.readers.decoding import normalise
-from jaxlm.text.readers.records import field_text
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.decoding import normalise
+from jaxlm.text.records.sources import Source
 
 _BLANK = 0  # The key of a line with no text.
 _MARKS = (string.punctuation + string.whitespace).encode()

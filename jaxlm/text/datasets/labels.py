@@ -15,8 +15,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.text.readers.decoding import normalise
-from jaxlm.text.readers.records import chosen_classes
+from jaxlm.text.records.cells import chosen_classes
+from jaxlm.text.records.decoding import normalise
 
 _WHOLE = re.compile(r"([-+]?\d+)[.,](?!000$)0+")  # Three zeros may be a thousand.
 _DECIMAL = re.compile(r"[-+]?\d+(,\d+)?")

@@ -17,11 +17,12 @@ from jaxlm.text.corpus.word_draws import random_bits
 from jaxlm.text.datasets.builtin import builtin_pairs
 from jaxlm.text.datasets.holding_out import each_line, held_lines, line_key
 from jaxlm.text.datasets.splits import SPLITS, make_vocabulary, named_splits, uses_builtin
-from jaxlm.text.readers.columns import ANY_PAIR
-from jaxlm.text.readers.discovery import find_splits, has_suffix
-from jaxlm.text.readers.lexicons import without_variant_marks
-from jaxlm.text.readers.sources import Source, as_line
-from jaxlm.text.readers.streams import COMPRESSED, File, find_files
+from jaxlm.text.records.columns import ANY_PAIR
+from jaxlm.text.records.discovery import find_splits, has_suffix
+from jaxlm.text.records.lexicons import without_variant_marks
+from jaxlm.text.records.listing import find_files
+from jaxlm.text.records.sources import Source, as_line
+from jaxlm.text.records.streams import COMPRESSED, File
 from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import make_tokenizer
 

@@ -14,8 +14,8 @@ from jaxlm.text.corpus.processor import TextProcessor, given_vocabulary, read_pa
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.builtin import builtin_corpus
 from jaxlm.text.datasets.holding_out import Division, Share
-from jaxlm.text.readers.discovery import find_splits
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.records.discovery import find_splits
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import UNKNOWN, UNSPACED, Ids, Tokenizer, as_spoken, usual_case
 from jaxlm.text.tokenizers.table import describe_choice, make_tokenizer
 

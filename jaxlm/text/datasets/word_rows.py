@@ -3,67 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from jaxlm.errors import FileError, Place, log
-from jaxlm.text.readers.columns import fold
-from jaxlm.text.readers.records import Record, cell_text, field_text
-from jaxlm.text.readers.sources import Source
+from jaxlm.text.datasets.word_columns import Layout
+from jaxlm.text.records.cells import Converted, cell_text, field_text
+from jaxlm.text.records.columns import fold
+from jaxlm.text.records.reader import Record
+from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import as_spoken
 from jaxlm.text.tokenizers.spacing import spaced_as_in, spaced_by_rule
 
-# The usual names of columns.
-_WORDS = ("word", "words", "region", "token", "ia_label", "segment", "text")
-_POSITIONS: tuple[str, ...] = (
-    "position",
-    "word_position",
-    "word_number",
-    "word_num",
-    "wordnum",
-    "wnum",
-)
-_POSITIONS += ("word_index", "word_order", "region_number", "zone", "ia_id")
-_SENTENCES = ("sentence", "full_sentence", "story", "stimulus")
-_READERS = ("participant", "participant_id", "subject", "subject_id", "subj", "workerid")
-
 Text = tuple[str, ...]  # Its words or regions, each with any space that was typed before it.
 Row = dict[str, str]  # Cells, by their columns' names.
-
-
-class Layout(NamedTuple):
-    """The columns, by name."""
-
-    text: str
-    by: list[str]
-    order: str | None
-    sentence: str | None  # It has the whole text: its spaces, and the words that have no row.
-    reader: str | None
-
-
-def find_layout(source: Source, by: list[str], order: str | None, text: str | None) -> Layout:
-    columns = source.columns([*by, *filter(None, [text]), *_WORDS, "0"])
-    folded = set(map(fold, columns))
-    listed = ", ".join(repr(name[:30]) for name in columns[:30]) or "its numbers, from 0"
-    named = {"--by": by, "--order": [order or ""], "--text-column": [text or ""]}
-    for flag, names in named.items():
-        for name in filter(None, names):
-            if fold(name) not in folded and not name.isdecimal():
-                raise FileError(source.name, f"has no column {name}; set {flag} to one of {listed}")
-
-    def first_of(names: Sequence[str], *taken: str | None) -> str | None:
-        free = folded - set(map(fold, taken))
-        return next((name for name in names if name in free), None)
-
-    text = text or first_of(_WORDS, *by, order)
-    if text is None:
-        raise FileError(
-            source.name, f"has no column called word; set --text-column to one of {listed}"
-        )
-    if order is None:
-        order = first_of(_POSITIONS, *by, text)
-        if order:
-            log.warning(f"Each text is read in the order of the column {order}.")
-    return Layout(text, by, order, first_of(_SENTENCES, text), first_of(_READERS, *by))
 
 
 class _Group:
@@ -125,6 +76,8 @@ class WordRows:
 
     def _add(self, record: Record, width: int) -> tuple[_Group, int] | None:
         """Returns the row's group and position."""
+        if isinstance(record.fields[0], Converted):
+            raise FileError(record.place, record.fields[0].problem)
         word = field_text(record.fields[0]).strip()
         if not word and not any(record.labels):
             return None

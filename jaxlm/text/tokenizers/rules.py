@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.records.decoding import normalise
 
 _KEPT = re.compile(r"(<unk>|<eos>)", re.IGNORECASE)
 _OUTSIDE_A_WORD = re.compile(r"(?<![^\s'])'|'(?![^\s'])")

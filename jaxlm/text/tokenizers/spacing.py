@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.records.decoding import normalise
 from jaxlm.text.tokenizers.rules import IDEOGRAPHS, UNSPACED_LETTERS
 
 # With the punctuation and the full-width forms that those scripts use.

@@ -19,7 +19,7 @@ import sentencepiece
 from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import TOKEN_CACHE, cache_folder, write_atomically
-from jaxlm.text.readers.decoding import normalise
+from jaxlm.text.records.decoding import normalise
 from jaxlm.text.tokenizers.rules import UNKNOWN, Tokenizer
 
 MODEL_FILE = "tokenizer.model"

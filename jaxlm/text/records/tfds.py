@@ -14,7 +14,7 @@ import socket
 import sys
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
@@ -22,8 +22,8 @@ from unittest import mock
 
 import numpy as np
 
-from jaxlm.errors import Place, UsageError, first_line, need_extra
-from jaxlm.text.readers.records import cell_text, class_names
+from jaxlm.errors import UsageError, first_line, need_extra
+from jaxlm.text.records.cells import cell_text
 
 _CONNECT_SECONDS = 3
 
@@ -147,19 +147,13 @@ class Dataset:
                 "connect, or set TFDS_DATA_DIR to a folder that has it"
             ) from None
 
-    def items(self) -> Iterator[tuple[Place, Any]]:
-        """Each example with its place.
+    def items(self) -> Iterable[Any]:
+        """Its examples; or the lines of a split that is one whole text."""
+        if len(self.examples) == 1 and list(self.builder.info.features.keys()) == ["text"]:
+            return cell_text(self.examples[0]["text"]).removesuffix("\n").split("\n")
+        return self.examples
 
-        A class comes as its name, and a split that is one whole text as its lines.
-        """
-        features = self.builder.info.features
-        if len(self.examples) == 1 and list(features.keys()) == ["text"]:
-            lines = cell_text(self.examples[0]["text"]).removesuffix("\n").split("\n")
-            yield from ((Place(self.spec, number), line) for number, line in enumerate(lines, 1))
-            return
-        for number, example in enumerate(self.examples, 1):
-            for key, value in example.items():
-                names = getattr(features[key], "names", None)
-                if names:
-                    example[key] = class_names(value, names)
-            yield Place(self.spec, number, "example"), example
+    def classes(self) -> dict[str, list[str]]:
+        """The names for each column that holds classes' numbers."""
+        features = self.builder.info.features.items()
+        return {key: feature.names for key, feature in features if getattr(feature, "names", None)}

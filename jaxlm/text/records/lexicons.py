@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from jaxlm.errors import FileError, Place
-from jaxlm.text.readers.decoding import take_sample
-from jaxlm.text.readers.records import ReadingNotes, Record, field_text
+from jaxlm.text.records.cells import field_text
+from jaxlm.text.records.reader import Reader, Record
 
 _COMMENT = re.compile(r"^;;;.*|^#+(\s.*)?$|\s#(\s.*)?$")
 _VARIANT = re.compile(r"(?<=\S)\(\d+\)$")
@@ -40,22 +40,20 @@ def is_lexicon(sample: list[str]) -> bool:
     return are_words and are_phones and (0 in tabs or has_numbers or (has_comments and tabs == {1}))
 
 
-def lexicon_records(name: str, lines: Iterable[str], notes: ReadingNotes) -> Iterator[Record]:
-    notes.remark("each line is a word and its phones")
-    for number, line in enumerate(lines, 1):
-        text = _without_comment(line)
+class Lexicon(Reader):
+    text_count = 2
+
+    def cells(self, value: str, place: Place) -> Sequence[str]:
+        text = _without_comment(value)
         entry = _entry(text)
-        if entry:
-            yield Record(Place(name, number), (entry[1].strip(), entry[3].strip()))
-        elif text:
-            raise FileError(Place(name, number), "a word has no phones; add them, or remove it")
-        else:
-            notes.skipped["comments and empty rows"] += 1
+        if text and not entry:
+            raise FileError(place, "a word has no phones; add them, or remove it")
+        return [entry[1].strip(), entry[3].strip()] if entry else []
 
 
 def without_variant_marks(records: Iterator[Record]) -> Iterator[Record]:
     """Where the sources are single words, `read(2)` is `read` again."""
-    sample = take_sample(records, lambda record: len(str(record.fields)))
+    sample = list(itertools.islice(records, 500))
     single = sum(len(field_text(record.fields[0]).split()) == 1 for record in sample)
     for record in itertools.chain(sample, records):
         source, *others = record.fields

@@ -1,33 +1,22 @@
 """What kind of file this is. Training and every command ask here."""
 
-import contextlib
 import json
 import re
-from collections.abc import Iterable, Set
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.text.readers.columns import ANY_PAIR, ANY_SOURCE, column_names
-from jaxlm.text.readers.decoding import take_sample, text_chunks
-from jaxlm.text.readers.delimited import delimited_rows, sniff_delimiter, split_rows
-from jaxlm.text.readers.lexicons import is_lexicon
-from jaxlm.text.readers.line_formats import is_fasttext
-from jaxlm.text.readers.streams import File
-from jaxlm.text.readers.tables import familiarity, looks_like_header
-from jaxlm.text.readers.word_tests import pair_in
+from jaxlm.text.records.columns import ANY_PAIR, ANY_SOURCE, column_names
+from jaxlm.text.records.decoding import Text
+from jaxlm.text.records.delimited import sniff_delimiter, split_sample
+from jaxlm.text.records.headers import familiarity, looks_like_header
+from jaxlm.text.records.lexicons import is_lexicon
+from jaxlm.text.records.line_formats import is_fasttext
+from jaxlm.text.records.streams import File
+from jaxlm.text.records.word_tests import pair_in
 
-GRIDS = ("csv", "tsv", "xlsx")  # Rows of cells, whose header has to be found.
-TABLES = (*GRIDS, "jsonl", "parquet")
-_ENDINGS = {
-    "csv": "csv",
-    "tsv": "tsv",
-    "tab": "tsv",
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "json": "jsonl",
-}
-_ENDINGS |= {"xlsx": "xlsx", "xlsm": "xlsx", "parquet": "parquet", "pq": "parquet"}
-_FIRST_OBJECT = re.compile(r"\s*\[?\s*(?=\{)")
-_FIRST_CELL = re.compile(r'\s*"?([^\s",;|]*)"?([\t,;|]?)')
+TABLES = ("csv", "tsv", "xlsx", "jsonl", "parquet")
+_ENDINGS = {kind: kind for kind in TABLES}
+_ENDINGS |= {"tab": "tsv", "ndjson": "jsonl", "json": "jsonl", "xlsm": "xlsx", "pq": "parquet"}
+_FIRST_KEY = re.compile(r'\s*\[?\s*(?=\{\s*")')
 _FEWEST_TO_GUESS = 10
 
 
@@ -44,20 +33,23 @@ def kind_of(file: File, data: DataSettings, may_be_lines: bool = False) -> str:
     if data.format != "auto":
         return data.format
     kind = kind_by_name(file)
-    wants_pairs = data.text_column == ANY_PAIR
-    if wants_pairs and kind in (None, "tsv") and is_lexicon(_whole_lines(_head(file, data))):
+    may_be_lexicon = data.text_column == ANY_PAIR and kind in (None, "tsv")
+    if kind and not may_be_lexicon:
+        return kind
+    with file.open() as stream:
+        if stream.read(5) == b"PAR1\x15":
+            return "parquet"
+    text = Text(file, data.encoding)
+    sample = _first_lines(text)
+    if may_be_lexicon and is_lexicon(sample):
         return "lexicon"
     if kind:
         return kind
-    head = _head(file, data)
-    sample = _whole_lines(head)
-    if data.text_column is not None and not may_be_lines and sample:
-        if sample[0].startswith("{"):
-            return "jsonl"
-        if sniff_delimiter(sample, "\t"):
-            return "tsv"
-    if not file.folder and _has_named_keys(head, data):
+    has_columns = data.text_column is not None and not may_be_lines
+    if (has_columns or not file.folder) and _starts_with_object(text.head):
         return "jsonl"
+    if has_columns and sniff_delimiter(sample, "\t"):
+        return "tsv"
     if not file.folder and _has_header(sample, data):
         return "tsv"
     kind = _kind_of_lines(file.name, sample)
@@ -90,13 +82,6 @@ def _kind_of_lines(name: str, sample: list[str]) -> str:
     return "labelled" if are_small and recur and have_words else "text"
 
 
-def nbest_kind(sample: list[str]) -> str:
-    """One of "jsonl", "moses" and "kaldi", from an n-best list's first lines."""
-    if any(line.lstrip().startswith(("{", "[{")) or line.strip() == "[" for line in sample):
-        return "jsonl"
-    return "moses" if any("|||" in line for line in sample) else "kaldi"
-
-
 def word_test_kind(sample: list[str]) -> str | None:
     """Either "pairs" or "analogies", or None if these first lines are no test of word vectors."""
     if not sample:
@@ -108,56 +93,25 @@ def word_test_kind(sample: list[str]) -> str | None:
     return None
 
 
-def transcript_kind(file: File, kind: str, lines: list[str], ids: Set[str]) -> str:
-    """A table's delimiter, "kaldi" for `id words` lines, or "text" for bare lines in order.
-
-    `kind` is what `kind_of` says, and the `ids` of the utterances that are wanted tell the rest.
-    """
-    firsts = [line.split(None, 1)[0] for line in lines if line.strip()]
-    enough = min(len(ids), len(firsts)) / 2
-    is_keyed = sum(first in ids for first in firsts) > enough
-    cells = filter(None, map(_FIRST_CELL.match, lines))
-    marks = [cell[2] for cell in cells if cell[2] and cell[1] in ids]
-    may_be_table = kind in ("csv", "tsv") and not is_keyed
-    if marks and (may_be_table or len(marks) > enough):
-        return max(",\t;|", key=marks.count)
-    if may_be_table:
-        delimiter = "," if kind_by_name(file) == "csv" else "\t"
-        rows = list(delimited_rows(str(file), lines[:500], iter(lines[500:]), delimiter)[1])
-        if 2 * sum(len(cells) > 1 for _, cells in rows) > len(rows):
-            return delimiter
-    return "text" if are_numbers(ids) and not is_keyed and not are_numbers(firsts) else "kaldi"
-
-
-def are_numbers(ids: Iterable[str]) -> bool:
-    return all(map(str.isdecimal, ids))
-
-
 def has_header(file: File, data: DataSettings) -> bool:
     """Whether a file of text begins with a row that plainly names its columns."""
-    return _has_header(_whole_lines(_head(file, data)), data)
+    return _has_header(_first_lines(Text(file, data.encoding)), data)
 
 
-def _head(file: File, data: DataSettings) -> str:
-    with contextlib.closing(text_chunks(file, data.encoding)) as chunks:
-        head = next(chunks, "")
-        # A short file's last line end may come apart.
-        return head if len(head) > 2**16 else head + next(chunks, "")
+def _first_lines(text: Text) -> list[str]:
+    """The last may be cut short."""
+    return text.head.removesuffix("\n").split("\n", 500)[:500]
 
 
-def _whole_lines(head: str) -> list[str]:
-    return take_sample(iter(head.split("\n", 500)[:-1]), len)
-
-
-def _has_named_keys(head: str, data: DataSettings) -> bool:
-    start = _FIRST_OBJECT.match(head)
+def _starts_with_object(head: str) -> bool:
+    """A long one may run past the head."""
+    start = _FIRST_KEY.match(head)
     if not start:
         return False
     try:
-        first_object, _ = json.JSONDecoder(strict=False).raw_decode(head, start.end())
-        return familiarity(list(first_object), data) >= 2
+        return bool(json.JSONDecoder(strict=False).raw_decode(head, start.end()))
     except (ValueError, RecursionError):
-        return False
+        return "\n" not in head
 
 
 def _has_header(sample: list[str], data: DataSettings) -> bool:
@@ -170,9 +124,7 @@ def _has_header(sample: list[str], data: DataSettings) -> bool:
     delimiter = sniff_delimiter(sample, "\t")
     if not delimiter:
         return False
-    rows = [
-        cells for _, cells in split_rows(sample, delimiter, strict=False) if "".join(cells).strip()
-    ]
+    rows = [cells for cells in split_sample(sample, delimiter) if "".join(cells).strip()]
     for index, row in enumerate(rows[:20]):
         below = rows[index + 1 :]
         is_familiar = familiarity(row, data) >= (1 if delimiter == "\t" else 3)

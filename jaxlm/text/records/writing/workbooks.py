@@ -5,9 +5,12 @@ formulas. So only the sheets' XML is edited here, and every other part is copied
 """
 
 import io
+import itertools
+import re
 import zipfile
-from collections.abc import Mapping, Sequence
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from lxml import etree
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -15,6 +18,8 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import get_column_letter, range_boundaries
 
 from jaxlm.errors import FileError
+from jaxlm.text.records.streams import File
+from jaxlm.text.records.writing.texts import Answered, new_cells
 
 _MOST_COLUMNS = 16_384
 _KEEPS_SPACES = {"{http://www.w3.org/XML/1998/namespace}space": "preserve"}
@@ -22,35 +27,45 @@ _KEEPS_SPACES = {"{http://www.w3.org/XML/1998/namespace}space": "preserve"}
 Cells = Sequence[str | float]
 
 
-def has_macros(content: bytes) -> bool:
-    with zipfile.ZipFile(io.BytesIO(content)) as book:
-        return b"macroEnabled" in book.read("[Content_Types].xml")
+def with_answers(
+    file: File, out: Path | None, sheets: Iterable[tuple[Any, Answered]], types: Mapping[str, type]
+) -> bytes:
+    """The workbook, with new cells to the right of all that each sheet holds.
 
-
-def is_signed(content: bytes) -> bool:
-    with zipfile.ZipFile(io.BytesIO(content)) as book:
-        return any(name.startswith("_xmlsignatures/") for name in book.namelist())
-
-
-def write_workbook(
-    name: str, content: bytes, added: Mapping[str, Mapping[int, Cells]], out: BinaryIO
-) -> None:
-    """`added` has cells for some rows, by sheet and number.
-
-    They go to the right of all that the sheet holds.
+    `out` is None if the result is to replace it.
     """
+    with file.open() as stream:
+        content = stream.read()
+    added: dict[str, dict[int | None, Cells]] = {}
+    for sheet, answered in sheets:
+        added[sheet.title] = {}
+        for record, answer in itertools.chain(((one, None) for one in sheet.heading), answered):
+            cells = new_cells(sheet, record, answer, list(types))
+            if any(cells):
+                added[sheet.title][record.place.row] = list(map(_typed, cells, types.values()))
     reader = ExcelReader(io.BytesIO(content), read_only=True)
     reader.read_manifest()
     reader.read_workbook()
     by_part = {link.target: added.get(about.name) for about, link in reader.parser.find_sheets()}
-    with reader.archive as book, zipfile.ZipFile(out, "w") as copy:
+    written = io.BytesIO()
+    with reader.archive as book, zipfile.ZipFile(written, "w") as copy:
+        ending = ".xlsm" if b"macroEnabled" in book.read("[Content_Types].xml") else ".xlsx"
+        if out and not File(out).name.endswith(ending):
+            raise FileError(out, f"must end in {ending}, or Excel would not open it")
+        if not out and any(name.startswith("_xmlsignatures/") for name in book.namelist()):
+            raise FileError(file, "is signed, and new cells would undo that; name another file")
         for part in book.infolist():
             stored = book.read(part)
-            cells = by_part.get(part.filename)
-            copy.writestr(part, _with_cells(name, stored, cells) if cells else stored)
+            new = by_part.get(part.filename)
+            copy.writestr(part, _with_cells(str(file), stored, new) if new else stored)
+    return written.getvalue()
 
 
-def _with_cells(name: str, xml: bytes, added: Mapping[int, Cells]) -> bytes:
+def _typed(cell: str, kind: type) -> str | float:
+    return float(cell) if kind is not str and re.fullmatch(r"-?\d+(\.\d+)?", cell) else cell
+
+
+def _with_cells(name: str, xml: bytes, added: Mapping[int | None, Cells]) -> bytes:
     sheet = etree.fromstring(xml, etree.XMLParser(resolve_entities=False, huge_tree=True))
     rows = sheet.findall("{*}sheetData/{*}row")
     first = _last_column(sheet, rows) + 1

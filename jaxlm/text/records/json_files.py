@@ -1,65 +1,56 @@
 """The values of a JSON Lines file, or of a file that is one JSON array, a few at a time."""
 
-import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
+from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.text.readers.decoding import MAX_FIELD, exact_chunks, exact_lines, lines, text_chunks
-from jaxlm.text.readers.records import ReadingNotes
-from jaxlm.text.readers.streams import File
+from jaxlm.text.records.decoding import MAX_FIELD, Row, Text
+from jaxlm.text.records.reader import ReadingNotes
+from jaxlm.text.records.tables import Objects
 
-# Numbers keep their spelling.
-_DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
+_DECODER = json.JSONDecoder(strict=False)
+_AS_SPELT = json.JSONDecoder(strict=False, parse_float=str)  # The label 1.10 is not 1.1.
 _SPACE = re.compile(r"\s*")
 _AFTER_ITEM = re.compile(r"\s*([,\]])")
 _ADVICE = "write one whole object on each line, or one array of objects"
 
 
-def is_array(file: File, encoding: str) -> bool:
+def json_reader(text: Text, data: DataSettings, notes: ReadingNotes) -> Objects:
+    name = str(text.file)
+    is_array = _is_array(text.head.strip(), text.file.name)
+    rows = text.lines()
+    if is_array:
+        items = _array_items(name, filter(None, text.chunks()))
+        rows = ((number, item, item) for number, item in enumerate(items, 1))
+    unit = "item" if is_array else "line"
+    decoder = _DECODER if data.label_column is None else _AS_SPELT
+    values = text.checked(_values(rows, decoder, name, unit), unit)
+    reader = Objects(name, values, data, notes, text, unit)
+    reader.is_array = is_array
+    return reader
+
+
+def _is_array(head: str, name: str) -> bool:
     """A line of JSON Lines may be a list too, but only of tokens, and it ends with the list."""
-    with contextlib.closing(text_chunks(file, encoding)) as chunks:
-        head = next(chunks, "").strip()
     first, more, _ = head.partition("\n")
     if not head.startswith("["):
         return False
     if re.match(r"\[\s*[{\[]", head) or (more and not re.search(r"\]\s*$", first)):
         return True
-    return not more and file.name.endswith(".json") and bool(re.match(r'\[\s*["\]]', head))
+    return not more and name.endswith(".json") and bool(re.match(r'\[\s*["\]]', head))
 
 
-def exact_texts(file: File, encoding: str) -> Iterator[str]:
-    """Each line or item with no character changed, to be written back."""
-    if not is_array(file, encoding):
-        return (line for line, _ in exact_lines(file, encoding))
-    return _array_items(str(file), filter(None, exact_chunks(file, encoding)))
-
-
-def json_texts(file: File, encoding: str) -> Iterator[tuple[Place, str]]:
-    """Each line or item, as it is written."""
-    if is_array(file, encoding):
-        items = _array_items(str(file), text_chunks(file, encoding))
-        return ((Place(str(file), number, "item"), text) for number, text in enumerate(items, 1))
-    return (
-        (Place(str(file), number), line) for number, line in enumerate(lines(file, encoding), 1)
-    )
-
-
-def json_values(file: File, encoding: str, notes: ReadingNotes) -> Iterator[tuple[Place, Any]]:
-    decoder = json.JSONDecoder(strict=False) if notes.keeps_rows else _DECODER
-    for place, text in json_texts(file, encoding):
-        if not text.strip():
-            notes.skipped["empty rows"] += 1
-            continue
+def _values(rows: Iterable[Row], decoder: json.JSONDecoder, name: str, unit: str) -> Iterator[Row]:
+    for number, line, stored in rows:
         try:
-            yield place, decoder.decode(text)
+            value = decoder.decode(line) if line.strip() else ...
         except (ValueError, RecursionError) as error:
-            raise FileError(
-                place, f"not JSON ({getattr(error, 'msg', 'nested too deeply')}); {_ADVICE}"
-            ) from None
+            reason = getattr(error, "msg", "nested too deeply, or a huge number")
+            value = FileError(Place(name, number, unit), f"not JSON ({reason}); {_ADVICE}")
+        yield number, value, stored
 
 
 def _array_items(name: str, chunks: Iterator[str]) -> Iterator[str]:
@@ -79,8 +70,6 @@ def _array_items(name: str, chunks: Iterator[str]) -> Iterator[str]:
             after = _AFTER_ITEM.match(text, end)
             if not after:
                 raise json.JSONDecodeError("Expecting ',' or ']'", "", end)
-        except RecursionError:
-            raise fault(at, "not JSON (nested too deeply)") from None
         except json.JSONDecodeError as error:  # Or the item goes on in the next chunk.
             if len(text) - at > MAX_FIELD or (more := next(chunks, None)) is None:
                 too_long = f", or an item of over {MAX_FIELD:,} characters" * (
@@ -91,6 +80,8 @@ def _array_items(name: str, chunks: Iterator[str]) -> Iterator[str]:
                 ) from None
             text, line, at = text[at:] + more, line + text.count("\n", 0, at), 0
             continue
+        except (ValueError, RecursionError):
+            raise fault(at, "not JSON (nested too deeply, or a huge number)") from None
         if end > at:
             yield text[at:end]
         at = after.end()

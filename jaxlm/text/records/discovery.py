@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from jaxlm.errors import FileError, UsageError
-from jaxlm.text.readers.streams import File, is_archive, list_files
+from jaxlm.text.records.listing import is_archive, list_files
+from jaxlm.text.records.streams import File
 
 _WORDS = {"train": {"train", "training"}, "valid": {"valid", "validation", "val", "dev"}}
 _WORDS["test"] = {"test", "testing", "eval"}

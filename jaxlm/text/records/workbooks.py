@@ -1,6 +1,7 @@
 """The rows of an Excel workbook."""
 
 import contextlib
+import datetime
 import io
 import itertools
 import warnings
@@ -8,30 +9,34 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+import openpyxl
+from openpyxl.cell.cell import ERROR_CODES
+from openpyxl.utils import get_column_letter
+from openpyxl.utils.escape import unescape
+
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError
-from jaxlm.text.readers.columns import fold
-from jaxlm.text.readers.decoding import take_sample, warn_once
-from jaxlm.text.readers.delimited import Row
-from jaxlm.text.readers.discovery import split_of
-from jaxlm.text.readers.records import ReadingNotes, cell_text
-from jaxlm.text.readers.streams import File
-from jaxlm.text.readers.tables import find_header
+from jaxlm.text.records.cells import Converted, cell_text
+from jaxlm.text.records.columns import fold
+from jaxlm.text.records.decoding import Row
+from jaxlm.text.records.discovery import split_of
+from jaxlm.text.records.headers import find_header
+from jaxlm.text.records.reader import ReadingNotes, take_sample
+from jaxlm.text.records.streams import File
+from jaxlm.text.records.tables import Grid
 
 MAX_WORKBOOK_STRINGS = 10**9  # Bytes. A workbook's strings are all held in memory.
-SHEETS_LEFT_OUT = "sheets left out of"  # How the remark about them begins.
 
 
-def workbook_sheets(
-    file: File, data: DataSettings, notes: ReadingNotes, whole: bool = False
-) -> Iterator[tuple[str, Iterator[Row]]]:
-    """The title and rows of the visible sheet with the most text, and of all that are like it.
+class Sheet(Grid):
+    title: str
 
-    A formula gives the value that was last saved. Unless `whole`, cells to the right of all the
-    first rows are left out, as notes in the margin.
+
+def sheet_readers(file: File, data: DataSettings, notes: ReadingNotes) -> Iterator[Sheet]:
+    """For the visible sheet with the most text, and for all that are like it.
+
+    A formula gives the value that was last saved.
     """
-    import openpyxl
-
     with file.open() as stream:
         content = io.BytesIO(stream.read())
     with _refusing_damage(file):
@@ -55,14 +60,15 @@ def workbook_sheets(
             sheets = [sheet for sheet in sheets if _layout(file, sheet, data) == wanted]
     others = ", ".join(repr(sheet.title) for sheet in filled if sheet not in sheets)
     if sheets and others:
-        remark = (
-            f"{SHEETS_LEFT_OUT} {file}: {others}, as hidden, of other columns or for another split "
-            "(save a sheet alone to read it)"
+        notes.remark(
+            f"sheets left out of {file}: {others}, as hidden, of other columns or for another "
+            "split (save a sheet alone to read it)"
         )
-        notes.remark(remark)
-        warn_once(f"Warning: {remark}.")
     for sheet in sheets:
-        yield sheet.title, _rows(file, sheet, whole)
+        name = f"{file}, sheet {sheet.title!r}" if sheets[1:] else str(file)
+        reader = Sheet(name, _rows(file, sheet), data, notes)
+        reader.title = sheet.title
+        yield reader
 
 
 def _characters(sheet: Any) -> int:
@@ -72,22 +78,30 @@ def _characters(sheet: Any) -> int:
 def _layout(file: File, sheet: Any, data: DataSettings) -> tuple[object, str | None]:
     """Its columns' names, or else their number; and any split that its title names."""
     filled = (row for row in _rows(file, sheet) if "".join(row[1]).strip())
-    sample = take_sample(filled, lambda row: len(row[1])) or [(1, [""])]
+    sample = take_sample(filled) or [(1, [""], "")]
     first, has_header = find_header(sample, data)
     cells = sample[first][1]
     return set(map(fold, cells)) - {""} if has_header else len(cells), split_of(sheet.title)
 
 
-def _rows(file: File, sheet: Any, whole: bool = False) -> Iterator[Row]:
-    from openpyxl.utils.escape import unescape
-
+def _rows(file: File, sheet: Any) -> Iterator[Row]:
+    """Cells to the right of all the first rows are notes in the margin, and are only stored."""
     with _refusing_damage(file):
-        rows = ([unescape(cell_text(value)) for value in row] for row in sheet.values)
-        sample = take_sample(rows, len)
-        width = max(map(len, sample), default=0)
-        for number, cells in enumerate(itertools.chain(sample, rows), 1):
-            padded = cells + [""] * (width - len(cells))
-            yield number, padded if whole else padded[:width]
+        width = max(map(len, itertools.islice(sheet.values, 500)), default=0)
+        for number, values in enumerate(sheet.values, 1):
+            cells = [_cell(value, number, column) for column, value in enumerate(values, 1)]
+            yield number, (cells + [""] * width)[:width], cells
+
+
+def _cell(value: Any, row: int, column: int) -> str:
+    if not isinstance(value, bool | datetime.date | datetime.time) and value not in ERROR_CODES:
+        return unescape(cell_text(value))
+    cell = Converted(value)
+    cell.problem = (
+        f"Excel has turned cell {get_column_letter(column)}{row} into {cell}; "
+        "format the column as text, and type that cell again"
+    )
+    return cell
 
 
 @contextlib.contextmanager
