@@ -5,6 +5,7 @@ It parses arguments and prints; JAX is imported only once there is work to do.
 
 import argparse
 import contextlib
+import errno
 import io
 import logging
 import os
@@ -87,8 +88,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
         _discard_output()
     except OSError as error:
-        place = error.filename or ("standard output" if _output_has_failed() else None)
-        problem = f"{place}: {error.strerror}" if place else error.strerror or error
+        is_output = error.filename is None and error.errno in (
+            errno.ENOSPC,
+            errno.EFBIG,
+            errno.EDQUOT,
+        )
+        # Every other write names its file.
+        place = "standard output" if is_output else error.filename
+        problem = f"{place}: {error.strerror}" if place else error
+        if is_output:
+            _discard_output()
         print(f"Error: {problem}; put that right, and run the same command again", file=sys.stderr)
         return 1
     return 0
@@ -104,16 +113,6 @@ def _run(argv: Sequence[str] | None) -> None:
         arguments.until_done.callback(in_command.reset, in_command.set(True))
         arguments.run_command(arguments)
     sys.stdout.flush()
-
-
-def _output_has_failed() -> bool:
-    """An error in writing names no file, so standard output is tried again."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        _discard_output()
-        return True
-    return False
 
 
 def _discard_output() -> None:

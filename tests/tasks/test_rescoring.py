@@ -117,7 +117,7 @@ def test_moses_references_are_plain_lines(model, tmp_path):
     ("lines", "options", "message"),
     [
         (["utt words"], {}, "line 1: utt does not end in a rank"),
-        (["u-1 a", "u-1 b"], {}, "line 2: u-1 is already"),
+        (["u-1 a", "u-1 b"], {}, "line 2: the id u-1 is already"),
         (["u-1 a", "u-2 b"], {"costs": {"acoustic": "costs"}}, "line 2: u-2 has no line in costs"),
         (["0 ||| a ||| x ||| nan"], {}, "line 1: 'nan' is not a score"),
         (["0 ||| a"], {}, "line 1: a Moses line"),

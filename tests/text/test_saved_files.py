@@ -178,7 +178,7 @@ BAD = {
     "cut.json": ('[\n{"text": "a"},\n{"text": "b"}\n', "line 3: not JSON"),
     "no-comma.json": ('[\n{"text": "a"}\n{"text": "b"}]', "line 2: not JSON"),
     "two.json": ('[{"text": "a"}]\n[{"text": "b"}]', "more after the array"),
-    "wrapped.json": (json.dumps({"data": OBJECTS}), "line 1: the text is a nested object"),
+    "wrapped.json": (json.dumps({"data": OBJECTS}), "line 1: it is not clear which column"),
     "cut.parquet": (parquet(OBJECTS)[:-9], "is not a Parquet file"),
 }
 

@@ -19,7 +19,10 @@ from jaxlm.text.records.tables import Grid
 # Spaces after the quote that closes a row are no fault.
 _SPACED_END = re.compile(r'(?<!")("(?:"")*+) ++$')
 _QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
-_UNCLOSED = 'a quoted field is not closed; close it, and write any quote inside it as ""'
+_UNCLOSED = (
+    f"a quoted field is not closed within the limit of {MAX_FIELD:,} characters; "
+    'close it, and write any quote inside it as ""'
+)
 
 
 def delimited_reader(text: Text, preferred: str, data: DataSettings, notes: ReadingNotes) -> Grid:
@@ -98,7 +101,8 @@ def _split(
 
     def has_true_quotes(cells: list[str]) -> bool:
         inside = "".join(cells)
-        if (taken[1:] and "\t" in inside) or width not in (0, len(cells)):
+        has_tab = "\t" in inside
+        if (taken[1:] and has_tab) or ((taken[1:] or has_tab) and width not in (0, len(cells))):
             return False
         return not is_literal or bool(re.search('["\n\t]', inside))
 

@@ -26,7 +26,6 @@ from jaxlm.text.records.listing import find_files, list_files
 from jaxlm.text.records.reader import Reader, ReadingNotes, Record
 from jaxlm.text.records.streams import BULK, File
 from jaxlm.text.records.tables import Grid, Objects
-from jaxlm.text.records.tfds import Dataset
 
 _SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "drop_titles")
 
@@ -49,7 +48,7 @@ class Source:
         self.name = name
         self.notes = ReadingNotes(has_options)
         self.files: list[File] = []
-        self.dataset: Dataset | None = None
+        self.dataset: Any = None
         self.objects: Any = None
         if isinstance(given, str) and given == IN_MEMORY:
             raise UsageError(
@@ -60,6 +59,8 @@ class Source:
         if not paths and isinstance(given, str | os.PathLike):
             paths = [os.fspath(given)]
         if isinstance(given, str) and given.startswith("tfds:"):
+            from jaxlm.text.records.tfds import Dataset  # It is slow to import.
+
             self.name = given
             self.dataset = Dataset(given)
         elif isinstance(given, File):
