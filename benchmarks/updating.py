@@ -1,12 +1,15 @@
 """Updating a classifier, routing by it, and choosing what to label next, on Banking77.
 
-python -m benchmarks.updating DATA/banking77 FOLDER [--jobs update route choose]
+python -m benchmarks.updating DATA/banking77 FOLDER [--jobs update route choose ten_shot half]
 
-Each seed takes 1,500 training rows without one class, and then 200 more, of which 20 are that
-class. `--tuning` judges on 3,000 other training rows in place of the test set.
+In the first three jobs, each seed takes 1,500 training rows without one class, and then 200 more,
+of which 20 are that class. The last two start from `train10.csv` or half the training rows, without
+three classes, and update from rows of only a few classes. `--tuning` judges on other training rows
+in place of the test set.
 """
 
 import argparse
+import itertools
 import random
 from pathlib import Path
 from typing import Any
@@ -19,12 +22,16 @@ from benchmarks.harness import describe_machine, timed
 from jaxlm.tasks.classifier.routing import find_threshold
 
 PRECISION = 0.95
+# Each kind of skewed update: its classes, the rows of each, and whether those classes are new.
+WEEKS = {"60 of one": (1, 60, False), "20 each of five": (5, 20, False), "40 new": (1, 40, True)}
+NEW_CLASSES = 3
 
 
 class Trial:
     def __init__(self, given: argparse.Namespace, seed: int) -> None:
         self.folder = given.folder / str(seed)
         self.seed = seed
+        self.given = given
         rows = pandas.read_csv(given.data / "train.csv").sample(frac=1, random_state=seed)
         self.test = rows[:3000] if given.tuning else pandas.read_csv(given.data / "test.csv")
         rows = rows[3000:]
@@ -103,8 +110,64 @@ def choose(trial: Trial) -> dict[str, Any]:
     return found
 
 
+def ten_shot(trial: Trial) -> dict[str, Any]:
+    return skewed(trial, "ten-shot", pandas.read_csv(trial.given.data / "train10.csv"))
+
+
+def half(trial: Trial) -> dict[str, Any]:
+    rows = pandas.read_csv(trial.given.data / "train.csv")
+    return skewed(trial, "half", rows.sample(frac=0.5, random_state=trial.seed))
+
+
+def skewed_weeks(pool: Any, seed: int) -> tuple[list[str], list[Any]]:
+    """The classes to leave out at first, and ten weeks' rows, of each kind in turn."""
+    chance = random.Random(seed)
+    added = chance.sample(classes_with(pool, 60), NEW_CLASSES)
+    to_add = iter(added)
+    weeks = []
+    for classes, count, is_new in itertools.islice(itertools.cycle(WEEKS.values()), 10):
+        old = [name for name in classes_with(pool, count) if name not in added]
+        chosen = [next(to_add)] if is_new else chance.sample(old, classes)
+        weeks.append(pool[pool.category.isin(chosen)].groupby("category").head(count))
+        pool = pool.drop(weeks[-1].index)
+    return added, weeks
+
+
+def classes_with(rows: Any, count: int) -> list[str]:
+    sizes = rows.category.value_counts()
+    return sorted(sizes.index[sizes >= count])
+
+
+def skewed(trial: Trial, name: str, first: Any) -> dict[str, Any]:
+    """One update of each kind from the same model, and then ten in a row."""
+    rows = pandas.read_csv(trial.given.data / "train.csv").sample(frac=1, random_state=trial.seed)
+    pool = rows[~rows.text.isin(first.text)]
+    added, weeks = skewed_weeks(pool, trial.seed)
+    unused = pool.drop(pandas.concat(weeks).index).groupby("category").head(40)
+    test = unused if trial.given.tuning else trial.test
+
+    def accuracies(model: Any) -> dict[str, float]:
+        is_right = test.category == [found.label for found in model.classify(test.text)]
+        by_class = 100 * is_right.groupby(test.category).mean()
+        learnt = [label for label in added if label in model.labels]
+        return {"old": by_class.drop(added).mean(), "new": by_class[learnt].mean()}
+
+    model, _ = trial.trained(name, first[~first.category.isin(added)])
+    found = {"the old model": accuracies(model)}
+    for number, kind in enumerate(WEEKS):
+        model, seconds = trial.trained(f"{name}-week-{number}", weeks[number], name)
+        found[kind] = accuracies(model) | {"seconds": seconds}
+    start = f"{name}-week-0"
+    for number in range(1, len(weeks)):
+        model, _ = trial.trained(f"{name}-weeks-{number}", weeks[number], start)
+        start = f"{name}-weeks-{number}"
+    found["ten in a row"] = accuracies(model)
+    before = found["the old model"]["old"]
+    return {kind: row | {"change": row["old"] - before} for kind, row in found.items()}
+
+
 def main() -> None:
-    jobs = {job.__name__: job for job in (update, route, choose)}
+    jobs = {job.__name__: job for job in (update, route, choose, ten_shot, half)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)

@@ -112,6 +112,8 @@ def get_config(preset: str = "") -> ConfigDict:
     train = config.train
     # A sentence encoder to learn from: its name on the Hugging Face Hub, or a folder.
     train.teacher = placeholder(str)
+    # When train.init_from is a classifier. False starts a new task from its encoder alone.
+    train.keep_classes = True
     # Epochs with the head alone, then with one more layer, and so on; 0 for none of these.
     train.unfreeze_epochs = 0
     train.epochs = 10  # Passes over the labelled texts with nothing frozen.

@@ -40,14 +40,19 @@ def _texts(given: Any) -> list[str]:
     return [cell if isinstance(cell, str) else "" for cell in cells]
 
 
-def _names(classes: np.ndarray) -> list[str]:
-    """Their own, unless training would read those otherwise, as `Spam` beside `spam`."""
-    names = list(map(str, classes))
+def _are_plain(names: list[str]) -> bool:
+    """Whether training reads each as it stands, and as a class of its own."""
     folded = {as_typed_alike(plain_value(normalise(name))) for name in names}
-    are_plain = all(
+    return len(folded) == len(names) and all(
         name and name == " ".join(name.split()) and list_items(name, True) is None for name in names
     )
-    return names if are_plain and len(folded) == len(names) else list(map(str, range(len(names))))
+
+
+def _as_label(name: str, kind: type) -> Any:
+    """Raises ValueError if the name spells no value of this type."""
+    if kind is bool:
+        return bool(["false", "true"].index(name.lower()))
+    return kind(plain_value(name)) if kind in (int, float) else name
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -61,7 +66,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         verbose: Show the log.
 
     Attributes:
-        classes_: The labels, in the order of the columns of `predict_proba`.
+        classes_: The labels, in the order of the columns of `predict_proba`. An update has those
+            of its start too.
         model_: What `jaxlm.load` gives for a classifier, with `explain` and `export`.
         result_: What `jaxlm.train` returned, with the held-out texts' figures under `valid`.
     """
@@ -110,9 +116,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "data.train": [{"text": a, "label": b} for a, b in zip(texts, labels, strict=True)]
         }
         keys |= {"data.text_column": "text", "data.label_column": "label"}
-        keys |= {"data.label_delimiter": "", "train.teacher": self.teacher and str(self.teacher)}
+        keys["data.label_delimiter"] = ""
+        if self.teacher:
+            keys["train.teacher"] = str(self.teacher)
         if self.epochs is not None:
-            keys["student.epochs" if self.teacher else "train.epochs"] = int(self.epochs)
+            is_distilled = self.teacher and not self._has_start()
+            keys["student.epochs" if is_distilled else "train.epochs"] = int(self.epochs)
         config = get_config("classifier", keys | dict(self.settings or {}))
         with _one_at_a_time, contextlib.ExitStack() as stack:
             if not self.verbose:
@@ -121,7 +130,44 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             self.result_ = train(config, folder)
             self.model_ = load(folder)
             self.model_._leave_folder()
+        if self._has_start():
+            self._add_kept_classes()
         return self
+
+    def _has_start(self) -> bool:
+        return bool((self.settings or {}).get("train.init_from"))
+
+    def _name_classes(self) -> None:
+        """Their own names, unless training would read those otherwise, as `Spam` beside `spam`."""
+        self._names = list(map(str, self.classes_))
+        if _are_plain(self._names):
+            return
+        if self._has_start():
+            raise ValueError(
+                "with train.init_from, classes are matched by name; give labels that differ in "
+                "more than case or spacing, and that are neither blank nor lists"
+            )
+        self._names = list(map(str, range(len(self.classes_))))
+
+    def _add_kept_classes(self) -> None:
+        """An update also has its start's classes, which take the type of `y` if they can."""
+        labels = self.model_._labels
+        by_name = {}
+        for name, label in zip(self._names, self.classes_.tolist(), strict=True):
+            place = labels.find(name)
+            by_name[name if place is None else labels.names[place]] = label
+        kept = [name for name in labels.names if name not in by_name]
+        kind = type(next(iter(by_name.values())))
+        try:
+            by_name |= {name: _as_label(name, kind) for name in kept}
+        except ValueError:
+            del self.model_
+            raise ValueError(
+                f"the starting model has classes such as {kept[0]!r}, which are not of the type "
+                f"{kind.__name__}; give y as that model names its classes"
+            ) from None
+        self._names = sorted(by_name, key=by_name.__getitem__)
+        self.classes_ = np.array([by_name[name] for name in self._names])
 
     def _read_labels(self, y: Any) -> list[Any]:
         """Set the classes, and return each row's cell as training reads it."""
@@ -137,7 +183,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             y = column_or_1d(y, warn=True)
             check_classification_targets(y)
             self.classes_, places = np.unique(y, return_inverse=True)
-            self._names = _names(self.classes_)
+            self._name_classes()
             return [self._names[place] for place in places]
         if is_matrix and widths != {1} and all(x in (0, 1) for row in rows for x in row):
             self._form = "matrix"
@@ -149,7 +195,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             encoder = MultiLabelBinarizer()
             marks = encoder.fit_transform(rows)
             self.classes_ = encoder.classes_
-        self._names = _names(self.classes_)
+        self._name_classes()
         # With a score for each class, a row that has none is not taken for an unlabelled one.
         return [dict(zip(self._names, map(int, row), strict=True)) for row in marks]
 

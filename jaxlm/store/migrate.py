@@ -8,6 +8,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
+
 from jaxlm.config.loading import CHOSEN, flatten
 from jaxlm.files import checksum, read_json
 
@@ -45,6 +48,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
     "classifier": {
         "lm.sampled_words": 0,
         "model.ngrams": False,
+        "train.keep_classes": True,
         "train.round_sizes": False,
         "train.teacher": None,
         "student.size": 256,
@@ -103,6 +107,7 @@ _SAVED = (
     *("labels.json", "teacher.json", "ngrams.safetensors", "counts.json", "pairs.json"),
     *(f"{key}.py" for key in _CODE),
 )
+_MOST_NGRAM_WEIGHTS = 2**22  # Of words, in an early classifier. The rarest n-grams made way.
 
 
 def config(stored: dict[str, Any]) -> dict[str, Any]:
@@ -202,6 +207,42 @@ def kept_mistakes(folder: Path) -> dict[float, str]:
                 mistakes = validation["metrics"].get("_report", {}).get("mistakes", [])
                 texts |= {probability: text for text, *_, probability in mistakes}
     return texts
+
+
+def lone_ngram_idfs(folder: Path) -> list[float]:
+    """The inverse document frequencies that mark a classifier's n-grams of just one text.
+
+    Early runs kept those, with no counts. But exp(idf - 1) is (texts + 1) / (count + 1), so each
+    fit, a run's own or its start's, left a family of values whose highest has a count of one.
+    """
+    path = folder / "ngrams.safetensors"
+    if not path.exists():
+        return []
+    with safetensors.safe_open(path, "numpy") as stored:
+        if stored.metadata():
+            return []
+        word_idf = stored.get_tensor("word_idf")
+        idfs = np.union1d(word_idf, stored.get_tensor("character_idf"))
+        was_cut = len(word_idf) >= _MOST_NGRAM_WEIGHTS // len(stored.get_tensor("biases"))
+    is_update = (folder / "start.json").exists()
+    if was_cut or not is_update:
+        texts = _fewest_texts(read_json(folder / "labels.json"), folder / "rows.safetensors")
+        return [idf for idf in idfs.tolist() if 2 * np.exp(idf - 1) > texts]
+    texts = _fewest_texts(read_json(folder / "start.json")["labels"], folder / "start.safetensors")
+    if 2 * np.exp(idfs[-1] - 1) <= texts:
+        return []
+    lone: list[float] = []
+    for idf in idfs[::-1].tolist():
+        counts = 2 * np.exp(np.subtract(lone, idf))
+        if not np.isclose(counts, counts.round(), rtol=1e-5).any():
+            lone.append(idf)
+    return lone
+
+
+def _fewest_texts(labels: dict[str, Any], rows: Path) -> int:
+    """No more than a classifier was trained on."""
+    keys = safetensors.numpy.load_file(rows)["trained"] if rows.exists() else ()
+    return len(keys) or (max if labels["multiple"] else sum)(labels["counts"])
 
 
 def kept_pairs(folder: Path) -> list[Any]:

@@ -52,6 +52,24 @@ def test_it_is_the_command_and_needs_no_folder(tmp_path, cli, monkeypatch):
     assert fitted.predict_proba(["", None]).sum(axis=1) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("names", [["hears", "likes", "sees"], [10, 9, 2]], ids=str)
+def test_an_update_keeps_the_old_classes_and_is_the_command(names, cli):
+    labels = np.array(names)[np.unique(VERBS, return_inverse=True)[1]]
+    estimator().fit(TEXTS, labels).save("old")
+    week = [text for text in dict.fromkeys(sentences(90, 1)) if " sees " in text]
+    settings = SETTINGS | {"train.init_from": "old"}
+    updated = jaxlm.TextClassifier(seed=3, settings=settings).fit(week, names[2:] * len(week))
+    assert updated.classes_.tolist() == sorted(names)
+    assert updated.score(TEXTS, labels) > 0.95
+
+    pd.DataFrame({"text": week, "label": names[2]}).to_csv("week.csv", index=False)
+    flags = [f"--config.{key}={value}" for key, value in (settings | {"seed": 3}).items()]
+    cli("train", "--config=classifier", *flags, "--config.data.train=week.csv", "--workdir=run")
+    found = jaxlm.load("run").classify(TEXTS)
+    wanted = [[one.probabilities[str(name)] for name in updated.classes_] for one in found]
+    np.testing.assert_array_equal(updated.predict_proba(TEXTS), wanted)
+
+
 def test_a_second_fit_of_like_size_compiles_nothing(tmp_path):
     """It has other words, counts, lengths and class weights."""
     settings = SETTINGS | {"lm.epochs": 1, "model.rare_dropout": 0.5}

@@ -14,7 +14,7 @@ from tests.helpers import assert_close, sentences
 
 def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_path):
     from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.pipeline import make_union
+    from sklearn.pipeline import FeatureUnion
     from sklearn.svm import LinearSVC
 
     def grams(text):
@@ -28,8 +28,11 @@ def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_p
     train, new = sentences(60, 0), [*sentences(5, 1), "the cats seeing unicorns", "it"]
     truth = np.array([[verb in line for verb in ("sees", "likes", "café")] for line in train])
     Ngrams.fit([line.split() for line in train], truth, np.ones(60)).save(tmp_path)
-    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
-    union = make_union(words, TfidfVectorizer(analyzer=grams, sublinear_tf=True)).fit(train)
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+", min_df=2)
+    characters = TfidfVectorizer(analyzer=grams, sublinear_tf=True, min_df=2)
+    scales = {"words": 0.6, "characters": 1.28}
+    union = FeatureUnion([("words", words), ("characters", characters)], transformer_weights=scales)
+    union.fit(train)
     known, unknown = (union.transform(texts) / 2**0.5 for texts in (train, new))
     wanted = [
         LinearSVC(tol=1e-6).fit(known, column).decision_function(unknown) for column in truth.T

@@ -15,6 +15,7 @@ from jaxlm.tasks.classifier.comparing import compare
 from jaxlm.tasks.classifier.routing import find_threshold
 from jaxlm.tasks.classifier.svm import fit_linear
 from jaxlm.text.datasets.documents import keys_of
+from jaxlm.text.datasets.earlier import Earlier, answers_of
 from tests.helpers import PLAIN_CLASSIFIER, sentences, tiny
 
 NOUNS = [f"beast{number}" for number in range(30)]
@@ -82,10 +83,88 @@ def test_rows_that_were_learnt_never_validate_and_files_may_differ_in_order(old,
         train(tmp_path / "other", files[1:], start, data__valid=files[0])
 
 
-def test_labels_that_share_nothing_are_a_new_task(old, tmp_path):
-    table = [(text, text.split()[0]) for text, _ in rows(60, 1)]
-    model = train(tmp_path / "new", write(tmp_path / "a.csv", table), old[0])
-    assert sorted(model.labels) == ["a", "the"]
+def test_labels_that_are_all_new_join_the_old_ones_unless_a_key_says_otherwise(old, tmp_path):
+    start, first = old
+    table = [(f"{topic} is {n}", topic) for topic in ("rain", "snow") for n in range(15)]
+    data = write("a.csv", table)
+    model = train(tmp_path / "more", data, start)
+    assert sorted(model.labels) == ["Hears", "Likes", "Sees", "rain", "snow"]
+    assert model.eval(write("all.csv", first + table))["accuracy"] > 0.95
+    other = train(tmp_path / "other", data, start, train__keep_classes=False, train__max_steps=1)
+    assert sorted(other.labels) == ["rain", "snow"]
+
+
+def test_a_column_of_ids_is_not_taken_for_new_classes(old, tmp_path):
+    table = [(text, f"id{n}") for n, (text, _) in enumerate(rows(60, 1))]
+    with pytest.raises(jaxlm.UsageError, match="hardly labels"):
+        train(tmp_path / "new", write("a.csv", table), old[0])
+
+
+def topics(classes, each, seed):
+    """A class has six words of its own, and shares three with each of its neighbours."""
+    chance = np.random.default_rng(seed)
+    table = []
+    for number in np.repeat(classes, each):
+        own = [f"w{(3 * number + step) % 36}x" for step in chance.integers(6, size=3)]
+        common = chance.choice(["my", "the", "is", "why", "now", "a"], 3)
+        table.append((" ".join(chance.permutation([*own, *common])), f"topic{number}"))
+    return table
+
+
+def test_rows_of_one_class_cost_the_others_nothing_and_the_log_says_what_was_validated(tmp_path):
+    before = train(tmp_path / "old", write("old.csv", topics(range(12), 10, 0)))
+    after = train(tmp_path / "new", write("week.csv", topics([4], 60, 1)), tmp_path / "old")
+    later = write("later.csv", topics(range(12), 50, 2))
+    assert after.eval(later)["accuracy"] > before.eval(later)["accuracy"] - 0.015 > 0.5
+    log = (tmp_path / "new/train.log").read_text()
+    assert "Of 12 classes, the validation figures cover only 1 ('topic4')" in log
+    assert "class_coverage 0.0833" in log
+    with pytest.raises(jaxlm.UsageError, match="lack some classes"):
+        after.eval(precision=0.9)
+
+
+@pytest.mark.parametrize("with_old_rows", [False, True])
+def test_the_newer_label_of_a_learnt_text_wins(old, tmp_path, with_old_rows):
+    start, first = old
+    texts = [text for text, label in first if label == "Sees"][:3]
+    corrected = write("corrected.csv", [(text, "Likes") for text in texts])
+    data = f"{corrected},{write('first.csv', first)}" if with_old_rows else corrected
+    model = train(tmp_path / "new", data, start)
+    assert [found.label for found in model.classify(texts)] == ["Likes"] * 3
+    assert model.eval(write("later.csv", rows(100, 7)))["accuracy"] > 0.85
+    log = (tmp_path / "new/train.log").read_text()
+    assert "Learnt texts whose label is corrected: 3." in log
+    assert ("Texts with conflicting labels: 3," in log) == with_old_rows
+
+
+def test_a_correction_outlasts_the_old_file_in_later_updates():
+    keys = np.array([7, 7], np.uint64)
+    wrong_then_right = answers_of(keys, [("bill",), ("post",)])
+    earlier = Earlier(None, keys, keys[:0], wrong_then_right)
+    assert earlier.newest_copies(wrong_then_right[::-1]).tolist() == [0, 0]
+    assert earlier.is_relabelled(wrong_then_right).tolist() == [True, False]
+    changed_back = earlier._replace(answers=earlier.followed_by(wrong_then_right[:1]))
+    assert changed_back.is_relabelled(wrong_then_right).tolist() == [False, True]
+
+
+def test_one_row_is_enough_and_no_accuracy_is_claimed_for_it(tmp_path, refused):
+    header = "asked", "queue"
+    train(tmp_path / "old", write("old.csv", rows(60, 0), header), train__max_steps=1)
+    data = write("one.csv", [("unheard of words", "Bites")], header)
+    assert "Bites" in train(tmp_path / "new", data, tmp_path / "old").labels
+    assert "accuracy" not in json.loads((tmp_path / "new/result.json").read_text())["valid"]
+    assert "too few rows to hold any out" in refused("eval", "new")
+
+
+def test_an_update_with_several_labels_keeps_its_classes(tmp_path):
+    def marked(table):
+        return [(text, label + ";Big" * ("big" in text)) for text, label in table]
+
+    before = train(tmp_path / "old", write("old.csv", marked(rows(150, 0))))
+    week = [row for row in marked(rows(90, 1)) if row[1] == "Sees"]
+    after = train(tmp_path / "new", write("week.csv", week), tmp_path / "old")
+    later = write("later.csv", marked(rows(100, 2)))
+    assert after.eval(later)["accuracy"] >= before.eval(later)["accuracy"] - 0.02 > 0.9
 
 
 def test_the_linear_model_is_liblinears():
@@ -137,17 +216,26 @@ def test_a_comparison_counts_the_texts_that_changed():
     assert list(compare(truth, before, new)["worse"]) == ["a", "b"] and not found["worse"]
 
 
-def test_an_export_gives_the_runs_threshold_and_neither_trusts_learnt_texts(old, cli, refused):
+def test_no_learnt_text_counts_towards_a_threshold_or_a_comparison(old, cli, refused):
+    start, first = old
+    later = [row for row in rows(300, 5) if row not in first]
+    alone, mixed = (
+        json.loads(cli("eval", start, write("later.csv", table), "--precision=0.9")[1])
+        for table in (later, first + later)
+    )
+    assert alone["share"] > 0.5
+    assert (mixed["texts"], mixed["threshold"]) == (len(later), alone["threshold"])
+    assert jaxlm.load(start).eval("later.csv", against=start)["texts"] == len(later)
+    assert "was trained on" in refused("eval", start, write("a.csv", first), "--precision=0.9")
+    assert "between 0 and 1" in refused("eval", start, "later.csv", "--precision=95")
+
+
+def test_an_export_refuses_what_needs_a_record_of_its_texts(old, cli, refused):
     start, first = old
     assert cli("export", start, "small", "--format=portable")[0] == 0
-    later = write("later.csv", rows(300, 5))
-    run, export = (
-        json.loads(cli("eval", model, later, "--precision=0.9")[1]) for model in (start, "small")
-    )
-    assert run["share"] == export["share"] > 0.5
-    assert run["threshold"] == pytest.approx(export["threshold"], abs=1e-4)
-    assert "was trained on" in refused("eval", start, write("a.csv", first), "--precision=0.9")
-    assert "between 0 and 1" in refused("eval", start, later, "--precision=95")
+    table = write("a.csv", first)
+    assert "use its run folder" in refused("eval", "small", table, "--precision=0.9")
+    assert "use its run folder" in refused("classify", "small", table, "--uncertain=5")
 
 
 def test_uncertain_rows_are_whole_and_neither_copies_nor_learnt(old, cli):

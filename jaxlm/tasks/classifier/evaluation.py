@@ -1,21 +1,33 @@
 """`eval`, for a classifier's run folder or export. Nothing here imports JAX."""
 
 import abc
+import contextlib
 import os
 from typing import Any
 
 import numpy as np
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import FileError, UsageError, check_positive
+from jaxlm.errors import FileError, UsageError, check_positive, log
 from jaxlm.tasks.classifier import comparing, metrics, routing
+from jaxlm.tasks.classifier.history import NO_KEYS
 from jaxlm.tasks.classifier.methods import ClassifierMethods
 from jaxlm.tasks.common.portable import open_other
 from jaxlm.tasks.common.unknown_words import UnknownWatch
-from jaxlm.text.datasets.documents import Documents, keys_of, labelled_documents
+from jaxlm.text.datasets.documents import Documents, labelled_documents
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.readers.columns import ANY_LABEL
 from jaxlm.text.readers.sources import Source
+
+
+def _unlearnt(documents: Documents, learnt: np.ndarray) -> Documents:
+    others = documents.without(learnt)
+    name = documents.corpus.part.name
+    if not others.rows:
+        raise FileError(name, "was trained on, so it can show nothing; give other texts")
+    if left_out := len(documents.rows) - len(others.rows):
+        log.warning(f"Left out of these figures, as learnt before: {left_out:,} rows of {name}.")
+    return others
 
 
 class Evaluating(ClassifierMethods):
@@ -75,19 +87,22 @@ class Evaluating(ClassifierMethods):
             documents, source = self._own_texts(data)
         if old is not None and source is None:
             raise UsageError("--against needs texts that neither model has learnt; name a file")
+        learnt = self._learnt_by_either(old, precision) if source is not None else NO_KEYS
+        documents = _unlearnt(documents, learnt)
         UnknownWatch.check(self._processor, documents.corpus)
         documents.warn_of_unseen(self._labels)
         found = self._figures(documents, source is None, batch_size)
         if precision is not None:
-            if source is not None and np.isin(keys_of(documents.rows), self._learnt).mean() > 0.9:
-                raise FileError(
-                    source.name, "was trained on, so it can guarantee nothing; give other texts"
+            if source is None and "class_coverage" in found:
+                raise UsageError(
+                    "the validation texts lack some classes, so they can guarantee no precision; "
+                    "name a file of labelled texts"
                 )
             found |= routing.find_threshold(
                 *self._judged(documents, not source, batch_size), precision
             )
         if old is not None and source is not None:
-            theirs = labelled_documents(source, old._processor, self._labels)
+            theirs = labelled_documents(source, old._processor, self._labels).without(learnt)
             truth = [frozenset(map(self._spelt, row.labels or ())) for row in documents.rows]
             new = self._answers(documents, batch_size)
             before = [
@@ -95,6 +110,14 @@ class Evaluating(ClassifierMethods):
             ]
             found |= comparing.compare(truth, new, before)
         return found
+
+    def _learnt_by_either(self, old: "Evaluating | None", precision: float | None) -> np.ndarray:
+        """The texts that would flatter a threshold or a comparison."""
+        learnt = NO_KEYS if precision is None else self._learnt("--precision")
+        for model in () if old is None else (self, old):
+            with contextlib.suppress(UsageError):  # An update knows what its start had learnt.
+                learnt = np.r_[learnt, model._learnt("--against")]
+        return learnt
 
     def _spelt(self, label: str) -> str:
         """As this classifier spells it, if it is one of its classes."""

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from jaxlm.files import read_json, write_atomically, write_json
 from jaxlm.tasks.classifier.metrics import Calibration, Decision
-from jaxlm.text.datasets.earlier import Earlier
+from jaxlm.text.datasets.earlier import NO_ANSWERS, Earlier
 from jaxlm.text.datasets.labels import Labels
 
 _ROWS = "rows.safetensors"
@@ -19,11 +19,12 @@ NO_KEYS = np.zeros(0, np.uint64)
 
 
 class History(NamedTuple):
-    """The first two are as in `Earlier`, and take in those of any start."""
+    """All but `valid_scores` are as in `Earlier`, and take in those of any start."""
 
     trained: np.ndarray
     validated: np.ndarray
     valid_scores: np.ndarray  # Of the n-grams, before they learnt from the validation texts.
+    answers: np.ndarray = NO_ANSWERS
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / _ROWS, safetensors.numpy.save(self._asdict()))
@@ -47,11 +48,11 @@ class Start(NamedTuple):
         return Decision(Calibration(**self.calibration), thresholds if labels.multiple else None)
 
     def save(self, folder: Path) -> None:
-        labels, trained, validated = self.earlier
+        arrays = self.earlier._asdict()
+        labels = dataclasses.asdict(arrays.pop("labels"))
         about = {"calibration": self.calibration, "thresholds": self.thresholds}
-        write_json(folder / _START, about | {"labels": dataclasses.asdict(labels)})
-        keys = {"trained": trained, "validated": validated}
-        write_atomically(folder / _START_ROWS, safetensors.numpy.save(keys))
+        write_json(folder / _START, about | {"labels": labels})
+        write_atomically(folder / _START_ROWS, safetensors.numpy.save(arrays))
 
     @classmethod
     def load(cls, folder: Path) -> "Start | None":

@@ -21,7 +21,6 @@ from jaxlm.errors import FileError, Place, UsageError, check_positive
 from jaxlm.tasks.classifier import metrics
 from jaxlm.tasks.classifier.choosing import most_uncertain
 from jaxlm.tasks.classifier.explaining import word_effects
-from jaxlm.tasks.classifier.history import NO_KEYS, History
 from jaxlm.tasks.classifier.metrics import Calibration, Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.prediction import Prediction
@@ -105,8 +104,6 @@ class ClassifierMethods(Picklable, abc.ABC):
         self._processor = TextProcessor.load(folder, config.data.tokenizer)
         self.labels = tuple(self._labels.names)
         self._ngrams = Ngrams.load(folder) if config.model.ngrams else None
-        self._history = History.load(folder)
-        self._learnt = np.r_[self._history[:2]] if self._history else NO_KEYS
         self._watch = UnknownWatch(self._processor)
         self._decision = Decision(
             Calibration(**calibration), None if thresholds is None else np.array(thresholds)
@@ -118,6 +115,10 @@ class ClassifierMethods(Picklable, abc.ABC):
 
         The lines fit in `shape`, which is one of a few.
         """
+
+    @abc.abstractmethod
+    def _learnt(self, option: str) -> np.ndarray:
+        """The keys of the texts that it has learnt. If they are unknown, `option` is refused."""
 
     def classify(self, texts: Any, **options: Any) -> Any:
         """Label texts.
@@ -186,7 +187,8 @@ class ClassifierMethods(Picklable, abc.ABC):
         found = self._predictions(*given, batch_size, min_probability, explain)
         if uncertain is None:
             return found
-        return iter(most_uncertain(found, uncertain, self._decision.thresholds, self._learnt))
+        learnt = self._learnt("--uncertain")
+        return iter(most_uncertain(found, uncertain, self._decision.thresholds, learnt))
 
     def classify_table(
         self,
@@ -331,6 +333,12 @@ class ClassifierMethods(Picklable, abc.ABC):
         scores: Any = None,
     ) -> np.ndarray:
         """(texts, classes), from each text's tokens and their ids, and any n-grams' `scores`."""
+        found = self._network_logits(ids, batch_size)
+        if scores is None:
+            scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
+        return self._decision.calibration.probabilities(found, scores, self._labels.multiple)
+
+    def _network_logits(self, ids: list[np.ndarray], batch_size: int | None) -> np.ndarray:
         end = self._processor.vocabulary.end
         backwards = self.config.data.backwards
         lines = [in_reading_order(np.concatenate([line, [end]]), backwards) for line in ids]
@@ -338,9 +346,7 @@ class ClassifierMethods(Picklable, abc.ABC):
         found = np.zeros((len(lines), len(self.labels)))
         for chosen, shape in by_length(lengths, batch_size or self._usual_rows):
             found[chosen] = self._logits([lines[index] for index in chosen], shape)
-        if scores is None:
-            scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
-        return self._decision.calibration.probabilities(found, scores, self._labels.multiple)
+        return found
 
     def _prediction(
         self, probabilities: np.ndarray | None, record: Record, index: int, least: float

@@ -101,6 +101,13 @@ class Decision(NamedTuple):
     calibration: Calibration
     thresholds: np.ndarray | None  # For several labels.
 
+    def as_metrics(self, names: Sequence[str]) -> Metrics:
+        """The part of a validation's figures that loading needs."""
+        thresholds = () if self.thresholds is None else self.thresholds.tolist()
+        tuned = zip(names, thresholds, strict=False)
+        classes = {name: {"threshold": threshold} for name, threshold in tuned}
+        return {"calibration": self.calibration._asdict(), "classes": classes}
+
 
 def decide(probabilities: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
     """The likeliest class; or, with thresholds, every class that reaches its own."""
@@ -140,7 +147,9 @@ def overall(truth: np.ndarray, chosen: np.ndarray) -> Metrics:
 def summary(
     names: Sequence[str], truth: np.ndarray, chosen: np.ndarray, thresholds: np.ndarray | None
 ) -> Metrics:
-    """The first class is training's commonest."""
+    """The first class is training's commonest. If some class has no text here, `class_coverage` is
+    the share that have one.
+    """
     hits = (truth & chosen).sum(axis=0)
     scores = f1(truth, chosen)
     classes = {
@@ -155,7 +164,9 @@ def summary(
     for name, threshold in zip(names, () if thresholds is None else thresholds, strict=False):
         classes[name]["threshold"] = float(threshold)
     majority = overall(truth, np.broadcast_to(np.arange(len(names)) == 0, truth.shape))
+    covered = float(truth.any(axis=0).mean())
     return overall(truth, chosen) | {
+        **({"class_coverage": covered} if covered < 1 else {}),
         "majority": {"label": names[0], **majority},
         "classes": classes,
     }

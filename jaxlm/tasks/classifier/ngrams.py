@@ -7,7 +7,7 @@ import itertools
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -23,12 +23,22 @@ _SMALL_FILE = "ngrams.npz"
 _CHARACTERS = range(2, 6)  # The lengths of a character n-gram, which stays inside its token.
 _LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _MOST_WEIGHTS = 2**22  # For each kind of n-gram, over all classes. The rarest n-grams make way.
-_LEAST_SHARE = 0.15  # An update's lines count by their share of all the texts, and for this much.
-_TYPICAL = 100  # The n-grams of a short text.
+# An n-gram of one text could give away a name or a code in it, so it is never kept.
+FEWEST_TEXTS = 2
+# For words and for characters. Without the lone n-grams, the few other words would count too much.
+_SCALES = (0.6, 1.28)
 
 # The n-grams' hashes in rising order, and a sparse (texts, n-grams) array.
 Counts = tuple[np.ndarray, Any]
 Table = tuple[np.ndarray, np.ndarray]  # Such hashes, and their inverse document frequencies.
+
+
+class StandIns(NamedTuple):
+    """Texts whose scores an update must keep, and how much each counts."""
+
+    lines: Sequence[Sequence[str]]
+    scores: np.ndarray
+    weight: float
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:
@@ -89,20 +99,19 @@ def _commonest(keys: np.ndarray, idf: np.ndarray, most: int) -> Table:
     return keys[kept], idf[kept]
 
 
-def _rarities(counts: Counts, texts: int) -> np.ndarray:
-    """Each n-gram's inverse document frequency, among so many texts."""
+def _repeated(counts: Counts, texts: int) -> Table:
+    """The n-grams of several texts, with their inverse document frequencies among so many."""
     keys, tally = counts
-    return np.log((1 + texts) / (1 + np.bincount(tally.indices, minlength=len(keys)))) + 1
+    found_in = np.bincount(tally.indices, minlength=len(keys))
+    idf = np.log((1 + texts) / (1 + found_in)) + 1
+    is_repeated = found_in >= FEWEST_TEXTS
+    return keys[is_repeated], idf[is_repeated].astype(np.float32)
 
 
-def _typical_texts(weights: np.ndarray) -> Any:
-    """For each class, a row of unit length that has the n-grams which speak most for it."""
-    rows = []
-    for column in weights.T:
-        least = np.partition(column, -_TYPICAL)[-_TYPICAL] if len(column) > _TYPICAL else 0
-        row = np.where(column > max(least, 0), column, 0)
-        rows.append(sparse.csr_array(row[None] / max(np.linalg.norm(row), 1e-9)))
-    return sparse.vstack(rows)
+def _scales(tables: Sequence[Table]) -> np.ndarray:
+    """For each row of the weights, and for the biases."""
+    sizes = [len(keys) for keys, _ in tables]
+    return np.repeat(np.array([*_SCALES, 1], np.float32), [*sizes, 1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,41 +131,57 @@ class Ngrams:
     ) -> "Ngrams":
         counts = _count(lines)
         most = _MOST_WEIGHTS // truth.shape[1]
-        tables = [
-            _commonest(some[0], _rarities(some, len(lines)).astype(np.float32), most)
-            for some in counts
-        ]
-        return cls._of(tables, fit_linear(_features(counts, tables), truth, row_weights))
+        tables = [_commonest(*_repeated(some, len(lines)), most) for some in counts]
+        return cls._fitted(counts, tables, truth, row_weights)
 
     @classmethod
-    def _of(cls, tables: Sequence[Table], fitted: np.ndarray) -> "Ngrams":
+    def _fitted(
+        cls, counts: Sequence[Counts], tables: Sequence[Table], *problem: np.ndarray
+    ) -> "Ngrams":
+        """`problem` is as for `fit_linear`. The scales end up in the weights."""
+        scales = _scales(tables)
+        features = _features(counts, tables) @ sparse.diags_array(scales[:-1])
+        fitted = fit_linear(features, *problem) * scales[:, None]
         return cls(*tables[0], *tables[1], fitted[:-1], fitted[-1])
 
     @property
     def _tables(self) -> list[Table]:
         return [(self.word_keys, self.word_idf), (self.character_keys, self.character_idf)]
 
+    def without(self, idfs: Sequence[float]) -> "Ngrams":
+        """Less the n-grams that have one of these inverse document frequencies."""
+        words = ~np.isin(self.word_idf, idfs)
+        characters = ~np.isin(self.character_idf, idfs)
+        return Ngrams(
+            self.word_keys[words],
+            self.word_idf[words],
+            self.character_keys[characters],
+            self.character_idf[characters],
+            self.weights[np.r_[words, characters]],
+            self.biases,
+        )
+
     def updated(
         self,
         lines: Sequence[Sequence[str]],
         truth: np.ndarray,
         row_weights: np.ndarray,
+        stand_ins: StandIns,
         classes: Sequence[int],
         texts: int,
     ) -> "Ngrams":
         """With more n-grams and classes, and weights that move only as far as these lines need.
 
         `classes` has the new place of each of this model's, and `texts` is the count of all that
-        either has learnt from. The earlier texts are gone, so a typical one stands for each class.
+        either has learnt from. A new class starts with a score of -1, which is a plain no.
         """
-        counts = _count(lines)
         tables: list[Table] = []
         places = []
-        for (keys, idf), some in zip(self._tables, counts, strict=True):
-            is_new = ~np.isin(some[0], keys)
-            all_idf = np.r_[idf, _rarities(some, texts)[is_new]].astype(np.float32)
+        for (keys, idf), some in zip(self._tables, _count(lines), strict=True):
+            new_keys, new_idf = _repeated(some, texts)
+            is_new = ~np.isin(new_keys, keys)
             most = max(_MOST_WEIGHTS // truth.shape[1], len(keys))
-            table = _commonest(np.r_[keys, some[0][is_new]], all_idf, most)
+            table = _commonest(np.r_[keys, new_keys[is_new]], np.r_[idf, new_idf[is_new]], most)
             first = sum(len(earlier) for earlier, _ in tables)
             places.append(
                 np.where(np.isin(keys, table[0]), first + table[0].searchsorted(keys), -1)
@@ -165,13 +190,14 @@ class Ngrams:
         rows = np.concatenate(places)
         start = np.zeros((sum(len(keys) for keys, _ in tables) + 1, truth.shape[1]), np.float32)
         start[np.ix_(rows[rows >= 0], np.array(classes))] = self.weights[rows >= 0]
-        start[-1] = self.biases.min()
+        start[-1] = -1
         start[-1, classes] = self.biases
-        features = sparse.vstack([_features(counts, tables), _typical_texts(start[:-1, classes])])
-        truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[classes]]
-        share = max(len(lines) / texts, _LEAST_SHARE)
-        row_weights = np.r_[share * row_weights, np.ones(len(classes))]
-        return self._of(tables, fit_linear(features, truth, row_weights, start))
+        start /= _scales(tables)[:, None]
+        pinned = np.full((len(stand_ins.lines), truth.shape[1]), -1, np.float32)
+        pinned[:, classes] = stand_ins.scores
+        row_weights = np.r_[row_weights, np.full(len(pinned), stand_ins.weight)]
+        counts = _count([*lines, *stand_ins.lines])
+        return self._fitted(counts, tables, truth, row_weights, start, pinned)
 
     def scores(self, lines: Sequence[Sequence[str]]) -> np.ndarray:
         """(texts, classes), from each text's tokens."""
@@ -181,8 +207,14 @@ class Ngrams:
             scores[some] += _features(_count(lines[some]), self._tables) @ self.weights
         return scores
 
+    def shares_of_texts(self, tokens: Sequence[str]) -> np.ndarray:
+        """About what share of the training texts had each token."""
+        shares = dict(zip(self.word_keys.tolist(), np.exp(1 - self.word_idf).tolist(), strict=True))
+        return np.array([shares.get(key, 0.0) for key in _hashes(tokens).tolist()])
+
     def save(self, folder: Path) -> None:
-        write_atomically(folder / FILE, safetensors.numpy.save(vars(self)))
+        about = {"fewest_texts": str(FEWEST_TEXTS)}
+        write_atomically(folder / FILE, safetensors.numpy.save(vars(self), about))
 
     def save_small(self, folder: Path) -> None:
         """With int8 weights, and compressed."""

@@ -24,6 +24,13 @@ class PortableClassifier(Evaluating):
         ids, lengths = padded(lines, (len(lines), max(map(len, lines))))
         return self._session(["logits"], ids=ids, lengths=lengths)[0]
 
+    def _learnt(self, option: str) -> np.ndarray:
+        """Any record of them would let a stranger confirm a guessed text."""
+        raise UsageError(
+            f"{option} must leave out the texts that the model has learnt, "
+            "and an export keeps no record of them; use its run folder"
+        )
+
     def _own_texts(self, data: Any) -> tuple[Documents, Source | None]:
         raise UsageError("an export has no texts of its own; name a file of labelled ones")
 

@@ -19,12 +19,21 @@ _QUIET_SECONDS = 5
 
 
 def fit_linear(
-    features: Any, truth: np.ndarray, row_weights: np.ndarray, start: np.ndarray | None = None
+    features: Any,
+    truth: np.ndarray,
+    row_weights: np.ndarray,
+    start: np.ndarray | None = None,
+    pinned: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The (features + 1, classes) weights, whose last row has the biases; `start` has that form."""
+    """The (features + 1, classes) weights, whose last row has the biases; `start` has that form.
+
+    Any rows of `features` after those of `truth` have the `pinned` scores, under a squared loss.
+    """
     from scipy.linalg.blas import sger  # It is slow to import, and classifying does not need it.
 
-    count, classes = truth.shape
+    labelled, classes = truth.shape
+    count = features.shape[0]
+    pinned = np.zeros((0, classes), np.float32) if pinned is None else pinned
     rows = sparse.hstack([features, np.ones((count, 1), np.float32)], "csr", np.float32)
     weights = np.zeros((rows.shape[1], classes), np.float32) if start is None else start.copy()
     bounds = rows.indptr.tolist()
@@ -33,7 +42,7 @@ def fit_linear(
     keeps = (1 - slack * steps).tolist()
     steps = steps.tolist()
     signs = np.where(truth, np.int8(1), np.int8(-1))
-    multipliers = np.zeros(truth.shape, np.float32)
+    multipliers = np.zeros((count, classes), np.float32)
     chance = np.random.default_rng(0)
     passes = int(np.clip(_VISITS // count, _PASSES[0], _PASSES[-1]))
     due = time.monotonic() + _QUIET_SECONDS
@@ -44,10 +53,16 @@ def fit_linear(
             columns = rows.indices[span]
             values = rows.data[span]
             block = weights.take(columns, axis=0)
-            sign = signs[row]
             old = multipliers[row]
-            new = np.maximum(keeps[row] * old + steps[row] * (1 - sign * (values @ block)), 0)
-            weights[columns] = sger(1.0, (new - old) * sign, values, a=block.T, overwrite_a=True).T
+            scores = values @ block
+            if row < labelled:
+                sign = signs[row]
+                new = np.maximum(keeps[row] * old + steps[row] * (1 - sign * scores), 0)
+                change = (new - old) * sign
+            else:
+                new = keeps[row] * old + steps[row] * (pinned[row - labelled] - scores)
+                change = new - old
+            weights[columns] = sger(1.0, change, values, a=block.T, overwrite_a=True).T
             multipliers[row] = new
             if not place % 1024 and time.monotonic() > due:
                 log.warning(f"Fitting the n-grams: {(done + place / count) / passes:.0%}")

@@ -4,6 +4,7 @@ network.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,8 @@ from jaxlm.tasks.classifier.transfer import (
     top_groups,
     with_new_vocabulary,
 )
-from jaxlm.tasks.classifier.updating import Update, start_of, take_shape
+from jaxlm.tasks.classifier.update_task import UpdateTask
+from jaxlm.tasks.classifier.updating import Update, listed, start_of, take_shape
 from jaxlm.tasks.common.system import System, open_run
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
@@ -49,10 +51,13 @@ from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.documents import (
     DocumentSplits,
+    answers_in,
     keys_of,
+    lacks_validation,
     load_documents,
     validates_on_training_file,
 )
+from jaxlm.text.datasets.earlier import Earlier
 from jaxlm.text.datasets.splits import mostly_unknown
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
@@ -60,6 +65,8 @@ from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 _AFTER_THE_LAYERS = "model.projection", "model.context"
 # On a few validation texts, the loss is the steadiest figure.
 _FOR_AN_UPDATE = {"train.epochs": 6, "train.best_by": "loss"}
+_ENOUGH_TO_OBJECT = 500  # Validation tokens. An update's few rows may all be about something new.
+_LEAST_RATE = 0.2  # In an update that rehearses. Below this, a new class or label is not learnt.
 _STUDENT_RATE = 0.1  # In an update, which has no teacher to hold it steady.
 
 # The classifier's task, the stages, and any first parameters.
@@ -103,7 +110,11 @@ class ClassifierSystem(System):
         is_starting = self._starts_from(previous_run)
         source = previous_run if is_starting else None
         resumed = None if is_starting else previous_run
-        old = _classifier_in(source, own_code(config)) if source else None
+        old = (
+            _classifier_in(source, own_code(config))
+            if source and config.train.keep_classes
+            else None
+        )
         start = start_of(old) if old else resumed and Start.load(resumed)
         if config.train.teacher and init_from is not None and not start:
             raise _clash("train.init_from")
@@ -125,25 +136,26 @@ class ClassifierSystem(System):
         for some in documents.values():
             some.warn_of_unseen(splits.labels)
 
-        update = Update(start, splits) if start and splits.is_update else None
+        update = Update(start, splits, old, config.seed) if start else None
         if update:
-            task, stages, first = self._updating(update, old)
+            task, stages, first = self._updating(update, resumed)
         elif teacher:
             task, stages, first = self._distilling(splits, teacher)
         else:
-            pretrained = pretrained or (source and self._pretrained(source))
             task, stages, first = self._learning(splits, kept, pretrained)
         notes = splits.notes
         names = ", ".join(stage.name for stage in stages)
         tokens = len(processor.vocabulary) - len(processor.vocabulary.unused)
         notes.append(f"Vocabulary: {tokens:,} tokens. Stages: {names}.")
-        ngrams = _add_ngrams(task, resumed, update, old) if config.model.ngrams else None
+        notes += _coverage(task)
+        ngrams = _add_ngrams(task, resumed, update) if config.model.ngrams else None
         notes += [task.note] if isinstance(task, StudentTask) else []
 
         def save(folder: Path) -> None:
             write_json(folder / LABELS_FILE, dataclasses.asdict(splits.labels))
             history = _history(task, update)
-            for part in (processor, ngrams, teacher, history, update and update.start):
+            rehearsal = task.rehearsal if isinstance(task, UpdateTask) else None
+            for part in (processor, ngrams, teacher, history, start, rehearsal):
                 if part:
                     part.save(folder)
 
@@ -151,19 +163,20 @@ class ClassifierSystem(System):
         fingerprint = "".join(part.fingerprint() for part in parts)
         embeddings = {"embedding": processor.vocabulary.tokens}
         objection = mostly_unknown(processor, splits.text, documents["valid"].corpus)
+        if update and documents["valid"].corpus.size < _ENOUGH_TO_OBJECT:
+            objection = None
         return Plan(stages, fingerprint, save, notes, first, embeddings, objection)
 
-    def _task(self, splits: DocumentSplits) -> ClassifierTask:
+    def _model(self, splits: DocumentSplits) -> Any:
         make = make_student if self.config.train.teacher else make_model
-        model = make(self.config, len(splits.processor.vocabulary), len(splits.labels.names))
-        settings = classifier_settings(self.config)
-        return ClassifierTask(settings, model, splits.labels, splits.documents)
+        return make(self.config, len(splits.processor.vocabulary), len(splits.labels.names))
 
     def _learning(
         self, splits: DocumentSplits, kept: TextProcessor | None, weights: Tree
     ) -> Course:
         """From nothing, or from a language model's `weights` and tokens."""
-        task = self._task(splits)
+        settings = classifier_settings(self.config)
+        task = ClassifierTask(settings, self._model(splits), splits.labels, splits.documents)
         stages = self._language_stage(splits)
         is_learnt = bool(stages) or self.config.train.init_from is not None
         stages += self._classifier_stages(task, is_learnt)
@@ -179,9 +192,8 @@ class ClassifierSystem(System):
 
     def _distilling(self, splits: DocumentSplits, teacher: Teacher) -> Course:
         config = self.config
-        model = make_student(config, len(splits.processor.vocabulary), len(splits.labels.names))
         how = StudentSettings.of(config)
-        task = StudentTask(classifier_settings(config), model, splits, teacher, how)
+        task = StudentTask(classifier_settings(config), self._model(splits), splits, teacher, how)
         stage = dataclasses.replace(
             self.stage(task, fixed=["embedding"]),
             epochs=config.student.epochs,
@@ -191,17 +203,22 @@ class ClassifierSystem(System):
         splits.notes.append(f"Teacher: {config.train.teacher}, revision {revision}.")
         return task, [stage], task.first_params
 
-    def _updating(self, update: Update, old: TrainedClassifier | None) -> Course:
+    def _updating(self, update: Update, resumed: Path | None) -> Course:
         """The less there is at hand of what the network has learnt, the less it may move."""
         config = self.config
+        old = update.old
+        splits = update.splits
         if old:
             take_shape(config, old)
         choose_unless_set(config, _FOR_AN_UPDATE)
-        task = self._task(update.splits)
-        update.adapt(task)
-        update.splits.notes.extend(update.notes())
+        settings = classifier_settings(config)
+        task = UpdateTask(settings, self._model(splits), splits.labels, splits.documents)
+        update.adapt(task, resumed)
+        splits.notes.extend(update.notes())
         layers = config.model.layers
-        rate = update.share * (_STUDENT_RATE if config.train.teacher else 1.0)
+        rate = max(update.share, _LEAST_RATE) if task.rehearsal else update.share
+        if config.train.teacher and not (task.rehearsal and task.rehearsal.corrected.size):
+            rate *= _STUDENT_RATE
         stage = self.stage(
             task,
             trainable=top_groups(layers + 2, layers),
@@ -210,6 +227,8 @@ class ClassifierSystem(System):
             ),
             fixed=["embedding"] if config.train.teacher else [],
         )
+        if lacks_validation(splits.documents):
+            stage = dataclasses.replace(stage, best_by=("loss", 1))
         return task, [stage], functools.partial(update.first_params, old) if old else None
 
     def _pretrained(self, source: Path) -> Tree:
@@ -330,18 +349,41 @@ def _classifier_in(source: Path, own_code: dict[str, Any]) -> TrainedClassifier 
     return open_run(source, lambda task: ClassifierSystem, own_code=own_code)
 
 
+def _coverage(task: ClassifierTask) -> list[str]:
+    """A line for the log, unless the validation texts have every class."""
+    if lacks_validation(task.documents):
+        return [
+            "No row can be spared for validation, so its loss is that of the training rows, and "
+            "there is no accuracy. Measure the update with jaxlm eval."
+        ]
+    names = task.labels.names
+    covered = list(itertools.compress(names, task.targets("valid")[0].any(axis=0)))
+    lacking = [name for name in names if name not in covered]
+    if not lacking:
+        return []
+    which = (
+        f"only {listed(covered)}" if len(covered) <= len(lacking) else f"all but {listed(lacking)}"
+    )
+    return [f"Of {len(names):,} classes, the validation figures cover {which}."]
+
+
 def _history(task: ClassifierTask, update: Update | None) -> History:
-    documents = task.documents
-    trained = keys_of(documents["train"].rows)
-    held = keys_of(documents["valid"].rows) if validates_on_training_file(documents) else NO_KEYS
-    earlier = update.start.earlier[1:] if update else (NO_KEYS, NO_KEYS)
-    scores = task.ngram_scores.get("valid", np.zeros(0))
-    return History(np.union1d(trained, earlier[0]), np.union1d(held, earlier[1]), scores)
+    trained = task.documents["train"].rows
+    held = task.documents["valid"].rows if _learns_from_valid(task) else []
+    earlier = update.start.earlier if update else Earlier(task.labels, NO_KEYS, NO_KEYS)
+    return History(
+        np.union1d(keys_of(trained), earlier.trained),
+        np.union1d(keys_of(held), earlier.validated),
+        task.ngram_scores.get("valid", np.zeros(0)),
+        earlier.followed_by(answers_in(trained + held)),
+    )
 
 
-def _add_ngrams(
-    task: ClassifierTask, resumed: Path | None, update: Update | None, old: TrainedClassifier | None
-) -> Ngrams:
+def _learns_from_valid(task: ClassifierTask) -> bool:
+    return validates_on_training_file(task.documents) and not lacks_validation(task.documents)
+
+
+def _add_ngrams(task: ClassifierTask, resumed: Path | None, update: Update | None) -> Ngrams:
     """Give the task each split's scores, and return the n-gram model to keep.
 
     A share that was held out of the training file decides the calibration, and is then learnt from
@@ -352,14 +394,11 @@ def _add_ngrams(
         task.ngram_scores["valid"] = history.valid_scores
         ngrams = Ngrams.load(resumed)
     else:
-        fit: Callable[..., Ngrams] = Ngrams.fit
-        if update and old and old._ngrams and not update.has_old_rows:
-            texts = update.all_rows + len(task.documents["valid"].rows)
-            fit = functools.partial(old._ngrams.updated, classes=update.old_classes, texts=texts)
-        ngrams = task.fit_ngrams("train", fit=fit)
+        fit = functools.partial(update.fit_ngrams, task) if update else task.fit_ngrams
+        ngrams = fit("train")
         task.use_ngrams(ngrams, "valid")
-        if validates_on_training_file(task.documents):
-            ngrams = task.fit_ngrams("train", "valid", fit=fit)
+        if _learns_from_valid(task):
+            ngrams = fit("train", "valid")
     if "test" in task.documents:
         task.use_ngrams(ngrams, "test")
     return ngrams

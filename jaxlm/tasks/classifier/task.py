@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
-from scipy import special
 
 from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError, suggestion
@@ -23,7 +22,7 @@ from jaxlm.tasks.classifier import metrics, mistakes
 from jaxlm.tasks.classifier.metrics import Decision
 from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.common.task import BucketedTask
-from jaxlm.text.batching.sentences import DocumentBuckets
+from jaxlm.text.batching.sentences import Buckets, DocumentBuckets, cut
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import spelt_lines
@@ -37,7 +36,6 @@ DROPOUTS = (
     "hidden_dropout",
     "output_dropout",
 )
-_PRIOR_ROWS = 0.5
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
 
 
@@ -137,6 +135,30 @@ def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
     return weights
 
 
+class TargetBuckets(Buckets):
+    """Texts with a row of each of some arrays, such as soft targets.
+
+    `order` lists them for an epoch, some several times.
+    """
+
+    def __init__(
+        self,
+        texts: list[np.ndarray],
+        arrays: Mapping[str, np.ndarray],
+        order: np.ndarray,
+        *batching: Any,
+    ) -> None:
+        super().__init__(np.array([len(text) for text in texts])[order], *batching)
+        self.texts = texts
+        self.arrays = arrays
+        self.order = order
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        chosen = self.order[lines]
+        batch = cut([self.texts[index] for index in chosen], len(chosen), length, 0)
+        return batch | {name: array[chosen] for name, array in self.arrays.items()}
+
+
 class ClassifierTask(BucketedTask):
     settings: ClassifierSettings
     train_shapes = (0.3, 5)
@@ -161,7 +183,6 @@ class ClassifierTask(BucketedTask):
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
         self.weights = class_weights(settings.class_weights, labels, self.rows).astype(np.float32)
-        self.offsets: np.ndarray | None = None  # Added to the logits in training.
         self.tables = {}
         if "train" in documents and settings.rare_dropout:
             rates = word_dropout_rates(settings, documents["train"].corpus.counts)
@@ -169,19 +190,7 @@ class ClassifierTask(BucketedTask):
 
     @property
     def constants(self) -> Batch:
-        return {"class_weights": self.weights, "offsets": self.offsets, TABLES: self.tables}
-
-    def stand_for(self, all_rows: int) -> None:
-        """The training rows are only some of those that `labels` counts.
-
-        Logit adjustment (Menon et al., 2021) keeps their own mix of classes from being learnt.
-        """
-        weights = class_weights(self.settings.class_weights, self.labels, all_rows)
-        self.weights = weights.astype(np.float32)
-        own = (self.targets("train")[0].sum(axis=0) + _PRIOR_ROWS) / (self.rows + 2 * _PRIOR_ROWS)
-        usual = (np.array(self.labels.counts) + _PRIOR_ROWS) / (all_rows + 2 * _PRIOR_ROWS)
-        scale = special.logit if self.labels.multiple else np.log
-        self.offsets = (scale(own) - scale(usual.clip(max=0.999))).astype(np.float32)
+        return {"class_weights": self.weights, TABLES: self.tables}
 
     def targets(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """A split's true classes, of those that training saw, and how much each of its texts counts
@@ -193,9 +202,14 @@ class ClassifierTask(BucketedTask):
             return truth, np.ones(len(truth))
         return truth, truth @ self.weights.astype(float) / usual
 
-    def fit_ngrams(self, *splits: str, fit: Callable[..., Ngrams] = Ngrams.fit) -> Ngrams:
+    def fit_ngrams(self, *splits: str) -> Ngrams:
+        return Ngrams.fit(*self.examples(*splits))
+
+    def examples(self, *splits: str) -> tuple[list[list[str]], np.ndarray, np.ndarray]:
+        """The tokens of these splits' texts, and their `targets`."""
         lines = [line for split in splits for line in spelt_lines(self.documents[split].corpus)]
-        return fit(lines, *map(np.concatenate, zip(*map(self.targets, splits), strict=True)))
+        truth, row_weights = map(np.concatenate, zip(*map(self.targets, splits), strict=True))
+        return lines, truth, row_weights
 
     def use_ngrams(self, ngrams: Ngrams, split: str) -> None:
         self.ngram_scores[split] = ngrams.scores(list(spelt_lines(self.documents[split].corpus)))
@@ -214,8 +228,11 @@ class ClassifierTask(BucketedTask):
         return ()
 
     def train_rows(self) -> int:
+        return self.rows_in_batch(self.rows)
+
+    def rows_in_batch(self, rows_in_epoch: int) -> int:
         train = self.settings
-        return min(train.batch_size, max(self.rows // train.epoch_steps, FEWEST_ROWS))
+        return min(train.batch_size, max(rows_in_epoch // train.epoch_steps, FEWEST_ROWS))
 
     def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
         longest = self.settings.max_length
@@ -237,6 +254,9 @@ class ClassifierTask(BucketedTask):
         weighted = jnp.sum(batch["targets"] * weights) / weights.min()
         return {"loss": batch["targets"].sum(), "descended": weighted}
 
+    def noise(self, key: Array | None, rows: Array) -> Noise | None:
+        return None if key is None else Noise(key, rows)
+
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Any], Tree]:
@@ -247,10 +267,8 @@ class ClassifierTask(BucketedTask):
         batch = self.constants | batch
         class_weights = batch["class_weights"]
         model = self.model.bind({"params": params, TABLES: batch[TABLES]})
-        logits, tracked = model.of_batch(batch, None if key is None else Noise(key, rows))
+        logits, tracked = model.of_batch(batch, self.noise(key, rows))
         tracked = {} if isinstance(self.model, Student) else tracked
-        if key is not None and self.offsets is not None:
-            logits += batch["offsets"]
         targets = batch["targets"].astype(jnp.float32)
         smoothing = self.settings.label_smoothing
         if self.labels.multiple:

@@ -24,11 +24,12 @@ from jaxlm.onnx.portable import GRAPH
 from jaxlm.store import migrate
 from jaxlm.tasks.classifier import metrics, mistakes
 from jaxlm.tasks.classifier.evaluation import Evaluating
-from jaxlm.tasks.classifier.history import Start
+from jaxlm.tasks.classifier.history import NO_KEYS, History, Start
 from jaxlm.tasks.classifier.methods import (
     LABELS_FILE,
     load_labels,
 )
+from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.portable import PortableClassifier
 from jaxlm.tasks.classifier.task import (
     ClassifierTask,
@@ -45,10 +46,14 @@ from jaxlm.text.batching.sentences import cut
 from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.documents import (
     Documents,
+    answers_in,
+    keys_of,
     labelled_documents,
+    lacks_validation,
     load_documents,
     validates_on_training_file,
 )
+from jaxlm.text.datasets.earlier import Earlier
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.datasets.splits import find_sources
 from jaxlm.text.readers.columns import NoLabels
@@ -80,8 +85,8 @@ def to_portable(
         (folder / GRAPH).write_bytes(graph)
         run._processor.save(folder)
         write_json(folder / LABELS_FILE, dataclasses.asdict(run._labels))
-        if run._ngrams:
-            run._ngrams.save_small(folder) if int8 else run._ngrams.save(folder)
+        if ngrams := run._repeated_ngrams():
+            ngrams.save_small(folder) if int8 else ngrams.save(folder)
         return {
             "calibration": calibration._asdict(),
             "thresholds": None if thresholds is None else thresholds.tolist(),
@@ -124,17 +129,42 @@ class TrainedClassifier(Evaluating, Saving):
         self.params = jax.device_put(weights)
         self._validated = validation
         self._folder = folder
+        self._history = History.load(folder)
         self._start = Start.load(folder)
+        self._lone_idfs = migrate.lone_ngram_idfs(folder)
         self._usual_rows = sizes().classified_texts
         self._own_text = OwnText(config, folder)
         make = make_student if config.train.teacher else partial(make_model, axis_name=None)
         self.module = make(config, len(self._processor.vocabulary), len(self.labels))
 
     def _lasting_metrics(self) -> Metrics:
-        calibration, thresholds = self._decision
-        tuned = zip(self.labels, () if thresholds is None else thresholds.tolist(), strict=False)
-        classes = {name: {"threshold": threshold} for name, threshold in tuned}
-        return {"calibration": calibration._asdict(), "classes": classes}
+        return self._decision.as_metrics(self.labels)
+
+    def _repeated_ngrams(self) -> Ngrams | None:
+        """Those that may go into an export or an update."""
+        return self._ngrams and self._ngrams.without(self._lone_idfs)
+
+    def _earlier(self) -> Earlier:
+        """What it has learnt, as far as that can be known."""
+        history = self._history
+        if history:
+            return Earlier(self._labels, history.trained, history.validated, history.answers)
+        try:
+            own = self._own_documents()
+        except UsageError:
+            return Earlier(self._labels, NO_KEYS, NO_KEYS)
+        rows = own["train"].rows
+        held = own["valid"].rows if validates_on_training_file(own) else []
+        return Earlier(self._labels, keys_of(rows), keys_of(held), answers_in(rows + held))
+
+    def _learnt(self, option: str) -> np.ndarray:
+        learnt = self._earlier().learnt
+        if not learnt.size:
+            raise UsageError(
+                f"{option} must leave out the texts that the model has learnt, and {self._folder} "
+                "has no record of them; put its data back as it was, or train it again"
+            )
+        return learnt
 
     @products_in("float32")
     def _logits(self, lines: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
@@ -171,9 +201,11 @@ class TrainedClassifier(Evaluating, Saving):
         if test:
             with contextlib.suppress(NoLabels):
                 return labelled_documents(test, self._processor, self._labels), test
-        valid = self._own_documents()["valid"]
+        own = self._own_documents()
+        if lacks_validation(own):
+            raise UsageError("this update had too few rows to hold any out; name a labelled file")
         log.warning(NO_TEST_SPLIT)
-        return valid, None
+        return own["valid"], None
 
     def _own_documents(self) -> dict[str, Documents]:
         earlier = self._start.earlier if self._start else None
@@ -208,7 +240,7 @@ class TrainedClassifier(Evaluating, Saving):
 
     def _illustration(self) -> str:
         if "accuracy" not in self._validated:
-            raise UsageError("the classifier has not been validated yet")
+            raise UsageError("the classifier has no validation figures")
         try:
             rows = self._own_documents()["valid"].rows
         except UsageError:  # The run has left its data behind, and holds none of it.

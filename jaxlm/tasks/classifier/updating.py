@@ -1,6 +1,7 @@
 """A classifier that carries on from another, with new rows and perhaps new classes."""
 
-import contextlib
+import dataclasses
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,12 +10,21 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.loading import USER, origins
 from jaxlm.config.sizing import choose
-from jaxlm.errors import FileError, UsageError
-from jaxlm.tasks.classifier.history import NO_KEYS, Start
+from jaxlm.errors import FileError
+from jaxlm.tasks.classifier.history import Start
+from jaxlm.tasks.classifier.metrics import Calibration, decide
+from jaxlm.tasks.classifier.ngrams import Ngrams, StandIns
+from jaxlm.tasks.classifier.stand_ins import made_up_lines, unlike
 from jaxlm.tasks.classifier.task import ClassifierTask
 from jaxlm.tasks.classifier.trained import TrainedClassifier
-from jaxlm.text.datasets.documents import DocumentSplits, keys_of, validates_on_training_file
-from jaxlm.text.datasets.earlier import Earlier
+from jaxlm.tasks.classifier.update_task import Rehearsal, UpdateTask
+from jaxlm.text.datasets.documents import (
+    Documents,
+    DocumentSplits,
+    answers_in,
+    keys_of,
+    lacks_validation,
+)
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.task import Tree
 
@@ -26,22 +36,19 @@ _SHAPE: tuple[str, ...] = (
     "model.ngrams",
 )
 _SHAPE += ("train.teacher", "student.size")
-_ENOUGH_TO_CALIBRATE = 300  # Validation texts.
+_ENOUGH_TO_CALIBRATE = 300  # Validation texts,
+_ENOUGH_CLASSES = 0.9  # of this share of the classes.
 _COMPARED_TEXTS = 64  # Of a new class.
+# A class's rows count as at most this many times the rows of a usual old class.
+_KEPT_CLASS = 0.6
+_ADDED_CLASS = 2.0
+_CORRECTED_WEIGHT = 30.0
 
 
 def start_of(old: TrainedClassifier) -> Start:
-    keys = NO_KEYS, NO_KEYS
-    if old._history:
-        keys = old._history.trained, old._history.validated
-    else:
-        with contextlib.suppress(UsageError):  # Its data may still be in place.
-            own = old._own_documents()
-            held = keys_of(own["valid"].rows) if validates_on_training_file(own) else NO_KEYS
-            keys = keys_of(own["train"].rows), held
     calibration, thresholds = old._decision
     by_class = {} if thresholds is None else dict(zip(old.labels, thresholds.tolist(), strict=True))
-    return Start(Earlier(old._labels, *keys), calibration._asdict(), by_class)
+    return Start(old._earlier(), calibration._asdict(), by_class)
 
 
 def take_shape(config: ConfigDict, old: TrainedClassifier) -> None:
@@ -55,28 +62,116 @@ def take_shape(config: ConfigDict, old: TrainedClassifier) -> None:
 
 
 class Update:
-    def __init__(self, start: Start, splits: DocumentSplits) -> None:
+    """`old` is None when the update is resumed."""
+
+    def __init__(
+        self, start: Start, splits: DocumentSplits, old: TrainedClassifier | None, seed: int
+    ) -> None:
         self.start = start
-        self.splits = splits
+        self.old = old
         earlier = start.earlier
-        keys = keys_of(splits.documents["train"].rows)
+        train = self._relabelled(splits.documents["train"])
+        self.splits = splits._replace(documents=splits.documents | {"train": train})
+        self.lines = list(spelt_lines(train.corpus))
+        keys = keys_of(train.rows)
         self.has_old_rows = earlier.is_within(keys)
         old_rows = len(earlier.trained) or sum(earlier.labels.counts)
         self.all_rows = max(old_rows + int((~np.isin(keys, earlier.trained)).sum()), len(keys))
         self.share = len(keys) / self.all_rows  # Of all that has been learnt, what is at hand.
         self.old_classes = [splits.labels.names.index(name) for name in earlier.labels.names]
+        self.corrected = self._corrected_rows(old) if old else np.zeros(0, int)
+        self.stand_ins: list[list[str]] = []
+        if old and not self.has_old_rows:
+            made_up = made_up_lines(old, np.array(list(map(len, self.lines))), seed)
+            self.stand_ins = unlike([self.lines[row] for row in self.corrected], made_up)
 
-    def adapt(self, task: ClassifierTask) -> None:
+    def _relabelled(self, given: Documents) -> Documents:
+        """Every copy of a learnt text takes its newest labels."""
+        newest = self.start.earlier.newest_copies(answers_in(given.rows))
+        pairs = zip(given.rows, newest, strict=True)
+        rows = [row._replace(labels=given.rows[other].labels) for row, other in pairs]
+        return dataclasses.replace(given, rows=rows)
+
+    def _corrected_rows(self, old: TrainedClassifier) -> np.ndarray:
+        """Where the start has no record of a learnt text's labels, its own answer serves."""
+        earlier = self.start.earlier
+        train = self.splits.documents["train"]
+        answers = answers_in(train.rows)
+        is_corrected = earlier.is_relabelled(answers)
+        unrecorded = np.setdiff1d(earlier.learnt, earlier.answers[:, 0])
+        unsure = np.flatnonzero(np.isin(answers[:, 0], unrecorded))
+        if unsure.size:
+            chosen = decide(self._old_probabilities(old, unsure), old._decision.thresholds)
+            truth = train.truth(self.splits.labels)[unsure]
+            given = np.zeros_like(truth)
+            given[:, self.old_classes] = chosen
+            is_corrected[unsure] = (given != truth).any(axis=1)
+        return np.flatnonzero(is_corrected)
+
+    def adapt(self, task: UpdateTask, resumed: Path | None) -> None:
         """A few rows say little about how common each class is, or how sure to be."""
-        task.stand_for(self.all_rows)
-        is_enough = len(task.documents["valid"].rows) >= _ENOUGH_TO_CALIBRATE
-        if not (self.has_old_rows or is_enough):
+        task.stand_for(self.all_rows, Rehearsal.load(resumed) if resumed else self._rehearsal(task))
+        truth = task.targets("valid")[0]
+        is_varied = truth.any(axis=0).mean() >= _ENOUGH_CLASSES
+        is_enough = self.has_old_rows or (len(truth) >= _ENOUGH_TO_CALIBRATE and is_varied)
+        if lacks_validation(task.documents) or not is_enough:
             task.decision = self.start.decision(task.labels)
+
+    def _rehearsal(self, task: UpdateTask) -> Rehearsal | None:
+        """The targets are the old network's answers, which for the rows move towards their labels.
+
+        They move no further than the network is sure of its own classes. A weak network would
+        otherwise learn to give every real text the new rows' labels, and outvote the n-grams.
+        """
+        old = self.old
+        if not old or not (self.stand_ins or self.corrected.size):
+            return None
+        truth = task.targets("train")[0]
+        ids = list(map(old._processor.vocabulary.encode, self.lines + self.stand_ins))
+        logits = old._network_logits(ids, None)
+        targets = np.zeros((len(ids), truth.shape[1]), np.float32)
+        targets[:, self.old_classes] = Calibration().probabilities(logits, 0, task.labels.multiple)
+        sureness = targets.max(axis=1)
+        moves = (sureness.mean() * self._row_weights(truth)).clip(min=self.share)
+        # A corrected row starts from no opinion, and becomes as sure as it was of its error.
+        targets[self.corrected] = targets.mean(axis=0)
+        moves[self.corrected] = np.maximum(moves, sureness[: len(truth)])[self.corrected]
+        moves *= 1 - task.settings.label_smoothing
+        targets[: len(truth)] += moves[:, None] * (truth - targets[: len(truth)])
+        made_up = ids[len(truth) :]
+        lengths = np.array(list(map(len, made_up)), np.int32)
+        return Rehearsal(np.concatenate([lengths[:0], *made_up]), lengths, targets, self.corrected)
+
+    def fit_ngrams(self, task: ClassifierTask, *splits: str) -> Ngrams:
+        """The first split is the training one. With the old rows at hand, they start afresh."""
+        lines, truth, row_weights = task.examples(*splits)
+        old = self.old
+        kept = old and old._repeated_ngrams()
+        if not (old and old._ngrams and kept) or self.has_old_rows:
+            row_weights[self.corrected] = _CORRECTED_WEIGHT
+            return Ngrams.fit(lines, truth, row_weights)
+        row_weights *= self._row_weights(truth)
+        row_weights[self.corrected] = _CORRECTED_WEIGHT
+        stand_ins = StandIns(self.stand_ins, old._ngrams.scores(self.stand_ins), 1 - self.share)
+        texts = self.all_rows + len(task.documents["valid"].rows)
+        return kept.updated(lines, truth, row_weights, stand_ins, self.old_classes, texts)
+
+    def _row_weights(self, truth: np.ndarray) -> np.ndarray:
+        """However many rows a class gets, they must not outweigh what the others have learnt."""
+        usual = np.median(self.start.earlier.labels.counts)
+        allowed = np.full(truth.shape[1], _ADDED_CLASS * usual)
+        allowed[self.old_classes] = _KEPT_CLASS * usual
+        by_class = allowed / np.maximum(truth.sum(axis=0), 1)
+        by_row = np.where(truth.any(axis=1), (truth * by_class).max(axis=1), 1)
+        return by_row.clip(self.share, 1)
 
     def notes(self) -> list[str]:
         kept = self.start.earlier.labels.names
         added = [name for name in self.splits.labels.names if name not in kept]
-        notes = [f"Classes kept: {_listed(kept)}. Added: {_listed(added)}."]
+        notes = [f"Classes kept: {listed(kept)}. Added: {listed(added)}."]
+        if self.corrected.size:
+            texts = set(keys_of(self.splits.documents["train"].rows)[self.corrected])
+            notes.append(f"Learnt texts whose label is corrected: {len(texts):,}.")
         if not self.start.earlier.trained.size:
             notes.append(
                 "It cannot be known which rows the starting model learnt. "
@@ -102,16 +197,17 @@ class Update:
         labels = self.splits.labels
         mix = np.zeros((len(labels.names), len(old.labels)), np.float32)
         mix[self.old_classes, range(len(old.labels))] = 1
-        train = self.splits.documents["train"]
-        lines = list(spelt_lines(train.corpus))
-        truth = train.truth(labels)
+        truth = self.splits.documents["train"].truth(labels)
         for index in np.flatnonzero(~mix.any(axis=1)):
-            spelt = [lines[row] for row in np.flatnonzero(truth[:, index])[:_COMPARED_TEXTS]]
-            ids = list(map(old._processor.vocabulary.encode, spelt))
-            taken_for = old._probabilities(spelt, ids, None).sum(axis=0)
+            rows = np.flatnonzero(truth[:, index])[:_COMPARED_TEXTS]
+            taken_for = self._old_probabilities(old, rows).sum(axis=0) + 1e-9
             mix[index] = taken_for / taken_for.sum()
         return mix
 
+    def _old_probabilities(self, old: TrainedClassifier, rows: np.ndarray) -> np.ndarray:
+        spelt = [self.lines[row] for row in rows]
+        return old._probabilities(spelt, list(map(old._processor.vocabulary.encode, spelt)), None)
 
-def _listed(names: list[str]) -> str:
+
+def listed(names: list[str]) -> str:
     return f"{len(names):,} ({', '.join(map(repr, names))})" if names else "none"

@@ -1,5 +1,6 @@
 """From the `data.*` keys to a classifier's splits, so that no held-out text is trained on."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -15,7 +16,7 @@ from jaxlm.errors import FileError, Place, UsageError, log
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.processor import TextProcessor, read_part
 from jaxlm.text.datasets.builtin import builtin_labelled
-from jaxlm.text.datasets.earlier import Earlier
+from jaxlm.text.datasets.earlier import Earlier, answers_of
 from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels
 from jaxlm.text.datasets.splits import (
@@ -191,6 +192,10 @@ def _cells(rows: Sequence[Row]) -> list[Cells]:
     return [row.labels or () for row in rows]
 
 
+def answers_in(rows: Sequence[Row]) -> np.ndarray:
+    return answers_of(keys_of(rows), _cells(rows))
+
+
 def _only(rows: Sequence[Row], marks: np.ndarray) -> list[Row]:
     """The others lose their labels."""
     pairs = zip(rows, marks, strict=True)
@@ -202,11 +207,14 @@ def _hold_out_unlearnt(
 ) -> np.ndarray:
     """A share of the new rows; and the earlier share too, if the n-grams are to start afresh."""
     keys = keys_of(rows)
-    was_held = np.isin(keys, earlier.validated) & ~np.isin(keys, earlier.trained)
-    is_new = ~was_held & ~np.isin(keys, earlier.trained)
+    relabelled = keys[earlier.is_relabelled(answers_in(rows)) & is_labelled(rows)]
+    was_held = np.isin(keys, earlier.validated) & ~np.isin(keys, np.r_[earlier.trained, relabelled])
+    is_new = ~np.isin(keys, earlier.learnt)
     held = hold_out(_only(rows, is_new), token_keys, data)
-    if not held.any() and is_new.sum() > 1:  # Each class may have but one new row.
+    if not held.any():  # Each class may have but one new row, which a new class cannot spare.
+        is_spare = [set(row.labels or ()) <= set(earlier.labels.names) for row in rows]
         held[np.flatnonzero(is_new & is_labelled(rows))[1::10]] = True
+        held &= is_spare
     return held | (was_held & is_labelled(rows) & earlier.is_within(keys))
 
 
@@ -241,6 +249,18 @@ class Documents:
             truth[row, some] = True
         return truth
 
+    def without(self, keys: np.ndarray) -> "Documents":
+        """Less the rows of these texts."""
+        is_kept = ~np.isin(keys_of(self.rows), keys)
+        if is_kept.all():
+            return self
+        part = self.corpus.part
+        ends = np.asarray(part.tokens.ends)
+        lines = np.concatenate([np.arange(*span) for span in ends.searchsorted(part.spans)])
+        chosen = np.isin(np.arange(len(ends) - 1), lines[is_kept])
+        corpus = Corpus(part.select(chosen, part.name), self.corpus.vocabulary)
+        return Documents(corpus, list(itertools.compress(self.rows, is_kept)))
+
     def warn_of_unseen(self, labels: Labels) -> None:
         found = [
             (row, label)
@@ -270,25 +290,56 @@ class DocumentSplits(NamedTuple):
     # What a language model may learn from: the training texts, with or without labels.
     text: Corpus
     notes: list[str]
-    is_update: bool = False  # The labels carry on from an earlier classifier's.
+
+
+def _training_sources(
+    data: DataSettings, earlier: Earlier | None
+) -> tuple[dict[str, Source], list[Row]]:
+    """Each split's source, and the training rows.
+
+    A few rows may not show which column is which, so an update first tries its start's names.
+    """
+
+    def read(texts: Sequence[str], labels: Sequence[str]) -> tuple[dict[str, Source], list[Row]]:
+        sources = find_sources(with_columns(data, texts, labels), builtin=builtin_labelled)
+        return sources, read_cells(sources["train"])
+
+    if earlier and not (data.text_column or data.label_column):
+        texts = earlier.labels.text_columns
+        labels = earlier.labels.label_columns
+        if len(labels) == 1 and not any(map(str.isdecimal, texts + labels)):
+            with contextlib.suppress(UsageError):
+                return read(texts, labels)
+    return read((), [data.label_column or ANY_LABEL])
 
 
 def _find_labels(
     source: Source, cells: list[Row], data: DataSettings, earlier: Earlier | None
-) -> tuple[Labels, Earlier | None]:
-    """How to read them; and `earlier`, if they have a class in common with it."""
-
-    def guessed(data: DataSettings) -> Labels:
-        columns = source.notes.text_columns, source.notes.label_columns
-        labels = Labels.guess(distinct_cells(cells), *columns, data)
-        return labels.joining_spellings(_cells(parsed(cells, labels)))
-
+) -> Labels:
+    """How to read them."""
+    columns = source.notes.text_columns, source.notes.label_columns
+    labels = Labels.guess(
+        distinct_cells(cells), *columns, earlier.reading(data) if earlier else data
+    )
+    labels = labels.joining_spellings(_cells(parsed(cells, labels)))
     if earlier:
-        labels = guessed(earlier.reading(data))
-        found = _cells(parsed(cells, labels))
-        if earlier.shares_a_label(found) or len(set(filter(None, found))) == 1:
-            return earlier.with_spellings(labels, found, source.name), earlier
-    return guessed(data), None
+        return earlier.with_spellings(labels, _cells(parsed(cells, labels)), source.name)
+    return labels
+
+
+def _conflicts(rows: Sequence[Row]) -> list[str]:
+    """A line for the log, if the copies of any text have different labels."""
+    firsts: dict[int, Row] = {}
+    conflicts: dict[int, Row] = {}
+    for row in itertools.compress(rows, is_labelled(rows)):
+        first = firsts.setdefault(row.key, row)
+        if set(first.labels or ()) != set(row.labels or ()):
+            conflicts.setdefault(row.key, row)
+    if not conflicts:
+        return []
+    key, row = next(iter(conflicts.items()))
+    example = f"{firsts[key].place} and {row.place}"
+    return [f"Texts with conflicting labels: {len(conflicts):,}, such as at {example}."]
 
 
 def load_documents(
@@ -298,20 +349,14 @@ def load_documents(
     stored: Labels | None = None,
     earlier: Earlier | None = None,
 ) -> DocumentSplits:
-    """`inherited` gives the tokenizer. Its words need only occur once to enter a new vocabulary.
+    """`inherited` gives the tokenizer.
 
     `stored` is the run's own reading of its labels, if it has been started. `earlier` is the
     classifier that it starts from.
     """
-    sources = find_sources(
-        with_columns(data, (), [data.label_column or ANY_LABEL]), builtin=builtin_labelled
-    )
+    sources, cells = _training_sources(data, earlier)
     texts = {split: Texts(source) for split, source in sources.items()}
-    cells = read_cells(sources["train"])
-    if stored is None:
-        labels, earlier = _find_labels(sources["train"], cells, data, earlier)
-    else:
-        labels = stored
+    labels = stored or _find_labels(sources["train"], cells, data, earlier)
     rows = {"train": parsed(cells, labels)}
     for split in list(sources)[1:]:
         sources[split].data = with_columns(
@@ -327,9 +372,20 @@ def load_documents(
     rows["train"] += [Row(Place(""), "", None)] * (len(keys["train"]) - len(rows["train"]))
     chosen = {split: is_labelled(some) for split, some in rows.items()}
     _check_has_labels(chosen, parts)
+    notes = _conflicts(rows["train"])
+    if earlier and "valid" in parts:
+        learnt = np.isin(keys_of(rows["valid"]), earlier.learnt)
+        chosen["valid"] &= ~learnt
+        keys["valid"] = list(itertools.compress(keys["valid"], ~learnt))
+        if not chosen["valid"].any():
+            raise FileError(
+                parts["valid"].name, "was learnt by the starting model; give other texts"
+            )
+        if learnt.any():
+            notes.append(f"Left out of validation, as learnt before: {learnt.sum():,} rows.")
     apart = {key for split in list(keys)[1:] for key in keys[split]}
     free = np.array([key not in apart for key in keys["train"]])
-    notes = [
+    notes += [
         f"Left out of training, as copies of validation or test texts: {(~free).sum():,} rows."
     ] * (not free.all())
     if not (free & chosen["train"]).any():
@@ -343,10 +399,9 @@ def load_documents(
             chosen["valid"] = _hold_out_unlearnt(usable, keys["train"], data, earlier)
         else:
             chosen["valid"] = hold_out(usable, keys["train"], data)
-        if not chosen["valid"].any():
+        if not (chosen["valid"].any() or earlier):
             raise UsageError(
-                f"there are too few {'new' if earlier else 'labelled'} rows to hold out a share; "
-                "give more, or set data.valid"
+                "there are too few labelled rows to hold out a share; give more, or set data.valid"
             )
         rows["valid"] = rows["train"]
         parts["valid"] = dataclasses.replace(
@@ -354,15 +409,8 @@ def load_documents(
         )
         held = set(itertools.compress(keys["train"], chosen["valid"]))
         free &= [key not in held for key in keys["train"]]
-    elif earlier:
-        learnt = np.isin(keys_of(rows["valid"]), np.r_[earlier.trained, earlier.validated])
-        chosen["valid"] &= ~learnt
-        if not chosen["valid"].any():
-            raise FileError(
-                parts["valid"].name, "was learnt by the starting model; give other texts"
-            )
-        if learnt.any():
-            notes.append(f"Left out of validation, as learnt before: {learnt.sum():,} rows.")
+        if not held:  # See `lacks_validation`.
+            chosen["valid"] = chosen["train"] & free
     chosen["train"] &= free
     if "test" in chosen and not chosen["test"].any():
         notes.append(
@@ -376,9 +424,8 @@ def load_documents(
     elif inherited is not None and earlier:
         vocabulary = extended_vocabulary(data, inherited, text)
     else:
-        vocabulary = make_vocabulary(
-            data, tokenizer, text, inherited.vocabulary.tokens if inherited else ()
-        )
+        # An export lists the vocabulary, so no word that was seen once enters it unasked.
+        vocabulary = make_vocabulary(data.replace(min_count=data.min_count or 2), tokenizer, text)
         if data.round_sizes and not is_closed(data, tokenizer, vocabulary):
             vocabulary = vocabulary.padded(_ROUND_VOCABULARY)
     documents: dict[str, Documents] = {}
@@ -389,7 +436,9 @@ def load_documents(
             documents[split] = Documents(Corpus(selected, vocabulary), selected_rows)
     trained_on = documents["train"].rows
     if earlier:
-        labels = earlier.with_classes(labels, _cells(trained_on), keys_of(trained_on))
+        labels = earlier.with_classes(
+            labels, _cells(trained_on), keys_of(trained_on), parts["train"].name
+        )
     else:
         labels = labels.with_classes(_cells(trained_on), parts["train"].name)
     processor = TextProcessor(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
@@ -413,9 +462,7 @@ def load_documents(
             f"Warning: {' and '.join(map(repr, group))} are separate classes; "
             "spell them alike to join them."
         )
-    return DocumentSplits(
-        processor, labels, documents, Corpus(text, vocabulary), notes, bool(earlier)
-    )
+    return DocumentSplits(processor, labels, documents, Corpus(text, vocabulary), notes)
 
 
 def _unlabelled(data: DataSettings, labels: Labels) -> Source:
@@ -478,3 +525,8 @@ def labelled_documents(source: Source, processor: TextProcessor, labels: Labels)
 def validates_on_training_file(documents: Mapping[str, Documents]) -> bool:
     """Whether the validation texts are a share of the training file."""
     return documents["valid"].corpus.part.tokens is documents["train"].corpus.part.tokens
+
+
+def lacks_validation(documents: Mapping[str, Documents]) -> bool:
+    """An update with no row to spare has its training rows in place of validation texts."""
+    return documents["valid"].rows == documents["train"].rows

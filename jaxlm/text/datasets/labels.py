@@ -230,12 +230,7 @@ class Labels:
             raise FileError(
                 name, f"has {only}; give rows of at least two classes, or check data.label_column"
             )
-        if len(rows) >= 20 and len(counts) > 0.8 * counts.total():
-            raise FileError(
-                name,
-                f"has {len(counts):,} classes in {len(rows):,} rows, so these are hardly labels; "
-                "check data.label_column and data.label_delimiter",
-            )
+        check_are_labels(len(counts), rows, name)
         names = sorted(counts, key=lambda label: (-counts[label], label))
         return dataclasses.replace(self, names=names, counts=[counts[label] for label in names])
 
@@ -269,6 +264,16 @@ class Labels:
         label = normalise(label)
         found = self._ids.get(label)
         return self._ids.get(as_typed_alike(plain_value(label))) if found is None else found
+
+
+def check_are_labels(classes: int, rows: Sequence[Cells], name: str) -> None:
+    """Refuse a column that has a new value in nearly every row."""
+    if len(rows) >= 20 and classes > 0.8 * sum(map(len, rows)):
+        raise FileError(
+            name,
+            f"has {classes:,} classes in {len(rows):,} rows, so these are hardly labels; "
+            "check data.label_column and data.label_delimiter",
+        )
 
 
 def _flag(cell: str) -> bool | None:

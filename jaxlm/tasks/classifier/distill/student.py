@@ -1,6 +1,6 @@
 """Training a student on its teacher's sentence vectors and soft labels, and on the labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,8 +21,7 @@ from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.distill.teacher_modules import unit
 from jaxlm.tasks.classifier.metrics import calibrate
 from jaxlm.tasks.classifier.ngrams import Ngrams
-from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask
-from jaxlm.text.batching.sentences import Buckets, cut
+from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, TargetBuckets
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.documents import DocumentSplits
 from jaxlm.training.runner import fresh_params
@@ -54,30 +53,6 @@ def _names_as_texts(names: Sequence[str], processor: TextProcessor) -> dict[int,
         index: processor.vocabulary.encode(processor.tokenizer(text))
         for index, text in texts.items()
     }
-
-
-class DistillationBuckets(Buckets):
-    """Texts with their teacher's vectors and their targets.
-
-    `order` lists them for an epoch, some several times.
-    """
-
-    def __init__(
-        self,
-        texts: list[np.ndarray],
-        arrays: Mapping[str, np.ndarray],
-        order: np.ndarray,
-        *batching: Any,
-    ) -> None:
-        super().__init__(np.array([len(text) for text in texts])[order], *batching)
-        self.texts = texts
-        self.arrays = arrays
-        self.order = order
-
-    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
-        chosen = self.order[lines]
-        batch = cut([self.texts[index] for index in chosen], len(chosen), length, 0)
-        return batch | {name: array[chosen] for name, array in self.arrays.items()}
 
 
 class StudentTask(ClassifierTask):
@@ -203,7 +178,7 @@ class StudentTask(ClassifierTask):
         if split != "train":
             return super().buckets(split, rows, padding, most)
         batching = rows, self.settings.max_length, padding, most, self.settings.round_sizes
-        return DistillationBuckets(self.texts, self.arrays, self.order, *batching)
+        return TargetBuckets(self.texts, self.arrays, self.order, *batching)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         if "vectors" not in batch:
