@@ -17,7 +17,7 @@ from jaxlm.text.datasets.documents import lacks_validation
 from jaxlm.training.task import Metrics, Tree
 
 _FILE = "rehearsal.safetensors"
-_CORRECTED_SHARE = 0.3  # Corrected rows are repeated until they are this many beside the others,
+_CORRECTED_SHARE = 0.1  # Corrected rows are repeated until they are this many beside the others,
 _MOST_REPEATS = 100  # or so often.
 
 

@@ -42,7 +42,7 @@ _COMPARED_TEXTS = 64  # Of a new class.
 # A class's rows count as at most this many times the rows of a usual old class.
 _KEPT_CLASS = 0.6
 _ADDED_CLASS = 2.0
-_CORRECTED_WEIGHT = 30.0
+_CORRECTED_WEIGHT = 4.0
 
 
 def start_of(old: TrainedClassifier) -> Start:
