@@ -72,6 +72,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         result_: What `jaxlm.train` returned, with the held-out texts' figures under `valid`.
     """
 
+    classes_: np.ndarray
+
     def __init__(
         self,
         teacher: str | None = None,

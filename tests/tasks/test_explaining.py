@@ -52,6 +52,14 @@ def test_a_long_texts_few_words_that_matter_are_found_in_few_passes():
     assert len(passes) < 300
 
 
+def test_no_word_that_matters_in_a_long_text_is_given_an_effect_of_zero():
+    def log_odds(records):
+        return np.array([float(record.fields[0].count("good")) for record in records])
+
+    found = word_effects(Record(Place("a"), ("good " * 1000,)), log_odds)
+    assert [effect for _, effect in found] == [1.0] * 1000
+
+
 def test_the_command_adds_the_words_and_they_stay_text(exported, cli):
     model = exported("classifier")
     assert (

@@ -83,9 +83,21 @@ def test_the_lone_ngrams_of_a_stored_run_and_of_all_its_starts_are_found(tmp_pat
     assert kept.word_keys.tolist() == kept.character_keys.tolist() == [1, 2, 4, 5, 7, 8]
 
 
+def plant_code(path):
+    arrays = safetensors.numpy.load_file(path)
+    key = zlib.crc32(CODE.encode())
+    place = arrays["word_keys"].searchsorted(key)
+    texts = sum(json.loads(path.with_name("labels.json").read_bytes())["counts"])
+    for name, value in {"word_keys": key, "word_idf": idf(texts, 1), "weights": 0.1}.items():
+        arrays[name] = np.insert(arrays[name], place, value, axis=0)
+    safetensors.numpy.save_file(arrays, path)
+
+
 @pytest.mark.parametrize("release", ["format-1", "193e00f", "ef28bd1"])
 def test_a_stored_run_is_updated_and_passes_on_no_lone_ngram(release, cli):
     shutil.unpack_archive(FIXTURES / release / "classifier.zip")
+    if release == "193e00f":  # It has no checksums, so it can be given a code that it saw once.
+        plant_code(Path("run/ngrams.safetensors"))
     old = jaxlm.load("run")
     week = [line for line in sentences(60, 9) if " sees " in line]
     Path("week.csv").write_text("text,label\n" + "".join(f"{line},sees\n" for line in week))
@@ -93,7 +105,18 @@ def test_a_stored_run_is_updated_and_passes_on_no_lone_ngram(release, cli):
     code, _, log = cli("train", *tiny_flags("classifier", None, **keys), "--workdir=new")
     assert code == 0, log
     assert sorted(jaxlm.load("new").labels) == sorted(old.labels)
-    if old._ngrams:
+    if release == "193e00f":
         old.export("export", "portable")
-        lone = old._ngrams.word_keys[old._ngrams.word_idf == old._ngrams.word_idf.max()]
-        assert not np.isin(lone, Ngrams.load(Path("export")).word_keys).any()
+        assert gives_away("run", CODE)
+        assert not gives_away("export", CODE) and not gives_away("new", CODE)
+
+
+def test_a_run_with_no_record_of_its_rows_claims_nothing_that_needs_one(cli, refused):
+    shutil.unpack_archive(FIXTURES / "193e00f/classifier.zip")
+    shutil.rmtree("data")
+    rows = "".join(f"{line},{line.split()[2]}\n" for line in sentences(90, 0))
+    Path("rows.csv").write_text(f"text,label\n{rows}")
+    assert "no record" in refused("eval", "run", "rows.csv", "--precision=0.9")
+    keys = {"data__dir": ..., "data__train": "rows.csv", "train__init_from": "run"}
+    code, printed, log = cli("train", *tiny_flags("classifier", None, **keys), "--workdir=new")
+    assert code == 0 and "no record" in log and "accuracy" not in printed

@@ -116,3 +116,13 @@ def test_a_run_stored_before_numbers_and_lists_were_read_keeps_its_classes(setti
     }
     plan = Setup(tiny("classifier", None, lm__epochs=0, **keys)).system.prepare(tmp_path)
     assert splits.documents["train"].fingerprint() in plan.fingerprint
+
+
+def test_conflicting_labels_are_counted_in_any_training_file(tmp_path):
+    rows = [f"text {number},{'ab'[number % 2]}" for number in range(20)]
+    rows += ["Text 0,b", "text 1,a", "text 1,a", "text 2,a"]
+    (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
+    config = jaxlm.get_config("classifier", {"data.train": "rows.csv"})
+    notes = load_documents(DataSettings.of(config), None, False).notes
+    wanted = "Texts with conflicting labels: 2, such as at rows.csv, line 2 and rows.csv, line 22."
+    assert wanted in notes

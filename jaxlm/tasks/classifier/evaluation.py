@@ -10,7 +10,7 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, UsageError, check_positive, log
 from jaxlm.tasks.classifier import comparing, metrics, routing
-from jaxlm.tasks.classifier.history import NO_KEYS
+from jaxlm.tasks.classifier.history import ENOUGH_CLASSES, NO_KEYS, Start
 from jaxlm.tasks.classifier.methods import ClassifierMethods
 from jaxlm.tasks.common.portable import open_other
 from jaxlm.tasks.common.unknown_words import UnknownWatch
@@ -31,6 +31,8 @@ def _unlearnt(documents: Documents, learnt: np.ndarray) -> Documents:
 
 
 class Evaluating(ClassifierMethods):
+    _start: Start | None = None  # Of a run that is an update.
+
     @abc.abstractmethod
     def _own_texts(self, data: DataSettings) -> tuple[Documents, Source | None]:
         """The test split and its source; or else the validation split, and None."""
@@ -93,10 +95,10 @@ class Evaluating(ClassifierMethods):
         documents.warn_of_unseen(self._labels)
         found = self._figures(documents, source is None, batch_size)
         if precision is not None:
-            if source is None and "class_coverage" in found:
+            if source is None and self._start and found.get("class_coverage", 1) < ENOUGH_CLASSES:
                 raise UsageError(
-                    "the validation texts lack some classes, so they can guarantee no precision; "
-                    "name a file of labelled texts"
+                    "the update's validation texts lack some classes, so they can guarantee no "
+                    "precision; name a file of labelled texts"
                 )
             found |= routing.find_threshold(
                 *self._judged(documents, not source, batch_size), precision

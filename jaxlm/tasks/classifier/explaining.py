@@ -44,7 +44,7 @@ def word_effects(
     """Each word as typed, with its effect.
 
     In a long text, stretches are deleted first, and only those that matter most are divided again.
-    So the time grows little faster than the length, and the other words get 0.
+    So the time grows little faster than the length, and the others' words share their effect.
     """
     words = _find_words(record)
     effects = np.zeros(len(words))
@@ -54,9 +54,8 @@ def word_effects(
         whole, *others = log_odds([record, *shortened])
         longer = []
         for stretch, change in zip(stretches, whole - np.array(others), strict=True):
-            if stretch.size == 1:
-                effects[stretch] = change
-            else:
+            effects[stretch] = change / stretch.size
+            if stretch.size > 1:
                 longer.append((abs(change), stretch))
         longer.sort(key=lambda found: -found[0])
         stretches = [

@@ -1,6 +1,7 @@
 """What a classifier's folder keeps of its rows, and of the classifier that it started from."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import safetensors.numpy
 
 from jaxlm.files import read_json, write_atomically, write_json
 from jaxlm.tasks.classifier.metrics import Calibration, Decision
+from jaxlm.text.datasets.documents import Documents, lacks_validation, validates_on_training_file
 from jaxlm.text.datasets.earlier import NO_ANSWERS, Earlier
 from jaxlm.text.datasets.labels import Labels
 
@@ -16,6 +18,7 @@ _ROWS = "rows.safetensors"
 _START = "start.json"
 _START_ROWS = "start.safetensors"
 NO_KEYS = np.zeros(0, np.uint64)
+ENOUGH_CLASSES = 0.9  # An update's validation texts speak for the model if they have this share.
 
 
 class History(NamedTuple):
@@ -46,6 +49,14 @@ class Start(NamedTuple):
     def decision(self, labels: Labels) -> Decision:
         thresholds = np.array([self.thresholds.get(name, 0.5) for name in labels.names])
         return Decision(Calibration(**self.calibration), thresholds if labels.multiple else None)
+
+    def why_unvalidated(self, documents: Mapping[str, Documents]) -> str | None:
+        """Why an update's validation texts would give too good an accuracy, if they would."""
+        if lacks_validation(documents):
+            return "the update has too few rows to hold any out"
+        if validates_on_training_file(documents) and not self.earlier.trained.size:
+            return "the starting model has no record of which rows it learnt"
+        return None
 
     def save(self, folder: Path) -> None:
         arrays = self.earlier._asdict()

@@ -1,7 +1,7 @@
 """Made-up texts that stand in for a classifier's old rows while it learns new ones.
 
-This is pseudo-rehearsal (Robins, 1995). The texts are drawn from the classifier's own vocabulary,
-so no old row has to be stored, and an update must keep the answers that they had.
+This is pseudo-rehearsal. The texts are drawn from the classifier's own vocabulary, so no old row
+has to be stored, and an update must keep the answers that they had.
 """
 
 import numpy as np

@@ -4,7 +4,6 @@ network.
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -66,7 +65,7 @@ _AFTER_THE_LAYERS = "model.projection", "model.context"
 # On a few validation texts, the loss is the steadiest figure.
 _FOR_AN_UPDATE = {"train.epochs": 6, "train.best_by": "loss"}
 _ENOUGH_TO_OBJECT = 500  # Validation tokens. An update's few rows may all be about something new.
-_LEAST_RATE = 0.2  # In an update that rehearses. Below this, a new class or label is not learnt.
+_LEAST_RATE = 0.2  # In an update. Below this, a new class or label is not learnt.
 _STUDENT_RATE = 0.1  # In an update, which has no teacher to hold it steady.
 
 # The classifier's task, the stages, and any first parameters.
@@ -216,7 +215,7 @@ class ClassifierSystem(System):
         update.adapt(task, resumed)
         splits.notes.extend(update.notes())
         layers = config.model.layers
-        rate = max(update.share, _LEAST_RATE) if task.rehearsal else update.share
+        rate = max(update.share, _LEAST_RATE)
         if config.train.teacher and not (task.rehearsal and task.rehearsal.corrected.size):
             rate *= _STUDENT_RATE
         stage = self.stage(
@@ -227,7 +226,7 @@ class ClassifierSystem(System):
             ),
             fixed=["embedding"] if config.train.teacher else [],
         )
-        if lacks_validation(splits.documents):
+        if not task.is_validated:
             stage = dataclasses.replace(stage, best_by=("loss", 1))
         return task, [stage], functools.partial(update.first_params, old) if old else None
 
@@ -351,13 +350,11 @@ def _classifier_in(source: Path, own_code: dict[str, Any]) -> TrainedClassifier 
 
 def _coverage(task: ClassifierTask) -> list[str]:
     """A line for the log, unless the validation texts have every class."""
-    if lacks_validation(task.documents):
-        return [
-            "No row can be spared for validation, so its loss is that of the training rows, and "
-            "there is no accuracy. Measure the update with jaxlm eval."
-        ]
+    if isinstance(task, UpdateTask) and not task.is_validated:
+        return []
     names = task.labels.names
-    covered = list(itertools.compress(names, task.targets("valid")[0].any(axis=0)))
+    truth = task.targets("valid")[0]
+    covered = [names[index] for index in np.flatnonzero(truth.any(axis=0))]
     lacking = [name for name in names if name not in covered]
     if not lacking:
         return []

@@ -49,7 +49,6 @@ from jaxlm.text.datasets.documents import (
     answers_in,
     keys_of,
     labelled_documents,
-    lacks_validation,
     load_documents,
     validates_on_training_file,
 )
@@ -202,8 +201,8 @@ class TrainedClassifier(Evaluating, Saving):
             with contextlib.suppress(NoLabels):
                 return labelled_documents(test, self._processor, self._labels), test
         own = self._own_documents()
-        if lacks_validation(own):
-            raise UsageError("this update had too few rows to hold any out; name a labelled file")
+        if reason := self._start and self._start.why_unvalidated(own):
+            raise UsageError(f"there are no validation texts, since {reason}; name a labelled file")
         log.warning(NO_TEST_SPLIT)
         return own["valid"], None
 

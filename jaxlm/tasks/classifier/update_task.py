@@ -13,7 +13,6 @@ from jaxlm.files import write_atomically
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.task import ClassifierTask, TargetBuckets, class_weights
 from jaxlm.text.batching.sentences import in_reading_order
-from jaxlm.text.datasets.documents import lacks_validation
 from jaxlm.training.task import Metrics, Tree
 
 _FILE = "rehearsal.safetensors"
@@ -40,11 +39,14 @@ class Rehearsal(NamedTuple):
 
 class UpdateTask(ClassifierTask):
     rehearsal: Rehearsal | None = None
+    is_validated = True  # If not, the model may have learnt the validation texts.
 
-    def stand_for(self, all_rows: int, rehearsal: Rehearsal | None) -> None:
+    def stand_for(self, all_rows: int) -> None:
         """The training rows are only some of those that `labels` counts."""
         weights = class_weights(self.settings.class_weights, self.labels, all_rows)
         self.weights = weights.astype(np.float32)
+
+    def rehearse(self, rehearsal: Rehearsal | None) -> None:
         self.rehearsal = rehearsal
         if rehearsal:  # Its targets are soft already.
             self.settings = dataclasses.replace(self.settings, label_smoothing=0.0)
@@ -65,10 +67,9 @@ class UpdateTask(ClassifierTask):
         for line in (*corpus.each_line(), *made_up):
             text = in_reading_order(np.append(line, corpus.vocabulary.end), settings.backwards)
             texts.append(text[-(settings.pooled_positions or len(text)) :])
-        repeats = min(
-            _CORRECTED_SHARE * len(texts) // max(len(rehearsal.corrected), 1), _MOST_REPEATS
-        )
-        order = np.r_[: len(texts), np.tile(rehearsal.corrected, int(repeats))]
+        added_rows = int(_CORRECTED_SHARE * len(texts))
+        repeats = min(added_rows // max(len(rehearsal.corrected), 1), _MOST_REPEATS)
+        order = np.r_[: len(texts), np.tile(rehearsal.corrected, repeats)]
         rows = self.rows_in_batch(len(order))
         longest = settings.max_length * settings.batch_size // rows
         batching = rows, longest, padding, most, settings.round_sizes
@@ -77,8 +78,8 @@ class UpdateTask(ClassifierTask):
     def whole_split_metrics(
         self, weights: Tree, batches: Any, between: Callable[[], None]
     ) -> Metrics:
-        """An accuracy on the training rows would mislead, so only what loading needs is given."""
+        """An accuracy on learnt texts would mislead, so only what loading needs is given."""
         is_valid = batches.buckets.documents is self.documents["valid"]
-        if is_valid and self.decision and lacks_validation(self.documents):
+        if is_valid and self.decision and not self.is_validated:
             return self.decision.as_metrics(self.labels.names)
         return super().whole_split_metrics(weights, batches, between)

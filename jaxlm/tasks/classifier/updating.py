@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.loading import USER, origins
 from jaxlm.config.sizing import choose
 from jaxlm.errors import FileError
-from jaxlm.tasks.classifier.history import Start
+from jaxlm.tasks.classifier.history import ENOUGH_CLASSES, Start
 from jaxlm.tasks.classifier.metrics import Calibration, decide
 from jaxlm.tasks.classifier.ngrams import Ngrams, StandIns
 from jaxlm.tasks.classifier.stand_ins import made_up_lines, unlike
@@ -23,7 +23,6 @@ from jaxlm.text.datasets.documents import (
     DocumentSplits,
     answers_in,
     keys_of,
-    lacks_validation,
 )
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.task import Tree
@@ -36,8 +35,7 @@ _SHAPE: tuple[str, ...] = (
     "model.ngrams",
 )
 _SHAPE += ("train.teacher", "student.size")
-_ENOUGH_TO_CALIBRATE = 300  # Validation texts,
-_ENOUGH_CLASSES = 0.9  # of this share of the classes.
+_ENOUGH_TO_CALIBRATE = 300  # Validation texts.
 _COMPARED_TEXTS = 64  # Of a new class.
 # A class's rows count as at most this many times the rows of a usual old class.
 _KEPT_CLASS = 0.6
@@ -77,13 +75,17 @@ class Update:
         self.has_old_rows = earlier.is_within(keys)
         old_rows = len(earlier.trained) or sum(earlier.labels.counts)
         self.all_rows = max(old_rows + int((~np.isin(keys, earlier.trained)).sum()), len(keys))
-        self.share = len(keys) / self.all_rows  # Of all that has been learnt, what is at hand.
+        # Of all the rows that a usual class has had, the share that is at hand.
+        shares = train.truth(splits.labels).sum(axis=0) / splits.labels.counts
+        self.share = min(float(np.quantile(shares, 0.5, method="lower")), 1.0)
         self.old_classes = [splits.labels.names.index(name) for name in earlier.labels.names]
         self.corrected = self._corrected_rows(old) if old else np.zeros(0, int)
         self.stand_ins: list[list[str]] = []
         if old and not self.has_old_rows:
-            made_up = made_up_lines(old, np.array(list(map(len, self.lines))), seed)
-            self.stand_ins = unlike([self.lines[row] for row in self.corrected], made_up)
+            lengths = np.array(list(map(len, self.lines)))
+            made_up = made_up_lines(old, lengths, seed)
+            corrected = [self.lines[row] for row in self.corrected]
+            self.stand_ins = unlike(corrected, made_up)
 
     def _relabelled(self, given: Documents) -> Documents:
         """Every copy of a learnt text takes its newest labels."""
@@ -110,11 +112,13 @@ class Update:
 
     def adapt(self, task: UpdateTask, resumed: Path | None) -> None:
         """A few rows say little about how common each class is, or how sure to be."""
-        task.stand_for(self.all_rows, Rehearsal.load(resumed) if resumed else self._rehearsal(task))
+        task.stand_for(self.all_rows)
+        task.rehearse(Rehearsal.load(resumed) if resumed else self._rehearsal(task))
         truth = task.targets("valid")[0]
-        is_varied = truth.any(axis=0).mean() >= _ENOUGH_CLASSES
+        is_varied = truth.any(axis=0).mean() >= ENOUGH_CLASSES
         is_enough = self.has_old_rows or (len(truth) >= _ENOUGH_TO_CALIBRATE and is_varied)
-        if lacks_validation(task.documents) or not is_enough:
+        task.is_validated = not self.start.why_unvalidated(task.documents)
+        if not (task.is_validated and is_enough):
             task.decision = self.start.decision(task.labels)
 
     def _rehearsal(self, task: UpdateTask) -> Rehearsal | None:
@@ -133,6 +137,8 @@ class Update:
         targets[:, self.old_classes] = Calibration().probabilities(logits, 0, task.labels.multiple)
         sureness = targets.max(axis=1)
         moves = (sureness.mean() * self._row_weights(truth)).clip(min=self.share)
+        if not task.labels.multiple:  # The loss weighs them, and so has the old network already.
+            targets /= task.weights
         # A corrected row starts from no opinion, and becomes as sure as it was of its error.
         targets[self.corrected] = targets.mean(axis=0)
         moves[self.corrected] = np.maximum(moves, sureness[: len(truth)])[self.corrected]
@@ -172,10 +178,10 @@ class Update:
         if self.corrected.size:
             texts = set(keys_of(self.splits.documents["train"].rows)[self.corrected])
             notes.append(f"Learnt texts whose label is corrected: {len(texts):,}.")
-        if not self.start.earlier.trained.size:
+        if reason := self.start.why_unvalidated(self.splits.documents):
             notes.append(
-                "It cannot be known which rows the starting model learnt. "
-                "If some are given again, validation's figures are too high."
+                f"There is no validation accuracy, since {reason}. The loss may be of learnt rows. "
+                "Set data.valid, or measure the update with jaxlm eval."
             )
         return notes
 
