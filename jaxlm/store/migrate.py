@@ -209,18 +209,24 @@ def kept_mistakes(folder: Path) -> dict[float, str]:
     return texts
 
 
+def ngram_recipe(folder: Path) -> dict[str, Any]:
+    """How the fit of a classifier's n-grams differed from today's. Early files have no metadata."""
+    path = folder / "ngrams.safetensors"
+    if not path.exists():
+        return {}
+    with safetensors.safe_open(path, "numpy") as stored:
+        return {} if stored.metadata() else {"fewest_texts": 1, "scales": (1.0, 1.0)}
+
+
 def lone_ngram_idfs(folder: Path) -> list[float]:
     """The inverse document frequencies that mark a classifier's n-grams of just one text.
 
     Early runs kept those, with no counts. But exp(idf - 1) is (texts + 1) / (count + 1), so each
     fit, a run's own or its start's, left a family of values whose highest has a count of one.
     """
-    path = folder / "ngrams.safetensors"
-    if not path.exists():
+    if not ngram_recipe(folder):
         return []
-    with safetensors.safe_open(path, "numpy") as stored:
-        if stored.metadata():
-            return []
+    with safetensors.safe_open(folder / "ngrams.safetensors", "numpy") as stored:
         word_idf = stored.get_tensor("word_idf")
         idfs = np.union1d(word_idf, stored.get_tensor("character_idf"))
         was_cut = len(word_idf) >= _MOST_NGRAM_WEIGHTS // len(stored.get_tensor("biases"))

@@ -23,14 +23,22 @@ _SMALL_FILE = "ngrams.npz"
 _CHARACTERS = range(2, 6)  # The lengths of a character n-gram, which stays inside its token.
 _LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _MOST_WEIGHTS = 2**22  # For each kind of n-gram, over all classes. The rarest n-grams make way.
-# An n-gram of one text could give away a name or a code in it, so it is never kept.
-FEWEST_TEXTS = 2
-# For words and for characters. Without the lone n-grams, the few other words would count too much.
-_SCALES = (0.6, 1.28)
 
 # The n-grams' hashes in rising order, and a sparse (texts, n-grams) array.
 Counts = tuple[np.ndarray, Any]
 Table = tuple[np.ndarray, np.ndarray]  # Such hashes, and their inverse document frequencies.
+
+
+class Recipe(NamedTuple):
+    """How the n-grams are fitted."""
+
+    # An n-gram of one text could give away a name or a code in it.
+    fewest_texts: int = 2
+    # Of words and of characters. Without the lone n-grams, the few other words count too much.
+    scales: tuple[float, float] = (0.6, 1.28)
+
+
+RECIPE = Recipe()
 
 
 class StandIns(NamedTuple):
@@ -99,19 +107,19 @@ def _commonest(keys: np.ndarray, idf: np.ndarray, most: int) -> Table:
     return keys[kept], idf[kept]
 
 
-def _repeated(counts: Counts, texts: int) -> Table:
+def _repeated(counts: Counts, texts: int, recipe: Recipe) -> Table:
     """The n-grams of several texts, with their inverse document frequencies among so many."""
     keys, tally = counts
     found_in = np.bincount(tally.indices, minlength=len(keys))
     idf = np.log((1 + texts) / (1 + found_in)) + 1
-    is_repeated = found_in >= FEWEST_TEXTS
+    is_repeated = found_in >= recipe.fewest_texts
     return keys[is_repeated], idf[is_repeated].astype(np.float32)
 
 
-def _scales(tables: Sequence[Table]) -> np.ndarray:
+def _scales(tables: Sequence[Table], recipe: Recipe) -> np.ndarray:
     """For each row of the weights, and for the biases."""
     sizes = [len(keys) for keys, _ in tables]
-    return np.repeat(np.array([*_SCALES, 1], np.float32), [*sizes, 1])
+    return np.repeat(np.array([*recipe.scales, 1], np.float32), [*sizes, 1])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,19 +135,26 @@ class Ngrams:
 
     @classmethod
     def fit(
-        cls, lines: Sequence[Sequence[str]], truth: np.ndarray, row_weights: np.ndarray
+        cls,
+        lines: Sequence[Sequence[str]],
+        truth: np.ndarray,
+        row_weights: np.ndarray,
+        recipe: Recipe = RECIPE,
     ) -> "Ngrams":
         counts = _count(lines)
         most = _MOST_WEIGHTS // truth.shape[1]
-        tables = [_commonest(*_repeated(some, len(lines)), most) for some in counts]
-        return cls._fitted(counts, tables, truth, row_weights)
+        tables = [_commonest(*_repeated(some, len(lines), recipe), most) for some in counts]
+        return cls._fitted(counts, tables, _scales(tables, recipe), truth, row_weights)
 
     @classmethod
     def _fitted(
-        cls, counts: Sequence[Counts], tables: Sequence[Table], *problem: np.ndarray
+        cls,
+        counts: Sequence[Counts],
+        tables: Sequence[Table],
+        scales: np.ndarray,
+        *problem: np.ndarray,
     ) -> "Ngrams":
         """`problem` is as for `fit_linear`. The scales end up in the weights."""
-        scales = _scales(tables)
         features = _features(counts, tables) @ sparse.diags_array(scales[:-1])
         fitted = fit_linear(features, *problem) * scales[:, None]
         return cls(*tables[0], *tables[1], fitted[:-1], fitted[-1])
@@ -178,7 +193,7 @@ class Ngrams:
         tables: list[Table] = []
         places = []
         for (keys, idf), some in zip(self._tables, _count(lines), strict=True):
-            new_keys, new_idf = _repeated(some, texts)
+            new_keys, new_idf = _repeated(some, texts, RECIPE)
             is_new = ~np.isin(new_keys, keys)
             most = max(_MOST_WEIGHTS // truth.shape[1], len(keys))
             table = _commonest(np.r_[keys, new_keys[is_new]], np.r_[idf, new_idf[is_new]], most)
@@ -192,12 +207,13 @@ class Ngrams:
         start[np.ix_(rows[rows >= 0], np.array(classes))] = self.weights[rows >= 0]
         start[-1] = -1
         start[-1, classes] = self.biases
-        start /= _scales(tables)[:, None]
+        scales = _scales(tables, RECIPE)
+        start /= scales[:, None]
         pinned = np.full((len(stand_ins.lines), truth.shape[1]), -1, np.float32)
         pinned[:, classes] = stand_ins.scores
         row_weights = np.r_[row_weights, np.full(len(pinned), stand_ins.weight)]
         counts = _count([*lines, *stand_ins.lines])
-        return self._fitted(counts, tables, truth, row_weights, start, pinned)
+        return self._fitted(counts, tables, scales, truth, row_weights, start, pinned)
 
     def scores(self, lines: Sequence[Sequence[str]]) -> np.ndarray:
         """(texts, classes), from each text's tokens."""
@@ -213,7 +229,7 @@ class Ngrams:
         return np.array([shares.get(key, 0.0) for key in _hashes(tokens).tolist()])
 
     def save(self, folder: Path) -> None:
-        about = {"fewest_texts": str(FEWEST_TEXTS)}
+        about = {"fewest_texts": str(RECIPE.fewest_texts)}
         write_atomically(folder / FILE, safetensors.numpy.save(vars(self), about))
 
     def save_small(self, folder: Path) -> None:

@@ -18,13 +18,14 @@ from jaxlm.config.sizing import choose, choose_unless_set
 from jaxlm.config.storing import own_code
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
+from jaxlm.store import migrate
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.distill.student import StudentSettings, StudentTask
 from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.history import NO_KEYS, History, Start
 from jaxlm.tasks.classifier.methods import LABELS_FILE, load_labels
-from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.tasks.classifier.ngrams import Ngrams, Recipe
 from jaxlm.tasks.classifier.task import (
     DROPOUTS,
     ClassifierTask,
@@ -391,7 +392,10 @@ def _add_ngrams(task: ClassifierTask, resumed: Path | None, update: Update | Non
         task.ngram_scores["valid"] = history.valid_scores
         ngrams = Ngrams.load(resumed)
     else:
-        fit = functools.partial(update.fit_ngrams, task) if update else task.fit_ngrams
+        recipe = Recipe(**migrate.ngram_recipe(resumed)) if resumed else Recipe()
+        fit = functools.partial(task.fit_ngrams, recipe=recipe)
+        if update:
+            fit = functools.partial(update.fit_ngrams, task)
         ngrams = fit("train")
         task.use_ngrams(ngrams, "valid")
         if _learns_from_valid(task):

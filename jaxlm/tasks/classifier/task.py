@@ -20,7 +20,7 @@ from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
 from jaxlm.tasks.classifier import metrics, mistakes
 from jaxlm.tasks.classifier.metrics import Decision
-from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.tasks.classifier.ngrams import RECIPE, Ngrams, Recipe
 from jaxlm.tasks.common.task import BucketedTask
 from jaxlm.text.batching.sentences import Buckets, DocumentBuckets, cut
 from jaxlm.text.datasets.documents import Documents
@@ -202,8 +202,8 @@ class ClassifierTask(BucketedTask):
             return truth, np.ones(len(truth))
         return truth, truth @ self.weights.astype(float) / usual
 
-    def fit_ngrams(self, *splits: str) -> Ngrams:
-        return Ngrams.fit(*self.examples(*splits))
+    def fit_ngrams(self, *splits: str, recipe: Recipe = RECIPE) -> Ngrams:
+        return Ngrams.fit(*self.examples(*splits), recipe)
 
     def examples(self, *splits: str) -> tuple[list[list[str]], np.ndarray, np.ndarray]:
         """The tokens of these splits' texts, and their `targets`."""

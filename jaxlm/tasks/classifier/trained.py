@@ -29,7 +29,7 @@ from jaxlm.tasks.classifier.methods import (
     LABELS_FILE,
     load_labels,
 )
-from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.tasks.classifier.ngrams import Ngrams, Recipe
 from jaxlm.tasks.classifier.portable import PortableClassifier
 from jaxlm.tasks.classifier.task import (
     ClassifierTask,
@@ -193,7 +193,8 @@ class TrainedClassifier(Evaluating, Saving):
         if not validates_on_training_file(own):
             return None
         task = ClassifierTask(classifier_settings(self.config), self.module, self._labels, own)
-        return task.fit_ngrams("train").scores(list(spelt_lines(own["valid"].corpus)))
+        ngrams = task.fit_ngrams("train", recipe=Recipe(**migrate.ngram_recipe(self._folder)))
+        return ngrams.scores(list(spelt_lines(own["valid"].corpus)))
 
     def _own_texts(self, data: DataSettings) -> tuple[Documents, Source | None]:
         test = find_sources(data, ("test",), builtin_labelled).get("test")

@@ -294,15 +294,16 @@ class DocumentSplits(NamedTuple):
 
 def _training_sources(
     data: DataSettings, earlier: Earlier | None
-) -> tuple[dict[str, Source], list[Row]]:
-    """Each split's source, and the training rows.
+) -> tuple[dict[str, Texts], list[Row]]:
+    """Each split's texts, and the training rows.
 
     A few rows may not show which column is which, so an update first tries its start's names.
     """
 
-    def read(texts: Sequence[str], labels: Sequence[str]) -> tuple[dict[str, Source], list[Row]]:
+    def read(texts: Sequence[str], labels: Sequence[str]) -> tuple[dict[str, Texts], list[Row]]:
         sources = find_sources(with_columns(data, texts, labels), builtin=builtin_labelled)
-        return sources, read_cells(sources["train"])
+        splits = {split: Texts(source) for split, source in sources.items()}
+        return splits, read_cells(sources["train"])
 
     if earlier and not (data.text_column or data.label_column):
         texts = earlier.labels.text_columns
@@ -354,8 +355,8 @@ def load_documents(
     `stored` is the run's own reading of its labels, if it has been started. `earlier` is the
     classifier that it starts from.
     """
-    sources, cells = _training_sources(data, earlier)
-    texts = {split: Texts(source) for split, source in sources.items()}
+    texts, cells = _training_sources(data, earlier)
+    sources = {split: some.sources[0] for split, some in texts.items()}
     labels = stored or _find_labels(sources["train"], cells, data, earlier)
     rows = {"train": parsed(cells, labels)}
     for split in list(sources)[1:]:
