@@ -28,7 +28,7 @@ from jaxlm.config.loading import (
 )
 from jaxlm.config.sizing import adjustable
 from jaxlm.errors import UsageError
-from jaxlm.files import paired_names, several_names, write_atomically
+from jaxlm.files import as_url, paired_names, several_names, write_atomically
 
 IN_MEMORY = "<in memory>"
 IMPORTED = "imported"  # The training data and its fingerprint, for a run that was not trained here.
@@ -45,7 +45,7 @@ _LENGTH = (
 )
 _HOUSEKEEPING = (
     "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips "
-    "train.validate_every data.encoding"
+    "train.validate_every data.encoding data.format data.text_column"
 )
 
 
@@ -69,6 +69,8 @@ def _store(key: str, value: Any) -> Any:
             return IN_MEMORY
         if str(value).startswith(("tfds:", PUBLISHED)):
             return value
+        if url := as_url(value):
+            return url.partition("?")[0]  # A query may hold a secret.
         names = names or paired_names(str(value)) or [os.fspath(value)]
         return ",".join(os.path.abspath(os.path.expanduser(name)) for name in names)
     if key in _TOKENIZER_KEYS and Path(str(value)).suffix in _TOKENIZER_FILES:

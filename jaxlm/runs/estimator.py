@@ -4,22 +4,23 @@ import contextlib
 import io
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from jaxlm.config import get_config
+from jaxlm.errors import Place
 from jaxlm.runs.compilation import compilation_cache
 from jaxlm.runs.loading import load
 from jaxlm.runs.training import train
-from jaxlm.text.datasets.labels import as_typed_alike, list_items, plain_value
+from jaxlm.text.datasets.labels import as_typed_alike, is_matrix, list_items, plain_value
+from jaxlm.text.records.cells import cell_text, is_sequence
 from jaxlm.text.records.decoding import normalise
 
 _one_at_a_time = threading.Lock()  # Training changes the process's logging and JAX's settings.
@@ -38,6 +39,40 @@ def _texts(given: Any) -> list[str]:
         if not isinstance(cell, str) and str(cell) not in ("None", "nan", "<NA>"):
             raise ValueError(f"row {row} is a {type(cell).__name__}; give each row as raw text")
     return [cell if isinstance(cell, str) else "" for cell in cells]
+
+
+def _is_collection(row: Any) -> bool:
+    return isinstance(row, set | frozenset) or is_sequence(row)
+
+
+def _is_missing(label: Any) -> bool:
+    return not _is_collection(label) and not cell_text(label).strip()
+
+
+def _rows(y: Any) -> list[Any]:
+    """Each text's label or labels as plain Python values, or None if it has no label."""
+    y = y.toarray() if sparse.issparse(y) else y
+    if getattr(y, "ndim", 1) == 2:
+        rows = (column_or_1d(y, warn=True) if y.shape[1] == 1 else np.asarray(y)).tolist()
+    else:
+        rows = y.tolist() if hasattr(y, "tolist") else list(y)
+    is_blank = [_is_missing(row) or (is_sequence(row) and _has_only_missing(row)) for row in rows]
+    return [None if blank else row for row, blank in zip(rows, is_blank, strict=True)]
+
+
+def _has_only_missing(row: Any) -> bool:
+    return len(row) > 0 and all(map(_is_missing, row))
+
+
+def _is_matrix(rows: list[Any], is_table: bool) -> bool:
+    """By the rule that the command has. A table with columns must be one."""
+    if isinstance(rows[0], set | frozenset):
+        return False
+    places = {tuple(map(cell_text, row)): Place("y") for row in rows}
+    found = is_matrix(places, False, "give a set of them for each text")
+    if is_table and not found:
+        raise ValueError("y has a column for each of several targets; give one, or a 0/1 matrix")
+    return found
 
 
 def _are_plain(names: list[str]) -> bool:
@@ -102,6 +137,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: The texts: a list, an array or a column.
             y: A label for each text; or for several, a list or set for each, or a 0/1 matrix.
+                A text whose label is blank, None or NaN trains only the language model.
 
         Returns:
             This estimator.
@@ -175,31 +211,49 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """Set the classes, and return each row's cell as training reads it."""
         if y is None:
             raise ValueError("this estimator requires y to be passed, but the target y is None")
-        y = y.toarray() if sparse.issparse(y) else y
-        rows = list(np.asarray(y) if hasattr(y, "shape") else y)
-        are_collections = all(isinstance(row, list | tuple | set | np.ndarray) for row in rows)
-        widths = {len(row) for row in rows} if are_collections else set()
-        is_matrix = len(widths) == 1 and not isinstance(rows[0], set)
-        if not are_collections or (getattr(y, "ndim", 1) == 2 and widths == {1}):
+        rows = _rows(y)
+        known = [row for row in rows if row is not None]
+        if not any(map(_is_collection, known)):
             self._form = "one"
-            y = column_or_1d(y, warn=True)
-            check_classification_targets(y)
-            self.classes_, places = np.unique(y, return_inverse=True)
-            self._name_classes()
-            return [self._names[place] for place in places]
-        if is_matrix and widths != {1} and all(x in (0, 1) for row in rows for x in row):
+            kind = y.dtype if isinstance(y, np.ndarray) and y.dtype != object else None
+            check_classification_targets(np.array(known, kind))
+            self.classes_ = np.unique(np.array(known, kind))
+        elif not all(map(_is_collection, known)):
+            raise ValueError("y mixes single labels with lists; give each row the same form")
+        elif _is_matrix(known, is_table=getattr(y, "ndim", 1) == 2):
             self._form = "matrix"
-            marks = np.array(rows)
-            self._matrix_type = marks.dtype
-            self.classes_ = np.arange(marks.shape[1])
+            self._matrix_type = np.array(known).dtype
+            self.classes_ = np.arange(len(known[0]))
         else:
-            self._form = "sets" if isinstance(rows[0], set) else "lists"
-            encoder = MultiLabelBinarizer()
-            marks = encoder.fit_transform(rows)
-            self.classes_ = encoder.classes_
+            self._form = "sets" if isinstance(known[0], set) else "lists"
+            self.classes_ = np.unique([label for row in self._chosen(known) for label in row])
         self._name_classes()
+        names = dict(zip(self.classes_.tolist(), self._names, strict=True))
+        if self._form == "one":
+            return [None if row is None else names[row] for row in rows]
         # With a score for each class, a row that has none is not taken for an unlabelled one.
-        return [dict(zip(self._names, map(int, row), strict=True)) for row in marks]
+        marks = (
+            {name: int(one in row) for one, name in names.items()} for row in self._chosen(known)
+        )
+        return [None if row is None else next(marks) for row in rows]
+
+    def _chosen(self, rows: Iterable[Any]) -> list[set[Any]]:
+        """Each row's classes, whatever the form of the labels."""
+        if self._form == "matrix":
+            return [set(np.flatnonzero(row).tolist()) for row in rows]
+        if self._form == "one":
+            return [{row} for row in rows]
+        return [{label for label in row if not _is_missing(label)} for row in rows]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the labelled texts whose labels are all right."""
+        check_consistent_length(X, y, sample_weight)
+        rows = _rows(y)
+        labelled = [index for index, row in enumerate(rows) if row is not None]
+        predicted = self.predict(X)[labelled]
+        pairs = zip(self._chosen(predicted), self._chosen(rows[at] for at in labelled), strict=True)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        return float(np.average([found == wanted for found, wanted in pairs], weights=weights))
 
     def _classified(self, X: Any) -> list[Any]:
         check_is_fitted(self, "model_")
@@ -225,8 +279,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         marks = marks.reshape(len(found), len(self._names))
         if self._form == "matrix":
             return marks.astype(self._matrix_type)
-        chosen = [self.classes_[row].tolist() for row in marks]
-        return list(map(set, chosen)) if self._form == "sets" else chosen
+        form = set if self._form == "sets" else list
+        return np.fromiter((form(self.classes_[row].tolist()) for row in marks), object)
 
     def save(self, folder: str | Path) -> None:
         """Write a run folder, which must be new or empty. Every command opens it."""

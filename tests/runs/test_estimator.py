@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, cross_val_predict
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
@@ -90,7 +90,7 @@ def test_a_second_fit_of_like_size_compiles_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "classes", [[5, -1, 2], [1.0, 2.0, 3.0], ["Spam", "spam", ""], ["a,b", "a", "b"]], ids=str
+    "classes", [[5, -1, 2], [1.0, 2.0, 3.0], ["Spam", "spam", "1"], ["a,b", "a", "b"]], ids=str
 )
 def test_labels_come_back_as_they_went_in(classes, capsys):
     labels = np.array(classes)[np.unique(VERBS, return_inverse=True)[1]]
@@ -108,6 +108,37 @@ def test_several_labels_come_back_in_their_form(form):
     assert type(found[0]) is type(labels[0])
     assert np.mean([np.all(a == b) for a, b in zip(found, labels, strict=True)]) > 0.9
     assert fitted.predict_proba(TEXTS).shape == (len(TEXTS), 3 if form == "matrix" else 2)
+    right = [np.all(a == b) for a, b in zip(found, labels, strict=True)]
+    assert fitted.score(TEXTS, labels) == np.mean(right)
+
+
+def test_lists_of_labels_can_be_cross_validated():
+    labels = [[word for word in ("sees", "big") if word in text] for text in TEXTS]
+    folds = KFold(2, shuffle=True, random_state=0)
+    found = cross_val_predict(estimator(), TEXTS, labels, cv=folds)
+    right = np.array([set(a) == set(b) for a, b in zip(found, labels, strict=True)])
+    first = next(folds.split(TEXTS))
+    (score,) = cross_val_score(estimator(), TEXTS, labels, cv=[first], error_score="raise")
+    assert score == right[first[1]].mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("classes", "missing", "form"),
+    [(["no", "yes"], " ", list), ([False, True], None, list), ([False, True], pd.NA, "boolean")],
+)
+def test_a_missing_label_is_no_class_and_booleans_stay_booleans(classes, missing, form):
+    labels = [missing if n % 9 == 0 else classes[v == "sees"] for n, v in enumerate(VERBS.tolist())]
+    labels = labels if form is list else pd.Series(labels, dtype=form)
+    fitted = estimator().fit(TEXTS, labels)
+    assert fitted.classes_.dtype == np.array(classes).dtype and fitted.classes_.tolist() == classes
+    assert fitted.score(TEXTS, labels) > 0.95
+
+
+@pytest.mark.parametrize("rows", [[[0, 2], [1, 1]], [[0.2, 0.8], [1.0, 0.0]], [[0, 2], [1, 3]]])
+def test_several_targets_are_refused(rows):
+    for labels in rows, np.array(rows), pd.DataFrame(rows).astype(str).add("x"):
+        with pytest.raises(ValueError, match="several targets"):
+            estimator().fit(TEXTS[:2], labels)
 
 
 def test_scikit_learns_own_checks_that_need_no_numeric_table():

@@ -20,13 +20,13 @@ from tests.helpers import records, sentences
 TEXTS = ["my invoice is wrong", "the box came late", "late and wrong", "thank you"]
 
 
-def classes_of(path):
+def classes_of(path, valid=None, **more):
     """Each labelled row's, as a classifier learns them."""
     keys = {
         "data.train": path,
-        "data.valid": [{"text": "other", "cats": "late"}],
+        "data.valid": valid or [{"text": "other", "cats": "late"}],
         "data.min_count": 1,
-    }
+    } | more
     splits = load_documents(DataSettings.of(jaxlm.get_config("classifier", keys)), None, True, None)
     names, classes = splits.documents["train"].classes(splits.labels)
     return ["+".join(sorted(names[number] for number in row)) for row in classes]
@@ -64,6 +64,30 @@ def test_spacys_categories(scores, wanted, ending, tmp_path):
     else:
         getattr(frame[["text", "cats"]], f"to_{ending}")(path)
     assert classes_of(path) == wanted
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv", "parquet"])
+@pytest.mark.parametrize("kind", [int, float, bool])
+def test_a_list_of_zeros_and_ones_is_a_row_of_a_matrix(kind, ending, tmp_path):
+    rows = np.array([[0, 1, 0], [0, 0, 1], [1, 0, 1], [0, 0, 0]], kind).tolist()
+    frame, path = pd.DataFrame({"text": TEXTS, "label": rows}), tmp_path / f"a.{ending}"
+    if ending == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{ending}")(path)
+    assert classes_of(path, valid=[{"text": "other", "label": rows[0]}]) == ["1", "2", "0+2", ""]
+
+
+def test_a_matrix_of_several_targets_is_refused_unless_its_rows_can_be_lists_and_are_said_to_be():
+    def classes(rows, **keys):
+        table = [{"text": text, "label": row} for text, row in zip(TEXTS, rows, strict=False)]
+        return classes_of(table, [{"text": "other", "label": [0]}], **keys)
+
+    several = {"data.multiple_labels": True}
+    assert classes([[0, 2], [1, 2]], **several) == ["0+2", "1+2"]
+    for rows, keys in ([[0, 2], [1, 2]], {}), ([[0, 2], [1, 1]], several), ([[0.5, 0.25]], several):
+        with pytest.raises(jaxlm.UsageError, match="a matrix of several targets"):
+            classes(rows, **keys)
 
 
 @pytest.mark.parametrize("label", [{"id": 3, "name": "late"}, [{"label": 3}], [[0, 4, "ORG"]]])

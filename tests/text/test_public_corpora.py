@@ -74,7 +74,7 @@ def test_labelled_sets(name, counts, first_label):
 
 
 def test_imdb_and_the_word_lists():
-    reviews = records(SHARED / "imdb")
+    reviews = records(SHARED / "imdb", label_column="label")
     assert len(reviews) == 1000 and {review.labels for review in reviews} == {
         ("negative",),
         ("positive",),

@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils, lazy_imports_utils
 
 from jaxlm import UsageError
+from jaxlm.text.records.columns import ANY_LABEL
 from jaxlm.text.records.tfds import Dataset, preparing
 from tests.helpers import corpus_of, records, tokens_of
 
@@ -52,7 +53,10 @@ def _offline(tmp_path, monkeypatch):
 def test_a_data_set_is_prepared_and_read_without_tensorflow(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Dataset, "_check_network", lambda *_: None)
-        assert [(*r.fields, *r.labels) for r in records("tfds:tiny_reviews:train")] == [
+        assert [
+            (r.text.replace("\n", " "), *r.labels)
+            for r in records("tfds:tiny_reviews:train", label_column="label")
+        ] == [
             ("a fine café", "good"),
             ("dull", "bad"),
         ]
@@ -90,7 +94,10 @@ def served(tmp_path, monkeypatch):
 
 
 def pairs(spec, **keys):
-    return sorted((*record.fields, *record.labels) for record in records(spec, **keys))
+    return sorted(
+        (*record.fields, *record.labels)
+        for record in records(spec, **{"label_column": ANY_LABEL} | keys)
+    )
 
 
 def test_imdb_is_downloaded_and_read_and_tfds_is_left_as_it_was(served, monkeypatch, capsys):

@@ -355,6 +355,8 @@ def load_documents(
     `stored` is the run's own reading of its labels, if it has been started. `earlier` is the
     classifier that it starts from.
     """
+    if stored and stored.label_columns:  # A run keeps its columns, however they were found.
+        data = with_columns(data, stored.text_columns, stored.label_columns)
     texts, cells = _training_sources(data, earlier)
     sources = {split: some.sources[0] for split, some in texts.items()}
     labels = stored or _find_labels(sources["train"], cells, data, earlier)

@@ -20,10 +20,11 @@ from jaxlm.text.records.decoding import normalise
 
 _WHOLE = re.compile(r"([-+]?\d+)[.,](?!000$)0+")  # Three zeros may be a thousand.
 _DECIMAL = re.compile(r"[-+]?\d+(,\d+)?")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
 _CODE = re.compile(r"0\d+")
 _COMMON_FRACTIONS = {"0", "00", "25", "5", "50", "75"}
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_VALUE = rf"{_QUOTED}|[-+]?\d++(?:\.\d*+)?+"
+_VALUE = rf"{_QUOTED}|[-+]?\d++(?:\.\d*+)?+|[Tt]rue|[Ff]alse"
 # NumPy prints its own numbers and strings as calls.
 _ITEM = re.compile(rf"np\.\w+\(({_VALUE})\)|({_VALUE})")
 # It also prints arrays without commas.
@@ -132,6 +133,31 @@ def _unquoted(item: str) -> str:
     return item[1:-1]
 
 
+def is_matrix(rows: Mapping[Cells, Place], may_be_lists: bool, advice: str) -> bool:
+    """Whether these distinct lists of labels are the rows of a 0/1 matrix.
+
+    Other numbers in rows of one length are several targets, and are refused. If they `may_be_lists`
+    of classes' numbers, that holds only where a row has a number twice, or a fraction.
+    """
+    values = {tuple(map(plain_value, row)): place for row, place in rows.items()}
+    cells = {cell for row in values for cell in row}
+    widths = set(map(len, values))
+    if len(widths) != 1 or widths == {1}:
+        return False
+    if cells <= {"0", "1", "true", "false"}:
+        return True
+    if not all(map(_NUMBER.fullmatch, cells)):
+        return False
+    for row, place in values.items():
+        if not may_be_lists or len(set(row)) < len(row) or not "".join(row).isdecimal():
+            raise FileError(
+                place,
+                "the labels are a matrix of several targets, and a classifier learns one; "
+                f"give one column, or a 0/1 matrix, or if these are classes' numbers, {advice}",
+            )
+    return False
+
+
 @dataclasses.dataclass(frozen=True)
 class Labels:
     """All that it takes to read new rows as training did."""
@@ -149,6 +175,8 @@ class Labels:
     bare_lists: bool = False  # So is [a, b].
     # The class of `1.0`, where there is also `1`.
     spellings: dict[str, str] = dataclasses.field(default_factory=dict)
+    # If a cell is a row of a 0/1 matrix, its length. Each class is called by its place, from 0.
+    matrix_width: int = 0
 
     @classmethod
     def guess(
@@ -161,6 +189,19 @@ class Labels:
         cells = {cell: place for row, place in reversed(list(rows.items())) for cell in row if cell}
         bare = are_bare_lists(cells)
         lists = {cell: items for cell in cells if (items := list_items(cell, bare)) is not None}
+        items = {
+            tuple(item for cell in row for item in lists.get(cell, [cell])): place
+            for row, place in rows.items()
+            if any(row)
+        }
+        if len(labels) == 1 and is_matrix(
+            items, bool(data.multiple_labels), "set data.multiple_labels=true"
+        ):
+            width = len(next(iter(items)))
+            has_several = data.multiple_labels is not False
+            return cls(
+                has_several, "", texts, labels, lists=True, bare_lists=True, matrix_width=width
+            )
         several = any(len(items) > 1 for items in lists.values())
         keep_whole = data.multiple_labels is False and several
         full_rows = [row for row in rows if len(row) == len(labels)]
@@ -197,7 +238,13 @@ class Labels:
         """A row's labels, or None if it is unlabelled."""
         if not any(cells):
             return None
-        if len(cells) == len(self.label_columns) > 1 and not self.cells_name:
+        if self.matrix_width:
+            flags = [_flag(item) for cell in cells for item in self._split(cell)]
+            if len(flags) != self.matrix_width or None in flags:
+                problem = f"expected a list of {self.matrix_width} zeros and ones, as in training"
+                raise FileError(place, problem)
+            found = [str(column) for column, is_set in enumerate(flags) if is_set]
+        elif len(cells) == len(self.label_columns) > 1 and not self.cells_name:
             odd = [cell for cell in cells if _flag(cell) is None]
             if odd:
                 raise FileError(

@@ -132,10 +132,9 @@ class Columns:
 
     def guess_text(self, usual: Sequence[str] = TEXT_NAMES, taken: Collection[int] = ()) -> int:
         def has_strings(column: int) -> bool:
-            cells = (
-                cell[0] if is_sequence(cell) and len(cell) else cell for cell in self.cells[column]
-            )
-            return all(cell is None or isinstance(cell, str) for cell in cells)
+            cells = self.cells[column]
+            values = (cell[0] if is_sequence(cell) and len(cell) else cell for cell in cells)
+            return all(value is None or isinstance(value, str) for value in values)
 
         def has_one_row(column: int) -> bool:
             return len(self.cells[column]) == 1

@@ -12,17 +12,14 @@ from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.text.records.decoding import MAX_FIELD, Row, Text
+from jaxlm.text.records.decoding import MAX_FIELD, Row, Text, field_too_long
 from jaxlm.text.records.reader import ReadingNotes, take_sample
 from jaxlm.text.records.tables import Grid
 
 # Spaces after the quote that closes a row are no fault.
 _SPACED_END = re.compile(r'(?<!")("(?:"")*+) ++$')
 _QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
-_UNCLOSED = (
-    f"a quoted field is not closed within the limit of {MAX_FIELD:,} characters; "
-    'close it, and write any quote inside it as ""'
-)
+_UNCLOSED = 'a quoted field is not closed; close it, and write any quote inside it as ""'
 
 
 def delimited_reader(text: Text, preferred: str, data: DataSettings, notes: ReadingNotes) -> Grid:
@@ -115,13 +112,14 @@ def _split(
             cells = next(reader)
         except StopIteration:
             return
-        except csv.Error:
-            cells = None
+        except csv.Error as error:
+            place = Place(name, taken[0][0])
+            cells = field_too_long(place) if "limit" in str(error) else FileError(place, _UNCLOSED)
         finally:
             csv.field_size_limit(limit)
         number, line, _ = taken[0]
-        if cells is None or (is_tsv and '"' in line and not has_true_quotes(cells)):
-            cells = line.split("\t") if is_tsv else FileError(Place(name, number), _UNCLOSED)
+        if isinstance(cells, FileError) or (is_tsv and '"' in line and not has_true_quotes(cells)):
+            cells = line.split("\t") if is_tsv else cells
             again.extendleft(reversed(taken[1:]))
             del taken[1:]
             reader = new_reader()
