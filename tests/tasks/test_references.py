@@ -7,6 +7,7 @@ import pandas
 import pytest
 
 from jaxlm import UsageError
+from jaxlm.speech.nbest import read_nbest
 from jaxlm.speech.references import read_references
 
 TEXTS = ["the cat sees it", "2 dogs like it", "", "it"]
@@ -77,3 +78,14 @@ def test_a_repeated_id_is_named(tmp_path):
     (tmp_path / "ref").write_text("0,a\n1,b\n0,c\n")
     with pytest.raises(UsageError, match=r"line 3: 0 is already at .*line 1"):
         read_references(tmp_path / "ref", {"0", "1"})
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet", "json"])
+def test_an_n_best_list_may_be_any_table(ending):
+    frame = pandas.DataFrame({"ID": ["a", "a"], "Text": ["it", ""], "Score": [-1.5, -2.0]})
+    options = {"orient": "records"} if ending == "json" else {}
+    getattr(frame, f"to_{ending}")(f"a.{ending}", **options)
+    found = [
+        (h.utterance, h.text, h.scores["score"]) for h in read_nbest(f"a.{ending}", "auto", {})
+    ]
+    assert found == list(frame.itertuples(index=False))

@@ -312,6 +312,23 @@ def test_exporting_an_older_run_drops_its_rare_counts(trained):
     assert_close(list(found.log_frequency), list(np.log([3 / 5, 1 / 5])))
 
 
+def test_one_column_that_numbers_the_rows_gives_their_order_and_two_are_refused(exported):
+    model = jaxlm.load(exported("sentence_lm"))
+    given = table().rename(columns={"position": "nth"}).sort_values("word")
+    wanted = model.surprisal(table(), "item").loc[given.index, NEW]
+    pd.testing.assert_frame_equal(model.surprisal(given, "item")[NEW], wanted)
+    with pytest.raises(jaxlm.UsageError, match=r"set order to one of 'nth', 'from_end'$"):
+        model.surprisal(given.assign(from_end=20 - given.nth), "item")
+    with pytest.raises(jaxlm.UsageError, match=r"set text_column to one of 'word', 'IA_LABEL'$"):
+        model.surprisal(given.assign(IA_LABEL=given.word), "item")
+
+
+def test_a_word_that_excel_converted_is_refused_by_its_cell(exported, refused):
+    pd.DataFrame({"item": 1, "word": ["it", "is", True]}).to_excel("a.xlsx", index=False)
+    message = refused("surprisal", exported("sentence_lm"), "a.xlsx", "--by=item")
+    assert "a.xlsx, line 4: Excel has turned cell B4 into True" in message
+
+
 def test_minimal_pairs_count_a_tie_as_half(trained, exported, cli, refused, tmp_path):
     good, bad = "the cat sees it", "it sees cat the"
     rows = [

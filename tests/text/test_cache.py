@@ -102,7 +102,7 @@ def test_one_long_line_is_read_whole_and_a_share_of_it_held_out(text):
             "a.csv.gz",
             b'id,text\n1,a\n2,"',
             b"never closed" * 20 + b"\n",
-            "line 3: a field of over 20,000,000",
+            "line 3: over 20,000,000",
         ),
         ("a.tsv.gz", b"id\ttext\n1\t", b"no end ", "line 2: over 20,000,000 characters"),
         ("a.bin.gz", b"", b"\0\1\2\3", "binary file"),

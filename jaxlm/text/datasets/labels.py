@@ -194,14 +194,11 @@ class Labels:
             for row, place in rows.items()
             if any(row)
         }
-        if len(labels) == 1 and is_matrix(
-            items, bool(data.multiple_labels), "set data.multiple_labels=true"
-        ):
+        may_be_matrix = len(labels) == 1 and data.multiple_labels is not False
+        advice = "set data.multiple_labels=true"
+        if may_be_matrix and is_matrix(items, bool(data.multiple_labels), advice):
             width = len(next(iter(items)))
-            has_several = data.multiple_labels is not False
-            return cls(
-                has_several, "", texts, labels, lists=True, bare_lists=True, matrix_width=width
-            )
+            return cls(True, "", texts, labels, lists=True, bare_lists=True, matrix_width=width)
         several = any(len(items) > 1 for items in lists.values())
         keep_whole = data.multiple_labels is False and several
         full_rows = [row for row in rows if len(row) == len(labels)]
