@@ -189,15 +189,15 @@ class Labels:
         cells = {cell: place for row, place in reversed(list(rows.items())) for cell in row if cell}
         bare = are_bare_lists(cells)
         lists = {cell: items for cell in cells if (items := list_items(cell, bare)) is not None}
-        items = {
+        listed = {
             tuple(item for cell in row for item in lists.get(cell, [cell])): place
             for row, place in rows.items()
             if any(row)
         }
         may_be_matrix = len(labels) == 1 and data.multiple_labels is not False
         advice = "set data.multiple_labels=true"
-        if may_be_matrix and is_matrix(items, bool(data.multiple_labels), advice):
-            width = len(next(iter(items)))
+        if may_be_matrix and is_matrix(listed, bool(data.multiple_labels), advice):
+            width = len(next(iter(listed)))
             return cls(True, "", texts, labels, lists=True, bare_lists=True, matrix_width=width)
         several = any(len(items) > 1 for items in lists.values())
         keep_whole = data.multiple_labels is False and several
