@@ -1,6 +1,7 @@
 """The AWD-LSTM and AWD-QRNN language model (Merity et al., 2018), on one stream of text.
 
-The keys not set here are listed in jaxlm/config/keys.py.
+The keys not set here are listed in jaxlm/config/keys.py. The values for a much smaller or larger
+corpus, and for fine-tuning, are in jaxlm/config/recipes.py.
 """
 
 from typing import Any
@@ -8,56 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config import language_model_config, with_preset
-from jaxlm.config.sizing import with_scaling, with_sizes
-
-_PLAIN_TRAINING: dict[str, Any] = {
-    "model.lock_masks": True,
-    "train.epochs": 8,
-    "train.rotate_columns": False,
-    "train.dropout_warmup": 0.0,
-    "train.embedding_rate": 1.0,
-    "optim.learning_rate": 0.012,
-    "optim.weight_decay": 0.08,
-    "optim.average": "off",
-}
-# Without what was tuned for training our own model from scratch, on a million tokens. Fine-tuning,
-# and a model or task of the user's own, get these values.
-PLAIN_RECIPE = {"model.context": False, "model.context_dropout": 0.0, **_PLAIN_TRAINING}
-
-_SMALL = {**_PLAIN_TRAINING, "train.epochs": 10}
-# For a corpus with fewer training tokens than each number, these take the place of the values in
-# get_config.
-SIZES: dict[int, dict[str, Any]] = {
-    75_000: {
-        **_SMALL,
-        "model.hidden_size": 256,
-        "model.embedding_dropout": 0.14,
-        "model.input_dropout": 0.45,
-        "model.weight_dropout": 0.45,
-        "model.hidden_dropout": 0.36,
-        "model.output_dropout": 0.36,
-        "model.alpha": 8.0,
-        "model.beta": 4.0,
-        "train.batch_size": 32,
-        "train.bptt": 20,
-        "optim.learning_rate": 0.02,
-        "optim.weight_decay": 0.16,
-    },
-    500_000: {
-        **_SMALL,
-        "model.hidden_size": 384,
-        "model.embedding_dropout": 0.11,
-        "model.input_dropout": 0.35,
-        "model.weight_dropout": 0.35,
-        "model.hidden_dropout": 0.28,
-        "model.output_dropout": 0.28,
-        "model.alpha": 4.0,
-        "model.beta": 2.0,
-        "train.batch_size": 32,
-        "optim.learning_rate": 0.016,
-        "optim.weight_decay": 0.1,
-    },
-}
+from jaxlm.config.recipes import PLAIN_RECIPE
 
 _PTB = {
     **PLAIN_RECIPE,
@@ -211,5 +163,4 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
     # Up over 5% of the steps, flat to a third, then straight down to zero.
     optim.schedule = "trapezoid"
-    config = with_scaling(with_sizes(config, SIZES, PLAIN_RECIPE))
     return with_preset(config, PRESETS, preset)

@@ -6,7 +6,6 @@ The keys not set here are listed in jaxlm/config/keys.py.
 from ml_collections import ConfigDict
 
 from jaxlm.config import language_model_config, with_preset
-from jaxlm.config.sizing import with_scaling
 
 PRESETS = {
     "characters": {
@@ -67,4 +66,4 @@ def get_config(preset: str = "") -> ConfigDict:
     optim.clip = 0.25  # The gradient's largest global norm.
     # Up over 5% of the steps, flat to a third, then straight down to zero.
     optim.schedule = "trapezoid"
-    return with_preset(with_scaling(config), PRESETS, preset)
+    return with_preset(config, PRESETS, preset)

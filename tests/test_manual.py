@@ -3,6 +3,7 @@ is checked.
 """
 
 import contextlib
+import copy
 import importlib
 import io
 import json
@@ -23,7 +24,7 @@ from filelock import FileLock
 
 import jaxlm
 from jaxlm.cli import main
-from jaxlm.config.loading import copy_config, flatten, shipped_configs
+from jaxlm.config.loading import flatten, shipped_configs
 from jaxlm.runs import setup
 from jaxlm.text.records.tfds import preparing
 from jaxlm.text.tokenizers.subwords import SentencePiece
@@ -132,7 +133,7 @@ def shrunk(monkeypatch, one_bucket, shared_folder):
     def shrink(self, config, folder=None):
         if callable(config.task):
             return begin(self, config, folder)
-        config, sizes = copy_config(config), SIZES[config.task]
+        config, sizes = copy.deepcopy(config), SIZES[config.task]
         if config.task == "sentence_lm" and config.data.vocabulary is not None:
             sizes = sizes | PLAIN_LM | {"model.layers": 1}
         config.update_from_flattened_dict(

@@ -11,8 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.keys import base_config
-from jaxlm.config.loading import flatten, get_config, shipped_configs
-from jaxlm.errors import UsageError, suggestion
+from jaxlm.config.loading import flatten, get_config, no_such_key, shipped_configs
+from jaxlm.errors import UsageError
 
 TEXT_FORMATS = (
     "auto",
@@ -124,12 +124,19 @@ _RULES: dict[str, Rule] = {
 }
 
 
+_MODULES = ("model.module", "model.cell")
+
+
 def check_config(config: ConfigDict) -> None:
     values = flatten(config)
     shared = flatten(base_config())
     task = values.get("task")
     is_built_in = isinstance(task, str) and task in shipped_configs()
-    for key in flatten(get_config(str(task))) if is_built_in else shared:
+    usual = flatten(get_config(str(task))) if is_built_in else shared
+    # A module or a cell of the user's own reads the keys that are called as its fields are.
+    own = (getattr(values.get(key), "__dataclass_fields__", ()) for key in _MODULES)
+    known = {*usual, *(f"model.{name}" for names in own for name in names)}
+    for key in usual:
         if key not in values:
             start = f"jaxlm.get_config({task!r})" if is_built_in else "base_config()"
             raise UsageError(
@@ -139,8 +146,9 @@ def check_config(config: ConfigDict) -> None:
         if values[key] is None and default is not None:
             raise UsageError(f"{key} needs a value, such as {default!r}")
     for key, value in values.items():
-        if key.startswith(("optim.", "parallel.")) and key not in shared:
-            raise UsageError(f"there is no config key {key}; {suggestion(key, shared)}")
+        sections = ("optim.", "parallel.", "model.") if is_built_in else ("optim.", "parallel.")
+        if key.startswith(sections) and ".".join(key.split(".")[:2]) not in known:
+            raise no_such_key(key, known)
         for patterns, (allowed, wanted) in _RULES.items():
             unset = value is None and (key in shared or key in _MAY_BE_UNSET)
             applies = not unset and any(fnmatch(key, pattern) for pattern in patterns.split())

@@ -10,7 +10,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -47,13 +47,13 @@ class Setting(FieldReference):
     def __init__(self, value: Any, kind: type | None = None, origin: str = FILE) -> None:
         super().__init__(value, kind)
         self.origin = origin
-        self.by_corpus: dict[int, Any] = {}  # The value for a corpus with fewer tokens than this.
-        self.in_plain_recipe: Any = None  # If that has another value.
-        self.scales = False  # Whether `scaling.py` may choose it.
 
     def set(self, value: Any, type_safe: bool = True) -> None:
         super().set(value, type_safe)
         self.origin = USER
+
+    def __repr__(self) -> str:
+        return repr(self.get())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """For `copy.deepcopy`. The base class would restore only its own attributes."""
@@ -100,7 +100,7 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
         overrides: Values by dotted key, as in `{"train.epochs": 2}`. Text is read as a flag's is.
 
     Returns:
-        A `ConfigDict`, whose keys can be set but not added to.
+        A `ConfigDict`. Keys can be added to its `model` section, for a module of your own.
 
     Raises:
         UsageError: There is no such config, preset or key, or a value is of the wrong kind.
@@ -115,7 +115,9 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path.resolve())]
         place = Place(str(path), lines[-1] if lines else None)
-        raise FileError(place, f"{type(error).__name__}: {' '.join(str(error).split())}") from error
+        # For a locked config, ml_collections lists every key and value.
+        problem = re.sub(r"Other fields present.*?(?=Did you mean|$)", "", str(error), flags=re.S)
+        raise FileError(place, f"{type(error).__name__}: {' '.join(problem.split())}") from error
     if not isinstance(config, ConfigDict):
         raise FileError(
             Place(str(path)),
@@ -123,7 +125,14 @@ def get_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigD
         )
     for key, value in (overrides or {}).items():
         override(config, key, value)
-    return config.lock()
+    return _locked(config)
+
+
+def _locked(config: ConfigDict) -> ConfigDict:
+    """Against misspelt keys. One in `model` is found when the config is checked."""
+    config.lock()
+    config.get("model", ConfigDict()).unlock()
+    return config
 
 
 def with_preset(
@@ -144,7 +153,7 @@ def with_preset(
             field.origin = origin
         elif not isinstance(field, FieldReference):
             replace_field(config, key, Setting(field, origin=origin))
-    return config.lock()
+    return _locked(config)
 
 
 def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
@@ -207,9 +216,21 @@ def key_type(config: ConfigDict, key: str) -> Any:
             raise UsageError(
                 f"{key} cannot be set, since {whole} is {value!r}; set the whole of {whole}"
             )
-    namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
-    hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, keys)
-    raise UsageError(f"there is no config key {key}; {hint}")
+    raise no_such_key(key, keys)
+
+
+def no_such_key(key: str, known: Collection[str]) -> UsageError:
+    """It may be in the wrong section, or be cut to its initials, as `lr` is."""
+
+    def is_called(other: str) -> bool:
+        name = other.rpartition(".")[2]
+        initials = "".join(word[0] for word in name.split("_") if word)
+        return key.rpartition(".")[2] in (name, initials)
+
+    section = key.partition(".")[0]
+    namesakes = sorted(filter(is_called, known), key=lambda other: not other.startswith(section))
+    hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, known)
+    return UsageError(f"there is no config key {key}; {hint}")
 
 
 def override(config: ConfigDict, key: str, *values: Any) -> None:
@@ -273,7 +294,7 @@ def _set_as_flags(config: ConfigDict, key: str, texts: Sequence[str]) -> None:
         raise ValueError from error
 
 
-class FrozenConfig(ConfigDict):
+class _Frozen(ConfigDict):
     """A resolved config.
 
     Unlike ml_collections' own, it can hold the user's lists and data frames.
@@ -287,21 +308,20 @@ class FrozenConfig(ConfigDict):
     __delitem__ = __setitem__
 
 
-def copy_config(
-    config: ConfigDict, kind: type[ConfigDict] = ConfigDict, **changes: Any
-) -> ConfigDict:
-    """A copy, editable unless `kind` is `FrozenConfig`. Lists and data frames are shared."""
-    copy = kind()
+def frozen(config: ConfigDict, chosen: Mapping[str, Any]) -> ConfigDict:
+    """A copy that cannot change, with jaxlm's `chosen` values for some dotted keys.
+
+    Lists and data frames are shared.
+    """
+    copy = _Frozen()
     origin_of = origins(config)
-    for key, field in config.items(preserve_field_references=True):
-        value = changes.get(key, config[key])
+    for name, value in config.items():
         if isinstance(value, ConfigDict):
-            entry = copy_config(value, kind)
+            inside = (key for key in chosen if key.startswith(f"{name}."))
+            entry = frozen(value, {key.partition(".")[2]: chosen[key] for key in inside})
+        elif name in chosen:
+            entry = Setting(chosen[name], object, CHOSEN)
         else:
-            entry = Setting(value, config.get_type(key), origin_of.get(key, FILE))
-            if isinstance(field, Setting):
-                entry.by_corpus = field.by_corpus
-                entry.in_plain_recipe = field.in_plain_recipe
-                entry.scales = field.scales
-        ConfigDict.__setitem__(copy, key, entry)
+            entry = Setting(value, config.get_type(name), origin_of[name])
+        ConfigDict.__setitem__(copy, name, entry)
     return copy

@@ -24,9 +24,10 @@ from jaxlm.config.loading import (
     Setting,
     flatten,
     import_file,
+    origins,
     replace_field,
 )
-from jaxlm.config.sizing import adjustable
+from jaxlm.config.recipes import open_keys
 from jaxlm.errors import UsageError
 from jaxlm.files import as_url, paired_names, several_names, write_atomically
 
@@ -45,11 +46,13 @@ _LENGTH = (
 )
 _HOUSEKEEPING = (
     "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips "
-    "train.validate_every data.encoding data.format data.text_column"
+    "train.validate_every data.encoding"
 )
+# A resumed run may have to be told these, if they can no longer be guessed. Its data is checked.
+READING_KEYS = ("data.format", "data.text_column")
 
 
-def to_stored(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
+def to_stored(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The config as nested, JSON-ready dictionaries."""
     stored = {}
     for name, value in config.items():
@@ -169,8 +172,8 @@ def run_digest(config: ConfigDict) -> str:
     fixed = fixed_keys(to_stored(config))
     unset = fixed_keys(to_stored(base_config()))
     # A key that could follow the corpus makes another run if it is set, even to its usual value.
-    adjusted = adjustable(config)
-    pinned = sorted(key for key in fixed if key in adjusted and adjusted[key].origin != FILE)
+    origin_of = origins(config)
+    pinned = sorted(key for key in open_keys(origin_of) & fixed.keys() if origin_of[key] != FILE)
     settings = {key: value for key, value in fixed.items() if value != unset.get(key)}
     sources = {}
     for key, value in flatten(config).items():

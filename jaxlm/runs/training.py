@@ -15,16 +15,24 @@ from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.signals import stopping_on
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import describe_devices, wait_for_hosts
+from jaxlm.training.loop import Watcher
 from jaxlm.training.recorder import logging_to
 from jaxlm.training.trainer import Trainer
 
 
-def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[str, Any]:
+def train(
+    config: ConfigDict | str,
+    workdir: str | Path | None = None,
+    *,
+    on_validation: Watcher | None = None,
+) -> dict[str, Any]:
     """Train a model, or resume training it.
 
     Args:
         config: A config, or a name that `get_config` takes.
         workdir: The run folder. By default it is under `runs/`, and named after what you set.
+        on_validation: Gets each validation's record, as `metrics.jsonl` has it. If it returns True,
+            training ends with the best checkpoint so far.
 
     Returns:
         The content of `result.json`: `params`, `steps`, `train_seconds`, `valid` and any `test`.
@@ -37,13 +45,13 @@ def train(config: ConfigDict | str, workdir: str | Path | None = None) -> dict[s
     folder = RunFolder(default_workdir(config) if workdir is None else workdir)
     try:
         with stopping_on(signal.SIGINT):
-            return _train(config, folder)
+            return _train(config, folder, on_validation)
     except OSError as error:
         error.filename = error.filename or str(folder.path)  # A failed write names no file.
         raise
 
 
-def _train(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
+def _train(config: ConfigDict, folder: RunFolder, on_validation: Watcher | None) -> dict[str, Any]:
     setup = Setup(config, folder)
     with setup.tracing(), contextlib.ExitStack() as stack:
         first_host = jax.process_index() == 0
@@ -77,4 +85,4 @@ def _train(config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
             *plan.notes,
         ):
             log.info(line)
-        return Trainer(plan, setup.settings, folder).run()
+        return Trainer(plan, setup.settings, folder).run(on_validation)

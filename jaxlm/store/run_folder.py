@@ -12,8 +12,9 @@ from typing import Any
 import filelock
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FILE, origins
-from jaxlm.config.storing import IMPORTED, PUBLISHED, fixed_keys, to_stored
+from jaxlm.config.loading import FILE, flatten, origins
+from jaxlm.config.resolving import StoredRun
+from jaxlm.config.storing import IMPORTED, PUBLISHED, READING_KEYS, fixed_keys, to_stored
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.files import (
     COPY_AGAIN,
@@ -106,9 +107,10 @@ class RunFolder:
         marks = {"format_version": FORMAT_VERSION, _WEIGHTS_ALONE: True}
         write_json(self.config, self._read() | marks)
 
-    def read_origins(self) -> dict[str, str]:
-        """Who set each key that is not as the config file had it."""
-        return self._read()["origins"]
+    def as_stored(self) -> StoredRun:
+        """Its values, and who set each one that is not as the config file had it."""
+        values = flatten(self.read_config())
+        return StoredRun(self.path, values, self._read()["origins"], self.imported)
 
     @property
     def checksums(self) -> dict[str, str | None]:
@@ -193,6 +195,7 @@ class RunFolder:
                 )
             old = fixed_keys(self.read_config())
             new = fixed_keys(to_stored(config))
+            new = {key: value for key, value in new.items() if key not in READING_KEYS}
             changes = [
                 f"{k} ({old[k]} there, {new[k]} here)" for k in new if old.get(k, new[k]) != new[k]
             ]

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ import jax
 from jaxlm.errors import Interrupted, log
 from jaxlm.store.checkpoints import checkpoint_name
 from jaxlm.store.progress import Cursor, Validation
+from jaxlm.training.devices import agreed
 from jaxlm.training.optimizers import momentum_schedule, rate_schedule
 from jaxlm.training.recorder import ProgressBar, Recorder, format_metrics
 from jaxlm.training.runner import Runner, TrainSettings, add_up
@@ -23,6 +25,9 @@ from jaxlm.training.task import Batches, Stage
 
 # Such an average (Shamir and Zhang, 2013) leans on the last eighth of the steps so far.
 _RECENCY = 8
+
+
+Watcher = Callable[[dict[str, Any]], Any]  # Gets a validation record, and returns True to stop.
 
 
 class Request(enum.IntEnum):
@@ -39,7 +44,9 @@ class Request(enum.IntEnum):
 class Requests:
     """While open, a signal asks to save and stop. A second Ctrl-C stops at once."""
 
-    def __init__(self, minutes: float) -> None:
+    def __init__(self, minutes: float, on_validation: Watcher | None = None) -> None:
+        self._on_validation = on_validation
+        self.has_enough = False  # The caller has asked to finish with the best checkpoint so far.
         self.interval = 60 * minutes
         self.signal = 0
         self._handlers: dict[int, Any] = {}
@@ -67,6 +74,10 @@ class Requests:
     def _at_once(self) -> Any:
         old_handler = self._handlers[signal.SIGINT]
         return old_handler if callable(old_handler) else signal.default_int_handler
+
+    def validated(self, record: dict[str, Any]) -> None:
+        if self._on_validation and agreed(bool(self._on_validation(record))):
+            self.has_enough = True
 
     def saved(self) -> None:
         self._due = time.monotonic() + self.interval
@@ -154,6 +165,9 @@ class Loop:
                     self._step(batches)
                 self._log()
                 self._validate(whole_epoch=self.cursor.position == len(batches.shapes))
+                if self.requests.has_enough:
+                    log.info("Stopping early, as on_validation asked.")
+                    return
         if self.cursor.steps < self.span.steps:
             log.info(
                 f"Stopping early: validation has not improved for {self.settings.patience} epochs."
@@ -244,7 +258,7 @@ class Loop:
             Validation(self.group, name, sign * metrics[figure], metrics)
         )
         plain = {key: value for key, value in metrics.items() if not isinstance(value, dict | list)}
-        self.recorder.write(
+        record = self.recorder.write(
             self._heading("valid") | plain | {"averaged": cursor.average_from is not None}
         )
         best = " (best)" if self.progress.ranking()[0].checkpoint == name else ""
@@ -267,6 +281,7 @@ class Loop:
                 log.info("Validation has stalled: averaging the weights from here on.")
         self.recorder.save(name, self.runner, cursor)
         self.requests.saved()
+        self.requests.validated(record)
 
     def _heading(self, split: str) -> dict[str, object]:
         return {"stage": self.stage.name, "epoch": self.cursor.epoch + 1, "split": split}

@@ -156,11 +156,12 @@ class Recorder:
         self.saved_step = progress.step
         self._origin = time.monotonic() - progress.seconds
 
-    def write(self, record: dict[str, Any]) -> None:
+    def write(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """Returns the whole record."""
+        record = {"step": self.progress.step, **figures, "seconds": round(self.seconds(), 3)}
         if self.writer is not None:
-            self.writer.write(
-                {"step": self.progress.step, **record, "seconds": round(self.seconds(), 3)}
-            )
+            self.writer.write(record)
+        return record
 
     def save(self, name: str, runner: Runner, cursor: Cursor) -> None:
         """Training waits only for the copy to the host."""

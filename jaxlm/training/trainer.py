@@ -17,7 +17,7 @@ from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import agreed, make_devices, wait_for_hosts
-from jaxlm.training.loop import Loop, Requests, Span
+from jaxlm.training.loop import Loop, Requests, Span, Watcher
 from jaxlm.training.optimizers import rate_schedule
 from jaxlm.training.recorder import Recorder
 from jaxlm.training.runner import Evaluator, Runner, TrainSettings
@@ -99,14 +99,14 @@ class Trainer:
         self.progress = self.checkpoints.newest_progress()
         wait_for_hosts("read the run folder")
 
-    def run(self) -> dict[str, Any]:
+    def run(self, on_validation: Watcher | None = None) -> dict[str, Any]:
         spans = [Span.of(stage) for stage in self.plan.stages]
         done = [self._is_done(index, span) for index, span in enumerate(spans)]
         if all(done):
             key = "epochs" if self.settings.minutes is None else "minutes"
             log.info(f"This run has finished training. Raise train.{key} to continue it.")
         else:
-            self._train(done.index(False), spans)
+            self._train(done.index(False), spans, on_validation)
         return self._finish()
 
     def _is_done(self, index: int, span: Span) -> bool:
@@ -121,7 +121,7 @@ class Trainer:
             cursor, train.patience
         )
 
-    def _train(self, first: int, spans: list[Span]) -> None:
+    def _train(self, first: int, spans: list[Span], on_validation: Watcher | None) -> None:
         if self.first_host:
             self.folder.result.unlink(missing_ok=True)
         # They start again from whatever this stage now makes best.
@@ -131,7 +131,8 @@ class Trainer:
         if first and not self.progress.stages.get(stages[first].name, Cursor()).steps:
             log.info(f"Resuming from the end of {stages[first - 1].name}.")
         recorder = Recorder(self.folder, self.checkpoints, self.progress, self.first_host)
-        with Requests(self.settings.checkpoint_minutes) as requests, contextlib.closing(recorder):
+        requests = Requests(self.settings.checkpoint_minutes, on_validation)
+        with requests, contextlib.closing(recorder):
             for index in range(first, len(spans)):
                 stage = self.plan.stages[index]
                 cursor = self.progress.stages.setdefault(stage.name, Cursor())
@@ -141,6 +142,9 @@ class Trainer:
                 del runner
                 self.checkpoints.wait()
                 wait_for_hosts(f"saved stage {index}")
+                # The result must come from the last stage's task.
+                if requests.has_enough and stage.task is stages[-1].task:
+                    break
 
     def _announce(self, stage: Stage, cursor: Cursor, planned: int) -> None:
         if cursor.steps:

@@ -1,28 +1,40 @@
 """What jaxlm chooses for a user, what it never overrides, and which folder a command stands for."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.config import base_config, scaling
-from jaxlm.config.loading import flatten, import_file, shipped_configs
-from jaxlm.config.sizing import follow_corpus, with_sizes
+from jaxlm.config import base_config, recipes
+from jaxlm.config.loading import flatten, import_file, origins, shipped_configs
+from jaxlm.config.recipes import PLAIN_RECIPE, SMALL_CORPORA
+from jaxlm.config.resolving import Facts, resolve
 from jaxlm.config.storing import run_digest
+from jaxlm.models import AWDLanguageModel
 from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks import System
-from tests.helpers import TASKS, many_words, tiny, tiny_flags
+from jaxlm.tasks.lm.system import StreamSystem
+from tests.helpers import TASKS, many_words, metrics, tiny, tiny_flags
 
 AWD = import_file(shipped_configs()["awd"])
-SMALLEST = AWD.SIZES[min(AWD.SIZES)]
+SMALLEST = SMALL_CORPORA[min(SMALL_CORPORA)]
+
+
+class SameModel(AWDLanguageModel):
+    gain: float = 1.0
+
+
+class SameSystem(StreamSystem):
+    pass
 
 
 def chosen_for(config, tokens):
-    before, config = flatten(config), copy.deepcopy(config)
-    follow_corpus(config, tokens)
-    return {key: value for key, value in flatten(config).items() if value != before[key]}
+    before = flatten(config) | {"train.precision": "auto"}
+    after = flatten(resolve(config, Facts(counts=np.array([tokens]))).config)
+    return {key: value for key, value in after.items() if value != before[key]}
 
 
 def resolved(config):
@@ -33,12 +45,12 @@ def resolved(config):
     }
 
 
-@pytest.mark.parametrize("limit", AWD.SIZES)
+@pytest.mark.parametrize("limit", SMALL_CORPORA)
 def test_each_size_holds_up_to_its_limit(limit):
     config = jaxlm.get_config("awd")
-    changes = {key: value for key, value in AWD.SIZES[limit].items() if value != config[key]}
+    changes = {key: value for key, value in SMALL_CORPORA[limit].items() if value != config[key]}
     assert chosen_for(config, limit - 1) == changes != chosen_for(config, limit)
-    assert chosen_for(config, max(AWD.SIZES)) == {}
+    assert chosen_for(config, max(SMALL_CORPORA)) == {}
 
 
 def test_a_key_that_is_set_wins_even_at_its_usual_value():
@@ -62,41 +74,84 @@ def test_fine_tuning_has_the_plain_recipe_whatever_the_corpus(corpus, trained):
     keys = {"model.lock_masks": False, "optim.learning_rate": 0.05, "train.epochs": 2}
     config = tiny("awd", corpus, train__init_from=trained("awd"), train__follow_corpus=True, **keys)
     inherited = {"model.context": True}
-    assert resolved(config) == flatten(config) | AWD.PLAIN_RECIPE | keys | inherited
+    assert resolved(config) == flatten(config) | PLAIN_RECIPE | keys | inherited
 
 
-def test_a_task_of_the_users_own_has_the_plain_recipe():
-    class Mine(System):
-        pass
+def test_resolving_changes_nothing_and_gives_frozen_values_with_their_origins():
+    config = jaxlm.get_config("awd", {"train.bptt": 9})
+    before = flatten(config), origins(config)
+    first, second = (resolve(config, Facts(counts=np.array([100]))) for _ in range(2))
+    assert (flatten(config), origins(config)) == before
+    assert (flatten(first.config), first.notes) == (flatten(second.config), second.notes)
+    keys = "train.bptt", "train.epochs", "optim.clip"
+    assert [origins(first.config)[key] for key in keys] == ["user", "chosen", "file"]
+    with pytest.raises(AttributeError, match="cannot change"):
+        first.config.train.epochs = 1
 
-    config = jaxlm.get_config("awd", {"task": Mine, "model.lock_masks": False})
-    assert flatten(Setup(config).config) == flatten(config) | AWD.PLAIN_RECIPE | {
-        "model.lock_masks": False
-    }
+
+@pytest.mark.parametrize("own", [{"task": SameSystem}, {"model.module": SameModel}], ids=str)
+@pytest.mark.parametrize("lines", [500, 400_000])
+def test_a_subclass_that_changes_nothing_has_the_same_recipe(own, lines):
+    Path("a.txt").write_text("a b c d\n" * lines)
+    keys = {"data.train": "a.txt", "data.valid": ["a b"]}
+    usual = resolved(jaxlm.get_config("awd", keys))
+    assert resolved(jaxlm.get_config("awd", keys | own)) == usual | own
+
+
+def test_a_module_takes_a_key_of_its_own_and_a_misspelt_key_is_still_refused(corpus):
+    config = tiny("awd", corpus, model__module=SameModel)
+    config.model.gain = 2.0
+    assert Setup(config).plan().stages[0].task.model.gain == 2.0
+    config.model.hiden_size = 3
+    with pytest.raises(jaxlm.UsageError, match=r"did you mean model.hidden_size\?"):
+        Setup(config)
+    lines = ["import jaxlm", "def get_config():", " jaxlm.get_config('awd').train.epoch = 2"]
+    Path("mine.py").write_text("\n".join(lines))
+    with pytest.raises(jaxlm.UsageError, match=r'mine.py, line 3: .{,160}"epochs"') as error:
+        jaxlm.get_config("mine.py")
+    assert len(str(error.value)) < 250
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("optim.lr", "optim.learning_rate"), ("train.bs", "train.batch_size")]
+)
+def test_a_keys_initials_are_recognised(typed, meant):
+    with pytest.raises(jaxlm.UsageError, match=re.escape(f"did you mean {meant}?")):
+        jaxlm.get_config("classifier", {typed: 1})
+
+
+@pytest.mark.parametrize("task", ["awd", "classifier"])
+def test_a_caller_can_watch_a_run_stop_it_and_carry_it_on(task, corpus, trained, tmp_path):
+    seen = []
+    config = tiny(task, corpus)
+    stopped = jaxlm.train(config, tmp_path, on_validation=lambda one: seen.append(one) or True)
+    timeless = [{key: value for key, value in one.items() if key != "seconds"} for one in seen]
+    assert timeless == metrics(tmp_path, "valid") == metrics(trained(task), "valid")[: len(seen)]
+    assert len(seen) == (2 if task == "classifier" else 1)
+    assert (stopped["steps"], stopped["valid"]["loss"]) == (seen[-1]["step"], seen[-1]["loss"])
+    jaxlm.train(config, tmp_path)
+    assert metrics(tmp_path) == metrics(trained(task))
 
 
 def test_a_run_says_and_stores_what_was_chosen_and_resumes_with_it(
     corpus, cli, refused, monkeypatch
 ):
-    keys = {"train__follow_corpus": True, "train__max_steps": 1, "model__output_dropout": 0.2}
+    keys = {"train__follow_corpus": True, "train__max_steps": 1, "model__output_dropout": 0.3}
     code, _, log = cli("train", *tiny_flags("awd", corpus, **keys), "--workdir=run")
-    stored, origins = RunFolder("run").read_config()["model"], RunFolder("run").read_origins()
+    stored, set_by = RunFolder("run").read_config()["model"], RunFolder("run").as_stored().origins
     assert (
-        code == 0 and "tokens, jaxlm chose more regularisation and the plain recipe. Any key" in log
+        code == 0
+        and "tokens, jaxlm chose other dropouts and penalties and a few lesser settings. Any" in log
     )
     assert (stored["input_dropout"], stored["hidden_size"]) == (SMALLEST["model.input_dropout"], 12)
-    assert (origins["model.input_dropout"], origins["model.hidden_size"]) == ("chosen", "user")
+    assert (set_by["model.input_dropout"], set_by["model.hidden_size"]) == ("chosen", "user")
     without_a_key = tiny_flags("awd", corpus, train__follow_corpus=True)
-    assert "model.output_dropout (0.2 there, 0.36 here)" in refused(
+    assert "model.output_dropout (0.3 there, 0.2 here)" in refused(
         "train", *without_a_key, "--workdir=run"
     )
 
-    def other_sizes(config, sizes, plain):  # As a later release may have.
-        return with_sizes(
-            config, {10**6: dict.fromkeys(["model.input_dropout", "model.zoneout"], 0.125)}, plain
-        )
-
-    monkeypatch.setattr("jaxlm.config.sizing.with_sizes", other_sizes)
+    later = {10**6: dict.fromkeys(["model.input_dropout", "model.zoneout"], 0.125)}
+    monkeypatch.setattr(recipes, "SMALL_CORPORA", later)  # As a later release may have.
     code, _, log = cli(
         "train", *tiny_flags("awd", corpus, **keys | {"train__max_steps": 2}), "--workdir=run"
     )
@@ -205,7 +260,7 @@ def zipf(words, tokens):
 def at_scale(tokens, words=40_000, task="sentence_lm", speed=2e11, **keys):
     given = {key.replace("__", "."): value for key, value in keys.items()}
     usual = flatten(jaxlm.get_config(task, given))
-    return scaling.for_scale(usual, given, zipf(words, tokens), lambda: speed)
+    return recipes.for_scale(usual, given, zipf(words, tokens), speed)
 
 
 def test_more_text_gets_a_wider_model_fewer_passes_and_less_dropout():
@@ -218,7 +273,7 @@ def test_more_text_gets_a_wider_model_fewer_passes_and_less_dropout():
     assert [row["model.context_dropout"] for row in rows] == [0.5, 0.2, 0, 0]
     assert ["train.validate_every" in row for row in rows] == [False, False, True, True]
     assert at_scale(5e6, train__epochs=1)["model.input_dropout"] == 0
-    assert set().union(*rows, at_scale(5e6, task="awd")) <= set(scaling.SCALED_KEYS)
+    assert set().union(*rows, at_scale(5e6, task="awd")) <= set(recipes._SCALED_KEYS)
 
 
 def test_less_time_gets_a_smaller_model_unless_the_usual_one_has_enough():
@@ -232,15 +287,15 @@ def test_less_time_gets_a_smaller_model_unless_the_usual_one_has_enough():
 
 def test_words_that_are_not_in_order_of_frequency_get_no_adaptive_softmax():
     counts = zipf(40_000, 1e6)
-    assert scaling.for_vocabulary(counts)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
-    assert scaling.for_vocabulary(counts[::-1])["model.adaptive_cutoffs"] == ""
-    assert scaling.for_vocabulary(counts[:10_000]) == {}
+    assert recipes.for_vocabulary(counts)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
+    assert recipes.for_vocabulary(counts[::-1])["model.adaptive_cutoffs"] == ""
+    assert recipes.for_vocabulary(counts[:10_000]) == {}
 
 
 def test_sizes_that_the_time_chose_hold_when_the_run_resumes_on_a_quicker_machine(
     corpus, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(scaling, "_BY_CHARACTERS", [(1000, 0.2, 250)])
+    monkeypatch.setattr(recipes, "_BY_CHARACTERS", [(1000, 0.2, 250)])
     monkeypatch.setattr("jaxlm.tasks.lm.system.training_speed", lambda: 1e3)
     keys = {"data.train": many_words(corpus)["data__train"], "model.embedding_size": 8}
     config = jaxlm.get_config("sentence_lm", keys | {"train.minutes": 0.001})

@@ -10,7 +10,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose, choose_unless_set
 from jaxlm.errors import UsageError
 from jaxlm.kernels import policy
 from jaxlm.kernels.build import build
@@ -29,7 +28,6 @@ from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep, 
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
 _MOST_BUCKETS = 2_000_000
-_FOR_SKIP_GRAM_OR_SUBWORDS = {"optim.learning_rate": 0.2, "train.max_repeats": 8.0}
 
 
 def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainStep:
@@ -83,13 +81,10 @@ class CbowSystem(System):
         earlier = None
         if previous_run and self._starts_from(previous_run):
             earlier = Earlier(previous_run)
-            earlier.hand_down(config)
             processor, corpora = with_new_words(data, processor, corpora)
-        if config.model.subwords or config.model.objective == "skipgram":
-            choose_unless_set(config, _FOR_SKIP_GRAM_OR_SUBWORDS)
         if config.model.subwords:
-            _size_table(config, processor.vocabulary, earlier)
-        self._record_choice(processor.tokenizer)
+            self._learn(ngram_rows=_ngram_rows(config, processor.vocabulary, earlier))
+        config = self._record_choice(processor.tokenizer)
         counts = corpora["train"].counts
         if not np.delete(counts, processor.vocabulary.specials).any():
             raise UsageError(
@@ -158,15 +153,14 @@ class CbowSystem(System):
         return WordVectors(self.config, folder, weights)
 
 
-def _size_table(config: ConfigDict, vocabulary: Vocabulary, earlier: Earlier | None) -> None:
+def _ngram_rows(config: ConfigDict, vocabulary: Vocabulary, earlier: Earlier | None) -> int:
     """A table that grows by a whole factor can still give each n-gram the vector that it had."""
     hashes = hashed_ngrams(config, vocabulary).members
     if not hashes.size:
         raise UsageError("no word is as long as model.shortest_ngram; lower it")
-    if config.model.buckets is None:
-        wanted = min(len(np.unique(hashes)), _MOST_BUCKETS)
-        unit = len(earlier.subwords.table) if earlier and earlier.subwords else 1
-        choose(config, "model.buckets", unit * max(round(wanted / unit), 1))
+    wanted = min(len(np.unique(hashes)), _MOST_BUCKETS)
+    unit = len(earlier.subwords.table) if earlier and earlier.subwords else 1
+    return unit * max(round(wanted / unit), 1)
 
 
 def check_has_contexts(task: CbowTask) -> None:

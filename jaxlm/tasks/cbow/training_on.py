@@ -7,8 +7,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import flatten
+from jaxlm.config.resolving import NGRAM_KEYS
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose_unless_set
 from jaxlm.errors import FileError
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
@@ -20,8 +20,6 @@ from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.splits import extended_vocabulary
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Tree
-
-_NGRAM_KEYS = ("model.subwords", "model.shortest_ngram", "model.longest_ngram")
 
 
 def with_new_words(
@@ -47,15 +45,8 @@ class Earlier:
         self.weights, _ = Checkpoints(folder).best()
         self.subwords = subwords_of(stored["model"], self.weights)
 
-    def hand_down(self, config: ConfigDict) -> None:
-        """Subwords and skip-gram go on, unless the user says otherwise."""
-        keys = [*_NGRAM_KEYS] if self.subwords else []
-        if self.keys["model.objective"] == "skipgram" and config.model.combine == "mean":
-            keys.append("model.objective")
-        choose_unless_set(config, {key: self.keys[key] for key in keys})
-
     def _keeps_ngrams(self, config: ConfigDict) -> bool:
-        if not self.subwords or any(config[key] != self.keys[key] for key in _NGRAM_KEYS):
+        if not self.subwords or any(config[key] != self.keys[key] for key in NGRAM_KEYS):
             return False
         return config.model.buckets % len(self.subwords.table) == 0
 

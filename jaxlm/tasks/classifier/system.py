@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FrozenConfig, copy_config
-from jaxlm.config.scaling import LARGE_VOCABULARY, SAMPLED_WORDS
+from jaxlm.config.loading import frozen
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose, choose_unless_set
 from jaxlm.config.storing import own_code
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
@@ -43,7 +41,7 @@ from jaxlm.tasks.classifier.transfer import (
     with_new_vocabulary,
 )
 from jaxlm.tasks.classifier.update_task import UpdateTask
-from jaxlm.tasks.classifier.updating import Update, listed, start_of, take_shape
+from jaxlm.tasks.classifier.updating import Update, listed, start_of
 from jaxlm.tasks.common.system import System, open_run
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
@@ -63,8 +61,11 @@ from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
 _AFTER_THE_LAYERS = "model.projection", "model.context"
-# On a few validation texts, the loss is the steadiest figure.
-_FOR_AN_UPDATE = {"train.epochs": 6, "train.best_by": "loss"}
+# An update's weights fit no other values of these.
+_KEPT_BY_AN_UPDATE = (
+    *("model.head_units", "model.batch_norm", "model.bidirectional", "model.ngrams"),
+    *("train.teacher", "student.size"),
+)
 _ENOUGH_TO_OBJECT = 500  # Validation tokens. An update's few rows may all be about something new.
 _LEAST_RATE = 0.2  # In an update. Below this, a new class or label is not learnt.
 _STUDENT_RATE = 0.1  # In an update, which has no teacher to hold it steady.
@@ -131,7 +132,10 @@ class ClassifierSystem(System):
             data, kept, source is None, stored, start.earlier if start else None
         )
         processor = splits.processor
-        self._record_choice(processor.tokenizer)
+        config = self._record_choice(processor.tokenizer)
+        if start:
+            kept_keys = (*self.inherited, *(_KEPT_BY_AN_UPDATE if old else ()))
+            config = self._learn(is_update=True, inherited=kept_keys)
         documents = splits.documents
         for some in documents.values():
             some.warn_of_unseen(splits.labels)
@@ -208,9 +212,6 @@ class ClassifierSystem(System):
         config = self.config
         old = update.old
         splits = update.splits
-        if old:
-            take_shape(config, old)
-        choose_unless_set(config, _FOR_AN_UPDATE)
         settings = classifier_settings(config)
         task = UpdateTask(settings, self._model(splits), splits.labels, splits.documents)
         update.adapt(task, resumed)
@@ -268,20 +269,16 @@ class ClassifierSystem(System):
             splits.notes.append(
                 "No pretrained language model was given (train.init_from), so one is trained here."
             )
-        optim = copy_config(
-            config.optim, FrozenConfig, learning_rate=lm.learning_rate, weight_decay=lm.weight_decay
-        )
+        optim = frozen(config.optim, {key: lm[key] for key in ("learning_rate", "weight_decay")})
         bptt = min(lm.bptt, splits.text.size)
         rows = min(lm.batch_size, splits.text.size // bptt)
-        if lm.sampled_words is None:
-            is_large = len(splits.processor.vocabulary) >= LARGE_VOCABULARY
-            choose(config, "lm.sampled_words", SAMPLED_WORDS if is_large else 0)
+        config = self._learn(vocabulary_size=len(splits.processor.vocabulary))
         settings = lm_task.LanguageSettings.of(
             config,
             bptt=bptt,
             batch_size=rows,
             valid_batch_size=rows,
-            sampled_words=lm.sampled_words,
+            sampled_words=config.lm.sampled_words or 0,
         )
         keys = with_dropouts(config.model, lm.drop_mult) | {"lock_masks": True}
         model = lm_task.make_model(keys, len(splits.processor.vocabulary))

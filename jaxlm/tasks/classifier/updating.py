@@ -6,11 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
 
-from jaxlm.config.loading import USER, origins
-from jaxlm.config.sizing import choose
-from jaxlm.errors import FileError
 from jaxlm.tasks.classifier.history import ENOUGH_CLASSES, Start
 from jaxlm.tasks.classifier.metrics import Calibration, decide
 from jaxlm.tasks.classifier.ngrams import Ngrams, StandIns
@@ -27,14 +23,6 @@ from jaxlm.text.datasets.documents import (
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.task import Tree
 
-# The weights fit no other values of these.
-_SHAPE: tuple[str, ...] = (
-    "model.head_units",
-    "model.batch_norm",
-    "model.bidirectional",
-    "model.ngrams",
-)
-_SHAPE += ("train.teacher", "student.size")
 _ENOUGH_TO_CALIBRATE = 300  # Validation texts.
 _COMPARED_TEXTS = 64  # Of a new class.
 # A class's rows count as at most this many times the rows of a usual old class.
@@ -47,16 +35,6 @@ def start_of(old: TrainedClassifier) -> Start:
     calibration, thresholds = old._decision
     by_class = {} if thresholds is None else dict(zip(old.labels, thresholds.tolist(), strict=True))
     return Start(old._earlier(), calibration._asdict(), by_class)
-
-
-def take_shape(config: ConfigDict, old: TrainedClassifier) -> None:
-    origin_of = origins(config)
-    for key in _SHAPE:
-        if config[key] != old.config[key]:
-            if origin_of[key] == USER:
-                problem = f"has {key}={old.config[key]}, and cannot take {config[key]}"
-                raise FileError(old._folder, f"{problem}; leave that key out")
-            choose(config, key, old.config[key])
 
 
 class Update:

@@ -1,6 +1,7 @@
 """A system: from a config to a plan, and from a run folder to a trained model."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,8 +10,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import CHOSEN, FILE, origins
+from jaxlm.config.resolving import Facts, resolve
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.sizing import choose
 from jaxlm.config.storing import from_stored
 from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.store.checkpoints import Checkpoints
@@ -38,6 +39,16 @@ class System:
         find_tokenizer(config.data.tokenizer)
         self._ranking("train.best_by")
 
+    def _resolve(self, given: ConfigDict, facts: Facts) -> None:
+        self._given = given
+        self._facts = facts
+        self.config, self._choices = resolve(given, facts)
+
+    def _learn(self, **facts: Any) -> ConfigDict:
+        """Resolve the config again, with what the data has shown. Returns it."""
+        self._resolve(self._given, dataclasses.replace(self._facts, **facts))
+        return self.config
+
     def _ranking(self, key: str) -> tuple[str, int]:
         """The validation figure that this key names, with its direction."""
         figure = self.config[key]
@@ -59,10 +70,9 @@ class System:
         init_from = self.config.train.init_from
         return init_from is not None and previous_run == start_folder(init_from)
 
-    def _record_choice(self, tokenizer: Tokenizer) -> None:
+    def _record_choice(self, tokenizer: Tokenizer) -> ConfigDict:
         """The run's config names what `auto` came to, unless the user asked for `auto`."""
-        if tokenizer._reason and origins(self.config)["data.tokenizer"] == FILE:
-            choose(self.config, "data.tokenizer", tokenizer.name)
+        return self._learn(tokenizer=tokenizer.name if tokenizer._reason else None)
 
     def stage(self, task: Task, **more: Any) -> Stage:
         """The usual single stage, as the config sets it out.

@@ -8,20 +8,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxlm.config.loading import FrozenConfig, copy_config, flatten
-from jaxlm.config.scaling import DATA_KEYS, for_characters, for_scale, for_vocabulary
-from jaxlm.config.sizing import (
-    adjustable,
-    choose,
-    choose_at_scale,
-    follow_corpus,
-    for_small_corpus,
-    open_keys,
-    use_plain_recipe,
-)
+from jaxlm.config.loading import frozen
 from jaxlm.errors import UsageError
 from jaxlm.kernels import policy
-from jaxlm.models import LanguageModel
+from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.system import System, open_run
 from jaxlm.tasks.common.task import unigram_log_probs
@@ -36,7 +26,6 @@ from jaxlm.tasks.lm.task import (
 )
 from jaxlm.tasks.lm.trained import TrainedLanguageModel
 from jaxlm.text.corpus.frequencies import Frequencies
-from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import (
     count_characters,
@@ -45,7 +34,6 @@ from jaxlm.text.datasets.splits import (
     mostly_unknown,
     read_splits,
 )
-from jaxlm.text.records.sources import Source
 from jaxlm.training.devices import training_speed
 from jaxlm.training.task import Metrics, Plan, Stage, Tree
 
@@ -84,15 +72,13 @@ class LanguageModelSystem(System):
                 "model.module must be a subclass of jaxlm.models.LanguageModel, "
                 "set in a config file"
             )
-        if model.module is not None and config.train.sampled_words:
+        if self._has_own_softmax and config.train.sampled_words:
             raise UsageError("train.sampled_words works only with the built-in model; set it to 0")
         check_encoder(model)
-        if (
-            "train.precision" in open_keys(config)
-            and config.train.follow_corpus
-            and not model.module
-        ):
-            choose(config, "train.precision", "auto")
+
+    @property
+    def _has_own_softmax(self) -> bool:
+        return not issubclass(self.config.model.module or AWDLanguageModel, AWDLanguageModel)
 
     @property
     def task_type(self) -> type[LanguageModelTask]:
@@ -102,39 +88,6 @@ class LanguageModelSystem(System):
         factor = task.settings.embedding_rate
         return [self.stage(task, rate_factor=lambda path: factor if path == "embedding" else 1.0)]
 
-    def _choose_data(self, sources: Mapping[str, Source]) -> list[str]:
-        """Set the keys that the text's length decides. Returns any line for the log."""
-        if not self.config.train.follow_corpus or open_keys(self.config).isdisjoint(DATA_KEYS):
-            return []
-        characters = count_characters(sources["train"])
-        values = for_characters(characters)
-        if "valid" in sources:
-            values.pop("data.holdout", None)
-        return choose_at_scale(self.config, values, f"For {characters:,} characters")
-
-    def _choose_settings(self, corpus: Corpus) -> list[str]:
-        """Set the keys that the tokens and the time decide. Returns any lines for the log."""
-        config = self.config
-        if config.model.module:
-            return use_plain_recipe(config, "For a model of your own")
-        notes = use_plain_recipe(config, "For fine-tuning") if config.train.init_from else []
-        if not config.train.follow_corpus or not open_keys(config):
-            return notes
-        by_vocabulary = for_vocabulary(corpus.counts)
-        if config.train.init_from:
-            by_vocabulary.pop("model.adaptive_cutoffs", None)
-        else:
-            given = {key: config[key] for key in adjustable(config).keys() - open_keys(config)}
-            if config.train.init_vectors:
-                given["model.embedding_size"] = config.model.embedding_size
-            usual = flatten(config) | for_small_corpus(config, corpus.size) | given
-            values = for_scale(usual, given, corpus.counts, self._speed)
-            time = " and the time" if config.train.minutes else ""
-            if values:
-                return choose_at_scale(config, values, f"For {corpus.size:,} training tokens{time}")
-            notes += follow_corpus(config, corpus.size)
-        return notes + choose_at_scale(config, by_vocabulary, f"For {len(corpus.counts):,} words")
-
     def _speed(self) -> float:
         kernels = policy.choose(self.config.parallel.kernel, self.config.train.precision)
         return training_speed() * (2 if kernels.bfloat16 else 1)
@@ -143,14 +96,20 @@ class LanguageModelSystem(System):
         data = self._data_to_train_on()
         kept = TextProcessor.kept(previous_run, data)
         sources = find_sources(data)
-        choices = self._choose_data(sources)
+        is_choosing = self.config.train.follow_corpus and self._facts.begun is None
+        self._learn(
+            has_own_softmax=self._has_own_softmax,
+            has_validation_text="valid" in sources,
+            characters=count_characters(sources["train"]) if is_choosing else 0,
+            speed=self._speed() if is_choosing and self.config.train.minutes else 0.0,
+        )
         data = self._data_to_train_on()
         processor, corpora = read_splits(data, sources, kept)
         self._record_choice(processor.tokenizer)
-        choices += self._choose_settings(corpora["train"])
+        self._learn(counts=corpora["train"].counts)
         model = make_model(self.config.model, len(processor.vocabulary))
         task = self.task_type(LanguageSettings.of(self.config), model, corpora, processor)
-        notes = describe_splits(data, processor, corpora) + choices
+        notes = describe_splits(data, processor, corpora)
         valid = corpora["valid"]
         unigram = math.exp(-(valid.counts @ unigram_log_probs(corpora["train"])) / valid.size)
         notes.append(
@@ -183,7 +142,7 @@ class StreamSystem(LanguageModelSystem):
         stages = super().stages(task)
         epochs = self.config.train.finetune_epochs
         if epochs:
-            optim = copy_config(self.config.optim, FrozenConfig, average="always")
+            optim = frozen(self.config.optim, {"average": "always"})
             stages.append(
                 dataclasses.replace(stages[0], name="finetune", optim=optim, epochs=epochs)
             )

@@ -1,6 +1,6 @@
-"""A language model's settings for a large corpus, a large vocabulary, or a short time."""
+"""A language model's settings for a small or large corpus, a short time, or fine-tuning."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 Counts = Any  # A NumPy array. NumPy is not imported, so that --help is quick.
@@ -8,6 +8,54 @@ Counts = Any  # A NumPy array. NumPy is not imported, so that --help is quick.
 LARGE_CORPUS = 1_500_000  # Tokens.
 LARGE_VOCABULARY = 16_000
 SAMPLED_WORDS = 256
+SOFTMAX_KEYS = ("model.adaptive_cutoffs", "train.sampled_words")
+
+_PLAIN_TRAINING: dict[str, Any] = {
+    "model.lock_masks": True,
+    "train.epochs": 8,
+    "train.rotate_columns": False,
+    "train.dropout_warmup": 0.0,
+    "train.embedding_rate": 1.0,
+    "optim.learning_rate": 0.012,
+    "optim.weight_decay": 0.08,
+    "optim.average": "off",
+}
+# The stream model, without what was tuned for training it from scratch on a million tokens.
+PLAIN_RECIPE = {"model.context": False, "model.context_dropout": 0.0, **_PLAIN_TRAINING}
+
+_SMALL = {**_PLAIN_TRAINING, "train.epochs": 10}
+# With fewer training tokens than each number, these take the place of its defaults.
+SMALL_CORPORA: dict[int, dict[str, Any]] = {
+    75_000: {
+        **_SMALL,
+        "model.hidden_size": 256,
+        "model.embedding_dropout": 0.14,
+        "model.input_dropout": 0.45,
+        "model.weight_dropout": 0.45,
+        "model.hidden_dropout": 0.36,
+        "model.output_dropout": 0.36,
+        "model.alpha": 8.0,
+        "model.beta": 4.0,
+        "train.batch_size": 32,
+        "train.bptt": 20,
+        "optim.learning_rate": 0.02,
+        "optim.weight_decay": 0.16,
+    },
+    500_000: {
+        **_SMALL,
+        "model.hidden_size": 384,
+        "model.embedding_dropout": 0.11,
+        "model.input_dropout": 0.35,
+        "model.weight_dropout": 0.35,
+        "model.hidden_dropout": 0.28,
+        "model.output_dropout": 0.28,
+        "model.alpha": 4.0,
+        "model.beta": 2.0,
+        "train.batch_size": 32,
+        "optim.learning_rate": 0.016,
+        "optim.weight_decay": 0.1,
+    },
+}
 
 
 class Size(NamedTuple):
@@ -47,9 +95,9 @@ _FULL_REGULARISATION = {
 }
 # Each row is the least number of characters, the held-out share, and the most words.
 _BY_CHARACTERS = ((20e6, 0.01, 60_000), (100e6, 0.002, 100_000), (500e6, 0.0005, 200_000))
-DATA_KEYS = ("data.holdout", "data.max_vocab")
-SCALED_KEYS = (
-    *DATA_KEYS,
+_DATA_KEYS = ("data.holdout", "data.max_vocab")
+_SCALED_KEYS = (
+    *_DATA_KEYS,
     *_FULL_REGULARISATION,
     *("model.embedding_size", "model.hidden_size", "model.layers", "model.projection"),
     *("model.adaptive_cutoffs", "model.lock_masks"),
@@ -60,10 +108,21 @@ SCALED_KEYS = (
 )
 
 
+def open_keys(values: Mapping[str, Any]) -> set[str]:
+    """Those of a config's keys that a recipe may set."""
+    if "train.follow_corpus" not in values:
+        return set()
+    return {*_SCALED_KEYS, *(PLAIN_RECIPE if "train.bptt" in values else ())} & values.keys()
+
+
+def for_small_corpus(tokens: int) -> dict[str, Any]:
+    return next((values for limit, values in SMALL_CORPORA.items() if tokens < limit), {})
+
+
 def for_characters(characters: int) -> dict[str, Any]:
     """What must be settled before the text is tokenized."""
     fitting = [values for least, *values in _BY_CHARACTERS if characters >= least]
-    return dict(zip(DATA_KEYS, fitting[-1], strict=True)) if fitting else {}
+    return dict(zip(_DATA_KEYS, fitting[-1], strict=True)) if fitting else {}
 
 
 def for_vocabulary(counts: Counts, least: int = LARGE_VOCABULARY) -> dict[str, Any]:
@@ -91,7 +150,7 @@ def for_scale(
     usual: Mapping[str, Any],
     given: Mapping[str, Any],
     counts: Counts,
-    speed: Callable[[], float],
+    speed: float,
 ) -> dict[str, Any]:
     """The model and its recipe, or nothing if the usual ones suit.
 
@@ -99,7 +158,7 @@ def for_scale(
         usual: Every key, as it would be otherwise.
         given: The keys that the user set.
         counts: How often each id occurs in the training text.
-        speed: Measures the multiplications that training does in a second.
+        speed: The multiplications that training does in a second.
     """
     tokens = counts.sum()
     is_large = tokens >= LARGE_CORPUS
@@ -113,7 +172,7 @@ def for_scale(
         size = max(least, *(size for size in sizes if size.least_read <= epochs * tokens))
         return {**_recipe(usual, size, epochs, counts), "train.epochs": epochs, **given}
 
-    work = 60 * usual["train.minutes"] * speed()
+    work = 60 * usual["train.minutes"] * speed
     enough = 0.4 * epochs * tokens  # A model that reads this much is not short of time.
     if not is_large and work / _multiplications(usual, len(counts)) >= enough:
         return {}
@@ -154,7 +213,7 @@ def _recipe(usual: Mapping[str, Any], size: Size, passes: float, counts: Counts)
         "optim.weight_decay": round(0.03 + 0.07 * strength, 3),
         "optim.average": "off",
     }
-    if usual["task"] == "awd":
+    if "train.bptt" in usual:
         values |= {"train.batch_size": size.rows // 2, "train.bptt": 2 * _ROW_LENGTH}
     else:
         values |= {"train.join_lines": True, "train.batch_size": size.rows}
