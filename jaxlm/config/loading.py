@@ -17,6 +17,7 @@ from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
+from jaxlm.config.recipes import open_keys
 from jaxlm.errors import FileError, Place, UsageError, suggestion
 
 FILE_MODULE_PREFIX = "_jaxlm_file_"
@@ -147,12 +148,15 @@ def with_preset(
     changes = presets.get(preset, {})
     for key, value in changes.items():
         override(config, key, value)
+    may_be_chosen = open_keys(fields(config))
     for key, field in fields(config).items():
         origin = PRESET if key in changes else FILE
         if isinstance(field, Setting):
             field.origin = origin
         elif not isinstance(field, FieldReference):
             replace_field(config, key, Setting(field, origin=origin))
+        elif key in may_be_chosen:
+            replace_field(config, key, Setting(field.get(), field.get_type(), origin))
     return _locked(config)
 
 

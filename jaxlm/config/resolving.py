@@ -113,11 +113,12 @@ def _inherited(config: ConfigDict, start: StoredRun, keys: Sequence[str]) -> dic
     """The start's weights fit no other values of these keys, so the user's are refused."""
     ours = flatten(to_stored(config))
     origin_of = origins(config)
-    taken = {}
+    taken: dict[str, Any] = {}
     for key in (key for key in keys if key in ours and key in start.values):
         theirs = start.values[key]
         if ours[key] == theirs:
-            taken |= {key: theirs} if origin_of[key] == FILE and config[key] == theirs else {}
+            if origin_of[key] == FILE:  # No recipe may change it now.
+                taken[key] = config[key]
         elif str(theirs).startswith(CODE):
             problem = f"has a {key} of its own; start from the config file that defines it"
             raise FileError(start.path, problem)

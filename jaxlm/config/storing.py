@@ -175,6 +175,8 @@ def run_digest(config: ConfigDict) -> str:
     origin_of = origins(config)
     pinned = sorted(key for key in open_keys(origin_of) & fixed.keys() if origin_of[key] != FILE)
     settings = {key: value for key, value in fixed.items() if value != unset.get(key)}
+    if config.train.init_from is None:  # Then there are no classes to keep.
+        settings.pop("train.keep_classes", None)
     sources = {}
     for key, value in flatten(config).items():
         if callable(value):

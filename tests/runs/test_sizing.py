@@ -204,6 +204,7 @@ def test_every_key_that_makes_another_run_names_another_folder(task):
         "log_every",
         "checkpoint_minutes",
         "max_skips",
+        "keep_classes",
     }
     assert (
         all(key.startswith("parallel.") or key.partition(".")[2] in free for key in same)
@@ -221,6 +222,14 @@ def test_the_folder_follows_data_tokenizer_files_and_keys_set_to_their_usual_val
         default_workdir(jaxlm.get_config("awd", {"train.epochs": 30, "data.test": "a"}))
         == names[0][0]
     )
+
+
+@pytest.mark.parametrize(
+    ("task", "folder"),
+    [("awd", "awd-builtin-867eb5e8"), ("classifier", "classifier-builtin-df20485e")],
+)
+def test_a_command_names_the_folder_that_it_named_in_the_last_release(task, folder):
+    assert default_workdir(jaxlm.get_config(task)) == Path("runs", folder)
 
 
 def test_a_new_shared_key_leaves_the_default_folder_where_it_was(monkeypatch):
