@@ -40,6 +40,7 @@ _COMPARED_TEXTS = 64  # Of a new class.
 # A class's rows count as at most this many times the rows of a usual old class.
 _KEPT_CLASS = 0.6
 _ADDED_CLASS = 2.0
+_FEW_ROWS = 40  # Each row of a new class with fewer counts for more, up to the weight below.
 _CORRECTED_WEIGHT = 4.0
 
 
@@ -136,7 +137,7 @@ class Update:
         targets = np.zeros((len(ids), truth.shape[1]), np.float32)
         targets[:, self.old_classes] = Calibration().probabilities(logits, 0, task.labels.multiple)
         sureness = targets.max(axis=1)
-        moves = (sureness.mean() * self._row_weights(truth)).clip(min=self.share)
+        moves = (sureness.mean() * self._row_weights(truth).clip(max=1)).clip(min=self.share)
         if not task.labels.multiple:  # The loss weighs them, and so has the old network already.
             targets /= task.weights
         # A corrected row starts from no opinion, and becomes as sure as it was of its error.
@@ -151,13 +152,13 @@ class Update:
     def fit_ngrams(self, task: ClassifierTask, *splits: str) -> Ngrams:
         """The first split is the training one. With the old rows at hand, they start afresh."""
         lines, truth, row_weights = task.examples(*splits)
+        weights = self._row_weights(truth)
+        row_weights *= weights.clip(min=1) if self.has_old_rows else weights
+        row_weights[self.corrected] = _CORRECTED_WEIGHT
         old = self.old
         kept = old and old._repeated_ngrams()
         if not (old and old._ngrams and kept) or self.has_old_rows:
-            row_weights[self.corrected] = _CORRECTED_WEIGHT
             return Ngrams.fit(lines, truth, row_weights)
-        row_weights *= self._row_weights(truth)
-        row_weights[self.corrected] = _CORRECTED_WEIGHT
         stand_ins = StandIns(self.stand_ins, old._ngrams.scores(self.stand_ins), 1 - self.share)
         texts = self.all_rows + len(task.documents["valid"].rows)
         return kept.updated(lines, truth, row_weights, stand_ins, self.old_classes, texts)
@@ -167,9 +168,11 @@ class Update:
         usual = np.median(self.start.earlier.labels.counts)
         allowed = np.full(truth.shape[1], _ADDED_CLASS * usual)
         allowed[self.old_classes] = _KEPT_CLASS * usual
-        by_class = allowed / np.maximum(truth.sum(axis=0), 1)
-        by_row = np.where(truth.any(axis=1), (truth * by_class).max(axis=1), 1)
-        return by_row.clip(self.share, 1)
+        rows = np.maximum(truth.sum(axis=0), 1)
+        most = np.clip(_FEW_ROWS / rows, 1, _CORRECTED_WEIGHT)
+        most[self.old_classes] = 1
+        by_class = np.clip(allowed / rows, self.share, most)
+        return np.where(truth.any(axis=1), (truth * by_class).max(axis=1), 1)
 
     def notes(self) -> list[str]:
         kept = self.start.earlier.labels.names
