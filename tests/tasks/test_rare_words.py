@@ -93,9 +93,12 @@ def plant_code(path):
     safetensors.numpy.save_file(arrays, path)
 
 
-@pytest.mark.parametrize("release", ["format-1", "193e00f", "ef28bd1"])
-def test_a_stored_run_is_updated_and_passes_on_no_lone_ngram(release, cli):
-    shutil.unpack_archive(FIXTURES / release / "classifier.zip")
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [("format-1", "classifier"), ("193e00f", "classifier"), ("ef28bd1", "student")],
+)
+def test_a_stored_run_is_updated_and_passes_on_no_lone_ngram(release, name, cli):
+    shutil.unpack_archive(FIXTURES / release / f"{name}.zip")
     if release == "193e00f":  # It has no checksums, so it can be given a code that it saw once.
         plant_code(Path("run/ngrams.safetensors"))
     old = jaxlm.load("run")
