@@ -182,15 +182,20 @@ class Job:
         for name in tqdm(names, "Filtering", leave=False, unit=" files", disable=None):
             file = self.files[name]
             try:
+                self._check_unchanged(name)
                 source = Input(file, self.data, self.has_columns)
                 if source.kinds[file] == "xlsx":
                     raise FileError(file, "cannot be filtered; save it as CSV")
                 (reader,) = source.readers()
                 yield from (Chunk(name, reader, records) for records in _in_chunks(reader))
-                if stamp(file) != self.stamps[name]:
-                    raise FileError(file, "changed while the job ran; run the same command again")
+                self._check_unchanged(name)
             except UsageError as error:
                 yield Chunk(name, None, [], error)
+
+    def _check_unchanged(self, name: str) -> None:
+        file = self.files[name]
+        if stamp(file) != self.stamps[name]:
+            raise FileError(file, "changed while the job ran; run the same command again")
 
     def _judged(self, names: Sequence[str], workers: Workers) -> Iterator[Chunk]:
         def texts(chunk: Chunk) -> list[str]:

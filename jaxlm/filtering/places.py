@@ -17,7 +17,7 @@ import fsspec
 
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import as_url, cache_folder, in_the_way, naming_errors
-from jaxlm.text.records.listing import find_files
+from jaxlm.text.records.listing import find_files, is_marker
 from jaxlm.text.records.streams import File, reach, reading
 
 STATE = ".jaxlm-filter"
@@ -48,7 +48,7 @@ def find_inputs(names: Sequence[str | Path], outputs: Sequence[str | Path]) -> d
     folders = [_address(output) + "/" for output in outputs]
     found: dict[str, File] = {}
     addresses: dict[str, str] = {}
-    for given in names:
+    for given in [name for name in names if not is_marker(name)] or names:
         system, path = reach(as_url(given) or given)
         files = find_files(as_url(given) or (given if given == "-" else path))
         root = path.partition("?")[0] if as_url(given) else path

@@ -71,7 +71,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(flags, message, refused, tmp
     (tmp_path / "empty.txt").touch()
     (tmp_path / "short.txt").write_text("a few words\n" * 30)
     (tmp_path / "broken.py").write_text(
-        "import jaxlm\ndef get_config():\n c = jaxlm.get_config('awd')\n c.model.layrs = 1"
+        "import jaxlm\ndef get_config():\n c = jaxlm.get_config('awd')\n c.train.epocs = 1"
     )
     assert message in refused("train", "--config=awd", *flags.split())
     assert not (tmp_path / "runs").exists()

@@ -108,7 +108,8 @@ def test_a_compressed_output_does_not_depend_on_the_time(model, monkeypatch):
 @pytest.mark.parametrize("codec", ["none", "gzip", "brotli", "lz4", "zstd"])
 def test_parquet_keeps_its_codec_and_its_kinds_of_column(codec, model):
     times = [datetime.datetime(2020, 1, day) for day in range(1, 7)]
-    table = pa.table({"text": pa.array(TEXTS, pa.string_view()), "at": times})
+    views = pa.array(TEXTS, pa.string_view())
+    table = pa.table({"text": views, "at": times, "in": pa.StructArray.from_arrays([views], "a")})
     name = "a.parquet.gz"
     pq.write_table(table, name, compression=codec, use_deprecated_int96_timestamps=True)
     jaxlm.filter_corpus(model, name, "out", keep=0.5)

@@ -116,3 +116,8 @@ def test_a_comma_in_every_text_is_not_taken_for_row_names():
     Path("a.csv").write_text("id,text\n1,well, yes\n2,oh, no\n")
     with pytest.raises(UsageError, match="line 2: 3 cells"):
         texts("a.csv")
+
+
+def test_objects_whose_keys_all_differ_take_no_quadratic_time():
+    rows = [{"text": f"a {n}", "counts": {f"{n} {k}": k for k in range(100)}} for n in range(500)]
+    assert len(texts(rows)) == 500

@@ -178,7 +178,9 @@ BAD = {
     "cut.json": ('[\n{"text": "a"},\n{"text": "b"}\n', "line 3: not JSON"),
     "no-comma.json": ('[\n{"text": "a"}\n{"text": "b"}]', "line 2: not JSON"),
     "two.json": ('[{"text": "a"}]\n[{"text": "b"}]', "more after the array"),
-    "wrapped.json": (json.dumps({"data": OBJECTS}), "line 1: it is not clear which column"),
+    "wrapped.json": (json.dumps({"data": OBJECTS}), "one object that holds whole"),
+    "lists.json": (json.dumps({"text": ["a b", "c d"], "n": [1, 2]}), "whole columns"),
+    "pandas.json": (json.dumps({"text": {"0": "a b", "1": "c d"}}), "whole columns"),
     "cut.parquet": (parquet(OBJECTS)[:-9], "is not a Parquet file"),
 }
 

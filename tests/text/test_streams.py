@@ -42,12 +42,12 @@ def test_damage_to_a_later_stream_is_refused(ending, damage):
 
 def test_markers_beside_shards_are_not_data(tmp_path):
     markers = ["_SUCCESS", "_metadata", "_common_metadata", "_committed_12", "_started_12"]
-    markers += [".part-0.crc", "_delta_log/0.json", "_temporary/0/part-1", "day_$folder$"]
+    markers += ["day=1/.part-0.crc", "_delta_log/0.json", "_temporary/0/part-1", "day_$folder$"]
     for root in f"memory://{tmp_path.name}", str(tmp_path / "shards"):
         for name in *markers, "day=1/part-0":
             with fsspec.open(f"{root}/{name}", "w") as file:
                 file.write("\0" if name in markers else LINES[0])
-        assert texts(root) == LINES[:1]
+        assert texts(root) == texts(f"{root}/*") == LINES[:1]
 
 
 @pytest.fixture

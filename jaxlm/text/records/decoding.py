@@ -5,7 +5,7 @@ import io
 import itertools
 import operator
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,10 @@ class Text:
         """The text after any byte-order mark, with no character changed."""
         return itertools.chain(self._first, self._unread)
 
-    def _exact_chunks(self) -> Iterator[str]:
+    def close(self) -> None:
+        self._unread.close()
+
+    def _exact_chunks(self) -> Generator[str, None, None]:
         held = ""  # A CR waits until it is known what follows it.
         for number, text in enumerate(filter(None, self._decoded())):
             if number == 0 and text.startswith(_MARK):
@@ -77,7 +80,7 @@ class Text:
                 if decoder is None:
                     self._choose_encoding(data)
                     decoder = codecs.getincrementaldecoder(self.encoding)()
-                elif self._is_guessed and self.encoding != "utf-8" and _is_mostly_utf8(data):
+                elif self._is_guessed and "utf" not in self.encoding and _is_mostly_utf8(data):
                     raise FileError(self.file, f"is only partly in UTF-8; {_SAVE_AGAIN}")
                 yield self._decode(decoder, data)
             yield self._decode(decoder, b"") if decoder else ""

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jaxlm.errors import FileError, UsageError
-from jaxlm.text.records.listing import is_archive, list_files
+from jaxlm.text.records.listing import is_archive, is_marker, list_files
 from jaxlm.text.records.streams import File
 
 _WORDS = {"train": {"train", "training"}, "valid": {"valid", "validation", "val", "dev"}}
@@ -26,7 +26,8 @@ def _entries(folder: str | Path) -> list[Path]:
         depth = int(len({parts[0] for parts in members}) == 1 and len(members[0]) > 1)
         return sorted({place.joinpath(*parts[: depth + 1]) for parts in members})
     if place.is_dir():
-        return sorted(path for path in place.iterdir() if not path.name.startswith((".", "~$")))
+        visible = (path for path in place.iterdir() if not path.name.startswith((".", "~$")))
+        return sorted(path for path in visible if not is_marker(path))
     if place.exists():
         raise UsageError(f"data.dir is {folder}, which is a file; use --config.data.train={folder}")
     raise UsageError(

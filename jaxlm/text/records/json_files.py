@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
+from jaxlm.text.records.cells import chat_text
+from jaxlm.text.records.columns import Columns
 from jaxlm.text.records.decoding import MAX_FIELD, Row, Text
 from jaxlm.text.records.reader import ReadingNotes
 from jaxlm.text.records.tables import Objects
@@ -30,7 +32,23 @@ def json_reader(text: Text, data: DataSettings, notes: ReadingNotes) -> Objects:
     values = text.checked(_values(rows, decoder, name, unit), unit)
     reader = Objects(name, values, data, notes, text, unit)
     reader.is_array = is_array
+    if text.file.name.endswith(".json") and not is_array and _has_whole_columns(reader.columns):
+        raise FileError(name, f"is one object that holds whole columns or lists; {_ADVICE}")
     return reader
+
+
+def _has_whole_columns(columns: Columns | None) -> bool:
+    """As pandas writes a table by default, and as some services wrap their rows."""
+    if columns is None or any(len(cells) > 1 for cells in columns.cells):
+        return False
+    values = [
+        cells[0]
+        for name, cells in zip(columns.names, columns.cells, strict=True)
+        if "." not in name
+    ]
+    are_numbered = [isinstance(value, dict) and all(map(str.isdecimal, value)) for value in values]
+    are_lists = [isinstance(value, list) and not chat_text(value) for value in values]
+    return all(are_numbered) or all(are_lists)
 
 
 def _is_array(head: str, name: str) -> bool:

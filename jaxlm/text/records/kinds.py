@@ -1,5 +1,6 @@
 """What kind of file this is. Training and every command ask here."""
 
+import contextlib
 import json
 import re
 
@@ -39,14 +40,14 @@ def kind_of(file: File, data: DataSettings, may_be_lines: bool = False) -> str:
     with file.open() as stream:
         if stream.read(5) == b"PAR1\x15":
             return "parquet"
-    text = Text(file, data.encoding)
-    sample = _first_lines(text)
+    head = _head(file, data)
+    sample = _first_lines(head)
     if may_be_lexicon and is_lexicon(sample):
         return "lexicon"
     if kind:
         return kind
     has_columns = data.text_column is not None and not may_be_lines
-    if (has_columns or not file.folder) and _starts_with_object(text.head):
+    if (has_columns or not file.folder) and _starts_with_object(head):
         return "jsonl"
     if has_columns and sniff_delimiter(sample, "\t"):
         return "tsv"
@@ -95,12 +96,17 @@ def word_test_kind(sample: list[str]) -> str | None:
 
 def has_header(file: File, data: DataSettings) -> bool:
     """Whether a file of text begins with a row that plainly names its columns."""
-    return _has_header(_first_lines(Text(file, data.encoding)), data)
+    return _has_header(_first_lines(_head(file, data)), data)
 
 
-def _first_lines(text: Text) -> list[str]:
+def _head(file: File, data: DataSettings) -> str:
+    with contextlib.closing(Text(file, data.encoding)) as text:
+        return text.head
+
+
+def _first_lines(head: str) -> list[str]:
     """The last may be cut short."""
-    return text.head.removesuffix("\n").split("\n", 500)[:500]
+    return head.removesuffix("\n").split("\n", 500)[:500]
 
 
 def _starts_with_object(head: str) -> bool:

@@ -4,6 +4,7 @@ import dataclasses
 import glob
 import itertools
 import os
+import posixpath
 import re
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -28,6 +29,10 @@ _OF_A_TOOL = re.compile(
 )
 
 Parts = tuple[str, ...]  # A path from a folder or archive.
+
+
+def is_marker(path: object) -> bool:
+    return bool(re.fullmatch(_MARKERS, os.path.basename(str(path))))
 
 
 def is_archive(path: Path) -> bool:
@@ -123,9 +128,12 @@ def _remote_files(url: str, has_classes: bool) -> list[File]:
         if not url.endswith("/") and system.isfile(path):
             return [File(Path(path.partition("?")[0]), url=url)]
         found = {}
-        for top in [path] if system.exists(path) else system.glob(path):
-            # A key that ends in a slash only marks a folder.
-            below = [key for key in system.find(top) if not key.endswith("/")]
+        tops = [path] if system.exists(path) else system.glob(path)
+        for top in itertools.filterfalse(is_marker, tops):
+            keys = system.find(top)
+            # In a bucket, an empty file may stand for a folder, with or without a last slash.
+            folders = set(map(posixpath.dirname, keys))
+            below = [key for key in keys if key.rstrip("/") not in folders]
             names = [PurePosixPath(key).relative_to(top).parts for key in below]
             for parts in _data_names(names, has_classes):
                 found["/".join([top.rstrip("/"), *parts])] = parts[0] if parts[1:] else ""
@@ -142,7 +150,7 @@ def find_files(name: str | os.PathLike[str], has_classes: bool = False) -> list[
 
     `corpus.zip/train.txt` names a part of an archive.
     """
-    path = Path(name).expanduser()
+    path = Path(re.sub("^file:/+", "/", str(name))).expanduser()
     if str(name) == "-":
         return [File(path)]
     archive = next((parent for parent in path.parents if is_archive(parent)), None)
@@ -159,6 +167,7 @@ def find_files(name: str | os.PathLike[str], has_classes: bool = False) -> list[
         found = (
             list_files(path, has_classes) if path.is_dir() or is_archive(path) else [File(path)]
             for path in paths
+            if not is_marker(path)
         )
         files = list({str(file): file for group in found for file in group}.values())
     if not files:

@@ -86,7 +86,8 @@ class Parquet(Objects):
                 batch.validate(full=True)
                 index = [self._index[done : done + len(batch)]] if self._index else []
                 batch = pa.record_batch([*batch.columns, *index], schema=self.schema)
-                values = functools.cache(lambda name, batch=batch: _values(batch[name]))
+                columns = dict(zip(batch.column_names, batch.columns, strict=True))
+                values = functools.cache(lambda name, columns=columns: _values(columns[name]))
                 size = batch.nbytes // len(batch)
                 for at in range(len(batch)):
                     row = ParquetRow(batch, at, values, size)

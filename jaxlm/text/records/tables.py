@@ -1,7 +1,7 @@
 """Readers of records that have columns: rows of cells, and objects such as JSON's."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -146,14 +146,15 @@ class Objects(Table):
         self.data = data
         self.unit = unit
         self._classes = classes or {}
+        cells = defaultdict(list)
+        spelt: dict[Keys, Keys] = {}
         objects = [value for _, value, _ in sample if isinstance(value, Mapping)]
-        found = dict.fromkeys(keys for value in objects for keys in _all_keys(value))
-        by_name = {tuple(map(fold, keys)): keys for keys in found}
-        self._keys = list(by_name.values())
+        for keys, cell in itertools.chain.from_iterable(map(_all_fields, objects)):
+            cells[spelt.setdefault(tuple(map(fold, keys)), keys)].append(cell)
+        self._keys = list(cells)
         if objects:
-            names = [".".join(map(str, keys)) for keys in self._keys]
-            cells = [[_field(value, keys, None) for value in objects] for keys in self._keys]
-            self.columns = Columns(Place(name, sample[0][0], unit), names, cells, notes)
+            names = [".".join(map(str, keys)) for keys in cells]
+            self.columns = Columns(Place(name, sample[0][0], unit), names, [*cells.values()], notes)
 
     def cells(self, value: Any, place: Place) -> Sequence[Any]:
         if value is ...:
@@ -177,11 +178,11 @@ class Objects(Table):
         return "" if isinstance(record.row, str) else super().why_skipped(record)
 
 
-def _all_keys(value: Mapping[Any, Any], outer: Keys = ()) -> Iterator[Keys]:
+def _all_fields(value: Mapping[Any, Any], outer: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     for key, cell in value.items():
-        yield (*outer, key)
+        yield (*outer, key), cell
         if isinstance(cell, dict) and len(outer) < _DEEPEST_FIELD:
-            yield from _all_keys(cell, (*outer, key))
+            yield from _all_fields(cell, (*outer, key))
 
 
 def _field(value: Any, keys: Keys, if_missing: Any) -> Any:

@@ -1,5 +1,6 @@
 """Writing a command's input back with a model's answers: every cell as it came, and some more."""
 
+import codecs
 import contextlib
 import itertools
 import os
@@ -74,7 +75,8 @@ def write_with_columns(given: Input, out: str | Path | None, new: Added) -> None
                 sheets = _answered(given, new)
                 stream.write(with_answers(file, None if in_place else path, sheets, new.types))
             else:
-                _write_text(given, lambda text: stream.write(text.encode()), new, keeps_mark=True)
+                encoder = codecs.getwriter("utf-8")(stream, "backslashreplace")
+                _write_text(given, encoder.write, new, keeps_mark=True)
 
 
 def _kind_to_write(kind: str, file: File, out: Path, in_place: bool, new: Added) -> str | None:

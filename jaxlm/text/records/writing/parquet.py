@@ -12,7 +12,7 @@ from jaxlm.text.records.reader import Record
 from jaxlm.text.records.writing.texts import Answer, Write, free_names
 
 _GROUP_BYTES = 2**25
-_GROUP_ROWS = 2**16
+_GROUP_ROWS = 2**14
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64()}
 # By the name in a file. Arrow reads Hadoop's LZ4 too, and has no name for it.
 _CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZ4_HADOOP": "LZ4", "UNKNOWN": "LZ4"}
@@ -37,7 +37,7 @@ def parquet_writer(reader: Any, stream: Any, types: Mapping[str, type]) -> Itera
             added = map(list, zip(*values, strict=True))
             slices.append(pa.record_batch([*own, *added], schema=schema))
         if slices:
-            writer.write_table(pa.Table.from_batches(slices))
+            writer.write_batch(pa.concat_batches(slices))
         held.clear()
         held_bytes = 0
 
@@ -52,7 +52,8 @@ def parquet_writer(reader: Any, stream: Any, types: Mapping[str, type]) -> Itera
 
     codec = _CODECS.get(reader.codec, reader.codec)
     options = {"compression": codec, "use_deprecated_int96_timestamps": reader.has_int96}
-    with pq.ParquetWriter(stream, schema, **options) as writer:
+    # Arrow cannot write a nested string view in parts.
+    with pq.ParquetWriter(stream, schema, write_batch_size=2 * _GROUP_ROWS, **options) as writer:
         yield write
         flush()
 
