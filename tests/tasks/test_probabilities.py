@@ -30,7 +30,7 @@ def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_p
     Ngrams.fit([line.split() for line in train], truth, np.ones(60)).save(tmp_path)
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+", min_df=2)
     characters = TfidfVectorizer(analyzer=grams, sublinear_tf=True, min_df=2)
-    scales = {"words": 0.6, "characters": 1.28}
+    scales = {"words": 0.8, "characters": 1.17}
     union = FeatureUnion([("words", words), ("characters", characters)], transformer_weights=scales)
     union.fit(train)
     known, unknown = (union.transform(texts) / 2**0.5 for texts in (train, new))

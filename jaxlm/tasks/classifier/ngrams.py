@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
     # An n-gram of one text could give away a name or a code in it.
     fewest_texts: int = 2
     # Of words and of characters. Without the lone n-grams, the few other words count too much.
-    scales: tuple[float, float] = (0.6, 1.28)
+    scales: tuple[float, float] = (0.8, 1.17)
 
 
 RECIPE = Recipe()
