@@ -1,7 +1,7 @@
 """From the `data.*` keys to a tokenizer, a vocabulary and each split's ids."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -161,10 +161,7 @@ def _why_unknown(processor: TextProcessor, train: Part, unknown: Counter[str]) -
     return "the vocabulary that was given is for other text, or another tokenizer; start without it"
 
 
-def make_vocabulary(
-    data: DataSettings, tokenizer: Tokenizer, train: Part, known: Iterable[str] = ()
-) -> Vocabulary:
-    """A `known` word, which a pretrained model has, is kept however rare it is."""
+def make_vocabulary(data: DataSettings, tokenizer: Tokenizer, train: Part) -> Vocabulary:
     types = train.tokens.types[1:]
     counts = train.counts[1:].tolist()
     if data.vocabulary is not None:
@@ -180,12 +177,6 @@ def make_vocabulary(
     # A model that never meets the unknown token in training gives it almost no probability
     # afterwards.
     min_count = data.min_count or (1 if UNKNOWN in types else 2)
-    known = set(known)
-    if known:
-        counts = [
-            max(n, min_count) if n and word in known else n
-            for word, n in zip(types, counts, strict=True)
-        ]
     vocabulary = Vocabulary.build(types, counts, min_count, data.max_vocab)
     if len(vocabulary) == len(Vocabulary.build([], [])):
         raise UsageError(
