@@ -103,7 +103,7 @@ def baseline(config: Any, featuriser: Any) -> dict[str, Any]:
     from sklearn.linear_model import LogisticRegression
     from sklearn.multiclass import OneVsRestClassifier
 
-    from jaxlm.tasks.classifier import metrics
+    from jaxlm.inference.classifier import metrics
 
     _, labels, documents, *_ = load_documents(DataSettings.of(config), None, keep_vocabulary=False)
     texts = {}

@@ -17,7 +17,7 @@ import numpy as np
 import pandas
 
 from benchmarks.harness import describe_machine, timed
-from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.inference.classifier.ngrams import Ngrams
 from jaxlm.text.tokenizers.rules import as_spoken
 
 Rows = list[tuple[list[str], int]]

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.torch_awd import TorchAWD
-from jaxlm.onnx.portable import runtime
+from jaxlm.backends.onnx.session import runtime
 
 _BATCH = 64
 

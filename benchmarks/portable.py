@@ -178,7 +178,9 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
             corpus_bleu(found := form.translate(sources), [references], force=True).score,
             found,
         )
-    lines = list(map(" ".join, spelt_lines(model._own_text.unless_given(model._processor, ()))))
+    lines = list(
+        map(" ".join, spelt_lines(model._origin.own_text.unless_given(model._processor, ())))
+    )
 
     def perplexity(form: Any) -> tuple[float, list[Any]]:
         scores = form.score(lines)
@@ -217,7 +219,8 @@ def _one_line(verb: str, line: str, folder: Path) -> float:
 
 
 def start(model: Any, int8: Path, given: argparse.Namespace) -> None:
-    ways = {"the run": Path(given.run), "int8": int8}
+    model.export(int8.with_name("float32"), "portable")
+    ways = {"float32": int8.with_name("float32"), "int8": int8, "the run": Path(given.run)}
     one_line = functools.partial(_one_line, RUN_COMMANDS[model.config.task], given.text)
     rounds = np.array([[one_line(way) for way in ways.values()] for _ in range(1 + ROUNDS)])[1:]
     for name, seconds in zip(ways, rounds.T, strict=True):

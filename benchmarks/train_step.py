@@ -48,8 +48,9 @@ def ours(size: str, bfloat16: bool) -> Callable[[int], float]:
     """The work returns the accelerator's peak megabytes, or 0."""
     import jax
 
+    from jaxlm.backends.jax.language_model import make_model
     from jaxlm.runs.setup import Setup
-    from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
+    from jaxlm.tasks.lm.task import LanguageSettings, StreamTask
     from jaxlm.training.devices import Devices
     from jaxlm.training.runner import Runner
     from jaxlm.training.task import Stage

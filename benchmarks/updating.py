@@ -19,7 +19,7 @@ import pandas
 
 import jaxlm
 from benchmarks.harness import describe_machine, timed
-from jaxlm.tasks.classifier.routing import find_threshold
+from jaxlm.inference.classifier.routing import find_threshold
 
 PRECISION = 0.95
 # Each kind of skewed update: its classes, the rows of each, and whether those classes are new.

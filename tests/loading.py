@@ -18,7 +18,7 @@ def _load(folder, written, trust_code):
 def loaded_once(monkeypatch):
     """Import this into a test file.
 
-    A loaded run keeps its traced functions, so only its first command traces them.
+    A loaded run keeps its backend, so only its first command builds that.
     """
 
     def cached(run, *, trust_code=False):

@@ -5,22 +5,22 @@ Nothing is compiled.
 
 import functools
 import re
-from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from jax.extend.core import jaxprs_in_params
 
+from jaxlm.backends.jax import classifier
+from jaxlm.backends.jax.language_model import JaxPredictor
+from jaxlm.backends.jax.translator import JaxTranslator
+from jaxlm.inference.translator.beam import Hypotheses
 from jaxlm.kernels import policy
 from jaxlm.kernels.platforms import SIZES
+from jaxlm.runs.evaluating import language_model as evaluation
+from jaxlm.runs.evaluating.dynamic import DynamicEvaluator
+from jaxlm.runs.exporting.other_tools import to_stablehlo
 from jaxlm.runs.setup import Setup
-from jaxlm.tasks.classifier import trained as classifier
-from jaxlm.tasks.lm import evaluation, generation
-from jaxlm.tasks.lm.dynamic import DynamicEvaluator
-from jaxlm.tasks.lm.exporting import to_stablehlo
-from jaxlm.tasks.lm.network import Network
-from jaxlm.tasks.seq2seq import network as translator
 from jaxlm.training.devices import AXIS, Devices
 from jaxlm.training.runner import Runner, place_carry, place_shard
 from tests.helpers import PLAIN_LM, many_words, tiny
@@ -151,23 +151,19 @@ def ids(*shape):
 
 @pytest.mark.parametrize("name", ["awd", "sentence_lm"])
 def test_a_language_models_verbs(name, corpus):
-    _, stage, (params, *_) = prepared(name, corpus)
-    model = stage.task.model
-    network = Network(model, {}, SimpleNamespace(start=1, end=2), stage.task.carries_state, False)
-    state, window = jax.eval_shape(lambda: model.initial_state(2)), (ids(2, 3), ids(2, 3), ids(2))
-    assert network.shapes[0] == SIZES["gpu"].scoring_shapes[0]
+    setup, stage, (params, *_) = prepared(name, corpus)
+    network = JaxPredictor(setup.config, stage.task.processor.vocabulary, {})
+    state, window = network.initial_state(2), (ids(2, 3), ids(2, 3), ids(2))
+    assert network.rows == SIZES["gpu"].scoring_shape[0]
     assert_lowers(network.window.trace(params, state, *window))
-    keys, how = (
-        jax.eval_shape(lambda: jax.random.split(jax.random.key(0))),
-        generation.Sampling(0.8, 5, 0.9, 10, 1),
-    )
-    assert_lowers(
-        generation._draw.trace(network, how, params, keys, ids(4), 1, ids(model.vocab_size) > 0)
-    )
+    assert_lowers(network.step.trace(params, state, ids(2)))
+    own_state = network.module.initial_state(2)
     learner = object.__new__(DynamicEvaluator)
     learner.network, learner.mean = network, 1.0
     assert_lowers(
-        jax.jit(learner._score_and_learn).trace(params, params, params, 0.1, 0.1, state, *window)
+        jax.jit(learner._score_and_learn).trace(
+            params, params, params, 0.1, 0.1, own_state, *window
+        )
     )
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params)
     exported = jax.export.deserialize(
@@ -187,22 +183,22 @@ def test_the_neural_cache():
 
 
 def test_classifying(corpus, monkeypatch):
-    setup, stage, state = prepared("classifier", corpus)
+    setup, _, state = prepared("classifier", corpus)
     real, traced = classifier.logits_of, []
     monkeypatch.setattr(
         classifier, "logits_of", lambda *arguments: traced.append(real.trace(*arguments)) or []
     )
-    loaded = SimpleNamespace(config=setup.config, module=stage.task.model, params=state.params)
-    classifier.TrainedClassifier._logits(loaded, [ids(8)], (2, 8))
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), state.params)
+    classifier.JaxClassifier(setup.config, zeros["embedding"], zeros).logits([ids(8)])
     assert_lowers(*traced)
 
 
 def test_translating_and_scoring_pairs(corpus):
-    _, stage, (params, *_) = prepared("seq2seq", corpus)
-    source = ids(2, 3), ids(2)
-    assert_lowers(
-        stage.task.searcher._search.trace(params, None, 0.0, *source, ids(2), beam=2, fusion=None)
-    )
-    assert_lowers(
-        translator._log_probs.trace(stage.task.model, params, *source, ids(2, 3), ids(2, 3))
-    )
+    setup, stage, (params, *_) = prepared("seq2seq", corpus)
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params)
+    backend = JaxTranslator(setup.config, stage.task.searcher.processors.target.vocabulary, zeros)
+    encoding = backend.encode_batch.trace(params, ids(2, 3), ids(2), beam=2)
+    assert_lowers(encoding)
+    for count in (3, None):
+        given = Hypotheses(*[ids(4)] * 4)
+        assert_lowers(backend.step_batch.trace(params, encoding.out_info, given, count=count))

@@ -80,7 +80,7 @@ def test_a_stored_run_finds_the_lines_that_it_held_out(task, cli, monkeypatch):
     wanted = unpacked(f"193e00f/{task}")
     model = jaxlm.load("run")
     if task == "classifier":  # Its hold-out leaves out copies of test texts, so those must stay.
-        monkeypatch.setattr("jaxlm.tasks.classifier.trained.find_sources", lambda *_: {})
+        monkeypatch.setattr("jaxlm.inference.classifier.own_rows.find_sources", lambda *_: {})
     else:
         model.config.data.test = None
     assert_close(

@@ -4,6 +4,7 @@ import argparse
 import gc
 import inspect
 import json
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,16 +23,7 @@ RUN_COMMANDS = (
     "similar",
     "export",
 )
-_PORTABLE_METHODS = (
-    "eval",
-    "score",
-    "surprisal",
-    "rescore",
-    "decode",
-    "classify",
-    "translate",
-    "filter",
-)
+_FOR_RUNS_ONLY = ("similar", "export")
 
 
 def add_command(
@@ -47,7 +39,7 @@ def add_command(
         parser.add_argument(
             "run",
             metavar="RUN",
-            help="a run folder" + ", or a portable export" * (name in _PORTABLE_METHODS),
+            help="a run folder" + ", or a portable export" * (name not in _FOR_RUNS_ONLY),
         )
         flag(parser, "--trust-code", "run the Python code that the folder names, if any")
     return parser
@@ -118,28 +110,22 @@ def load_run(arguments: argparse.Namespace, command: str) -> Any:
         return _load_run(arguments, command)
     finally:
         gc.freeze()
+        gc.set_threshold(100_000)  # A command may yet import JAX.
         gc.enable()
 
 
 def _load_run(arguments: argparse.Namespace, command: str) -> Any:
-    from jaxlm.onnx.portable import is_portable
-
-    portable = is_portable(arguments.run)
-    if not portable:
-        from jaxlm.runs.compilation import compilation_cache
-
-        arguments.until_done.enter_context(compilation_cache())
     model = jaxlm.load(arguments.run, trust_code=arguments.trust_code)
-    if not hasattr(model, command):
-        possible = [name for name in RUN_COMMANDS if hasattr(model, name)]
-        if portable:
-            raise jaxlm.UsageError(
-                f"{arguments.run} is an export, which cannot {command}; "
-                f"its commands are {', '.join(possible)}"
-            )
+    # A task of the user's own has whichever commands its object has methods for.
+    if command not in dir(model):
+        possible = [name for name in RUN_COMMANDS if name in dir(model)]
         raise jaxlm.UsageError(
             f"{arguments.run} cannot {command}; its commands are {', '.join([*possible, 'report'])}"
         )
+    if sys.modules.get("jax"):  # It is there for an accelerator, or for the user's own code.
+        from jaxlm.runs.compilation import compilation_cache
+
+        arguments.until_done.enter_context(compilation_cache())
     return model
 
 

@@ -71,7 +71,7 @@ def _import(arguments: argparse.Namespace) -> None:
 def _report(arguments: argparse.Namespace) -> None:
     """Write one HTML page with the curves, results and differing settings of runs."""
     from jaxlm.report.page import is_report, render_report
-    from jaxlm.runs.loading import illustrate
+    from jaxlm.runs.illustrating import illustrate
     from jaxlm.store.run_folder import RunFolder
 
     out = output_path(arguments.out or _REPORT)

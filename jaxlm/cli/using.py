@@ -60,10 +60,12 @@ def _add_score(commands: Any) -> None:
 
 def _score(arguments: argparse.Namespace) -> None:
     """Print each line's natural-log probability, tokens, unknown tokens and perplexity."""
-    from jaxlm.filtering.judging import Rule, is_under
+    from jaxlm.inference.lm.model import LanguageModel
 
     limit = arguments.max_perplexity
     if limit is not None:
+        from jaxlm.filtering.judging import Rule, is_under
+
         Rule(max_perplexity=limit)  # It refuses a limit that nothing is under.
     model = load_run(arguments, "score")
     options = picked(arguments, "context targets batch_size format text_column ngram ngram_share")
@@ -75,7 +77,7 @@ def _score(arguments: argparse.Namespace) -> None:
         counts[passes] += 1
         return passes
 
-    if limit is not None and hasattr(model, "rescore") and not arguments.json:
+    if limit is not None and isinstance(model, LanguageModel) and not arguments.json:
         _print_whole_records(model, Path(arguments.file), is_kept, options)
     else:
         scores = enumerate(model.iter_scores(Path(arguments.file), **options), 1)
@@ -99,7 +101,7 @@ def _print_whole_records(
     model: Any, path: Path, is_kept: Callable[[Any], bool], options: dict[str, Any]
 ) -> None:
     from jaxlm.config.settings import DataSettings
-    from jaxlm.tasks.common.inputs import Given, open_input
+    from jaxlm.inference.inputs import Given, open_input
     from jaxlm.text.records.writing.answers import Added, write_with_columns
     from jaxlm.text.records.writing.texts import Answer
 
@@ -177,7 +179,6 @@ def _add_eval(commands: Any) -> None:
     add_mixing(parser)
     option(parser, "--beam", "for a translator (default: the run's decode.beam)", positive)
     option(parser, "--length-penalty X", "likewise", float)
-    flag(parser, "--json", argparse.SUPPRESS)
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:

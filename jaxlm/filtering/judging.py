@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.errors import UsageError, suggestion
+from jaxlm.inference.classifier.model import Classifier
+from jaxlm.inference.lm.model import LanguageModel
 from jaxlm.text.records.writing.texts import Answer
 
 _DIGITS = 6  # Significant ones. Any more would depend on the machine.
@@ -58,7 +60,7 @@ class Judge:
         self.model = model
         self.general = general
         self.rule = rule
-        self.is_classifier = hasattr(model, "classify")
+        self.is_classifier = isinstance(model, Classifier)
         if self.is_classifier:
             self._check_classifier()
             self.names = ["probability"] if rule.label else ["predicted_label", "probability"]
@@ -81,7 +83,9 @@ class Judge:
             )
 
     def _check_language_models(self) -> None:
-        if not all(hasattr(one, "rescore") for one in (self.model, self.general or self.model)):
+        if not all(
+            isinstance(one, LanguageModel) for one in (self.model, self.general or self.model)
+        ):
             raise UsageError("only a language model or a classifier can filter; give such a run")
         if self.rule.label is not None or self.rule.min_probability is not None:
             raise UsageError("a language model has no labels; use --keep or --max-perplexity")

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from jaxlm.errors import UsageError
+from jaxlm.inference.classifier.model import Classifier
+from jaxlm.inference.lm.model import LanguageModel
 from jaxlm.runs.loading import load
 from jaxlm.text.scores import LineScore
 
 _PREFIX = "__label__"
 
 
-def _opened(run: Any, method: str, kind: str) -> Any:
+def _opened(run: Any, kind: type, described: str) -> Any:
     model = load(run) if isinstance(run, str | Path) else run
-    if not hasattr(model, method):
-        raise UsageError(f"this stand-in needs {kind}; give such a run or export")
+    if not isinstance(model, kind):
+        raise UsageError(f"this stand-in needs {described}; give such a run or export")
     return model
 
 
@@ -29,7 +31,7 @@ class KenLM:
     """
 
     def __init__(self, run: Any) -> None:
-        self.model = _opened(run, "rescore", "a language model")
+        self.model = _opened(run, LanguageModel, "a language model")
 
     def _scored(self, sentence: str | bytes, bos: bool) -> LineScore:
         if not bos:
@@ -69,7 +71,7 @@ class FastText:
     """
 
     def __init__(self, run: Any) -> None:
-        self.model = _opened(run, "classify", "a classifier")
+        self.model = _opened(run, Classifier, "a classifier")
         self.labels = [_PREFIX + label for label in self.model.labels]
 
     def get_labels(self) -> list[str]:

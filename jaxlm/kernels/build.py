@@ -14,10 +14,8 @@ import subprocess
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxlm.errors import log
 from jaxlm.files import cache_folder, is_private
@@ -29,7 +27,7 @@ _HANDLERS = {
     "matmul": ("matmul",),
     "lstm": ("lstm_forwards", "lstm_backwards", "scaled_forwards", "scaled_backwards"),
     "qrnn": ("qrnn_forwards", "qrnn_backwards"),
-    "softmax": ("softmax_losses", "softmax_gradients", "softmax_best"),
+    "softmax": ("softmax_losses", "softmax_gradients"),
     "cbow": ("cbow_step", "subword_step"),
 }
 
@@ -117,28 +115,3 @@ def _library(kernel: str, command: list[str]) -> ctypes.CDLL:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
-
-
-def check_operands(kernel: str, **operands: tuple[Any, str]) -> None:
-    """Each operand comes with its form, such as "float32 time batch 4*units".
-
-    Raises ValueError unless each has its type and rank, and each name has one size, of at least 1.
-    """
-    sizes: dict[str, int] = {}
-
-    def fits(size: int, axis: str) -> bool:
-        factor, _, name = axis.rpartition("*")
-        each, rest = divmod(size, int(factor or 1))
-        return each > 0 and not rest and sizes.setdefault(name, each) == each
-
-    for name, (array, form) in operands.items():
-        dtype, *axes = form.split()
-        shape = jnp.shape(array)
-        known = ", ".join(f"{axis} is {size}" for axis, size in sizes.items())
-        has_shape = len(shape) == len(axes) and all(map(fits, shape, axes))
-        if jnp.result_type(array) != dtype or not has_shape:
-            raise ValueError(
-                f"the {kernel} kernel needs {name} as {dtype} of shape "
-                f"({', '.join(axes)}){f', where {known}' if known else ''}; it is "
-                f"{jnp.result_type(array)} of shape {shape}"
-            )

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxlm.kernels.build import check_operands, target
+from jaxlm.kernels.build import target
+from jaxlm.kernels.operands import check_operands
 from jaxlm.kernels.policy import current, use_kernel
 
 _FEW_ROWS = 256
@@ -32,29 +33,19 @@ def _call(handler: str, shapes: list[Any], *arguments: Array, in_place: int = 0)
     )
 
 
-def matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+def matmul(
+    a: Array,
+    b: Array,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    transpose_result: bool = False,
+) -> Array:
     left = "float32 depth rows" if transpose_a else "float32 rows depth"
     right = "float32 columns depth" if transpose_b else "float32 depth columns"
     check_operands("matmul", a=(a, left), b=(b, right))
     shape = a.shape[transpose_a], b.shape[not transpose_b]
-    return _call(
-        "matmul", [shape], a, b, jnp.array([transpose_a, transpose_b, False, shape[1]], jnp.int32)
-    )[0]
-
-
-def first_rows(x: Array, weight: Array, rows: Array | int) -> Array:
-    """x @ weight.T, for x's first `rows`, of which there is at least one.
-
-    The others hold anything. It packs x.
-    """
-    check_operands("matmul", weight=(weight, "float32 out dim"), x=(x, "float32 rows dim"))
-    return _call(
-        "matmul",
-        [(len(x), len(weight))],
-        weight,
-        x,
-        jnp.array([False, True, True, rows], jnp.int32),
-    )[0]
+    transposed = jnp.array([transpose_a, transpose_b, transpose_result], jnp.int32)
+    return _call("matmul", [shape[::-1] if transpose_result else shape], a, b, transposed)[0]
 
 
 @jax.custom_vjp
@@ -62,7 +53,7 @@ def linear(x: Array, weight: Array) -> Array:
     """For a matrix x. Ask `use_kernel("matmul", ...)` first."""
     # The right side is packed, so make it the smaller one.
     if len(x) < min(len(weight), _FEW_ROWS):
-        return first_rows(x, weight, len(x))
+        return matmul(weight, x, transpose_b=True, transpose_result=True)
     return matmul(x, weight, transpose_b=True)
 
 
@@ -191,16 +182,24 @@ def softmax_losses(
 
     Ask `use_kernel("softmax", ...)` first.
     """
-    shapes = [targets.shape, *([x.shape, weight.shape, bias.shape] if gradients else [])]
-    return _softmax(
-        "softmax_gradients" if gradients else "softmax_losses",
-        shapes,
-        x,
-        weight,
-        bias,
-        targets,
-        counted,
+    if not jnp.issubdtype(jnp.result_type(targets), jnp.integer):
+        raise ValueError(
+            f"the softmax kernel needs targets as integers, not {jnp.result_type(targets)}"
+        )
+    bias = jnp.asarray(bias, jnp.float32)
+    targets = jnp.asarray(targets, jnp.int32)
+    counted = jnp.asarray(counted, jnp.float32)
+    check_operands(
+        "softmax",
+        weight=(weight, "float32 vocab dim"),
+        x=(x, "float32 tokens dim"),
+        bias=(bias, "float32 vocab"),
+        targets=(targets, "int32 tokens"),
+        counted=(counted, "float32 tokens"),
     )
+    shapes = [targets.shape, *([x.shape, weight.shape, bias.shape] if gradients else [])]
+    handler = "softmax_gradients" if gradients else "softmax_losses"
+    return _call(handler, shapes, x, weight, bias, targets, counted)
 
 
 @jax.custom_vjp
@@ -223,34 +222,3 @@ def _target_backwards(
 target_log_probs.defvjp(
     lambda *arguments: (target_log_probs(*arguments), arguments), _target_backwards
 )
-
-
-def softmax_best(
-    x: Array, weight: Array, bias: Array, targets: Array, counted: Array, allowed: Array, count: int
-) -> Any:
-    """Each token's loss, and the log-probabilities and ids of the `count` likeliest words that are
-    allowed.
-    """
-    check_operands("softmax", weight=(weight, "float32 vocab dim"), allowed=(allowed, "bool vocab"))
-    if count < 1:
-        raise ValueError(f"the softmax kernel needs a count of at least 1, not {count}")
-    shapes = [targets.shape, (len(x), count), jax.ShapeDtypeStruct((len(x), count), jnp.int32)]
-    return _softmax("softmax_best", shapes, x, weight, bias, targets, counted, allowed)
-
-
-def _softmax(handler: str, shapes: list[Any], x: Array, weight: Array, *others: Array) -> Any:
-    types = jnp.float32, jnp.int32, jnp.float32, jnp.bool_
-    if not jnp.issubdtype(jnp.result_type(others[1]), jnp.integer):
-        raise ValueError(
-            f"the softmax kernel needs targets as integers, not {jnp.result_type(others[1])}"
-        )
-    bias, targets, counted, *allowed = map(jnp.asarray, others, types)
-    check_operands(
-        "softmax",
-        weight=(weight, "float32 vocab dim"),
-        x=(x, "float32 tokens dim"),
-        bias=(bias, "float32 vocab"),
-        targets=(targets, "int32 tokens"),
-        counted=(counted, "float32 tokens"),
-    )
-    return _call(handler, shapes, x, weight, bias, targets, counted, *allowed)

@@ -36,10 +36,8 @@ class Sizes(NamedTuple):
     unroll: int  # Time steps in each turn of a recurrence's loop.
     # Whether a loop's length may depend on the data. A GPU's host would have to ask at every turn.
     open_loops: bool
-    # The (rows, window) in which a language model scores, down to one row.
-    scoring_shapes: tuple[tuple[int, int], ...]
+    scoring_shape: tuple[int, int]  # The (rows, window) in which a language model scores.
     classified_texts: int  # In a batch.
-    hypotheses: int  # A beam search advances at most this many at a time.
 
 
 _CPU = Sizes(
@@ -47,18 +45,16 @@ _CPU = Sizes(
     chunk_tokens=256,
     unroll=1,
     open_loops=True,
-    scoring_shapes=((768, 2), (192, 4), (16, 8), (1, 32)),
+    scoring_shape=(256, 4),
     classified_texts=64,
-    hypotheses=250,
 )
 _ACCELERATOR = Sizes(
     chunk_logits=2**26,
     chunk_tokens=256,
     unroll=5,
     open_loops=False,
-    scoring_shapes=((1024, 16), (128, 16), (16, 32), (1, 64)),
+    scoring_shape=(1024, 32),
     classified_texts=256,
-    hypotheses=2**16,
 )
 SIZES = {"cpu": _CPU, "gpu": _ACCELERATOR, "tpu": _ACCELERATOR}
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxlm.kernels.build import check_operands, target
+from jaxlm.kernels.build import target
+from jaxlm.kernels.operands import check_operands
 from jaxlm.kernels.policy import cores
 
 _MOST_THREADS = 4  # With more, they would only wait for the reader.

@@ -15,13 +15,12 @@ from jaxlm.models.calling import drawn_noise, id_rows
 from jaxlm.models.cells import uniform
 from jaxlm.models.encoder import Encoder
 from jaxlm.ops.arrays import linear, repeat_at_least
+from jaxlm.ops.constants import CORRECTION
 from jaxlm.ops.dropout import Noise, locked_dropout
 from jaxlm.ops.pooling import Moments, batch_norm, concat_pool, standardise
 from jaxlm.ops.shapes import as_batch
 
 STATISTICS = ("running_mean", "running_variance")  # Kept among the parameters, but never trained.
-# Keeps the first sentence vectors near the mean of the token vectors, which is a good start.
-CORRECTION = 0.1
 
 
 class Block(nn.Module):

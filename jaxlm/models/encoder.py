@@ -18,14 +18,11 @@ from jaxlm.models.calling import drawn_noise, id_rows
 from jaxlm.models.cells import Cell, LayerState, find_cell, uniform
 from jaxlm.ops.arrays import fading_sums, linear, reverse_rows, rms_normalised, time_mask
 from jaxlm.ops.dropout import Noise, embedding_dropout, locked_dropout, step_masks
-from jaxlm.ops.lstm import projected_lstm
 from jaxlm.ops.shapes import Shape, as_batch, as_rows, look_up, widened
 
 # What each sum keeps at each token, before training.
 DECAYS = np.array([0.8, 0.97, 0.997], np.float32)
-# An optional collection, with a row for each word: "projected" is the embedding times the first
-# LSTM's input weight, "dropout" takes the place of `embedding_dropout`, and "clusters" is the
-# weight of an adaptive softmax, in pieces.
+# An optional collection. Its "dropout" is a rate for each word, in place of `embedding_dropout`.
 TABLES = "tables"
 
 
@@ -180,14 +177,7 @@ class Encoder(nn.Module):
         for depth in range(self.layers):
             inputs = widened(drop(x, self.hidden_dropout if depth else self.input_dropout))
             draw = next(draws)
-            if not depth and noise is None and self.has_variable(TABLES, "projected"):
-                layer = self.variables["params"]["layer_0"]
-                projected = self.variables[TABLES]["projected"][ids.T]
-                x, last = projected_lstm(
-                    projected, state[0], layer["hidden_weight"], layer["bias"], lengths
-                )
-            else:
-                x, last = self.layer[depth](inputs, lengths, state[depth], draw)
+            x, last = self.layer[depth](inputs, lengths, state[depth], draw)
             carried.append(last)
             draw = next(draws)
             if self.bidirectional:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlm.models.cells import uniform
-from jaxlm.models.encoder import TABLES, Encoded, Encoder
+from jaxlm.models.encoder import Encoded, Encoder
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, widened
 from jaxlm.ops.softmax import Softmax
@@ -80,10 +80,6 @@ class LanguageModel(nn.Module):
     def _target_log_probs(self, features: Array, targets: Array) -> Array:
         return jnp.take_along_axis(self.log_probs(features), targets[:, None], axis=1)[:, 0]
 
-    def _wanted_log_probs(self, features: Array, targets: Array, wanted: Array) -> Array:
-        """The same, except that a token which is not `wanted` may get any value."""
-        return self.target_log_probs(features, targets)
-
     def _cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
         return -jnp.sum(self.target_log_probs(features, targets) * counted)
 
@@ -127,8 +123,7 @@ class AWDLanguageModel(Encoder, LanguageModel):
             self.param("cluster_weight", _zeros, (clusters, shape[1])) if clusters else None
         )
         cluster_bias = self.param("cluster_bias", _zeros, (clusters,)) if clusters else None
-        cut = self.get_variable(TABLES, "clusters", ())
-        self.output = Softmax(weight, bias, cluster_weight, cluster_bias, self.cutoffs, cut)
+        self.output = Softmax(weight, bias, cluster_weight, cluster_bias, self.cutoffs)
 
     def log_probs(self, features: Array) -> Array:
         batch = check_shapes(
@@ -138,11 +133,6 @@ class AWDLanguageModel(Encoder, LanguageModel):
 
     def _target_log_probs(self, features: Array, targets: Array) -> Array:
         return self.output.target_log_probs(features, targets)
-
-    def _wanted_log_probs(self, features: Array, targets: Array, wanted: Array) -> Array:
-        order = jnp.argsort(~wanted)  # The others go last, where they are skipped.
-        found = self.output.target_log_probs(features[order], targets[order], wanted[order])
-        return jnp.zeros_like(found).at[order].set(found)
 
     def _cross_entropy(self, features: Array, targets: Array, counted: Array) -> Array:
         return self.output.cross_entropy(features, targets, counted)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 from jaxlm.models.calling import drawn_noise, id_rows
 from jaxlm.models.cells import LSTM, uniform
 from jaxlm.ops import decoder
-from jaxlm.ops.arrays import linear, linear_once, reverse_rows, time_mask
+from jaxlm.ops.arrays import linear, reverse_rows, time_mask
 from jaxlm.ops.decoder import Memory
 from jaxlm.ops.dropout import Noise, step_masks
 from jaxlm.ops.shapes import as_batch, as_rows, check_shapes, look_up, widened
@@ -197,30 +197,18 @@ class Translator(nn.Module):
         return Memory(values, _through(values, self.key_weight), time_mask(x, lengths).T), state
 
     def step(
-        self,
-        memory: Memory | None,
-        state: decoder.State,
-        tokens: Int[Array, "batch beam"],
-        origins: Array,
+        self, memory: Memory | None, state: decoder.State, tokens: Int[Array, "batch beam"]
     ) -> tuple[Float[Array, "batch beam features"], Array | None, decoder.State]:
-        """What the softmax reads, the attention weights, and the new state.
-
-        For `origins`, see `beam_search`.
-        """
-        added = self._added(self._embed(self.embedding, tokens), tokens)
-        state, attention, _ = decoder.decoder_step(
-            self.weights, memory, state, added, origins=origins
-        )
-        if self.projection is None:
-            return state.output, attention, state
-        own = jnp.where(origins < 0, -1, jnp.arange(origins.size).reshape(origins.shape))
-        return linear_once(state.output, self.projection, own), attention, state
+        """What the softmax reads, the attention weights, and the new state."""
+        added = self._added(self._embed(self.embedding, tokens))
+        state, attention, _ = decoder.decoder_step(self.weights, memory, state, added)
+        return _through(state.output, self.projection), attention, state
 
     def _embed(self, table: Array, ids: Array) -> Array:
         return look_up(table, ids) * self.embedding_scale
 
-    def _added(self, embedded: Array, tokens: Array | None = None) -> tuple[Array, ...]:
-        first = linear_once(embedded, self.decoder_input, tokens) + self.biases[0]
+    def _added(self, embedded: Array) -> tuple[Array, ...]:
+        first = linear(embedded, self.decoder_input) + self.biases[0]
         others = (
             jnp.broadcast_to(b.astype(first.dtype), (*first.shape[:-1], len(b)))
             for b in self.biases[1:]

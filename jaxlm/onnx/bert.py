@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.onnx.graph import INT64, RUNTIME, Graph, integers, number
+from jaxlm.onnx.graph import RUNTIME, Graph, integers, number
+from jaxlm.onnx.messages import INT64
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet")
 MOST_TOKENS = 256

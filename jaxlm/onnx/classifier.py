@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxlm.onnx.encoder import Stack, encoded
 from jaxlm.onnx.graph import LOWEST, Graph, Weights, integer, integers, number
-from jaxlm.ops.pooling import VARIANCE_FLOOR
+from jaxlm.ops.constants import CORRECTION, VARIANCE_FLOOR
 
 _WINDOW = 1024  # Tokens of each text that are read at a time.
 
@@ -81,8 +81,7 @@ def classifier_graph(params: Weights, stack: Stack, positions: int | None, int8:
     return g.finished("classifier")
 
 
-def student_graph(params: Weights, stack: Stack, correction: float, int8: bool) -> bytes:
-    """`correction` is the share of the encoder's correction in a sentence's vector."""
+def student_graph(params: Weights, stack: Stack, int8: bool) -> bytes:
     g = Graph(int8)
     ids, lengths = g.padded_ids()
     embedded = g.embedded(params["embedding"], ids)
@@ -92,7 +91,7 @@ def student_graph(params: Weights, stack: Stack, correction: float, int8: bool) 
     width = params["embedding"].shape[1]
     mean = g("Mul", g.sum(g("Mul", shares, embedded), 0), number(width**-0.5))
     pooled = _pooled(g, params, features, lengths)
-    vector = g("Add", mean, g("Mul", _block(g, params["correction"], pooled), number(correction)))
+    vector = g("Add", mean, g("Mul", _block(g, params["correction"], pooled), number(CORRECTION)))
     by_vector = _block(g, params["head_0"], g("LpNormalization", vector, axis=1, p=2))
     by_pooled = _block(g, params["head_1"], pooled)
     g.output("logits", g("Add", by_vector, by_pooled), ["batch", "classes"])

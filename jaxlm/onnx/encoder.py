@@ -1,24 +1,39 @@
 """The recurrent layers and the AWD encoder, as ONNX nodes over padded sequences."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.onnx.graph import INT32, RUNTIME, Graph, Value, Weights, integers, number, rounded
-from jaxlm.ops.arrays import RMS_FLOOR
+from jaxlm.onnx.graph import RUNTIME, Graph, Value, Weights, integers, number, rounded
+from jaxlm.onnx.messages import INT32
+from jaxlm.ops.constants import RMS_FLOOR
 
 Read = tuple[str, list[str]]  # Every output, and the state at each row's length.
 
 
 class Stack(NamedTuple):
-    """What an encoder's weights do not say."""
+    """An encoder's layers."""
 
     cell: str
     zoneout: float
     state_widths: Sequence[Sequence[int]]  # For each layer, and then for any context layer.
     own_cells: Sequence[Any] = ()  # A user's layers, which can write only one time step.
+
+    @classmethod
+    def of(cls, model: Mapping[str, Any], params: Weights) -> "Stack":
+        """Of built-in cells. `model` is that section of a run's config."""
+        cell = model["cell"]
+        widths: list[tuple[int, ...]] = []
+        for depth in range(model["layers"]):
+            units = len(params[f"layer_{depth}"]["bias"]) // (3 if cell in ("gru", "qrnn") else 4)
+            widths.append((units,) if cell in ("gru", "qrnn") else (units, units))
+        if cell == "qrnn":
+            widths[0] += (params["embedding"].shape[1],)
+        if "context_layer" in params:
+            widths.append((len(params["context_layer"]["decay"]),))
+        return cls(cell, model["zoneout"], widths)
 
     @property
     def flat_widths(self) -> list[int]:

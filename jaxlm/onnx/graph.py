@@ -6,18 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.errors import need_extra
+from jaxlm.onnx.messages import BOOL, FLOAT, INT64, Shape, add_constant, attribute, declared, schema
 
 RUNTIME = "com.microsoft"  # The domain of onnxruntime's own operators.
-FLOAT = 1  # These four are numbers of ONNX's TensorProto.DataType.
-INT32 = 6
-INT64 = 7
-BOOL = 9
 LOWEST = np.array(-1e30, np.float32)
 _LARGEST = 63  # With larger weights, products saturate on processors that have no VNNI.
 
 Weights = Mapping[str, Any]
-Shape = Sequence[int | str | None] | None
 Value = str | np.ndarray  # The name of a node's result, or a constant.
 
 
@@ -47,11 +42,7 @@ class Graph:
     """
 
     def __init__(self, int8: bool = False) -> None:
-        need_extra("onnx", "writing an ONNX graph", "onnx")
-        import onnx
-
         self.int8 = int8
-        self._onnx = onnx
         self._nodes: list[Any] = []
         self._numbers = itertools.count()
         self._inputs: list[Any] = []
@@ -68,7 +59,10 @@ class Graph:
         """An operator with `count` outputs."""
         given = [self._name(value) for value in inputs]
         results = [f"{operator.lower()}_{next(self._numbers)}" for _ in range(count)]
-        self._nodes.append(self._onnx.helper.make_node(operator, given, results, **attributes))
+        domain = attributes.pop("domain", None)
+        node = schema.NodeProto(op_type=operator, domain=domain, input=given, output=results)
+        node.attribute.extend(attribute(*item) for item in sorted(attributes.items()))
+        self._nodes.append(node)
         return results
 
     def _name(self, value: Value) -> str:
@@ -77,11 +71,8 @@ class Graph:
         new_name = f"constant_{len(self._constants)}"
         return self._constants.setdefault(id(value), (value, new_name))[1]
 
-    def _declared(self, name: str, kind: int, shape: Shape) -> Any:
-        return self._onnx.helper.make_tensor_value_info(name, kind, shape)
-
     def input(self, name: str, shape: Shape, kind: int = FLOAT) -> str:
-        self._inputs.append(self._declared(name, kind, shape))
+        self._inputs.append(declared(name, kind, shape))
         return name
 
     def optional_input(self, name: str, default: np.ndarray, kind: int) -> str:
@@ -93,7 +84,7 @@ class Graph:
         if value in self._renamed or any(given.name == value for given in self._inputs):
             value = self("Identity", value)
         self._renamed[value] = name
-        self._outputs.append(self._declared(name, kind, shape))
+        self._outputs.append(declared(name, kind, shape))
 
     def state_inputs(self, widths: Sequence[int], rows: str = "batch") -> list[str]:
         return [self.input(f"state_{index}", [rows, width]) for index, width in enumerate(widths)]
@@ -107,20 +98,19 @@ class Graph:
     def finished(
         self, name: str, metadata: Mapping[str, Any] | None = None, opset: int = 13
     ) -> bytes:
-        helper = self._onnx.helper
         for node in self._nodes:
             for values in (node.input, node.output):
                 values[:] = [self._renamed.get(value, value) for value in values]
-        constants = [self._onnx.numpy_helper.from_array(*pair) for pair in self._constants.values()]
-        graph = helper.make_graph(self._nodes, name, self._inputs, self._outputs, constants)
-        opsets = [helper.make_opsetid("", opset)]
-        version = helper.find_min_ir_version_for(opsets)
+        graph = {"name": name, "node": self._nodes, "input": self._inputs, "output": self._outputs}
+        version = 7 if opset < 15 else 8  # The oldest format that has those operators.
+        model = schema.ModelProto(graph=graph, ir_version=version, producer_name="jaxlm")
+        for array, constant_name in self._constants.values():
+            add_constant(model.graph, array, constant_name)
+        model.opset_import.add(domain="", version=opset)
         if self.int8:
-            opsets.append(helper.make_opsetid(RUNTIME, 1))
-        model = helper.make_model(
-            graph, opset_imports=opsets, ir_version=version, producer_name="jaxlm"
-        )
-        helper.set_model_props(model, {key: str(value) for key, value in (metadata or {}).items()})
+            model.opset_import.add(domain=RUNTIME, version=1)
+        for key, value in (metadata or {}).items():
+            model.metadata_props.add(key=key, value=str(value))
         return model.SerializeToString()
 
     def _body(
@@ -134,12 +124,12 @@ class Graph:
         names = [f"inner_{next(self._numbers)}" for _ in taken]
         results = [self("Identity", value) for value in step(*names)]
 
-        def declared(name: str, kind: int) -> Any:
-            return self._declared(name, kind, ["batch", None] if kind == FLOAT else [])
+        def inner(name: str, kind: int) -> Any:
+            return declared(name, kind, ["batch", None] if kind == FLOAT else [])
 
-        inputs = list(map(declared, names, taken))
-        outputs = list(map(declared, results, given))
-        body = self._onnx.helper.make_graph(self._nodes[start:], names[0], inputs, outputs)
+        body = schema.GraphProto(name=names[0], node=self._nodes[start:])
+        body.input.extend(map(inner, names, taken))
+        body.output.extend(map(inner, results, given))
         del self._nodes[start:]
         return body
 

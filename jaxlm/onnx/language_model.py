@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from jaxlm.onnx.encoder import Read, Stack, encoded
-from jaxlm.onnx.graph import INT64, Graph, Weights, integer, integers
+from jaxlm.onnx.graph import Graph, Weights, integer, integers
+from jaxlm.onnx.messages import INT64
 
 SHERPA_FORMATS = ("sherpa-offline", "sherpa-streaming")
 
@@ -12,14 +13,14 @@ SHERPA_FORMATS = ("sherpa-offline", "sherpa-streaming")
 class LanguageModelGraph:
     """Call one of the public methods, once."""
 
-    def __init__(
-        self, params: Weights, stack: Stack, cutoffs: Sequence[int], int8: bool = False
-    ) -> None:
+    def __init__(self, params: Weights, stack: Stack, cutoffs: str, int8: bool = False) -> None:
+        """`cutoffs` is as `model.adaptive_cutoffs` has it."""
         self._graph = Graph(int8)
         self._params = params
         self._stack = stack
-        self._cutoffs = cutoffs
         self._words, self._width = params["embedding"].shape
+        wanted = map(int, cutoffs.replace(",", " ").split())
+        self._cutoffs = [cutoff for cutoff in wanted if cutoff < self._words]
 
     def _read(self, ids: str, lengths: str, state: Sequence[str] = ()) -> Read:
         embedded = self._graph.embedded(self._params["embedding"], ids)

@@ -1,12 +1,13 @@
 """The translator as two ONNX graphs: its encoder, and one step of its decoder."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.onnx.encoder import Read, lstm
-from jaxlm.onnx.graph import INT64, LOWEST, Graph, Weights, number
+from jaxlm.onnx.graph import LOWEST, Graph, Weights, integers, number
+from jaxlm.onnx.messages import INT64
 
 
 class Layout(NamedTuple):
@@ -15,6 +16,14 @@ class Layout(NamedTuple):
     attention: str
     embedding_scale: float
     origins: Sequence[int]  # The encoder layer that each decoder layer starts from.
+
+    @classmethod
+    def of(cls, model: Mapping[str, Any]) -> "Layout":
+        """`model` is that section of a run's config."""
+        encoders = len(model["encoder_units"].split(","))
+        decoders = len(model["decoder_units"].split(","))
+        origins = [max(depth + encoders - decoders, 0) for depth in range(decoders)]
+        return cls(model["attention"], model["embedding_scale"], origins)
 
 
 def _embedded(g: Graph, table: np.ndarray, ids: str, layout: Layout) -> str:
@@ -80,7 +89,10 @@ def _attended(g: Graph, params: Weights, layout: Layout, h: str, width: int) -> 
     padding = g("Gather", g.input("padding", ["batch", "source"]), lines)
     if layout.attention == "additive":
         summed = g("Add", keys, g.with_axis(g.linear(h, params["attention_query"]), 1))
-        scores = g("MatMul", g("Tanh", summed), params["attention_vector"])
+        vector = params["attention_vector"]
+        flat = g("Reshape", g("Tanh", summed), integers(-1, len(vector)))
+        # onnxruntime is several times as quick with one row on the left as one column on the right.
+        scores = g("Reshape", g("Gemm", vector[None], flat, transB=1), g("Shape", padding))
     else:
         scores = g.without_axis(g("MatMul", keys, g.with_axis(h, 2)), 2)
     shares = g("Softmax", g("Add", scores, padding), axis=1)

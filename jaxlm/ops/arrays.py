@@ -11,8 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxlm.kernels import fused
 from jaxlm.kernels.platforms import asked_precision, sizes
 from jaxlm.kernels.policy import use_kernel
-
-RMS_FLOOR = 1e-5  # Added to a mean square before dividing by its root.
+from jaxlm.ops.constants import RMS_FLOOR
 
 
 def product(spec: str, a: Array, b: Array) -> Array:
@@ -32,22 +31,6 @@ def linear(x: Float[Array, "... dim"], weight: Float[Array, "out dim"]) -> Float
         else product("nd,od->no", flat, weight)
     )
     return out.reshape(*x.shape[:-1], weight.shape[0])
-
-
-def linear_once(
-    x: Float[Array, "... dim"], weight: Float[Array, "out dim"], keys: Int[Array, "..."] | None
-) -> Array:
-    """`linear`, except that rows with the same key may all get the result of the first of them.
-
-    It has no gradient.
-    """
-    flat = x.reshape(-1, x.shape[-1])
-    if keys is None or not use_kernel("matmul", flat, weight):
-        return linear(x, weight)
-    first = jnp.argmax(keys.reshape(-1, 1) == keys.ravel(), axis=1)
-    needed = first == jnp.arange(len(flat))
-    out = fused.first_rows(flat[jnp.argsort(~needed, stable=True)], weight, needed.sum())
-    return out[(jnp.cumsum(needed) - 1)[first]].reshape(*x.shape[:-1], len(weight))
 
 
 def weight_gradient(

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxlm.ops.arrays import linear, linear_once, scan_time, weight_gradient
+from jaxlm.ops.arrays import linear, scan_time, weight_gradient
 from jaxlm.ops.lstm import lstm_cell
 from jaxlm.ops.shapes import check_shapes
 
@@ -71,18 +71,12 @@ class State(NamedTuple):
 
 
 def decoder_step(
-    weights: Weights,
-    memory: Memory | None,
-    state: State,
-    added: Arrays,
-    masks: Arrays = (),
-    origins: Array | None = None,
+    weights: Weights, memory: Memory | None, state: State, added: Arrays, masks: Arrays = ()
 ) -> tuple[State, Array | None, Arrays]:
     """The new state, the attention weights, and what each matrix read.
 
     `added` goes onto each matrix's product: its bias, and for the first the input token's share.
-    `masks` are the dropout between layers. In a search, hypotheses with equal `origins` have the
-    same state.
+    `masks` are the dropout between layers.
     """
     below = state.context
     read = []
@@ -90,10 +84,7 @@ def decoder_step(
     for depth, (h, c) in enumerate(zip(state.h, state.c, strict=True)):
         masked = below * masks[depth - 1] if masks and depth else below
         read.append(jnp.concatenate([masked, h], axis=-1))
-        summed = (
-            linear_once(read[-1], weights.matrices[depth], None if depth else origins)
-            + added[depth]
-        )
+        summed = linear(read[-1], weights.matrices[depth]) + added[depth]
         cells.append(lstm_cell(summed, c))
         below = cells[-1][0]
     hs, cs = zip(*cells, strict=True)

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxlm.ops.constants import VARIANCE_FLOOR
 from jaxlm.ops.shapes import as_batch, as_rows, check_shapes
 
 __all__ = ["concat_pool"]
 
-VARIANCE_FLOOR = 1e-5
 FEWEST_ROWS = 4  # A smaller batch says too little about the mean and variance.
 
 

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxlm.kernels.operands import fits
+
 Shape = tuple[int, ...]
 
 
@@ -21,7 +23,7 @@ def check_shapes(**arrays: tuple[Any, str]) -> Shape:
         if array is None:
             continue
         shape = jnp.shape(array)
-        if not _fits(shape, axes.split(), sizes):
+        if not fits(shape, axes.split(), sizes):
             others = f", given {' and '.join(checked)}" if checked else ""
             raise ValueError(f"{name} has the shape {shape}, which is not {_shown(axes)}{others}")
         checked.append(f"{name} of {shape} as {_shown(axes)}")
@@ -30,26 +32,6 @@ def check_shapes(**arrays: tuple[Any, str]) -> Shape:
 
 def _shown(axes: str) -> str:
     return f"({', '.join(axes.split())})"
-
-
-def _fits(shape: Shape, names: list[str], sizes: dict[str, Any]) -> bool:
-    """Any size that is new is added to `sizes`."""
-    found: list[Any] = list(shape)
-    if "*batch" in names and len(shape) >= len(names) - 1:
-        start = names.index("*batch")
-        batch = slice(start, start + len(shape) - len(names) + 1)
-        found[batch] = [shape[batch]]
-    if len(found) != len(names):
-        return False
-    for name, size in zip(names, found, strict=True):
-        if name[0].isdigit():
-            factor, name = name.split("*")
-            size, rest = divmod(size, int(factor))
-            if rest != 0:
-                return False
-        if sizes.setdefault(name, size) != size:
-            return False
-    return True
 
 
 def as_rows(arrays: Any, batch: Shape, axis: int = 0) -> Any:

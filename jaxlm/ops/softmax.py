@@ -7,7 +7,7 @@ chooses among its own. Every word keeps a full-width row, so the weight can be t
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -186,8 +186,6 @@ class Softmax:
     cluster_weight: Float[Array, "clusters dim"] | None = None
     cluster_bias: Float[Array, " clusters"] | None = None
     cutoffs: tuple[int, ...] = ()  # Each cluster's first id.
-    # Each cluster's rows of the weight, if they are at hand. Or XLA copies them at every call.
-    cut_weights: Sequence[Array] = ()
 
     def log_probs(self, x: Float[Array, "tokens dim"]) -> Float[Array, "tokens vocab"]:
         weight, bias = self.head()
@@ -200,12 +198,9 @@ class Softmax:
         return jnp.concatenate([head[:, :words], *tails], axis=1)
 
     def target_log_probs(
-        self,
-        x: Float[Array, "tokens dim"],
-        targets: Int[Array, " tokens"],
-        wanted: Array | None = None,
+        self, x: Float[Array, "tokens dim"], targets: Int[Array, " tokens"]
     ) -> Float[Array, " tokens"]:
-        total = target_log_probs(x, *self.head(), self.head_targets(targets), wanted)
+        total = target_log_probs(x, *self.head(), self.head_targets(targets))
         for order, inside, weight, bias, within in self._tails(targets):
             part = target_log_probs(jnp.asarray(x)[order], weight, bias, within, inside)
             total = total.at[order].add(jnp.where(inside, part, 0))
@@ -245,13 +240,13 @@ class Softmax:
         be skipped.
         """
         targets = jnp.asarray(targets)
-        for cluster, (a, b) in enumerate(self._spans()):
+        for a, b in self._spans():
             inside = (a <= targets) & (targets < b)
             order = jnp.argsort(~inside)
             yield (
                 order,
                 inside[order],
-                self.cut_weights[cluster] if self.cut_weights else self.weight[a:b],
+                self.weight[a:b],
                 self.bias[a:b],
                 jnp.clip(targets[order] - a, 0, b - a - 1),
             )

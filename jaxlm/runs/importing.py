@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxlm.backends.jax.language_model import make_model
 from jaxlm.config import get_config
 from jaxlm.config.storing import IMPORTED
 from jaxlm.downloads import download
@@ -18,10 +19,10 @@ from jaxlm.errors import FileError, UsageError, log, suggestion
 from jaxlm.formats.fasttext import FastTextModel
 from jaxlm.formats.pickles import is_pickle, read_pickle
 from jaxlm.formats.pytorch import read_weights, read_words
-from jaxlm.tasks.cbow.trained import RECIPE_KEYS, save_counts
+from jaxlm.inference.vectors.model import RECIPE_KEYS, save_counts
+from jaxlm.runs.saving import check_is_free, write_run
 from jaxlm.tasks.common.embeddings import read_word_model
-from jaxlm.tasks.common.saving import check_is_free, write_run
-from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
+from jaxlm.tasks.lm.task import LanguageSettings, StreamTask
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import END, Vocabulary
 from jaxlm.text.records.decoding import read_lines

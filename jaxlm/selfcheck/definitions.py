@@ -4,7 +4,6 @@ on both sides.
 The tests build whole models from the first six functions, which also take complex numbers.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -111,30 +110,6 @@ def plain_softmax(x: Array, w: Array, b: Array) -> Any:
 
 def adaptive_softmax(x: Array, w: Array, b: Array, cluster_w: Array, cluster_b: Array) -> Any:
     return _picked(adaptive_log_softmax(x @ w.T + b, x @ cluster_w.T + cluster_b, [CUTOFF]))
-
-
-def likeliest(x: Array, w: Array, b: Array) -> Any:
-    """The best three words but for word 0, and then that one."""
-    log_probs = log_softmax(x @ w.T + b)
-    words = np.pad(1 + np.argsort(-log_probs[:, 1:])[:, :3], [(0, 0), (0, 1)])
-    return words, np.take_along_axis(log_probs, words, axis=1)
-
-
-def beam_search(table: Array) -> Any:
-    """The score of every line of up to two words, from a table of what follows what.
-
-    The last word starts and ends.
-    """
-    end = len(table) - 1
-    lines = (line for length in range(3) for line in itertools.product(range(end), repeat=length))
-    return -np.sort([-table[[end, *line], [*line, end]].sum() for line in lines])
-
-
-def top_p(logits: Array) -> Any:
-    """The probabilities of the fewest words that hold a half."""
-    each = softmax(logits)
-    kept = each * [each[each > one].sum() < 0.5 for one in each]
-    return kept / kept.sum()
 
 
 def pooling(features: Array) -> Any:

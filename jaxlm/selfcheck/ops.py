@@ -20,14 +20,12 @@ from jaxlm.ops import (
     penalties,
     pooling,
     qrnn,
-    search,
     softmax,
 )
 from jaxlm.ops.arrays import repeat_at_least
 from jaxlm.ops.cudnn_trial import largest_gap
 from jaxlm.ops.decoder import Memory
 from jaxlm.ops.neural_cache import cache_probs
-from jaxlm.ops.search import truncate
 from jaxlm.ops.softmax import Softmax
 from jaxlm.selfcheck import definitions as defined
 from jaxlm.selfcheck.definitions import DIM, LENGTHS, REAL, ROWS, TARGETS, TIME, VOCAB
@@ -68,20 +66,6 @@ def _adaptive_softmax(x: Array, w: Array, b: Array, cluster_w: Array, cluster_b:
     layer = Softmax(w, b, cluster_w, cluster_b, (defined.CUTOFF,))
     targets = jnp.asarray(TARGETS)
     return layer.target_log_probs(x, targets), layer.cross_entropy(x, targets, jnp.asarray(_SHARES))
-
-
-def _beam_search(table: Array) -> Array:
-    """The beam is just wide enough to keep every line."""
-    end = len(table) - 1
-
-    def step(lines: Array, state: Array, tokens: Array, origins: Array) -> search.Next:
-        choices = jnp.array([*range(end + 1), end])
-        scores = table[tokens][..., choices]
-        return search.Next(jnp.broadcast_to(choices, scores.shape), scores, scores, scores, state)
-
-    first_state = jnp.zeros((1, 1 + end + end**2))
-    ended = search.beam_search(step, first_state, end, end, jnp.array([2]), 3, 1)[0]
-    return ended.scores[0]
 
 
 def _pooling(features: Array) -> Array:
@@ -143,22 +127,6 @@ CASES = {
     "softmax": Case(_softmax, defined.plain_softmax, _OUTPUT, True),
     "adaptive softmax": Case(
         _adaptive_softmax, defined.adaptive_softmax, (*_OUTPUT, (1, DIM), (1,))
-    ),
-    "likeliest words": Case(
-        lambda x, w, b: search.likeliest(
-            x, w, b, jnp.ones(len(x), bool), jnp.arange(VOCAB) > 0, 3, 0
-        ),
-        defined.likeliest,
-        _OUTPUT,
-        True,
-        has_gradient=False,
-    ),
-    "beam search": Case(_beam_search, defined.beam_search, ((4, 4),), has_gradient=False),
-    "top-p": Case(
-        lambda x: jax.nn.softmax(truncate(x, None, 0.5)),
-        defined.top_p,
-        ((VOCAB,),),
-        has_gradient=False,
     ),
     "pooling and batch-norm": Case(_pooling, defined.pooling, ((ROWS, TIME + 1, DIM),)),
     "penalties": Case(

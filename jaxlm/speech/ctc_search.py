@@ -14,11 +14,11 @@ import numpy as np
 from jaxlm.speech.alphabet import readable
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import MISSING
-from jaxlm.text.predictor import Predictor
+from jaxlm.text.predictor import Predictor, joined
 from jaxlm.text.tokenizers.rules import UNKNOWN, in_case
 
 _LEAST = 1e-30  # The probability of what the model rules out.
-_ROWS = (128, 32, 8)  # The only batch sizes, so that no beam width costs a compilation.
+_ROWS = 128  # The most contexts that are read together.
 _LAST_CHARACTER = chr(0x10FFFF)
 # These prune only once an utterance has more prefixes than the beam holds. Until then the search is
 # exhaustive.
@@ -77,7 +77,7 @@ class WordReader:
         self._places = np.argsort(self._order).tolist()
         self.casings = functools.lru_cache(2**17)(self._casings)
         zero = Context(None, network.start)
-        zero.state = network.map_state(lambda part: np.asarray(part)[0], network.initial_state(1))
+        zero.state = network.initial_state(1)
         self._first = zero.child(network.start)
         self.read([self._first])
 
@@ -127,23 +127,14 @@ class WordReader:
         return slice(start, bisect.bisect_left(self._sorted, text + _LAST_CHARACTER, start))
 
     def read(self, contexts: Iterable[Context]) -> None:
-        network = self._network
-        waiting = list(dict.fromkeys(contexts))
-        while waiting:
-            rows = next((rows for rows in _ROWS if 4 * len(waiting) >= 3 * rows), _ROWS[-1])
-            some = waiting[:rows]
-            waiting = waiting[rows:]
-            filled: list[Any] = some + some[:1] * (rows - len(some))
-            state = network.map_state(
-                lambda *parts: np.array(parts), *(context.parent.state for context in filled)
-            )
-            log_probs, state = network.advance(
-                state, np.array([context.token for context in filled], np.int32)
-            )
-            log_probs = np.asarray(log_probs)
-            state = network.map_state(np.asarray, state)
+        waiting: list[Any] = list(dict.fromkeys(contexts))
+        for first in range(0, len(waiting), _ROWS):
+            some = waiting[first : first + _ROWS]
+            state = joined([context.parent.state for context in some])
+            tokens = np.array([context.token for context in some], np.int32)
+            log_probs, state = self._network.advance(state, tokens)
             for row, context in enumerate(some):
-                context.state = network.map_state(lambda part, row=row: part[row].copy(), state)
+                context.state = tuple(part[row : row + 1].copy() for part in state)
                 context.probabilities = np.exp(log_probs[row].take(self._order))
                 context.parent = None
 

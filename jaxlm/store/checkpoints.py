@@ -3,8 +3,10 @@
 Orbax writes the arrays in the background. Then a manifest is added, with the run's progress and a
 checksum of every file, and only that makes the folder a checkpoint. Older ones are deleted last.
 Weights that are the best so far are written as safetensors too, which load more quickly.
+Reading weights imports no JAX.
 """
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -15,16 +17,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxlm.errors import FileError, JaxlmError, UsageError, first_line, log
 from jaxlm.files import checksum, seal, write_json
 from jaxlm.store import migrate
 from jaxlm.store.progress import Progress, State, Tree, Validation
 from jaxlm.store.run_folder import CHECKPOINT_NAME
+from jaxlm.store.weights import flattened, nested, read_plain
 
 _MANIFEST = "manifest.json"
 _QUICK_WEIGHTS = "weights.safetensors"
@@ -54,20 +55,18 @@ def _flattened(weights: Tree) -> dict[str, np.ndarray] | None:
 
     A task of the user's own may have weights that would not come back from these as they were.
     """
+    import jax
+
     if not isinstance(weights, dict):
         return None
-    flat = {"/".join(map(str, path)): leaf for path, leaf in flatten_dict(weights).items()}
+    flat = flattened(weights)
     are_plain = (
         isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf" for leaf in flat.values()
     )
-    if not all(are_plain):
+    forms = {jax.tree.structure(tree) for tree in (weights, nested(flat))}
+    if not all(are_plain) or len(forms) > 1:
         return None
-    comes_back = (
-        len({jax.tree.structure(tree) for tree in (weights, unflatten_dict(flat, "/"))}) == 1
-    )
-    return (
-        {path: np.asarray(leaf, order="C") for path, leaf in flat.items()} if comes_back else None
-    )
+    return {path: np.asarray(leaf, order="C") for path, leaf in flat.items()}
 
 
 def _besides_weights(state: State, carry: Tree) -> dict[str, Tree]:
@@ -98,6 +97,8 @@ class Checkpoints:
 
     def save(self, name: str, state: State, carry: Tree, progress: Progress) -> None:
         """Start writing host arrays. Every host calls this."""
+        import jax
+
         from jaxlm.store import orbax_files
 
         self.wait()
@@ -261,19 +262,18 @@ class Checkpoints:
                 "Warning: "
                 f"{self.folder / ranking[0].checkpoint} is gone, so {name} stands in for it."
             )
-        damaged = self._lost_weights(name)
-        if damaged is not None:
-            raise _refusal(damaged, name)
-        return self._read(name, "weights"), best
+        return self._weights(name), best
 
     def restore(self, name: str, state: State, carry: Tree) -> tuple[State, Tree]:
         """Read arrays of the same form as the given ones, which may be shapes alone."""
+        import jax
+
         damaged = self._damaged_file(name)
         if damaged is not None:
             raise FileError(
                 damaged, "is missing or damaged; start a new run, with this one as train.init_from"
             )
-        weights = self._read(name, "weights")
+        weights = self._weights(name)
         blanks, form = jax.tree.flatten(_besides_weights(state, carry))
         stored = self._read(name, "rest") if any(blank.size for blank in blanks) else {}
         leaves = [
@@ -284,11 +284,16 @@ class Checkpoints:
             return State(weights, rest["optimizer"], None), rest["carry"]
         return State(rest["params"], rest["optimizer"], weights), rest["carry"]
 
+    def _weights(self, name: str) -> Tree:
+        with contextlib.suppress(Damaged):
+            if self._has_quick_weights(name):
+                return nested(safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS))
+        damaged = self._damaged_file(name, "weights/")
+        if damaged is not None:
+            raise _refusal(damaged, name)
+        return read_plain(self.folder / name / "weights") or self._read(name, "weights")
+
     def _read(self, name: str, item: str) -> Tree:
-        if item == "weights" and self._has_quick_weights(name):
-            return unflatten_dict(
-                safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS), "/"
-            )
         from jaxlm.store import orbax_files
 
         return orbax_files.read(self.folder / name / item)

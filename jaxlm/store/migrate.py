@@ -12,7 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from jaxlm.config.loading import CHOSEN, flatten
-from jaxlm.files import checksum, read_json
+from jaxlm.errors import FileError
+from jaxlm.files import COPY_AGAIN, checksum, read_json
 
 # Keys that a stored config may lack, each with the value that goes on as such a run began.
 _FOR_ALL = {
@@ -169,6 +170,20 @@ def check_saved_files(stored: dict[str, Any], folder: Path) -> None:
         for name in stored["files"]:
             if name.endswith(".json"):
                 read_json(folder / name)
+            elif name == "ngrams.safetensors" and not _are_sound_ngrams(folder / name):
+                raise FileError(folder / name, f"is missing or damaged; {COPY_AGAIN}")
+
+
+def _are_sound_ngrams(path: Path) -> bool:
+    """As far as can be told without a checksum."""
+    try:
+        arrays = safetensors.numpy.load_file(path)
+        keys = arrays["word_keys"], arrays["character_keys"]
+        idfs = np.r_[arrays["word_idf"], arrays["character_idf"]]
+    except (KeyError, safetensors.SafetensorError):
+        return False
+    keys_rise = all((some[1:] > some[:-1]).all() for some in keys)
+    return keys_rise and bool((idfs >= 1).all() and np.isfinite(arrays["weights"]).all())
 
 
 def progress(stored: dict[str, Any]) -> dict[str, Any]:

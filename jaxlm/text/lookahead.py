@@ -5,16 +5,15 @@ So a word's probability includes that event, and leaves out the same event at it
 (Pimentel and Meister, 2024; Oh and Schuler, 2024).
 """
 
-import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.text.predictor import Predictor
+from jaxlm.text.predictor import Predictor, rows_of
 
-_ROWS = (64, 8, 1)  # The batches in which lines are read.
+_ROWS = 64  # Lines in a batch.
 _TOGETHER = 256  # Lines that are read when one of them is asked for.
 
 
@@ -28,14 +27,14 @@ class Expected(NamedTuple):
 def _read_batch(
     network: Predictor, starts: np.ndarray | None, lines: Sequence[np.ndarray], state: Any
 ) -> tuple[list[Expected], Any]:
-    """There is a line for each row of the state."""
+    """There is a line for each row of the state, the longest first."""
     sizes = np.array([len(line) - 1 for line in lines])
     inputs = np.stack([np.resize(line, sizes.max() + 1) for line in lines])
     boundaries, entropies = np.zeros((2, *inputs.shape))
     for time in range(sizes.max()):
-        log_probs, state = network.advance(state, inputs[:, time])
-        live = np.flatnonzero(sizes > time)
-        log_probs = np.asarray(log_probs)[live].clip(min=-80)
+        live = slice(np.count_nonzero(sizes > time))
+        log_probs, state = network.advance(rows_of(state, live), inputs[live, time])
+        log_probs = log_probs.clip(min=-80)
         probabilities = np.exp(log_probs)
         entropies[live, time] = (probabilities * log_probs).sum(axis=1) / -np.log(2)
         if starts is not None and time:
@@ -56,19 +55,12 @@ def read_expectations(
         for index, line in enumerate(lines):
             (found[index],), state = _read_batch(network, starts, [line], state)
         return list(found.values())
-    waiting = sorted(range(len(lines)), key=lambda index: -len(lines[index]))
-    while waiting:
-        longest = len(lines[waiting[0]])
-        rows = next(
-            rows
-            for rows in _ROWS
-            if sum(len(lines[index]) for index in waiting[:rows]) >= 0.25 * rows * longest
-        )
-        chosen = waiting[:rows]
-        del waiting[:rows]
-        batch = [lines[index] for index in chosen] + [lines[chosen[-1]][:1]] * (rows - len(chosen))
-        expected, _ = _read_batch(network, starts, batch, network.initial_state(rows))
-        found.update(zip(chosen, expected, strict=False))
+    order = sorted(range(len(lines)), key=lambda index: -len(lines[index]))
+    for first in range(0, len(order), _ROWS):
+        chosen = order[first : first + _ROWS]
+        batch = [lines[index] for index in chosen]
+        expected, _ = _read_batch(network, starts, batch, network.initial_state(len(batch)))
+        found.update(zip(chosen, expected, strict=True))
     return [found[index] for index in range(len(lines))]
 
 
@@ -78,8 +70,7 @@ class Lookahead:
     def __init__(
         self, network: Predictor, starts: np.ndarray | None, lines: list[np.ndarray], state: Any
     ) -> None:
-        # The copy keeps the weights that scored the lines, even if the model is given others.
-        self._read = functools.partial(read_expectations, copy.copy(network), starts, state=state)
+        self._read = functools.partial(read_expectations, network, starts, state=state)
         self._lines = lines
         self._together = _TOGETHER if state is None else len(lines)
         self._found: dict[int, list[Expected]] = {}

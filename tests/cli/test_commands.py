@@ -106,11 +106,9 @@ def test_mistakes(words, message, run, refused):
     assert message in refused(*(run if word == "RUN" else word for word in words.split()))
 
 
-def test_a_run_of_another_kind_says_which_verbs_it_has(run, refused, monkeypatch):
-    monkeypatch.setattr(
-        "jaxlm.tasks.lm.system.LanguageModelSystem.load", lambda *_: type("Other", (), {"eval": 0})
-    )
-    assert "cannot generate; its commands are eval, report" in refused("generate", run)
+def test_a_run_of_another_kind_says_which_verbs_it_has(trained, refused):
+    said = refused("generate", trained("cbow"))
+    assert "cannot generate; its commands are eval, similar, export, report" in said
 
 
 def test_the_report_is_self_contained_compares_runs_and_escapes_their_text(

@@ -9,7 +9,7 @@ import pytest
 import jaxlm
 from tests.helpers import ROOT, tiny_flags
 
-OPTIONAL = ("gensim", "huggingface_hub", "onnx", "onnxruntime", "tensorflow_datasets", "tokenizers")
+OPTIONAL = ("gensim", "huggingface_hub", "tensorflow_datasets", "tokenizers")
 
 
 @pytest.fixture
@@ -32,15 +32,6 @@ def test_data_that_needs_an_extra_names_it(base_install, corpus, refused):
     assert '".[hub]"' in refused(
         "train", *tiny_flags("awd", corpus, data__tokenizer="tokenizer.json")
     )
-
-
-def test_an_export_that_needs_an_extra_names_it_and_writes_nothing(
-    base_install, trained, cli, refused
-):
-    for kind in ("onnx", "portable"):
-        assert '".[onnx]"' in refused("export", trained("awd"), "out", f"--format={kind}")
-    assert not list(Path().glob("*out*"))
-    assert cli("export", trained("awd"), "out.safetensors")[0] == 0
 
 
 def test_vectors_for_gensim_name_their_extra(base_install, trained):

@@ -26,12 +26,10 @@ USES = {
 def test_a_pickled_run_needs_no_folder_and_keeps_new_weights(task, trained, tmp_path):
     model = jaxlm.load(shutil.copytree(trained(task), tmp_path / "run"))
     model.params = jax.tree.map(lambda weight: 0.5 * weight, model.params)
-    pickled = pickle.dumps(model)
     shutil.rmtree(tmp_path / "run")
+    pickled = pickle.dumps(model)
     use = USES.get(task, lambda model: model.score(LINES[0]).log_prob)
     assert_close(use(pickle.loads(pickle.dumps(pickle.loads(pickled)))), use(model))
-    with pytest.raises(jaxlm.UsageError, match="has changed or gone"):
-        pickle.dumps(model)
 
 
 inherited = None
@@ -41,21 +39,23 @@ def score_with_inherited(line):
     return inherited.score(line).log_prob
 
 
-def test_a_forked_process_uses_an_export_and_refuses_a_run_at_once(trained, exported, monkeypatch):
-    forking = multiprocessing.get_context("fork")
-    export = jaxlm.load(exported("sentence_lm"))
-    wanted = [line.log_prob for line in export.score(LINES)]
-    monkeypatch.setitem(globals(), "inherited", export)
-    with forking.Pool(1) as pool:
-        assert_close(pool.map_async(score_with_inherited, LINES).get(60), wanted)
-    run = jaxlm.load(trained("sentence_lm"))
-    monkeypatch.setitem(globals(), "inherited", run)
-    with forking.Pool(1) as pool:
-        for work, given in (
-            (score_with_inherited, "a"),
-            (run.score, "a"),
-            (jaxlm.load, trained("awd")),
-        ):
+def test_a_forked_process_uses_a_run_or_an_export(trained, exported, monkeypatch):
+    jax.devices()
+    changed = jaxlm.load(trained("sentence_lm"))
+    changed.params = jax.tree.map(lambda weight: 0.5 * weight, changed.params)
+    for model in (jaxlm.load(exported("sentence_lm")), jaxlm.load(trained("awd")), changed):
+        wanted = [line.log_prob for line in model.score(LINES)]
+        monkeypatch.setitem(globals(), "inherited", model)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert_close(pool.map_async(score_with_inherited, LINES).get(60), wanted)
+            assert_close(pool.apply_async(model.score, LINES[:1]).get(60).log_prob, wanted[0])
+
+
+def test_what_needs_jax_is_refused_at_once_in_a_process_forked_from_it(trained):
+    jax.devices()
+    model = jaxlm.load(trained("sentence_lm"))
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        for work, given in ((model.eval, LINES), (model.save, "saved"), (model.export, "a.onnx")):
             with pytest.raises(jaxlm.JaxlmError, match="forked from one that had started JAX"):
                 pool.apply_async(work, [given]).get(60)
 

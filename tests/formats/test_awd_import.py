@@ -150,7 +150,7 @@ def test_whole_pickled_models_match_the_reference(cell, splits, torch, tmp_path)
     jaxlm.import_run(tmp_path / "PTB.pt", tmp_path / "run")
     model = jaxlm.load(tmp_path / "run")
     outputs, _ = reference.encode_row(
-        params, model.config.model, ids, model.initial_state(1), None, 0
+        params, model.config.model, ids, model.module.initial_state(1), None, 0
     )
     assert_close(
         steps(tmp_path / "run", ids),

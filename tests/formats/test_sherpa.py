@@ -8,8 +8,8 @@ from onnx import TensorProto
 
 import jaxlm
 from jaxlm.onnx.graph import Graph, integers
+from tests.backends import at_random
 from tests.helpers import assert_close
-from tests.tasks.test_portable import at_random
 
 onnxruntime = pytest.importorskip("onnxruntime")
 LINES = ["the cat sees the big dog now", "", "a gnu"]

@@ -2,6 +2,11 @@
 and chunk.
 """
 
+import graphlib
+import platform
+import re
+import subprocess
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,14 +14,15 @@ import pytest
 
 import jaxlm
 from jaxlm.kernels import fused, policy
-from jaxlm.kernels.build import build
+from jaxlm.kernels.build import build, compiler
 from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.ops import softmax
-from jaxlm.ops.arrays import linear, linear_once
+from jaxlm.ops.arrays import linear
 from jaxlm.ops.lstm import lstm, projected_lstm
 from jaxlm.ops.qrnn import qrnn
-from jaxlm.ops.search import likeliest
-from tests.helpers import assert_close, curve, tiny
+from tests.helpers import ROOT, assert_close, curve, tiny
+
+SOURCES = ROOT / "jaxlm/kernels/csrc"
 
 
 @pytest.fixture(autouse=True)
@@ -61,13 +67,6 @@ def assert_same_both_ways(function, *arguments, tolerance=1e-4):
 @pytest.mark.parametrize(("rows", "dim", "out"), [(1, 1, 1), (103, 300, 531), (272, 17, 64)])
 def test_linear(rows, dim, out):
     assert_same_both_ways(linear, *normal((rows, dim), (out, dim)))
-
-
-@pytest.mark.parametrize("distinct", [1, 70, 150])
-def test_linear_takes_each_distinct_row_once(distinct):
-    table, weight = normal((distinct, 9), (101, 9))
-    keys = np.random.default_rng(0).permutation(150).reshape(30, 5) % distinct
-    assert_close(linear_once(table[keys], weight, keys), table[keys] @ weight.T, 1e-4)
 
 
 @pytest.mark.parametrize(("time", "batch", "units"), [(1, 1, 1), (5, 11, 83), (3, 8, 270)])
@@ -123,18 +122,6 @@ def test_the_softmax_with_uncounted_tokens(tokens, words, dim):
     )
     wanted = jax.nn.log_softmax(x @ weight.T + bias)[np.arange(tokens), targets]
     assert_close(softmax.target_log_probs(x, weight, bias, targets), wanted)
-
-
-@pytest.mark.parametrize(("rows", "words", "count"), [(1, 3, 3), (150, 523, 5), (700, 9001, 2)])
-def test_the_likeliest_words_with_ties_and_forbidden_ones(rows, words, count):
-    x, weight, bias = (np.round(2 * array) / 2 for array in normal((rows, 4), (words, 4), (words,)))
-    wanted, allowed = np.arange(rows) % 3 != 1, np.arange(words) % 7 != 1
-    tokens, log_probs = likeliest(x, weight, bias, wanted, allowed, count, 2)
-    with policy.applied(policy.choose(False)):
-        plain_tokens, plain = likeliest(x, weight, bias, wanted, allowed, count, 2)
-    found = wanted[:, None] & np.isfinite(plain)
-    assert (tokens == plain_tokens)[found].all() and (tokens[:, -1] == 2).all()
-    assert_close(np.exp(log_probs[wanted]), np.exp(plain[wanted]))
 
 
 @pytest.fixture
@@ -235,10 +222,6 @@ def softmax_operands(**changes):
         (softmax.cross_entropy, softmax_operands(ids=np.arange(5))),
         (softmax.cross_entropy, softmax_operands(ids=np.ones(6, np.float32))),
         (jax.grad(softmax.cross_entropy), softmax_operands(counted=np.float32(1))),
-        (
-            lambda *given: likeliest(*given, np.ones(6, bool), np.ones(8, bool), 2, 0),
-            softmax_operands()[:3],
-        ),
         (linear, normal((3, 4), (5, 6))),
         (linear, normal((6, 4), (5, 6))),
         (
@@ -271,8 +254,6 @@ def test_an_id_out_of_range_is_refused_unless_it_does_not_count(wrong):
         ).all()
         with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
             np.asarray(function(*softmax_operands(ids=ids)))
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="out of range"):
-        np.asarray(fused.first_rows(*normal((6, 4), (9, 4)), wrong))
 
 
 @pytest.mark.parametrize("name", ["ids", "before", "after", "negatives", "starts", "members"])
@@ -294,3 +275,24 @@ def test_the_cbow_kernel_refuses_a_wrong_shape_id_or_reach(name):
             step(**{name: arrays[name] * wrong})
     with pytest.raises(ValueError, match="kernel needs"):
         step(**{name: np.ones((2, 3, *arrays[name].shape[2:]), np.int32)})
+
+
+@pytest.mark.parametrize("header", sorted(path.name for path in SOURCES.glob("*.h")))
+def test_each_header_compiles_alone_so_none_depends_on_what_includes_it(header):
+    macros = ["-DTHREADS=1", "-DDIM=8", "-DBFLOAT16=0"]
+    if header in ("bfloat16.h", "amx.h"):
+        if platform.machine() != "x86_64":
+            pytest.skip("these are for x86 processors")
+        macros[2:] = ["-DBFLOAT16=1", "-march=sapphirerapids"]
+    flags = ["-fsyntax-only", "-Werror=implicit-function-declaration", "-I", jax.ffi.include_dir()]
+    command = [*compiler(), *flags, *macros, "-x", "c", SOURCES / header]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_headers_include_each_other_with_no_cycle():
+    includes = {
+        path.name: re.findall(r'#include "(\w+\.h)"', path.read_text())
+        for path in SOURCES.iterdir()
+    }
+    assert next(graphlib.TopologicalSorter(includes).static_order()) == "kernels.h"

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.backends.jax.classifier import logits_of, make_model
 from jaxlm.ops.dropout import dropout_mask
 from jaxlm.tasks.classifier.task import (
     ClassifierSettings,
     ClassifierTask,
     class_weights,
-    logits_of,
-    make_model,
     word_dropout_rates,
 )
 from jaxlm.text.batching.sentences import cut

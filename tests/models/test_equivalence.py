@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.backends.jax.language_model import make_model
 from jaxlm.formats.pytorch import state_dict
 from jaxlm.models import Encoder
 from jaxlm.models.encoder import cells_of
 from jaxlm.ops.dropout import Noise, WeakNoise
-from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
+from jaxlm.tasks.lm.task import LanguageSettings, StreamTask
 from tests.helpers import assert_close, masks_for
 from tests.reference import awd as reference
 

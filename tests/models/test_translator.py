@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.kernels import policy
+from jaxlm.config.settings import DataSettings
+from jaxlm.inference.translator.beam import Decoding
+from jaxlm.inference.translator.search import Searcher
 from jaxlm.ops import decoder
-from jaxlm.tasks.seq2seq.network import JaxSearcher
-from jaxlm.tasks.seq2seq.search import Decoding, PairSettings
-from jaxlm.tasks.seq2seq.task import Seq2SeqTask, make_searcher
+from jaxlm.tasks.seq2seq.task import Seq2SeqTask
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.pairs import PairProcessors
@@ -45,7 +45,7 @@ def build(**settings):
     processors = PairProcessors(
         TextProcessor(Tokenizer(), SOURCE), TextProcessor(Tokenizer(), TARGET)
     )
-    task = Seq2SeqTask(PairSettings.of(config), make_searcher(config, processors, 1), {})
+    task = Seq2SeqTask(config, Searcher(processors, DataSettings.of(config), 1), {})
     random = np.random.default_rng(0)
     params = jax.tree.map(
         lambda x: random.normal(0, 0.8, x.shape).astype(np.float32), jax.eval_shape(task.init, KEY)
@@ -61,6 +61,12 @@ def build(**settings):
         params,
         batch | {"inputs": ids[:, :-1], "targets": ids[:, 1:], "lengths": np.array([4, 2, 0])},
     )
+
+
+@pytest.fixture(params=["chosen", "jax"])
+def backend(request):
+    """A function from a task and its weights to onnxruntime's backend, or to JAX's."""
+    return lambda task, params: getattr(task.backends, request.param)(TARGET, params)
 
 
 def loss_and_gradients(task, params, batch, key=None):
@@ -106,7 +112,7 @@ def test_with_dropout_the_decoders_own_gradient_equals_the_automatic_one(monkeyp
     assert_close(loss_and_gradients(task, params, wider, KEY), ours, 1e-4)
 
 
-def test_the_pytorch_peer_has_the_same_loss_and_finds_the_same_translations():
+def test_the_pytorch_peer_has_the_same_loss_and_finds_the_same_translations(backend):
     torch = pytest.importorskip("torch")
     from benchmarks.torch_translator import TorchTranslator
 
@@ -120,7 +126,7 @@ def test_the_pytorch_peer_has_the_same_loss_and_finds_the_same_translations():
     sources = [list("wxyzzy"), list("zw"), list("y")]
     ids = [task.searcher.framed(SOURCE.encode(source)) for source in sources]
     theirs = peer.search(ids, [task.searcher.limit(len(source)) for source in sources], TARGET, 3)
-    ours = task.searcher.using(params)(sources, Decoding(3, 1.0, False))
+    ours = task.searcher(backend(task, params), sources, Decoding(3, 1.0, False))
     assert [best.tokens for best, *_ in ours] == [
         [TARGET.tokens[i] for i in line] for line in theirs
     ]
@@ -134,11 +140,11 @@ def reference_log_probs(task, params, source, ids):
 
 
 @pytest.mark.parametrize("attention", ["none", "additive", "dot"])
-def test_a_beam_of_one_is_greedy_decoding(attention):
+def test_a_beam_of_one_is_greedy_decoding(attention, backend):
     task, params, _ = build(attention=attention, **UNEQUAL)
     sources = [list("wxyzzy"), list("zw"), list("y"), list("xxq")]
     for source, (found,) in zip(
-        sources, task.searcher.using(params)(sources, Decoding(1, 1.0, False)), strict=True
+        sources, task.searcher(backend(task, params), sources, Decoding(1, 1.0, False)), strict=True
     ):
         ids = []
         while len(ids) < task.searcher.limit(len(source)):
@@ -151,7 +157,7 @@ def test_a_beam_of_one_is_greedy_decoding(attention):
 
 
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
-def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
+def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty, backend):
     task, params, _ = build(**UNEQUAL)
     task.searcher.limit = lambda tokens: 3
     totals = {}
@@ -165,42 +171,37 @@ def test_a_wide_beam_ranks_every_sequence_as_exhaustive_search_does(penalty):
             each.sum(),
             each.sum() / len(each) ** penalty,
         )
-    (found,) = task.searcher.using(params)([list("wzx")], Decoding(50, penalty, False, nbest=50))
+    (found,) = task.searcher(
+        backend(task, params), [list("wzx")], Decoding(50, penalty, False, nbest=50)
+    )
     assert len(found) == 40  # Fewer than were asked for, since there are no more.
     assert [one.text for one in found] == sorted(totals, key=lambda text: -totals[text][1])
     assert_close({one.text: (one.log_prob, one.score) for one in found}, totals)
 
 
-def test_lines_that_wait_their_turn_and_go_through_the_kernels_get_the_same_translations(set_sizes):
-    sources, how = (
-        [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")],
-        Decoding(3, 1.0, False, nbest=3),
-    )
+def test_lines_get_the_same_translations_together_and_alone(backend):
+    sources = [list("wxyzzy"), list("zw"), [], list("xxq"), list("y")]
+    task, params, _ = build()
 
-    def search():
-        task, params, _ = build()
-        return [
-            {one.text: (one.log_prob, one.attention) for one in x}
-            for x in task.searcher.using(params)(sources, how)
-        ]
+    def search(batch_size):
+        how = Decoding(3, 1.0, False, nbest=3, batch_size=batch_size)
+        found = task.searcher(backend(task, params), sources, how)
+        return [{one.text: (one.log_prob, one.attention) for one in x} for x in found]
 
-    together = search()
-    set_sizes(hypotheses=6)
-    with policy.applied(policy.choose()._replace(least_work=0, fewest_rows=0)):
-        assert_close(search(), together, 1e-4)
+    assert_close(search(1), search(None), 1e-4)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-def test_an_unknown_word_becomes_the_source_word_that_it_attended_to(reverse):
+def test_an_unknown_word_becomes_the_source_word_that_it_attended_to(reverse, backend):
     task, params, _ = build()
     params["softmax_bias"][TARGET.unknown] = 50
     data = SimpleNamespace(reverse_source=reverse, max_length=50)
-    searcher, source = JaxSearcher(task.model, task.searcher.processors, data, 1), ["w", "Zoë", "y"]
-    ((found,),) = searcher.using(params)([source], Decoding(1, 1.0, True))
+    searcher, source = Searcher(task.searcher.processors, data, 1), ["w", "Zoë", "y"]
+    ((found,),) = searcher(backend(task, params), [source], Decoding(1, 1.0, True))
     assert found.tokens == [source[row[:-1].argmax()] for row in found.attention[:-1]]
     assert_close(found.attention.sum(axis=1), np.ones(len(found.tokens) + 1))
-    ((plain,),) = task.searcher.using(params)(
-        [source[:: -1 if reverse else 1]], Decoding(1, 1.0, False)
+    ((plain,),) = task.searcher(
+        backend(task, params), [source[:: -1 if reverse else 1]], Decoding(1, 1.0, False)
     )
     assert set(plain.tokens) == {"<unk>"}
     assert_close(found.attention[:, :-1], plain.attention[:, :-1][:, :: -1 if reverse else 1])

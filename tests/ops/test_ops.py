@@ -1,13 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax.test_util import check_grads
 
 from jaxlm.ops import arrays, softmax
 from jaxlm.ops.lstm import lstm
 from jaxlm.ops.neural_cache import cache_probs
-from jaxlm.ops.search import truncate
 from jaxlm.ops.softmax import Softmax
 from tests.helpers import assert_close
 from tests.reference.awd import next_log_probs
@@ -57,25 +55,6 @@ def test_the_adaptive_softmax_sums_to_one_and_matches_the_reference_at_wikitext1
     assert_close(log_probs, wanted, 1e-4)
     picked = jax.jit(lambda *w: Softmax(*w, cutoffs).target_log_probs(x, targets))(*weights)
     assert_close(picked, wanted[np.arange(7), targets], 1e-4)
-
-
-@pytest.mark.parametrize(
-    ("top_k", "top_p", "kept"),
-    [
-        (2, None, [1, 3]),
-        (None, 0.75, [0, 1, 3]),
-        (None, 0.01, [1]),
-        (2, 0.5, [1]),
-        (9, 1.0, [0, 1, 2, 3]),
-    ],
-)
-def test_truncation_keeps_the_likeliest(top_k, top_p, kept):
-    assert (
-        np.flatnonzero(
-            np.isfinite(truncate(jnp.log(jnp.array([0.2, 0.4, 0.1, 0.3])), top_k, top_p))
-        ).tolist()
-        == kept
-    )
 
 
 def test_the_cache_matches_its_definition():

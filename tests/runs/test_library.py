@@ -54,7 +54,6 @@ def test_assigning_params_changes_the_verbs(task, trained):
         "classifier": lambda: np.log(min(model.classify(line).probabilities.values())),
         "cbow": lambda: model.similar("cat")[0].similarity,
         "seq2seq": lambda: model.score(as_source(line), line).log_prob,
-        # Enough lines for the table of input products.
     }.get(task, lambda: model.score([line] * 40)[0].log_prob)
     before, original = answer(), model.params
     model.params = jax.tree.map(np.abs, original)

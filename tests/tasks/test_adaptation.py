@@ -6,8 +6,9 @@ import pytest
 
 from jaxlm import UsageError
 from jaxlm.config.settings import DataSettings
-from jaxlm.tasks.lm import dynamic, evaluation
-from jaxlm.tasks.lm.network import read_fixed
+from jaxlm.runs.evaluating import dynamic
+from jaxlm.runs.evaluating import language_model as evaluation
+from jaxlm.runs.evaluating.segments import read_fixed
 from jaxlm.text.records.sources import Source
 from tests.helpers import assert_close, sentences
 
@@ -20,7 +21,7 @@ def test_no_score_depends_on_a_later_token_or_sees_its_own(model, method):
         return model._processor.corpus(Source(lines, DataSettings.of(model.config)))
 
     evaluator = (
-        dynamic.DynamicEvaluator(model._network, corpus(sentences(150, 0)))
+        dynamic.DynamicEvaluator(model._jax_backend, corpus(sentences(150, 0)))
         if method == "dynamic"
         else None
     )
@@ -28,7 +29,8 @@ def test_no_score_depends_on_a_later_token_or_sees_its_own(model, method):
     def scores(lines):
         if method == "cache":
             parts = evaluation.with_cache(
-                read_fixed(model._network, corpus(lines)), evaluation.CacheSettings(0.3, 1.0, 50)
+                read_fixed(model._jax_backend, corpus(lines)),
+                evaluation.CacheSettings(0.3, 1.0, 50),
             )
         else:
             parts = (

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.inference.classifier.metrics import Calibration, decide, overall
 from jaxlm.runs.setup import Setup
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.classifier.metrics import Calibration, decide, overall
 from jaxlm.text.records.writing.texts import inert
 from tests.helpers import (
     PLAIN_CLASSIFIER,

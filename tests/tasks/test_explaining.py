@@ -18,8 +18,8 @@ from scipy import special
 
 import jaxlm
 from jaxlm.errors import Place
-from jaxlm.tasks.classifier.explaining import word_effects
-from jaxlm.tasks.common.model_card import model_card
+from jaxlm.inference.classifier.explaining import word_effects
+from jaxlm.runs.exporting.model_card import model_card
 from jaxlm.text.records.reader import Record
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.onnx.portable import runtime
+from jaxlm.backends.onnx.session import runtime
 from tests.helpers import PLAIN_LM, assert_close, curve, tiny_flags
 
 CONFIG = """

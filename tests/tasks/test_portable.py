@@ -1,4 +1,4 @@
-"""Portable exports against the runs that they came from.
+"""Portable exports against the runs that they came from, as JAX computes those.
 
 Most models here have random weights, and were not trained.
 """
@@ -13,28 +13,23 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jax
 import numpy as np
 import onnx
 import pytest
 from scipy.special import softmax
 
 import jaxlm
+from jaxlm.backends.onnx.classifier import OnnxClassifier
 from jaxlm.files import files_in
 from jaxlm.models import Cell
-from jaxlm.onnx import portable
 from jaxlm.onnx.graph import rounded
-from jaxlm.tasks.classifier.portable import PortableClassifier
-from jaxlm.tasks.classifier.task import make_model as make_classifier
-from jaxlm.tasks.classifier.task import make_student
-from jaxlm.tasks.lm.task import make_model as make_language_model
-from jaxlm.tasks.seq2seq.task import make_model as make_translator
-from jaxlm.tasks.table import system_type
+from jaxlm.store import export_folder
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.subwords import HuggingFace
-from tests.helpers import ROOT, as_source, assert_close, sentences, tiny
+from tests.backends import at_random, on_jax
+from tests.helpers import ROOT, as_source, assert_close, sentences
 from tests.teachers import PIECES, write_tokenizer
 
 LINES = ["", "cat", " ".join(sentences(12, 5)), "the Zebra sees it", *sentences(4, 3)]
@@ -43,44 +38,6 @@ SOURCES = [
     for line in ["", "cat", " ".join(sentences(2, 5)), "the Zebra sees it", *sentences(4, 3)]
 ]
 RUN_COMMANDS = {"awd": "score", "classifier": "classify", "seq2seq": "translate"}
-
-
-def at_random(run, validation=None, **keys):
-    """A model with this run's vocabulary and labels, and other settings.
-
-    Its validation text cannot be found.
-    """
-    config = tiny(json.loads((run / "config.json").read_bytes())["task"], run / "gone", **keys)
-    words, ids = len(TextProcessor.load(run).vocabulary), np.zeros((1, 1), np.int32)
-    if config.task == "classifier":
-        module, given = (
-            (make_student if config.train.teacher else make_classifier)(config, words, 3),
-            [ids],
-        )
-    elif config.task == "seq2seq":
-        module, given = (
-            make_translator(
-                config.model, len(TextProcessor.load(run / "source").vocabulary), words
-            ),
-            [ids, ids[0], ids],
-        )
-    else:
-        module = make_language_model(config.model, words)
-        given = [ids, ids[0], module.initial_state(1)]
-    shapes, random = (
-        jax.eval_shape(module.init, jax.random.key(0), *given)["params"],
-        np.random.default_rng(0),
-    )
-
-    def draw(path, leaf):
-        return np.float32(
-            random.normal(0, 0.5, leaf.shape) ** (2 if "variance" in str(path) else 1)
-        )
-
-    weights = jax.tree.map_with_path(draw, shapes)
-    model = system_type(config.task)(config).load(run, weights, validation or {})
-    model._remember_weights({})
-    return model
 
 
 def exports(model, folder):
@@ -134,10 +91,9 @@ def exported(trained, shared_folder):
 def test_a_language_model_scores_and_steps_as_its_run_does(
     name, keys, trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxlm.tasks.lm.network.Network.shapes", ((1, 32),))
-    monkeypatch.setattr("jaxlm.tasks.lm.portable._MOST_LOGITS", 1)
-    monkeypatch.setattr("jaxlm.tasks.lm.portable._FEWEST_TOKENS", 20)
-    model = at_random(trained(name), **keys)
+    monkeypatch.setattr("jaxlm.backends.onnx.language_model._MOST_LOGITS", 1)
+    monkeypatch.setattr("jaxlm.backends.onnx.language_model._FEWEST_TOKENS", 20)
+    model = on_jax(at_random(trained(name), **keys))
     exact, small = exports(model, tmp_path)
     for context in {False, not model.config.data.backwards}:
         wanted, found, rough = (
@@ -159,8 +115,7 @@ def test_a_language_model_scores_and_steps_as_its_run_does(
         dict(train__teacher="some/teacher", student__size=8),
     ],
 )
-def test_a_classifier_gives_its_runs_probabilities_and_labels(keys, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxlm.text.batching.padding._NARROWEST", 128)
+def test_a_classifier_gives_its_runs_probabilities_and_labels(keys, trained, tmp_path):
     run = shutil.copytree(
         trained("classifier"), tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints")
     )
@@ -172,6 +127,7 @@ def test_a_classifier_gives_its_runs_probabilities_and_labels(keys, trained, tmp
         tuned | {"classes": {"Sees": {"threshold": 0.05}, "Likes": {"threshold": 0.95}}},
         **keys,
     )
+    on_jax(model)
     wanted, found, rough = (
         m.classify(LINES, min_probability=0.06) for m in (model, *exports(model, tmp_path))
     )
@@ -194,7 +150,7 @@ def test_a_classifier_gives_its_runs_probabilities_and_labels(keys, trained, tmp
     ],
 )
 def test_a_translator_searches_and_scores_as_its_run_does(keys, trained, tmp_path):
-    model = at_random(trained("seq2seq"), model__embedding_scale=2.0, **keys)
+    model = on_jax(at_random(trained("seq2seq"), model__embedding_scale=2.0, **keys))
     exact, small = exports(model, tmp_path)
     wanted, found = (
         [list(map(vars, ranked)) for ranked in m.search(SOURCES, nbest=3)] for m in (model, exact)
@@ -209,7 +165,7 @@ def test_a_translator_searches_and_scores_as_its_run_does(keys, trained, tmp_pat
 
 
 def test_two_exports_fuse_as_their_runs_do(trained, tmp_path):
-    model, lm = at_random(trained("seq2seq")), at_random(trained("awd"))
+    model, lm = on_jax(at_random(trained("seq2seq"))), on_jax(at_random(trained("awd")))
     model.export(tmp_path / "translator", "portable"), lm.export(tmp_path / "lm", "portable")
     exact, options = jaxlm.load(tmp_path / "translator"), {"lm_weight": 0.8, "nbest": 2}
     wanted, found = (
@@ -218,8 +174,7 @@ def test_two_exports_fuse_as_their_runs_do(trained, tmp_path):
     )
     assert_close(found, wanted, 1e-4)
     assert [x[0]["text"] for x in found] != exact.translate(SOURCES)
-    with pytest.raises(jaxlm.UsageError, match="two run folders, or two exports"):
-        exact.translate("tac", lm=lm)
+    assert exact.translate(SOURCES, lm=lm, **options) == [x[0]["text"] for x in found]
 
 
 def test_two_int8_products_cannot_saturate_a_16_bit_sum():
@@ -231,8 +186,9 @@ def test_two_int8_products_cannot_saturate_a_16_bit_sum():
 def test_a_classifiers_export_counts_the_labels_that_it_changes(trained, cli, caplog, monkeypatch):
     cli("export", trained("classifier"), "out", "--format=portable")
     assert "validation texts, it differs from the run on 0;" in caplog.text
-    logits = PortableClassifier._logits
-    monkeypatch.setattr(PortableClassifier, "_logits", lambda *given: -1e3 * logits(*given))
+    monkeypatch.setattr("jaxlm.backends.choosing.needs_jax", lambda *_: True)
+    logits = OnnxClassifier.logits
+    monkeypatch.setattr(OnnxClassifier, "logits", lambda *given: -1e3 * logits(*given))
     cli("export", trained("classifier"), "out", "--format=portable")
     assert re.search(r"differs from the run on [1-9]", caplog.messages[-1])
 
@@ -255,7 +211,7 @@ def test_a_classifiers_graph_reads_in_windows_and_pools_across_them(
     keys, trained, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("jaxlm.onnx.classifier._WINDOW", 5)
-    model = at_random(trained("classifier"), model__ngrams=False, **keys)
+    model = on_jax(at_random(trained("classifier"), model__ngrams=False, **keys))
     model.export(tmp_path / "out", "portable")
     texts = [
         " ".join(["the", "cat", "sees", "it", "now", "dog"][: 1 + n % 6] * (1 + n // 6))
@@ -283,7 +239,8 @@ def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(
 ):
     assert "no network" in refused("export", trained("cbow"), "out", "--format=portable")
     assert "only for a portable export" in refused("export", trained("awd"), "lm.onnx", "--int8")
-    assert "is an export, which cannot generate" in refused("generate", exported("awd"))
+    assert "is an export, which cannot export" in refused("export", exported("awd"), "out.onnx")
+    assert "an export can eval only --pairs" in refused("eval", exported("awd"))
     for key, code in {"model.cell": Own, "data.tokenizer": Spaced}.items():
         model = jaxlm.load(trained("awd"))
         with model.config.ignore_type():
@@ -320,12 +277,12 @@ def test_a_folder_can_name_no_code_and_no_other_file(exported, refused):
         graph, "outer.onnx", save_as_external_data=True, location="outside.bin", size_threshold=100
     )
     shutil.copy("outer.onnx", folder / "model.onnx")
-    portable.write_manifest(folder)
+    export_folder.write_manifest(folder)
     assert "model.onnx cannot be run" in refused("score", folder)
     settings = json.loads((folder / "settings.json").read_bytes())
     settings["config"]["model"]["cell"] = "code:tests.tasks.test_portable:Own"
     (folder / "settings.json").write_text(json.dumps(settings))
-    portable.write_manifest(folder)
+    export_folder.write_manifest(folder)
     assert "names Python code" in refused("score", folder, "--trust-code")
 
 
@@ -346,7 +303,7 @@ def test_an_export_replaces_an_earlier_one_only_when_it_is_whole(
     before = content()
     monkeypatch.setattr("jaxlm.files.sys", type("System", (), {"platform": platform}))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("jaxlm.tasks.common.own_text.OwnText.split", interrupt)
+        patch.setattr("jaxlm.inference.own_text.OwnText.split", interrupt)
         model.export(folder, "portable")
     assert content() == before
     assert sorted(model.export(folder, "portable")) == sorted(content()) and hasattr(
@@ -358,17 +315,21 @@ def test_an_export_replaces_an_earlier_one_only_when_it_is_whole(
             model.export(place, "portable")
 
 
+@pytest.mark.parametrize("is_run", [False, True])
 @pytest.mark.parametrize(
     ("name", "flags"), [("awd", []), ("classifier", ["--format=labelled"]), ("seq2seq", [])]
 )
-def test_a_coprocess_answers_each_line_before_the_next_and_never_imports_jax(name, flags, exported):
+def test_a_coprocess_answers_each_line_before_the_next_and_never_imports_jax(
+    name, flags, is_run, trained, exported
+):
+    folder = trained(name) if is_run else exported(name)
     script = (
         "import sys; sys.modules.update(jax=None, jaxlib=None); "
         "from jaxlm.cli import main; sys.exit(main())"
     )
     command, model = (
-        [sys.executable, "-c", script, RUN_COMMANDS[name], exported(name), *flags],
-        jaxlm.load(exported(name)),
+        [sys.executable, "-c", script, RUN_COMMANDS[name], folder, *flags],
+        jaxlm.load(folder),
     )
     shown = {
         "awd": lambda x: f"{x.log_prob:.6f}",

@@ -7,8 +7,8 @@ import pytest
 from scipy import special
 
 import jaxlm
-from jaxlm.tasks.classifier import metrics
-from jaxlm.tasks.classifier.ngrams import Ngrams
+from jaxlm.inference.classifier import metrics
+from jaxlm.inference.classifier.ngrams import Ngrams
 from tests.helpers import assert_close, sentences
 
 

@@ -10,8 +10,8 @@ import pytest
 import safetensors.numpy
 
 import jaxlm
+from jaxlm.inference.classifier.ngrams import Ngrams
 from jaxlm.store import migrate
-from jaxlm.tasks.classifier.ngrams import Ngrams
 from tests.helpers import PLAIN_CLASSIFIER, sentences, tiny, tiny_flags
 
 CODE = "482913"

@@ -94,7 +94,7 @@ def test_a_step_changes_only_its_own_rows_and_the_figures_are_exact(corpus, tmp_
     task = Setup(config).plan().stages[0].task
     moved = (model.params["embedding"] != fresh_params(task, 0)["embedding"]).any(axis=1)
     assert 40 < moved.sum() < 90 and len(moved) > 250
-    assert not model._network.stream
+    assert not model._backend.stream
     log_probs, _ = model.step(model.initial_state(1), [model.start_id])
     assert_close(np.exp(log_probs).sum(), 1.0, 1e-5)
     lines = [model.decode(ids) for ids in model._validation_text().each_line()]

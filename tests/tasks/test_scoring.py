@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm.tasks.lm import methods
+from jaxlm.inference.lm import generation, scoring
 from jaxlm.text import predictor, scores
 from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Tokenizer, Ulmfit
 from tests.helpers import PLAIN_LM, assert_close, sentences
@@ -15,7 +15,9 @@ LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))
 
 
 def reference_log_probs(model, ids):
-    params, state = jax.tree.map(np.float64, jax.device_get((model.params, model.initial_state(1))))
+    params, state = jax.tree.map(
+        np.float64, jax.device_get((model.params, model.module.initial_state(1)))
+    )
     features, *_ = reference.features_of(
         params, model.config.model, [model.start_id, *ids], state, None, 0
     )
@@ -30,7 +32,7 @@ def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, m
             [line.log_probs - line.spellings for line in model.score(LINES, batch_size=batch_size)],
             wanted,
         )
-    monkeypatch.setattr(methods, "GROUP_TOKENS", 200)
+    monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
     assert_close(
         [line.log_probs - line.spellings for line in model.score(LINES[::-1])], wanted[::-1]
     )
@@ -47,12 +49,14 @@ def test_lines_that_begin_alike_share_their_steps_and_score_the_same(model, monk
     apart = [line.log_probs for line in model.score(lines)]
     monkeypatch.setattr(predictor, "_LINES_TO_SHARE", 2)
     assert_close([line.log_probs for line in model.score(lines, batch_size=5)], apart)
-    framed = [model._network.framed(model.encode(line)) for line in lines]
-    assert max(map(len, predictor._read_beginnings(model._network, framed, 5)[0])) >= 4
+    reading = predictor._Reading(
+        model._backend, [model._backend.framed(model.encode(x)) for x in lines]
+    )
+    assert (reading.read_beginnings(5)[0] - reading.starts).max() >= 4
 
 
 def test_scores_add_up_to_the_evaluation(model, monkeypatch):
-    monkeypatch.setattr(methods, "GROUP_TOKENS", 200)
+    monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
     scores = model.score(LINES, context=model.config.task == "awd")
     for batch_size in [None] if model.config.task == "awd" else [1, 50]:
         figures = model.eval(LINES, batch_size=batch_size)
@@ -142,7 +146,7 @@ def test_a_word_that_splits_otherwise_in_context_keeps_its_own_tokens():
 
 def test_endless_input_streams_and_a_100000_token_line_is_scored(model, monkeypatch):
     assert len(model.score("the cat " * 50_000).log_probs) == 100_001
-    monkeypatch.setattr(methods, "GROUP_TOKENS", 100)
+    monkeypatch.setattr(scoring, "GROUP_TOKENS", 100)
     assert next(model.iter_scores(itertools.cycle(LINES))).text == LINES[0]
 
 
@@ -178,15 +182,6 @@ def test_generation_follows_its_prompt_seed_and_limits(model):
     assert "<unk>" in unknown and "<pad>" not in unknown
 
 
-def test_many_lines_get_the_scores_that_each_has_alone(trained):
-    """Enough of them for the first layer's product to be tabled."""
-    lines, model = sentences(40, 3), jaxlm.load(trained("awd"))
-    alone = [model.score(line).log_prob for line in lines[:4]]
-    assert model._network.tables_for(0) is None
-    assert_close([line.log_prob for line in model.score(lines)[:4]], alone)
-    assert model._network.tables_for(0) is not None
-
-
 @pytest.mark.parametrize("is_export", [False, True])
 def test_an_id_or_a_row_that_is_out_of_range_is_refused(is_export, trained, exported):
     model = jaxlm.load(exported("awd") if is_export else trained("awd"))
@@ -210,3 +205,28 @@ def test_a_traced_id_that_is_out_of_range_gives_nan(trained):
     bound = model.module.bind({"params": model.params})
     features = np.ones((2, 8), np.float32)
     assert np.isnan(bound.target_log_probs(features, ids[:2])).tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("top_k", "top_p", "kept"),
+    [
+        (2, None, [1, 3]),
+        (None, 0.75, [0, 1, 3]),
+        (None, 0.01, [1]),
+        (2, 0.5, [1]),
+        (9, 1.0, [0, 1, 2, 3]),
+    ],
+)
+def test_sampling_keeps_the_likeliest_in_their_proportions(top_k, top_p, kept):
+    probabilities = np.array([0.2, 0.4, 0.1, 0.3])
+    draws = (np.arange(1000) + 0.5) / 1000
+    how = generation.Sampling(1.0, top_k, top_p, 1, 1)
+    tokens = generation.sample(np.tile(np.log(probabilities), (1000, 1)), draws, how)
+    assert np.unique(tokens).tolist() == kept
+    shares = probabilities[kept] / probabilities[kept].sum()
+    np.testing.assert_allclose(np.bincount(tokens)[kept] / 1000, shares, atol=0.002)
+
+
+def test_a_sample_does_not_depend_on_how_many_are_drawn(model):
+    options = {"temperature": 3.0, "lines": 2, "max_tokens": 30}
+    assert model.generate(samples=5, **options)[:2] == model.generate(samples=2, **options)

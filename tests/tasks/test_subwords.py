@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.runs import loading
 from jaxlm.runs.setup import Setup
+from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.common.embeddings import read_vectors
 from tests.helpers import assert_close, assert_same_run, sentences, tiny
 from tests.reference.cbow import ngram_rows
@@ -85,7 +87,7 @@ def test_training_on_starts_from_every_earlier_vector(had_subwords, keys, traine
     plan = setup.plan()
     plan.save(tmp_path)
     (tmp_path / "config.json").write_bytes((run / "config.json").read_bytes())
-    new = setup.system.load(tmp_path, plan.initial_params(), {})
+    new = loading._open_run(RunFolder(tmp_path), setup.config, plan.initial_params(), {})
     assert new.words[: len(old.words)] == old.words
     assert set(new.words[len(old.words) :]) == set(ANIMALS)
     assert_close(new.vectors[: len(old.words)], old.vectors)

@@ -10,9 +10,9 @@ import pytest
 from scipy import special, stats
 
 import jaxlm
+from jaxlm.inference.lm.surprisal import answer_rows
+from jaxlm.inference.unknown_words import SpellingWatch
 from jaxlm.runs.setup import Setup
-from jaxlm.tasks.common.unknown_words import SpellingWatch
-from jaxlm.tasks.lm.surprisal import answer_rows
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
@@ -47,24 +47,22 @@ def table(participants=1):
 
 
 class Bigrams(Predictor):
-    shapes = ((1, 8),)
+    rows = 1
+    first_state = ()
 
     def __init__(self, vocabulary, odds):
-        super().__init__(vocabulary, False, False)
+        super().__init__(jaxlm.get_config("sentence_lm"), vocabulary)
         chance = np.random.default_rng(0).uniform(0.5, 1, (len(vocabulary),) * 2) * odds + 1e-30
         self.table = special.log_softmax(np.log(chance), axis=1)
 
-    def initial_state(self, rows):
-        return ()
+    def window_length(self, rows):
+        return 8
 
     def advance(self, state, tokens):
         return self.table[tokens], state
 
-    def read(self, state, inputs, targets, lengths, workload=0):
-        return self.table[inputs, targets], state
-
-    def map_state(self, function, *states):
-        return ()
+    def read(self, state, inputs, targets, lengths):
+        return self.table[inputs, targets][np.arange(inputs.shape[1]) < lengths[:, None]], state
 
 
 def hugging_face(folder, model, **settings):

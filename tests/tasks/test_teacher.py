@@ -213,8 +213,7 @@ def test_a_student_learns_and_loads_without_its_teacher(keys, trained, monkeypat
     assert result["test"]["accuracy"] > 0.8 > 0.5 > result["test"]["majority"]["accuracy"]
     assert len(json.loads((run / "teacher.json").read_bytes())["weights_sha256"]) == 64
     monkeypatch.setattr(Teacher, "__init__", None)
-    for module in ("huggingface_hub", "onnxruntime"):
-        monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     model = jaxlm.load(run)
     assert_close(model.eval(), result["test"])
     found = model.classify(["The CAT sees it", "a dog likes the big fox now"])
@@ -262,7 +261,7 @@ def test_a_teacher_that_cannot_serve_is_refused_by_cause(
     (tmp_path / "t/model.safetensors").unlink()
     assert "with no model.safetensors or" in message()
     shutil.rmtree(tmp_path / "t")
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert 'pip install ".[hub]"' in message()
 
 

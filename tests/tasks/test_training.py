@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.backends.jax.language_model import make_model
 from jaxlm.runs.setup import Setup
-from jaxlm.tasks.lm.task import LanguageSettings, StreamTask, make_model
+from jaxlm.tasks.lm.task import LanguageSettings, StreamTask
 from jaxlm.text.datasets.builtin import builtin_corpus
 from tests.helpers import (
     LANGUAGE_MODELS,

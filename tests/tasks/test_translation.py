@@ -8,9 +8,9 @@ import pytest
 import sacrebleu
 
 import jaxlm
+from jaxlm.inference.translator.metrics import error_rates
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.seq2seq.task import error_rates
 from tests.helpers import (
     PLAIN_LM,
     TINY,

@@ -11,9 +11,9 @@ import pytest
 from scipy import sparse
 
 import jaxlm
-from jaxlm.tasks.classifier.comparing import compare
-from jaxlm.tasks.classifier.routing import find_threshold
-from jaxlm.tasks.classifier.svm import fit_linear
+from jaxlm.inference.classifier.comparing import compare
+from jaxlm.inference.classifier.routing import find_threshold
+from jaxlm.inference.classifier.svm import fit_linear
 from jaxlm.text.datasets.documents import keys_of
 from jaxlm.text.datasets.earlier import Earlier, answers_of
 from tests.helpers import PLAIN_CLASSIFIER, sentences, tiny
@@ -77,8 +77,8 @@ def test_rows_that_were_learnt_never_validate_and_files_may_differ_in_order(old,
     ]
     model = train(tmp_path / "new", ",".join(files), start)
     assert sorted(model.labels) == ["Hears", "Likes", "Sees"]
-    held = keys_of(model._own_documents()["valid"].rows)
-    assert held.size and not np.isin(held, jaxlm.load(start)._history.trained).any()
+    held = keys_of(model._own_rows.documents()["valid"].rows)
+    assert held.size and not np.isin(held, jaxlm.load(start)._own_rows._history.trained).any()
     with pytest.raises(jaxlm.UsageError, match="was learnt by the starting model"):
         train(tmp_path / "other", files[1:], start, data__valid=files[0])
 

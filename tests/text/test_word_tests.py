@@ -1,7 +1,7 @@
 import pytest
 
 import jaxlm
-from jaxlm.tasks.cbow.trained import read_word_test
+from jaxlm.inference.vectors.model import read_word_test
 from jaxlm.text.records.word_tests import Pair
 
 REST = ["book\tpaper\t7.46", "plane\tcar\t5.77"]

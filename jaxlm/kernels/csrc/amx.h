@@ -1,4 +1,7 @@
-/* bfloat16 products in Intel's matrix registers (AMX), for panels.h. A register holds a square of 16 vectors. */
+/* bfloat16 products in Intel's matrix registers (AMX). A register holds a square of 16 vectors. */
+#pragma once
+#include "bfloat16.h"
+
 #include <sys/syscall.h>
 #include <unistd.h>
 

@@ -1,4 +1,7 @@
-/* Products in bfloat16 with float32 sums, for panels.h. A lane holds a pair: the values at two neighbouring depths. */
+/* Products in bfloat16 with float32 sums. A lane holds a pair: the values at two neighbouring depths. */
+#pragma once
+#include "vectors.h"
+
 #ifndef __AVX512BF16__
 #error "this processor has no bfloat16 products"
 #endif

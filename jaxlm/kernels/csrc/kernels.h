@@ -1,4 +1,5 @@
 /* What the CPU kernels share: vectors, threads, and the handshake of an XLA FFI handler. */
+#pragma once
 #define _GNU_SOURCE
 #include <math.h>
 #include <pthread.h>

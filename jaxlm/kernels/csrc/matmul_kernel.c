@@ -58,15 +58,13 @@ static void block(void *job, int64_t phase, int64_t task, int thread) {
       store(p.out + (row + i) * p.stride + column, sums[4 * (v / 4 * ROWS + i) + v % 4], p.columns - column);
 }
 
-/* (a, b, settings) -> (a × b). The settings say whether a, b and the result are transposed, and how many columns of
- * a × b are wanted. The others are left unset. */
+/* (a, b, settings) -> (a × b). The settings say whether a, b and the result are transposed. */
 static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) {
   const int32_t *transposed = in[2]->data;
   const int64_t rows = in[0]->dims[transposed[0]], columns = in[1]->dims[!transposed[1]], depth = in[0]->dims[!transposed[0]];
-  if (transposed[3] < 1 || transposed[3] > columns) return OUT_OF_RANGE;
   Product p = {.a = {.at = in[0]->data, .down = transposed[0] ? 1 : depth, .across = transposed[0] ? rows : 1},
                .b = {.at = in[1]->data, .down = transposed[1] ? 1 : columns, .across = transposed[1] ? depth : 1},
-               .rows = rows, .depth = depth, .columns = transposed[3], .panels = pieces(transposed[3], WIDE),
+               .rows = rows, .depth = depth, .columns = columns, .panels = pieces(columns, WIDE),
                .stride = out[0]->dims[1], .transpose_out = transposed[2], .out = out[0]->data};
   if (!(p.packed = scratch(((p.panels * depth + THREADS * PANELS * ROWS) * WIDE + THREADS * DEEP * ROWS) * sizeof(float))))
     return NO_ROOM;

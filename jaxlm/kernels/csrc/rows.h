@@ -1,4 +1,7 @@
 /* Rows of DIM floats, and sums of them by word. */
+#pragma once
+#include "kernels.h"
+
 enum { AHEAD = 8 }; /* Prefetch this many words or rows ahead. */
 
 /* A row is VECTORS vectors, of which the last may overlap the one before. A block of them fits in the registers. */

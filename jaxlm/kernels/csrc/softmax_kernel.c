@@ -1,4 +1,4 @@
-/* A softmax layer's losses, with their weighted sum's gradients or with its likeliest words, as XLA FFI handlers.
+/* A softmax layer's losses, perhaps with their weighted sum's gradients, as XLA FFI handlers.
  *
  * Tokens lie along a panel's columns, so the weight is never packed and no sum runs across a vector. The vocabulary
  * is cut into blocks, and the tokens into chunks of a few panels. */
@@ -8,12 +8,6 @@
 enum { BLOCK = BFLOAT16 ? DEEP : 240, CHUNK_LOGITS = 1 << 21 };
 /* Matrix registers leave memory as the limit, so there the weight and the odds are read fewer times. */
 enum { FEWEST_PANELS = (AMX ? 512 : 256) / WIDE, DIMS = AMX ? 128 : 48 };
-
-typedef enum { LOSSES, GRADIENTS, BEST } Wanted;
-typedef struct {
-  float logit;
-  int32_t word;
-} Entry;
 
 typedef struct {
   int64_t tokens, words, dim, panels, blocks; /* The tokens and panels of this chunk. */
@@ -26,21 +20,7 @@ typedef struct {
   Vector *odds;              /* (panel, word): exp(logit - its block's largest), and later the logit's gradient. */
   Vector *tops, *totals;     /* (panel, block). Later, `totals` has the factor that turns odds into gradients. */
   Vector *spare;             /* BLOCK rows for each thread. */
-  int64_t kept;              /* How many of its likeliest words each token gets. */
-  const uint8_t *allowed;
-  float *best;
-  int32_t *best_words;
-  Entry *lists; /* (token, thread, kept): the likeliest that the thread has met, in order. */
 } Chunk;
-
-/* Of equals, the first word wins, so the result does not depend on which thread met which. */
-INLINE int beats(Entry a, Entry b) { return a.logit > b.logit || (a.logit == b.logit && a.word < b.word); }
-
-INLINE void offer(Entry *list, int64_t size, Entry entry) {
-  if (!beats(entry, list[--size])) return;
-  for (; size && beats(entry, list[size - 1]); size--) list[size] = list[size - 1];
-  list[size] = entry;
-}
 
 static void pack(void *job, int64_t phase, int64_t panel, int thread) {
   const Chunk c = *(Chunk *)job;
@@ -68,12 +48,6 @@ static void score_panel(const Chunk c, Matrix weight, int64_t block, int64_t pan
   Vector top[4], total[4] = {0};
   UNROLLED for (int v = 0; v < 4; v++) top[v] = logits[v];
   for (int64_t row = 1; row < rows; row++) UNROLLED for (int v = 0; v < 4; v++) top[v] = larger(top[v], logits[4 * row + v]);
-  for (int64_t column = 0; c.kept && column < columns; column++) {
-    Entry *list = c.lists + ((panel * WIDE + column) * THREADS + thread) * c.kept;
-    if (((float *)top)[column] < list[c.kept - 1].logit) continue;
-    for (int64_t row = 0; row < rows; row++)
-      if (c.allowed[word + row]) offer(list, c.kept, (Entry){.logit = ((float *)logits)[row * WIDE + column], .word = word + row});
-  }
   for (int64_t row = 0; row < rows; row++)
     UNROLLED for (int v = 0; v < 4; v++) total[v] += logits[4 * row + v] = exponential(logits[4 * row + v] - top[v]);
   memcpy(c.tops + 4 * (panel * c.blocks + block), top, sizeof top);
@@ -88,13 +62,6 @@ static void score(void *job, int64_t phase, int64_t block, int thread) {
   for (int64_t panel = 0; panel < c.panels; panel++) score_panel(c, weight, block, panel, thread);
 }
 
-static void merge_lists(const Chunk *c, int64_t token, float log_total) {
-  Entry *list = c->lists + token * THREADS * c->kept;
-  for (int64_t other = c->kept; other < THREADS * c->kept; other++) offer(list, c->kept, list[other]);
-  for (int64_t n = 0; n < c->kept; n++)
-    c->best[token * c->kept + n] = list[n].logit - log_total, c->best_words[token * c->kept + n] = list[n].word;
-}
-
 static void normalise(const Chunk *c, int64_t token) {
   const int64_t start = 4 * (token / WIDE) * c->blocks + token % WIDE / LANES, count = least(LANES, c->tokens - token);
   Vector *tops = c->tops + start, *totals = c->totals + start, top = tops[0], total = {0};
@@ -103,7 +70,6 @@ static void normalise(const Chunk *c, int64_t token) {
   for (int lane = 0; lane < count; lane++) {
     const float log_total = top[lane] + logf(total[lane]);
     c->losses[token + lane] += log_total;
-    if (c->kept) merge_lists(c, token + lane, log_total);
   }
   for (int64_t block = 0; c->d_x && block < c->blocks; block++)
     totals[4 * block] = exponential(tops[4 * block] - top) * load(c->counted + token, count) / total;
@@ -179,10 +145,9 @@ static void input_gradient(void *job, int64_t phase, int64_t task, int thread) {
           c.d_x[token * c.dim + row] = ((float *)c.by_token)[(panel * c.dim + row) * WIDE + token % WIDE];
 }
 
-/* (x, weight, bias, targets, counted) -> (losses) or (losses, d_x, d_weight, d_bias); or, given also which words are
- * allowed, (losses, log-probabilities, words). Tokens after the last counted one are skipped, and get zeros. */
-static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
-  const int gradients = wanted == GRADIENTS;
+/* (x, weight, bias, targets, counted) -> (losses) or (losses, d_x, d_weight, d_bias). Tokens after the last counted one
+ * are skipped, and get zeros. */
+static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, int gradients) {
   int64_t left = in[0]->dims[0];
   Chunk c = {.tokens = 0, .words = in[1]->dims[0], .dim = in[1]->dims[1], .panels = 0,
              .blocks = pieces(in[1]->dims[0], BLOCK), .x = in[0]->data, .weight = in[1]->data, .bias = in[2]->data,
@@ -191,25 +156,18 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
     if (c.counted[token] && (c.targets[token] < 0 || c.targets[token] >= c.words)) return OUT_OF_RANGE;
   memset(c.losses, 0, left * sizeof(float));
   if (gradients) c.d_x = memset(out[1]->data, 0, left * c.dim * sizeof(float)), c.d_weight = out[2]->data, c.d_bias = out[3]->data;
-  if (wanted == BEST) {
-    c.kept = out[1]->dims[1], c.allowed = in[5]->data;
-    c.best = memset(out[1]->data, 0, 4 * left * c.kept), c.best_words = memset(out[2]->data, 0, 4 * left * c.kept);
-  }
   while (left > 1 && !c.counted[left - 1]) left--;
   const int64_t fitting = CHUNK_LOGITS / WIDE / c.words, all = pieces(left, WIDE);
   const int64_t most = pieces(all, pieces(all, fitting > FEWEST_PANELS ? fitting : FEWEST_PANELS));
   const int64_t rows[] = {most * c.dim, most * (c.dim + WIDE), gradients * most * c.words, most * c.blocks, most * c.blocks};
   const int64_t floats = (rows[0] + rows[1] + rows[2] + rows[3] + rows[4] + THREADS * BLOCK) * WIDE;
-  const int64_t entries = most * WIDE * THREADS * c.kept;
-  Vector *room = scratch(floats * sizeof(float) + entries * sizeof(Entry));
+  Vector *room = scratch(floats * sizeof(float));
   if (!room) return NO_ROOM;
-  c.lists = (Entry *)(room + floats / LANES);
   c.by_token = room, c.by_dim = room += 4 * rows[0], c.odds = room += 4 * rows[1], c.tops = room += 4 * rows[2];
   c.totals = room += 4 * rows[3], c.spare = room + 4 * rows[4];
 
   for (; left > 0; left -= c.tokens, c.first = 0) {
     c.tokens = least(left, most * WIDE), c.panels = pieces(c.tokens, WIDE);
-    for (int64_t n = 0; n < entries; n++) c.lists[n] = (Entry){.logit = -INFINITY, .word = 0};
     in_phases(pack, &c, 1, c.panels);
     in_phases(score, &c, 1, c.blocks);
     for (int64_t token = 0; token < c.panels * WIDE; token += LANES) normalise(&c, token);
@@ -219,15 +177,12 @@ static int run(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out, Wanted wanted) {
       in_phases(input_gradient, &c, 1, THREADS);
       c.d_x += c.tokens * c.dim;
     }
-    if (c.kept) c.best += c.tokens * c.kept, c.best_words += c.tokens * c.kept;
     c.x += c.tokens * c.dim, c.targets += c.tokens, c.counted += c.tokens, c.losses += c.tokens;
   }
   return DONE;
 }
 
-static int losses(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run(in, out, LOSSES); }
-static int with_gradients(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run(in, out, GRADIENTS); }
-static int with_best(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run(in, out, BEST); }
+static int losses(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run(in, out, 0); }
+static int with_gradients(XLA_FFI_Buffer **in, XLA_FFI_Buffer **out) { return run(in, out, 1); }
 XLA_FFI_Error *softmax_losses(XLA_FFI_CallFrame *frame) { return handle(frame, losses); }
 XLA_FFI_Error *softmax_gradients(XLA_FFI_CallFrame *frame) { return handle(frame, with_gradients); }
-XLA_FFI_Error *softmax_best(XLA_FFI_CallFrame *frame) { return handle(frame, with_best); }

@@ -1,4 +1,6 @@
 /* Character n-grams, as in ops/subwords.py. Each word of a batch has its vector made once, and its change spread once. */
+#pragma once
+#include "rows.h"
 
 typedef struct {
   Row *own, *ngrams;

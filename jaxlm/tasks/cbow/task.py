@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import BatchSettings, filled
+from jaxlm.backends.jax.word_vectors import make_model
+from jaxlm.config.settings import BatchSettings
 from jaxlm.formats.subwords import Bags
 from jaxlm.models.cbow import CBOW
 from jaxlm.ops import subwords
@@ -279,11 +280,6 @@ class CbowTask:
                 shown: perplexity(means[name]) for name, shown in names.items() if name in means
             }
         return metrics | {"tokens": round(counts["loss"])}
-
-
-def make_model(config: ConfigDict, vocab_size: int) -> CBOW:
-    is_mean = config.model.combine == "mean"
-    return filled(CBOW, {**config.model, "vocab_size": vocab_size, "mean": is_mean})
 
 
 def hashed_ngrams(config: ConfigDict, vocabulary: Vocabulary) -> Bags:

@@ -10,10 +10,10 @@ from jaxlm.config.loading import flatten
 from jaxlm.config.resolving import NGRAM_KEYS
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError
+from jaxlm.inference.vectors.embeddings import subwords_of
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.cbow.task import CbowTask
-from jaxlm.tasks.common.embeddings import subwords_of
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor, read_stored
 from jaxlm.text.corpus.vocabulary import Vocabulary

@@ -6,7 +6,7 @@ has to be stored, and an update must keep the answers that they had.
 
 import numpy as np
 
-from jaxlm.tasks.classifier.methods import ClassifierMethods
+from jaxlm.inference.classifier.model import Classifier
 
 _MOST_WORDS = 5000
 _PER_CLASS = 20
@@ -17,7 +17,7 @@ _LONGEST = 64
 _COMMON_SHARE = 0.2  # Of a text's words, those that are drawn without regard to its class.
 
 
-def _common_words(model: ClassifierMethods) -> tuple[list[str], np.ndarray]:
+def _common_words(model: Classifier) -> tuple[list[str], np.ndarray]:
     """The commonest words, and about what share of the text each was."""
     words = model._processor.vocabulary.words
     shares = 1 / np.arange(10, len(words) + 10)  # Zipf's law: the commonest come first.
@@ -27,7 +27,7 @@ def _common_words(model: ClassifierMethods) -> tuple[list[str], np.ndarray]:
     return [words[index] for index in kept], shares[kept] / shares[kept].sum()
 
 
-def made_up_lines(model: ClassifierMethods, lengths: np.ndarray, seed: int) -> list[list[str]]:
+def made_up_lines(model: Classifier, lengths: np.ndarray, seed: int) -> list[list[str]]:
     """As many for each class, of words that speak for it, and about as long as `lengths`."""
     words, shares = _common_words(model)
     alone = [[word] for word in words]

@@ -1,6 +1,5 @@
 """The classifier's batches, loss and figures."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,34 +7,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from jaxlm.config.settings import BatchSettings, filled
+from jaxlm.backends.jax.classifier import logits_of
+from jaxlm.config.settings import BatchSettings
 from jaxlm.errors import UsageError, suggestion
-from jaxlm.models import Encoder
-from jaxlm.models.classifier import STATISTICS, Classifier, Student
+from jaxlm.inference.classifier import metrics, mistakes
+from jaxlm.inference.classifier.metrics import Decision
+from jaxlm.inference.classifier.ngrams import RECIPE, Ngrams, Recipe
+from jaxlm.models.classifier import STATISTICS, Student
 from jaxlm.models.encoder import TABLES
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
-from jaxlm.tasks.classifier import metrics, mistakes
-from jaxlm.tasks.classifier.metrics import Decision
-from jaxlm.tasks.classifier.ngrams import RECIPE, Ngrams, Recipe
 from jaxlm.tasks.common.task import BucketedTask
 from jaxlm.text.batching.sentences import Buckets, DocumentBuckets, cut
 from jaxlm.text.datasets.documents import Documents
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import spelt_lines
-from jaxlm.training.devices import AXIS
 from jaxlm.training.task import Batch, Metrics, Tree
 
-DROPOUTS = (
-    "embedding_dropout",
-    "input_dropout",
-    "weight_dropout",
-    "hidden_dropout",
-    "output_dropout",
-)
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
 
 
@@ -60,37 +51,6 @@ def classifier_settings(config: ConfigDict) -> ClassifierSettings:
     return ClassifierSettings.of(
         config, bidirectional=bool(config.model.bidirectional or config.train.teacher)
     )
-
-
-def with_dropouts(model: ConfigDict, multiple: float) -> dict[str, Any]:
-    """The `model.*` keys, with the encoder's dropouts multiplied."""
-    return {**model} | {key: model[key] * multiple for key in DROPOUTS}
-
-
-def make_model(
-    config: ConfigDict, vocab_size: int, classes: int, axis_name: str | None = AXIS
-) -> Classifier:
-    settings = with_dropouts(config.model, config.model.drop_mult)
-    encoder = filled(Encoder, settings | {"vocab_size": vocab_size, "output_dropout": 0.0})
-    hidden = [int(units) for units in settings["head_units"].split(",") if units.strip()]
-    dropouts = settings["output_dropout"], *[settings["head_dropout"]] * len(hidden)
-    return Classifier(
-        encoder, (*hidden, classes), dropouts, settings["batch_norm"], config.train.bptt, axis_name
-    )
-
-
-def make_student(config: ConfigDict, vocab_size: int, classes: int) -> Student:
-    rates = with_dropouts(config.model, config.student.drop_mult)
-    shape = {"vocab_size": vocab_size, "embedding_size": config.student.size, "bidirectional": True}
-    encoder = filled(Encoder, rates | shape | {"output_dropout": 0.0})
-    return Student(encoder, classes, rates["output_dropout"])
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def logits_of(
-    model: Classifier | Student, params: Tree, batch: Batch
-) -> Float[Array, "batch classes"]:
-    return model.bind({"params": params}).of_batch(batch)[0]
 
 
 def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.ndarray:
@@ -338,16 +298,10 @@ class ClassifierTask(BucketedTask):
             else self._logits(weights, self.eval_batches("valid"), between)
         )
         known = fitted.probabilities(logits, self.ngram_scores.get(split, 0.0), multiple)
-        unseen = [(0, 0), (0, truth.shape[1] - buckets.known)]
-        probabilities = np.pad(known, unseen)
-        chosen = np.pad(metrics.decide(known, thresholds), unseen)
+        judged = metrics.Judged.of(known, truth, thresholds)
+        probabilities, chosen, _ = judged
         report = mistakes.gather(
             buckets.names, buckets.documents.rows, truth, chosen, probabilities
         )
-        return {
-            "texts": len(truth),
-            **metrics.summary(buckets.names, truth, chosen, thresholds),
-            "calibration_error": metrics.calibration_error(probabilities, truth),
-            "calibration": fitted._asdict(),
-            "_report": report | {"coverage": metrics.coverage(probabilities, truth)},
-        }
+        figures = metrics.figures(buckets.names, judged, Decision(fitted, thresholds))
+        return figures | {"_report": report | {"coverage": metrics.coverage(probabilities, truth)}}

@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm.tasks.classifier.history import ENOUGH_CLASSES, Start
-from jaxlm.tasks.classifier.metrics import Calibration, decide
-from jaxlm.tasks.classifier.ngrams import Ngrams, StandIns
+from jaxlm.inference.classifier.history import ENOUGH_CLASSES, Start
+from jaxlm.inference.classifier.metrics import Calibration, decide
+from jaxlm.inference.classifier.model import Classifier
+from jaxlm.inference.classifier.ngrams import Ngrams, StandIns
 from jaxlm.tasks.classifier.stand_ins import made_up_lines, unlike
 from jaxlm.tasks.classifier.task import ClassifierTask
-from jaxlm.tasks.classifier.trained import TrainedClassifier
 from jaxlm.tasks.classifier.update_task import Rehearsal, UpdateTask
 from jaxlm.text.datasets.documents import (
     Documents,
@@ -32,17 +32,17 @@ _FEW_ROWS = 40  # Each row of a new class with fewer counts for more, up to the 
 _CORRECTED_WEIGHT = 4.0
 
 
-def start_of(old: TrainedClassifier) -> Start:
+def start_of(old: Classifier) -> Start:
     calibration, thresholds = old._decision
     by_class = {} if thresholds is None else dict(zip(old.labels, thresholds.tolist(), strict=True))
-    return Start(old._earlier(), calibration._asdict(), by_class)
+    return Start(old._own_rows.earlier(), calibration._asdict(), by_class)
 
 
 class Update:
     """`old` is None when the update is resumed."""
 
     def __init__(
-        self, start: Start, splits: DocumentSplits, old: TrainedClassifier | None, seed: int
+        self, start: Start, splits: DocumentSplits, old: Classifier | None, seed: int
     ) -> None:
         self.start = start
         self.old = old
@@ -73,7 +73,7 @@ class Update:
         rows = [row._replace(labels=given.rows[other].labels) for row, other in pairs]
         return dataclasses.replace(given, rows=rows)
 
-    def _corrected_rows(self, old: TrainedClassifier) -> np.ndarray:
+    def _corrected_rows(self, old: Classifier) -> np.ndarray:
         """Where the start has no record of a learnt text's labels, its own answer serves."""
         earlier = self.start.earlier
         train = self.splits.documents["train"]
@@ -166,9 +166,9 @@ class Update:
             )
         return notes
 
-    def first_params(self, old: TrainedClassifier) -> Tree:
+    def first_params(self, old: Classifier) -> Tree:
         """A new word starts as the unknown one, and a new class as those that it was taken for."""
-        params: Any = jax.tree.map(np.array, jax.device_get(old.params))
+        params: Any = jax.tree.map(np.array, old._origin.weights)
         vocabulary = self.splits.processor.vocabulary
         table = params["embedding"]
         added = [vocabulary.unknown] * (len(vocabulary) - len(table))
@@ -179,7 +179,7 @@ class Update:
             params[name] |= {part: mix @ params[name][part] for part in ("weight", "bias")}
         return params
 
-    def _old_classes_of_each(self, old: TrainedClassifier) -> np.ndarray:
+    def _old_classes_of_each(self, old: Classifier) -> np.ndarray:
         """(classes, old classes), whose rows add up to 1."""
         labels = self.splits.labels
         mix = np.zeros((len(labels.names), len(old.labels)), np.float32)
@@ -191,7 +191,7 @@ class Update:
             mix[index] = taken_for / taken_for.sum()
         return mix
 
-    def _old_probabilities(self, old: TrainedClassifier, rows: np.ndarray) -> np.ndarray:
+    def _old_probabilities(self, old: Classifier, rows: np.ndarray) -> np.ndarray:
         spelt = [self.lines[row] for row in rows]
         return old._probabilities(spelt, list(map(old._processor.vocabulary.encode, spelt)), None)
 

@@ -53,11 +53,6 @@ class LanguageSettings(BatchSettings):
     sortagrad: int = 0  # The sentence model's.
 
 
-def make_model(model: Mapping[str, Any], vocab_size: int) -> LanguageModel:
-    """From the `model.*` keys."""
-    return filled(model.get("module") or AWDLanguageModel, {**model, "vocab_size": vocab_size})
-
-
 def check_encoder(model: ConfigDict) -> None:
     cell = find_cell(model.cell)
     lacks_zoneout = cell in CELLS.values() and cell is not QRNN

@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 from scipy import special
 
-from jaxlm.tasks.classifier.metrics import Calibration, calibrate, losses
+from jaxlm.inference.classifier.metrics import Calibration, calibrate, losses
 
 _NEIGHBOURS = 10
 _ROUNDS = 4

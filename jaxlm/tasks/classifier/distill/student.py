@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlm.config.settings import Settings
+from jaxlm.inference.classifier.metrics import calibrate
+from jaxlm.inference.classifier.ngrams import Ngrams
 from jaxlm.models.classifier import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.distill.augmenting import augmented
@@ -19,8 +21,6 @@ from jaxlm.tasks.classifier.distill.soft_labels import (
 )
 from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.distill.teacher_modules import unit
-from jaxlm.tasks.classifier.metrics import calibrate
-from jaxlm.tasks.classifier.ngrams import Ngrams
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, TargetBuckets
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.documents import DocumentSplits

@@ -19,12 +19,12 @@ import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
+from jaxlm.backends.onnx.session import Session, runtime
 from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import cache_folder, checksum, read_json, write_atomically, write_json
 from jaxlm.kernels.policy import cores
 from jaxlm.onnx.bert import MODEL_TYPES, MOST_TOKENS, bert_graph, first_position
-from jaxlm.onnx.portable import Session, runtime
 from jaxlm.store import migrate
 from jaxlm.tasks.classifier.distill import teacher_modules
 from jaxlm.text.tokenizers.subwords import HuggingFace
@@ -44,7 +44,7 @@ class Teacher:
 
         `int8` speeds up an encoder that is built from its weights.
         """
-        need_extra("hub", "train.teacher", "onnx", "onnxruntime", "tokenizers")
+        need_extra("hub", "train.teacher", "tokenizers")
         began = read_json(resumed / FILE) if resumed else {}
         wanted = f"{name.partition('@')[0]}@{began['revision']}" if began.get("revision") else name
         named = [*_NEEDED, *teacher_modules.SETTINGS]

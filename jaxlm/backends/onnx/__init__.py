@@ -1,0 +1,1 @@
+"""onnxruntime's backends: for exports, and for runs on a CPU."""

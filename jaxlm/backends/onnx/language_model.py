@@ -1,0 +1,53 @@
+"""A language model in onnxruntime."""
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxlm.backends.onnx.session import OpenGraph
+from jaxlm.onnx.encoder import Stack
+from jaxlm.onnx.graph import Weights
+from jaxlm.onnx.language_model import LanguageModelGraph
+from jaxlm.store.export_folder import GRAPH
+from jaxlm.text.corpus.vocabulary import Vocabulary
+from jaxlm.text.predictor import Predictor, State
+
+_MOST_LOGITS = 2**23  # In one run of the graph, which bounds its memory.
+_FEWEST_TOKENS = 64  # Unless that would leave the products too small to be quick.
+_MOST_TOKENS = 2048
+_MOST_ROWS = 256
+
+
+class OnnxPredictor(Predictor):
+    graphs = (GRAPH,)
+
+    @staticmethod
+    def build(name: str, config: ConfigDict, params: Weights, int8: bool) -> bytes:
+        stack = Stack.of(config.model, params)
+        return LanguageModelGraph(params, stack, config.model.adaptive_cutoffs, int8).sequences()
+
+    def __init__(self, config: ConfigDict, vocabulary: Vocabulary, open_graph: OpenGraph) -> None:
+        super().__init__(config, vocabulary)
+        self._session = open_graph(GRAPH)
+        inputs = self._session.inputs
+        widths = [inputs[name][1] for name in self._session.state]
+        self.first_state = tuple(np.zeros((1, width), np.float32) for width in widths)
+        self._tokens = _MOST_TOKENS
+        if "distributions" not in inputs:  # With that, a token has few logits.
+            self._tokens = min(max(_MOST_LOGITS // len(vocabulary), _FEWEST_TOKENS), _MOST_TOKENS)
+        self.rows = min(self._tokens, _MOST_ROWS)
+
+    def window_length(self, rows: int) -> int:
+        return self._tokens // rows
+
+    def advance(self, state: State, tokens: np.ndarray) -> tuple[np.ndarray, State]:
+        ids = tokens[:, None]
+        ones = np.ones_like(tokens)
+        log_probs, *new = self._session(["log_probs"], state, ids=ids, targets=ids, lengths=ones)
+        return log_probs, tuple(new)
+
+    def read(
+        self, state: State, inputs: np.ndarray, targets: np.ndarray, lengths: np.ndarray
+    ) -> tuple[np.ndarray, State]:
+        given = {"ids": inputs, "targets": targets, "lengths": lengths, "distributions": [0]}
+        log_probs, *new = self._session(["target_log_probs"], state, **given)
+        return log_probs, tuple(new)

@@ -1,0 +1,128 @@
+"""Sampling text."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from jaxlm.errors import Place, UsageError
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.predictor import Predictor, State, read_in_sequence, rows_of
+
+_MOST_ROWS = 256
+_LEAST_TEMPERATURE = 1e-30  # A lower one could round to 0 in float32.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    max_tokens: int
+    lines: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.temperature < math.inf:
+            raise UsageError(f"the temperature is {self.temperature}, but must be at least 0")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise UsageError(f"top-p is {self.top_p}, but must be over 0 and at most 1")
+        if min(self.max_tokens, self.lines, 1 if self.top_k is None else self.top_k) < 1:
+            raise UsageError(
+                "top-k, the number of lines and the most tokens must each be at least 1"
+            )
+
+
+def sample(log_probs: np.ndarray, draws: np.ndarray, how: Sampling) -> np.ndarray:
+    """A token for each row, given a uniform draw from [0, 1) for each.
+
+    It is one of the `top_k` likeliest, and of the fewest of those that hold `top_p` (Holtzman et
+    al., 2020). A temperature of 0 takes the likeliest.
+    """
+    if how.temperature == 0:
+        return log_probs.argmax(axis=1)
+    tokens = np.broadcast_to(np.arange(log_probs.shape[1]), log_probs.shape)
+    if how.top_k or how.top_p:
+        tokens = np.argsort(-log_probs, axis=1)[:, : how.top_k]
+        log_probs = np.take_along_axis(log_probs, tokens, axis=1)
+    below_best = log_probs - log_probs.max(axis=1, keepdims=True)
+    with np.errstate(over="ignore"):
+        odds = np.exp(below_best / max(how.temperature, _LEAST_TEMPERATURE))
+    totals = odds.cumsum(axis=1, dtype=np.float64)
+    rows = np.arange(len(totals))
+    last_kept = (totals < (how.top_p or 1) * totals[:, -1:]).sum(axis=1)
+    reach = draws * totals[rows, last_kept]
+    return tokens[rows, (totals <= reach[:, None]).sum(axis=1)]
+
+
+def _draw(
+    network: Predictor,
+    first_state: State,
+    first_token: int,
+    banned: np.ndarray,
+    randoms: list[np.random.Generator],
+    how: Sampling,
+) -> list[list[int]]:
+    """The new ids of a sample for each generator."""
+    drawn: list[list[int]] = [[] for _ in randoms]
+    live = np.arange(len(randoms))
+    lines_left = np.full(len(live), how.lines)
+    state = rows_of(first_state, np.zeros_like(live))
+    tokens = np.full(len(live), first_token)
+    for _ in range(how.max_tokens):
+        log_probs, state = network.advance(state, tokens)
+        draws = np.array([randoms[row].random() for row in live])
+        tokens = sample(np.where(banned, -np.inf, log_probs), draws, how)
+        for row, token in zip(live, tokens.tolist(), strict=True):
+            drawn[row].append(token)
+        is_end = tokens == network.vocabulary.end
+        lines_left[live] -= is_end
+        goes_on = lines_left[live] > 0
+        if not goes_on.any():
+            break
+        live = live[goes_on]
+        tokens = np.where(is_end, network.start, tokens)[goes_on]
+        state = rows_of(state, goes_on)
+        if not network.stream:
+            for part, first in zip(state, network.first_state, strict=True):
+                part[is_end[goes_on]] = first
+    return drawn
+
+
+def generate(
+    network: Predictor,
+    processor: TextProcessor,
+    prompt: str,
+    how: Sampling,
+    samples: int,
+    seed: int,
+    allow_unknown: bool,
+) -> list[str]:
+    """A sample depends on the seed and its own number, and not on how many are drawn."""
+    if samples < 1 or not 0 <= seed < 2**31:
+        raise UsageError(
+            "the number of samples must be at least 1, and the seed from 0 to 2147483647"
+        )
+    vocabulary = processor.vocabulary
+    given = processor.tokenizer(prompt)
+    inputs = network.framed(processor.ids(given, Place("the prompt")))[:-1]
+    state = network.initial_state(1)
+    if len(inputs) > 1:
+        _, state = read_in_sequence(network, [inputs], state)
+    banned = np.isin(np.arange(len(vocabulary)), vocabulary.reserved)
+    if vocabulary.unknown is not None and not allow_unknown:
+        banned[vocabulary.unknown] = True
+    order = -1 if network.backwards else 1
+    texts = []
+    for first in range(0, samples, _MOST_ROWS):
+        numbers = range(first, min(first + _MOST_ROWS, samples))
+        randoms = [np.random.default_rng([seed, number]) for number in numbers]
+        for ids in _draw(network, state, inputs[-1], banned, randoms, how):
+            lines = [given[::order]]
+            for number, token in zip(ids, processor.tokens(ids), strict=True):
+                if number == vocabulary.end:
+                    lines.append([])
+                else:
+                    lines[-1].append(token)
+            written = [processor.tokenizer.decode(line[::order]) for line in lines[: how.lines]]
+            texts.append("\n".join(written[::order]))
+    return texts

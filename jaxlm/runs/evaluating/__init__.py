@@ -1,0 +1,1 @@
+"""The kinds of `eval` that need the trainer or gradients."""

@@ -1,0 +1,199 @@
+"""`eval`: reading a text plainly, dynamically, with an n-gram model, or with a neural cache."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlm.backends.jax.language_model import JaxPredictor
+from jaxlm.errors import UsageError
+from jaxlm.inference.lm.model import LanguageModel, Option
+from jaxlm.inference.own_text import OwnText
+from jaxlm.inference.unknown_words import SpellingWatch
+from jaxlm.kernels.platforms import products_in
+from jaxlm.ops.neural_cache import cache_probs
+from jaxlm.runs.evaluating.dynamic import DynamicEvaluator, DynamicSettings
+from jaxlm.runs.evaluating.segments import Scored, read_fixed, total_loss
+from jaxlm.speech.ngram_mixing import Mixture
+from jaxlm.tasks.lm.task import LanguageSettings
+from jaxlm.tasks.table import system_type
+from jaxlm.text.averaging import in_step, mean_of
+from jaxlm.text.corpus.ids import Corpus
+from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.training.runner import evaluate_once
+from jaxlm.training.task import Metrics
+
+TUNING_TOKENS = 100_000
+_BLOCK = 512
+_WINDOWS = (100, 500, 2000)
+_THETAS = (0.02, 0.035, 0.06, 0.1, 0.2, 0.3, 0.45, 0.7, 1.0, 1.5, 2.5)
+_WEIGHTS = np.arange(0, 0.51, 0.01).round(2)
+
+
+@dataclasses.dataclass(frozen=True)
+class CacheSettings:
+    weight: float  # λ, the cache's share of the probability.
+    theta: float
+    window: int
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.weight < 1 and 0 <= self.theta < np.inf and 1 <= self.window <= 50_000):
+            raise UsageError(
+                "the cache needs a weight from 0 to under 1, "
+                "a theta of at least 0 and a window of 1 to 50,000"
+            )
+
+
+_over_thetas = jax.vmap(products_in("float32")(cache_probs), (None, None, None, None, 0))
+_over_grid = jax.jit(jax.vmap(_over_thetas, (None, None, None, 0, None)), static_argnums=2)
+
+
+def _blocks(scored: Iterable[Scored]) -> Iterator[Scored]:
+    """The same positions, in blocks of one size but for the last."""
+    held: Scored | None = None
+    for part in scored:
+        held = part if held is None else Scored(*map(np.concatenate, zip(held, part, strict=True)))
+        while len(held.targets) >= _BLOCK:
+            yield Scored(*(array[:_BLOCK] for array in held))
+            held = Scored(*(array[_BLOCK:] for array in held))
+    if held is not None and len(held.targets):
+        yield held
+
+
+def _probabilities(
+    scored: Iterable[Scored], windows: Sequence[int], thetas: Sequence[float]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each block, the model's log-probabilities, and the cache's probabilities by (window,
+    theta, position).
+    """
+    history = max(windows)
+    features = np.empty(0)
+    targets = np.full(history, -1, np.int32)
+    for block in _blocks(scored):
+        spare = _BLOCK - len(block.targets)
+        earlier = (
+            features[-history:]
+            if features.size
+            else np.zeros((history, block.features.shape[1]), np.float32)
+        )
+        features = np.pad(np.concatenate([earlier, block.features]), [(0, spare), (0, 0)])
+        targets = np.pad(
+            np.concatenate([targets[-history:], block.targets]), (0, spare), constant_values=-1
+        )
+        grid = _over_grid(
+            features, targets, history, np.array(windows), np.array(thetas, np.float32)
+        )
+        cached = np.asarray(grid, np.float64)[..., : _BLOCK - spare]
+        yield block.log_probs, np.where(cached < 0, np.exp(block.log_probs), cached)
+
+
+def _mix(log_probs: np.ndarray, cached: np.ndarray, weight: float) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.logaddexp(np.log1p(-weight) + log_probs, np.log(weight * cached))
+
+
+def with_cache(scored: Iterable[Scored], settings: CacheSettings) -> Iterator[np.ndarray]:
+    for log_probs, cached in _probabilities(scored, [settings.window], [settings.theta]):
+        yield _mix(log_probs, cached[0, 0], settings.weight)
+
+
+def tune_cache(validation: Iterable[Scored]) -> CacheSettings:
+    totals = np.zeros((len(_WEIGHTS), len(_WINDOWS), len(_THETAS)))
+    for log_probs, cached in _probabilities(validation, _WINDOWS, _THETAS):
+        totals += [_mix(log_probs, cached, weight).sum(axis=-1) for weight in _WEIGHTS]
+    weight, window, theta = list(itertools.product(_WEIGHTS.tolist(), _WINDOWS, _THETAS))[
+        totals.argmax()
+    ]
+    return CacheSettings(weight, theta, window)
+
+
+def evaluate(
+    model: LanguageModel,
+    others: Sequence[LanguageModel],
+    corpus: Corpus,
+    batch_size: int | None,
+    cache: Option,
+    dynamic: Option,
+    mixture: Mixture | None,
+) -> Metrics:
+    """With other models, each is adapted by itself, and their probabilities are averaged."""
+    config = model.config
+    processor = model._processor
+    own_text = model._origin.own_text
+    networks = [one._jax_backend for one in (model, *others)]
+    network = networks[0]
+    task_type = system_type(config.task)(config).task_type
+    task = task_type(LanguageSettings.of(config), network.module, {"test": corpus}, processor)
+    SpellingWatch.check(processor, corpus)
+    if not (cache or dynamic or mixture or others):
+        most_devices = 1 if network.stream and not batch_size else None
+        return evaluate_once(
+            task, network.params, task.eval_batches("test", batch_size), most_devices
+        )
+
+    if batch_size not in (None, 1):
+        raise UsageError(
+            "--cache, --dynamic, --ngram and --with read the text in its own order; "
+            "leave out --batch-size"
+        )
+    readings = [_adapted(one, corpus, processor, own_text, cache, dynamic) for one in networks]
+    parts: Iterable[np.ndarray] = map(mean_of, in_step([parts for parts, _ in readings]))
+    total, count = total_loss(mixture.text(corpus, parts) if mixture else parts)
+    used = readings[0][1]
+    if dynamic and not math.isfinite(total):
+        raise UsageError(
+            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; "
+            "give a lower one in --dynamic-settings"
+        )
+    settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
+    return (
+        task.summarise({"loss": total, **task.text_sums("test")}, {"loss": count})
+        | settings
+        | ({"ngram_share": mixture.share} if mixture else {})
+    )
+
+
+def _adapted(
+    network: JaxPredictor,
+    corpus: Corpus,
+    processor: TextProcessor,
+    own_text: OwnText,
+    cache: Option,
+    dynamic: Option,
+) -> tuple[Iterator[np.ndarray], dict[str, Any]]:
+    """One network's log-probabilities of the text, and the settings that it reads with."""
+    cache_settings = _given(CacheSettings, cache)
+    dynamic_settings = _given(DynamicSettings, dynamic)
+    valid = own_text.split(processor, "valid") if cache is True or dynamic is True else corpus
+    used: dict[str, Any] = {}
+    if dynamic:
+        evaluator = DynamicEvaluator(network, own_text.split(processor, "train"))
+        used["dynamic"] = dynamic_settings or evaluator.tune(valid)
+
+    def read(text: Corpus, most_tokens: int | None = None) -> Any:
+        return (
+            evaluator.read(text, used["dynamic"], most_tokens)
+            if dynamic
+            else read_fixed(network, text, most_tokens)
+        )
+
+    if cache:
+        used["cache"] = cache_settings or tune_cache(read(valid, TUNING_TOKENS))
+        return with_cache(read(corpus), used["cache"]), used
+    return (part.log_probs for part in read(corpus)), used
+
+
+def _given(kind: Any, option: Option) -> Any:
+    if isinstance(option, bool):
+        return None
+    try:
+        return kind(**option)
+    except TypeError:
+        names = ", ".join(field.name for field in dataclasses.fields(kind))
+        raise UsageError(
+            f"the settings {dict(option)} must be exactly these numbers: {names}"
+        ) from None

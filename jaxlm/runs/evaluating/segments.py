@@ -1,0 +1,84 @@
+"""Reading a text in its own order, a segment at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm.backends.jax.language_model import JaxPredictor
+from jaxlm.text.batching.windows import even_windows
+from jaxlm.text.corpus.ids import Corpus
+
+
+class Segment(NamedTuple):
+    """One padded row."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    lengths: np.ndarray
+    fresh: bool  # It starts from the initial state.
+
+
+class Scored(NamedTuple):
+    """The real positions of a segment."""
+
+    log_probs: np.ndarray
+    features: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def of(cls, segment: Segment, log_probs: object, features: object) -> "Scored":
+        arrays = (np.asarray(log_probs, np.float64), np.asarray(features), segment.targets)
+        return cls(*(array[0, : segment.lengths[0]] for array in arrays))
+
+
+def segments(
+    network: JaxPredictor, corpus: Corpus, length: int, most_tokens: int | None = None
+) -> Iterator[Segment]:
+    taken = 0
+    for segment in (_stream_segments if network.stream else _line_segments)(
+        network, corpus, length
+    ):
+        yield segment
+        taken += segment.lengths[0]
+        if most_tokens is not None and taken >= most_tokens:
+            return
+
+
+def _stream_segments(network: JaxPredictor, corpus: Corpus, length: int) -> Iterator[Segment]:
+    windows = even_windows(corpus, 1, length, network.backwards)
+    return (
+        Segment(**windows.read(index, range(1)), fresh=index == 0)
+        for index in range(len(windows.shapes))
+    )
+
+
+def _line_segments(network: JaxPredictor, corpus: Corpus, length: int) -> Iterator[Segment]:
+    for a, b in zip(corpus.ends[:-1], corpus.ends[1:], strict=True):
+        line = np.pad(network.framed(corpus.take(np.arange(a + 1, b))), (0, length))[None]
+        for at in range(0, b - a, length):
+            lengths = np.array([min(b - a - at, length)], np.int32)
+            yield Segment(
+                line[:, at : at + length], line[:, at + 1 : at + length + 1], lengths, at == 0
+            )
+
+
+def read_fixed(
+    network: JaxPredictor, corpus: Corpus, most_tokens: int | None = None
+) -> Iterator[Scored]:
+    """With the weights as they are."""
+    state = None
+    for segment in segments(network, corpus, 512 if network.stream else 32, most_tokens):
+        state = network.initial_state(1) if segment.fresh else state
+        log_probs, features, state = network.window(network.params, state, *segment[:3])
+        yield Scored.of(segment, log_probs, features)
+
+
+def total_loss(log_probs: Iterable[np.ndarray]) -> tuple[float, int]:
+    """The sum of the negative log-probabilities, and their number."""
+    total = 0.0
+    count = 0
+    for part in log_probs:
+        total = total - float(part.sum())
+        count = count + len(part)
+    return total, count

@@ -1,0 +1,1 @@
+"""Writing a loaded run as a portable export, or for other tools."""
