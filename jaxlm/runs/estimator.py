@@ -167,7 +167,6 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxlm-"))
             self.result_ = train(config, folder)
             self.model_ = load(folder)
-            self.model_._leave_folder()
         if self._has_start():
             self._add_kept_classes()
         return self
@@ -285,4 +284,5 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def save(self, folder: str | Path) -> None:
         """Write a run folder, which must be new or empty. Every command opens it."""
         check_is_fitted(self, "model_")
-        self.model_._save(folder, self.model_._validated, self.result_)
+        origin = self.model_._origin
+        origin.save(folder, origin.facts, self.result_)

@@ -15,13 +15,14 @@ from jaxlm.config.loading import frozen
 from jaxlm.config.resolving import Facts, resolve
 from jaxlm.config.storing import PUBLISHED, run_digest, to_stored
 from jaxlm.errors import UsageError
+from jaxlm.inference.vectors.embeddings import COUNTS_FILE
 from jaxlm.kernels import policy
 from jaxlm.ops.cudnn_trial import with_cudnn
 from jaxlm.runs.compilation import compilation_cache
 from jaxlm.runs.importing import fetch_published
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder, start_folder
-from jaxlm.tasks.common.embeddings import COUNTS_FILE, read_vectors, start_from_vectors
+from jaxlm.tasks.common.embeddings import read_vectors, start_from_vectors
 from jaxlm.tasks.table import system_type
 from jaxlm.training.hosts import join_hosts, make_repeatable
 from jaxlm.training.optimizers import check_optim

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,12 +11,12 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
+from jaxlm.inference.vectors.model import save_counts
 from jaxlm.kernels import policy
 from jaxlm.kernels.build import build
 from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.store.progress import State
 from jaxlm.tasks.cbow.task import CbowTask, hashed_ngrams, make_task
-from jaxlm.tasks.cbow.trained import WordVectors, save_counts
 from jaxlm.tasks.cbow.training_on import Earlier, with_new_words
 from jaxlm.tasks.common.system import System
 from jaxlm.text.batching.contexts import Paragraphs
@@ -25,7 +25,7 @@ from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.splits import describe_splits, load_splits, mostly_unknown
 from jaxlm.training.sparse import make_row_step
 from jaxlm.training.step import BatchShard, StepInputs, StepMetrics, TrainStep, step_metrics
-from jaxlm.training.task import Metrics, Plan, Stage, Tree
+from jaxlm.training.task import Plan, Stage, Tree
 
 _MOST_BUCKETS = 2_000_000
 
@@ -59,7 +59,6 @@ def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainSt
 class CbowSystem(System):
     inherited = ("data.tokenizer", "model.embedding_size")
     figures: Mapping[str, int] = {"loss": 1, "accuracy": -1}
-    illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
@@ -148,9 +147,6 @@ class CbowSystem(System):
             embedding_scales={"embedding": task.rows_per_word()},
             objection=objection,
         )
-
-    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        return WordVectors(self.config, folder, weights)
 
 
 def _ngram_rows(config: ConfigDict, vocabulary: Vocabulary, earlier: Earlier | None) -> int:

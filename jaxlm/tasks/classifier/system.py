@@ -11,28 +11,26 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from jaxlm.backends.jax.classifier import DROPOUTS, make_model, make_student, with_dropouts
+from jaxlm.backends.jax.language_model import make_model as make_language_model
+from jaxlm.backends.stored_run import StoredRun, read_run
 from jaxlm.config.loading import frozen
 from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import own_code
-from jaxlm.errors import FileError, UsageError
+from jaxlm.errors import UsageError
 from jaxlm.files import write_json
+from jaxlm.inference.classifier.history import NO_KEYS, History, Start
+from jaxlm.inference.classifier.model import LABELS_FILE, Classifier, load_labels
+from jaxlm.inference.classifier.ngrams import Ngrams, Recipe
 from jaxlm.store import migrate
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.distill.student import StudentSettings, StudentTask
 from jaxlm.tasks.classifier.distill.teacher import Teacher
-from jaxlm.tasks.classifier.history import NO_KEYS, History, Start
-from jaxlm.tasks.classifier.methods import LABELS_FILE, load_labels
-from jaxlm.tasks.classifier.ngrams import Ngrams, Recipe
 from jaxlm.tasks.classifier.task import (
-    DROPOUTS,
     ClassifierTask,
     classifier_settings,
-    make_model,
-    make_student,
-    with_dropouts,
 )
-from jaxlm.tasks.classifier.trained import TrainedClassifier
 from jaxlm.tasks.classifier.transfer import (
     depth_from_top,
     matching_rows,
@@ -42,7 +40,7 @@ from jaxlm.tasks.classifier.transfer import (
 )
 from jaxlm.tasks.classifier.update_task import UpdateTask
 from jaxlm.tasks.classifier.updating import Update, listed, start_of
-from jaxlm.tasks.common.system import System, open_run
+from jaxlm.tasks.common.system import System
 from jaxlm.tasks.lm import task as lm_task
 from jaxlm.tasks.lm.system import LanguageModelSystem
 from jaxlm.text.corpus.processor import TextProcessor
@@ -58,7 +56,7 @@ from jaxlm.text.datasets.documents import (
 from jaxlm.text.datasets.earlier import Earlier
 from jaxlm.text.datasets.splits import mostly_unknown
 from jaxlm.training.runner import fresh_params
-from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
+from jaxlm.training.task import Plan, Stage, Task, Tree
 
 _AFTER_THE_LAYERS = "model.projection", "model.context"
 # An update's weights fit no other values of these.
@@ -81,7 +79,6 @@ class ClassifierSystem(System):
         for key in (*LanguageModelSystem.inherited, "data.mark_fields")
         if key not in ("model.adaptive_cutoffs", "data.normalize")
     )
-    illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
@@ -281,7 +278,7 @@ class ClassifierSystem(System):
             sampled_words=config.lm.sampled_words or 0,
         )
         keys = with_dropouts(config.model, lm.drop_mult) | {"lock_masks": True}
-        model = lm_task.make_model(keys, len(splits.processor.vocabulary))
+        model = make_language_model(keys, len(splits.processor.vocabulary))
         task = lm_task.StreamTask(
             settings, model, {"train": splits.text, "valid": splits.documents["valid"].corpus}
         )
@@ -313,14 +310,6 @@ class ClassifierSystem(System):
         first, *others = *stages, whole
         return [dataclasses.replace(first, start=lambda best: self._started(task, best)), *others]
 
-    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        if "head_0" not in weights:
-            raise FileError(
-                folder,
-                "has not got past its language model; run its training command again to go on",
-            )
-        return TrainedClassifier(self.config, folder, weights, validation)
-
 
 def _check_student(config: ConfigDict) -> None:
     keys = "train.init_vectors", "data.vocabulary", "data.backwards", *_AFTER_THE_LAYERS
@@ -339,11 +328,12 @@ def _clash(key: str) -> UsageError:
     )
 
 
-def _classifier_in(source: Path, own_code: dict[str, Any]) -> TrainedClassifier | None:
+def _classifier_in(source: Path, own_code: dict[str, Any]) -> Classifier | None:
     stored = RunFolder(source).read_config()
     if stored["task"] != "classifier" or "head_0" not in Checkpoints(source).best()[0]:
         return None
-    return open_run(source, lambda task: ClassifierSystem, own_code=own_code)
+    folder = RunFolder(source)
+    return Classifier(StoredRun(folder, *read_run(folder, own_code=own_code)))
 
 
 def _coverage(task: ClassifierTask) -> list[str]:

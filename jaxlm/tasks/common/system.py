@@ -1,9 +1,7 @@
 """A system: from a config to a plan, and from a run folder to a trained model."""
 
-import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +10,8 @@ from ml_collections import ConfigDict
 from jaxlm.config.loading import CHOSEN, FILE, origins
 from jaxlm.config.resolving import Facts, resolve
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.storing import from_stored
-from jaxlm.errors import FileError, UsageError, log, suggestion
-from jaxlm.store.checkpoints import Checkpoints
-from jaxlm.store.run_folder import RunFolder, start_folder
-from jaxlm.tasks.common.pickling import Origin, Picklable, refuse_if_forked
-from jaxlm.tasks.common.saving import Saving
-from jaxlm.tasks.table import system_type
+from jaxlm.errors import FileError, UsageError, suggestion
+from jaxlm.store.run_folder import start_folder
 from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
@@ -30,8 +23,6 @@ class System:
     inherited: tuple[str, ...] = ()  # The keys that `train.init_from` takes from the other run.
     # What `train.best_by` may name: 1 if lower is better, -1 if higher is.
     figures: Mapping[str, int] = {"loss": 1}
-    # Whether the loaded run has `_illustration()`, which gives HTML for the report.
-    illustrated = False
 
     def __init__(self, config: ConfigDict) -> None:
         """Refuse here any settings that cannot work. No data has been read yet."""
@@ -124,45 +115,3 @@ class System:
         raise FileError(
             folder, f"cannot be loaded, since {type(self).__name__} has no load method; write one"
         )
-
-
-def open_run(
-    run: str | Path,
-    find: Callable[[Any], type[System]],
-    trust_code: bool = False,
-    own_code: Mapping[str, Any] | None = None,
-) -> Any:
-    """A run folder's best weights, loaded by the system that `find` gives for its task.
-
-    `own_code` stands in for any that the run names, by key.
-    """
-    refuse_if_forked()
-    folder = RunFolder(run)
-    folder.check_files()
-    config = from_stored(folder.read_config(), folder.path, trust_code, own_code)
-    system = find(config.task)(config)
-    weights, validation = Checkpoints(folder.path).best()
-    if validation is None:
-        log.warning(f"Warning: {folder.path} has no validated checkpoint yet; using its latest.")
-    return _loaded(system, folder, weights, validation.metrics if validation else {})
-
-
-def _loaded(system: System, folder: RunFolder, weights: Tree, validation: Metrics) -> Any:
-    model = system.load(folder.path, weights, validation)
-    if isinstance(model, Picklable):
-        heading = {folder.config.name: folder.config.read_bytes()}
-        reopen = functools.partial(_reopened, validation=validation)
-        model._came_from(Origin(folder.path.absolute(), heading, folder.checksums, reopen))
-    if isinstance(model, Saving):
-        result = None
-        with contextlib.suppress(UsageError):  # Only a model card needs it.
-            result = folder.read_result()
-        model._remember_weights(result or {})
-    return model
-
-
-def _reopened(path: Path, weights: Tree, validation: Metrics) -> Any:
-    """Any code of the user's own was trusted when the model was first loaded."""
-    folder = RunFolder(path)
-    config = from_stored(folder.read_config(), path, trust_code=True)
-    return _loaded(system_type(config.task)(config), folder, weights, validation)

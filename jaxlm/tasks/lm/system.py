@@ -4,16 +4,15 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
+from jaxlm.backends.jax.language_model import make_model
 from jaxlm.config.loading import frozen
 from jaxlm.errors import UsageError
 from jaxlm.kernels import policy
 from jaxlm.models import AWDLanguageModel, LanguageModel
-from jaxlm.store.run_folder import RunFolder
-from jaxlm.tasks.common.system import System, open_run
+from jaxlm.tasks.common.system import System
 from jaxlm.tasks.common.task import unigram_log_probs
 from jaxlm.tasks.lm.task import (
     JoinedSentenceTask,
@@ -22,9 +21,7 @@ from jaxlm.tasks.lm.task import (
     SentenceTask,
     StreamTask,
     check_encoder,
-    make_model,
 )
-from jaxlm.tasks.lm.trained import TrainedLanguageModel
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import (
@@ -35,7 +32,7 @@ from jaxlm.text.datasets.splits import (
     read_splits,
 )
 from jaxlm.training.devices import training_speed
-from jaxlm.training.task import Metrics, Plan, Stage, Tree
+from jaxlm.training.task import Plan, Stage
 
 
 class LanguageModelSystem(System):
@@ -55,7 +52,6 @@ class LanguageModelSystem(System):
         "model.projection",
         "model.context",
     )
-    illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
@@ -133,9 +129,6 @@ class LanguageModelSystem(System):
             objection=mostly_unknown(processor, corpora["train"], valid),
         )
 
-    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        return TrainedLanguageModel(self.config, self.task_type, folder, weights)
-
 
 class StreamSystem(LanguageModelSystem):
     def stages(self, task: LanguageModelTask) -> list[Stage]:
@@ -153,11 +146,3 @@ class SentenceSystem(LanguageModelSystem):
     @property
     def task_type(self) -> type[LanguageModelTask]:
         return JoinedSentenceTask if self.config.train.join_lines else SentenceTask
-
-
-def load_language_model(run: str | Path) -> Any:
-    """For another task to use. Any other kind of run gives None."""
-    kind = {"awd": StreamSystem, "sentence_lm": SentenceSystem}.get(
-        RunFolder(run).read_config()["task"]
-    )
-    return kind and open_run(run, lambda task: kind)

@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxlm.errors import UsageError
 from jaxlm.files import write_json
+from jaxlm.inference.translator.metrics import ERROR_RATES
+from jaxlm.inference.translator.model import PAIRS_FILE
+from jaxlm.inference.translator.search import Searcher
 from jaxlm.tasks.common.system import System
-from jaxlm.tasks.seq2seq.search import PairSettings
-from jaxlm.tasks.seq2seq.task import ERROR_RATES, Seq2SeqTask, make_searcher
-from jaxlm.tasks.seq2seq.trained import PAIRS_FILE, TrainedTranslator
+from jaxlm.tasks.seq2seq.task import Seq2SeqTask
 from jaxlm.text.datasets.pairs import load_pairs
 from jaxlm.text.datasets.splits import BUILTIN_NOTE, mostly_unknown, uses_builtin
 from jaxlm.text.tokenizers.table import describe_choice, find_tokenizer
-from jaxlm.training.task import Metrics, Plan, Tree
+from jaxlm.training.task import Plan
 
 
 class Seq2SeqSystem(System):
@@ -39,7 +39,6 @@ class Seq2SeqSystem(System):
         *("model.attention", "model.attention_size", "model.tie_weights", "model.projection_size"),
         "model.embedding_scale",
     )
-    illustrated = True
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)
@@ -65,8 +64,7 @@ class Seq2SeqSystem(System):
         data = self._data_to_train_on()
         processors, pairs, notes = load_pairs(data, previous_run)
         length_ratio = pairs["train"].target.size / pairs["train"].source.size
-        settings = PairSettings.of(self.config)
-        task = Seq2SeqTask(settings, make_searcher(self.config, processors, length_ratio), pairs)
+        task = Seq2SeqTask(self.config, Searcher(processors, data, length_ratio), pairs)
         sizes = (
             f"{len(c.vocabulary):,} {side} tokens ({c.tokenizer.name})"
             for side, c in processors._asdict().items()
@@ -92,6 +90,3 @@ class Seq2SeqSystem(System):
         return Plan(
             [self.stage(task)], fingerprint, save, notes, embeddings=embeddings, objection=objection
         )
-
-    def load(self, folder: Path, weights: Tree, validation: Metrics) -> Any:
-        return TrainedTranslator(self.config, folder, weights)
