@@ -28,7 +28,7 @@ from jaxlm.files import (
 )
 from jaxlm.store import migrate
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHECKPOINT_NAME = re.compile(r"step-\d{9,}(-validated)?")
 # The keys of config.json that are not settings.
 _HEADING = ("format_version", "data_fingerprint", "files", "origins")
