@@ -328,7 +328,7 @@ def test_every_key_and_link_exists(page):
         )
     )
     files_and_members = (
-        r"train\.(py|txt|de|en|log)|model\.(safetensors|onnx|params|tokens|iter_scores)"
+        r"train\.(py|txt|csv|de|en|log)|model\.(safetensors|onnx|params|tokens|iter_scores)"
     )
     assert not {key for key in named - KEYS if not re.fullmatch(files_and_members, key)}
     for target, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from jaxlm.config import get_config
 from jaxlm.errors import Place
-from jaxlm.runs.compilation import compilation_cache
 from jaxlm.runs.loading import load
 from jaxlm.runs.training import train
 from jaxlm.text.datasets.labels import as_typed_alike, is_matrix, list_items, plain_value
@@ -256,8 +255,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def _classified(self, X: Any) -> list[Any]:
         check_is_fitted(self, "model_")
-        with _one_at_a_time, compilation_cache():
-            return self.model_.classify(_texts(X))
+        return self.model_.classify(_texts(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(texts, classes). A blank text gets each class's share of the training labels."""

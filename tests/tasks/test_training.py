@@ -101,6 +101,8 @@ def test_each_preset_learns_at_a_small_size(preset, corpus, tmp_path):
     settings |= {"train.batch_size": 4, "train.bptt": 10, "train.epochs": 3}
     if preset == "wikitext103":
         settings |= {"model.adaptive_cutoffs": "6,10,9999", "optim.learning_rate": 0.02}
+    elif preset != "reference":  # At the papers' rate of 30, rounding decides so small a run.
+        settings["optim.learning_rate"] = 5.0
     jaxlm.train(jaxlm.get_config(f"awd:{preset}", settings), tmp_path)
     losses = curve(tmp_path, "valid")
     assert min(losses[1:]) < losses[0]

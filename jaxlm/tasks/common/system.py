@@ -26,7 +26,8 @@ class System:
 
     def __init__(self, config: ConfigDict) -> None:
         """Refuse here any settings that cannot work. No data has been read yet."""
-        self.config = config
+        self.config = self._given = config
+        self._facts = Facts()
         find_tokenizer(config.data.tokenizer)
         self._ranking("train.best_by")
 
