@@ -65,7 +65,7 @@ class UpdateTask(ClassifierTask):
         made_up = np.split(rehearsal.ids, rehearsal.lengths.cumsum())[:-1]
         texts = []
         for line in (*corpus.each_line(), *made_up):
-            text = in_reading_order(np.append(line, corpus.vocabulary.end), settings.backwards)
+            text = in_reading_order(np.r_[line, corpus.vocabulary.end], settings.backwards)
             texts.append(text[-(settings.pooled_positions or len(text)) :])
         added_rows = int(_CORRECTED_SHARE * len(texts))
         repeats = min(added_rows // max(len(rehearsal.corrected), 1), _MOST_REPEATS)
