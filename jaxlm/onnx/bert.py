@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.onnx.graph import RUNTIME, Graph, integers, number
+from jaxlm.onnx.graph import RUNTIME, Graph, integers, number, rounded
 from jaxlm.onnx.messages import INT64
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta", "camembert", "mpnet")
@@ -53,7 +53,13 @@ def bert_graph(stored: Mapping[str, np.ndarray], config: Mapping[str, Any], int8
     scale = number((config["hidden_size"] / heads) ** -0.5)
 
     def linear(x: str, name: str) -> str:
-        return g.linear(x, weights[f"{name}.weight"], weights[f"{name}.bias"])
+        weight = weights[f"{name}.weight"]
+        bias = weights[f"{name}.bias"]
+        if not g.int8:
+            return g.linear(x, weight, bias)
+        # One scale for the whole batch takes fewer passes, and stored students were taught so.
+        values, scales = rounded(weight)
+        return g("DynamicQuantizeMatMul", x, values.T, scales, "", bias, domain=RUNTIME)
 
     def normalised(x: str, added: str, name: str) -> str:
         affine = weights[f"{name}.LayerNorm.weight"], weights[f"{name}.LayerNorm.bias"]

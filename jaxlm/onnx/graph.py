@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,19 @@ from jaxlm.onnx.messages import BOOL, FLOAT, INT64, Shape, add_constant, attribu
 RUNTIME = "com.microsoft"  # The domain of onnxruntime's own operators.
 LOWEST = np.array(-1e30, np.float32)
 _LARGEST = 63  # With larger weights, products saturate on processors that have no VNNI.
+_STEPS = 127  # An activation is rounded to so many steps on each side of zero.
+_ZERO = np.array(128, np.uint8)
 
 Weights = Mapping[str, Any]
 Value = str | np.ndarray  # The name of a node's result, or a constant.
+
+
+class Operand(NamedTuple):
+    """The left side of some products. In int8, no row's scale depends on the other rows."""
+
+    values: str
+    bound: float = 1.0  # In int8, the magnitude that the last step stands for.
+    peaks: str | None = None  # In int8, a column of any magnitudes that the rows were divided by.
 
 
 def rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -172,9 +182,21 @@ class Graph:
             self._rounded[id(weight)] = *rounded(weight), weight
         return self._rounded[id(weight)][:2]
 
+    def operand(self, x: str, bound: float | None = None) -> Operand:
+        """In int8, values are clipped to any `bound`. Without one, each row gets its own scale,
+        which costs a few more passes.
+        """
+        if not self.int8:
+            return Operand(x)
+        if bound is not None:
+            return Operand(self("QuantizeLinear", x, number(bound / _STEPS), _ZERO), bound)
+        peaks = self("ReduceMax", self("Abs", x), axes=[-1])
+        peaks = self("Max", peaks, number(1e-12))
+        return self.operand(self("Div", x, peaks), 1.0)._replace(peaks=peaks)
+
     def linear(
         self,
-        x: str,
+        x: str | Operand,
         weight: np.ndarray,
         bias: np.ndarray | None = None,
         span: tuple[int, int] | None = None,
@@ -184,13 +206,19 @@ class Graph:
         def rows(array: np.ndarray) -> Value:
             return self("Slice", array, *map(integers, span)) if span else array
 
-        if not self.int8:
-            product = self("MatMul", x, self("Transpose", rows(weight)))
-            return product if bias is None else self("Add", product, rows(bias))
-        values, scales = map(rows, self._stored(weight))
-        added = () if bias is None else ("", rows(bias))
-        matrix = self("Transpose", values)
-        return self("DynamicQuantizeMatMul", x, matrix, scales, *added, domain=RUNTIME)
+        left = self.operand(x) if isinstance(x, str) else x
+        if self.int8:
+            values, scales = map(rows, self._stored(weight))
+            step = number(left.bound / _STEPS)
+            given = left.values, self("Transpose", values), step, scales, _ZERO
+            if bias is not None and left.peaks is None:
+                return self("MatMulIntegerToFloat", *given, "", rows(bias), domain=RUNTIME)
+            product = self("MatMulIntegerToFloat", *given, domain=RUNTIME)
+        else:
+            product = self("MatMul", left.values, self("Transpose", rows(weight)))
+        if left.peaks is not None:
+            product = self("Mul", product, left.peaks)
+        return product if bias is None else self("Add", product, rows(bias))
 
     def embedded(self, table: np.ndarray, ids: str) -> str:
         if not self.int8:
@@ -201,6 +229,9 @@ class Graph:
 
     def columns(self, x: str, start: int, stop: int) -> str:
         return self("Slice", x, integers(start), integers(stop), integers(-1))
+
+    def split(self, x: str, sizes: Sequence[int], axis: int) -> list[str]:
+        return self.several(len(sizes), "Split", x, integers(*sizes), axis=axis)
 
     def gates(self, x: str, count: int, units: int) -> list[str]:
         return [self.columns(x, gate * units, (gate + 1) * units) for gate in range(count)]

@@ -1,13 +1,26 @@
 """A language model as ONNX: one builder, behind the inputs and outputs that each reader expects."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from jaxlm.onnx.encoder import Read, Stack, encoded
-from jaxlm.onnx.graph import Graph, Weights, integer, integers
+import numpy as np
+
+from jaxlm.onnx.encoder import Read, Stack, encoded, feature_bound
+from jaxlm.onnx.graph import Graph, Operand, Weights, integer, integers
 from jaxlm.onnx.messages import INT64
 
 SHERPA_FORMATS = ("sherpa-offline", "sherpa-streaming")
+
+
+class _Rare(NamedTuple):
+    """The targets that are not in the head, sorted by cluster."""
+
+    places: str  # Among all the targets.
+    clusters: str
+    offsets: str  # From the cluster's first word.
+    counts: str  # Of each cluster's targets.
 
 
 class LanguageModelGraph:
@@ -26,58 +39,96 @@ class LanguageModelGraph:
         embedded = self._graph.embedded(self._params["embedding"], ids)
         return encoded(self._graph, self._params, self._stack, embedded, lengths, state)
 
-    def _logits(self, features: str, span: tuple[int, int] | None = None) -> str:
+    def _logits(self, features: Operand, span: tuple[int, int] | None = None) -> str:
         """Of these words, or of all."""
         params = self._params
         weight = params.get("softmax_weight", params["embedding"])
         return self._graph.linear(features, weight, params.get("softmax_bias"), span)
 
-    def _head(self, features: str) -> str:
+    @functools.cached_property
+    def _head_layer(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weight and the bias of the common words, and then of the clusters."""
+        params = self._params
+        common = self._cutoffs[0]
+        weight = params.get("softmax_weight", params["embedding"])[:common]
+        bias = params.get("softmax_bias", np.zeros(common, np.float32))[:common]
+        return np.r_[weight, params["cluster_weight"]], np.r_[bias, params["cluster_bias"]]
+
+    def _head(self, features: Operand) -> str:
         """The log-probabilities of the common words, and then of each cluster."""
         g = self._graph
-        params = self._params
-        if not self._cutoffs:
-            return g("LogSoftmax", self._logits(features), axis=1)
-        common = self._logits(features, (0, self._cutoffs[0]))
-        clusters = g.linear(features, params["cluster_weight"], params["cluster_bias"])
-        return g("LogSoftmax", g("Concat", common, clusters, axis=1), axis=1)
+        logits = g.linear(features, *self._head_layer) if self._cutoffs else self._logits(features)
+        return g("LogSoftmax", logits, axis=1)
 
-    def _clusters(self) -> list[tuple[int, tuple[int, int]]]:
-        """Each one's column in the head, and its words."""
-        spans = itertools.pairwise([*self._cutoffs, self._words])
-        return [(self._cutoffs[0] + number, span) for number, span in enumerate(spans)]
+    def _spans(self) -> list[tuple[int, int]]:
+        """Each cluster's words."""
+        return list(itertools.pairwise([*self._cutoffs, self._words]))
 
     def _log_probs(self, features: str) -> str:
         """From (tokens, dim) to (tokens, words)."""
         g = self._graph
-        head = self._head(features)
+        operand = g.operand(features, feature_bound(self._params))
+        head = self._head(operand)
         if not self._cutoffs:
             return head
-        parts = [g.columns(head, 0, self._cutoffs[0])]
-        for column, span in self._clusters():
-            within = g("LogSoftmax", self._logits(features, span), axis=1)
-            parts.append(g("Add", within, g.columns(head, column, column + 1)))
-        return g("Concat", *parts, axis=1)
+        spans = self._spans()
+        common, *shares = g.split(head, [self._cutoffs[0], *[1] * len(spans)], axis=1)
+        rare = self._logits(operand, (self._cutoffs[0], self._words))
+        by_cluster = g.split(rare, [stop - start for start, stop in spans], axis=1)
+        parts = [
+            g("Add", g("LogSoftmax", logits, axis=1), share)
+            for logits, share in zip(by_cluster, shares, strict=True)
+        ]
+        return g("Concat", common, *parts, axis=1)
 
     def _picked(self, log_probs: str, columns: str) -> str:
         g = self._graph
         return g.without_axis(g("GatherElements", log_probs, g.with_axis(columns, 1), axis=1), 1)
 
     def _target_log_probs(self, features: str, targets: str) -> str:
-        """A cluster sees only the tokens whose targets it has."""
         g = self._graph
-        columns = targets
-        total = g("ConstantOfShape", g("Shape", targets))
-        for column, (start, stop) in self._clusters():
-            is_past_start = g("GreaterOrEqual", targets, integer(start))
-            inside = g("And", is_past_start, g("Less", targets, integer(stop)))
-            columns = g("Where", inside, integer(column), columns)
-            places = g.without_axis(g("NonZero", inside), 0)
-            logits = self._logits(g("Gather", features, places), (start, stop))
-            own_targets = g("Sub", g("Gather", targets, places), integer(start))
-            found = self._picked(g("LogSoftmax", logits, axis=1), own_targets)
-            total = g("ScatterElements", total, places, found)
-        return g("Add", total, self._picked(self._head(features), columns))
+        operand = g.operand(features, feature_bound(self._params))
+        head = self._head(operand)
+        if not self._cutoffs:
+            return self._picked(head, targets)
+        rare = self._rare(targets)
+        cluster_columns = g("Add", rare.clusters, integer(self._cutoffs[0]))
+        columns = g("ScatterElements", targets, rare.places, cluster_columns)
+        zeros = g("ConstantOfShape", g("Shape", targets))
+        within = g("ScatterElements", zeros, rare.places, self._in_clusters(operand, rare))
+        return g("Add", self._picked(head, columns), within)
+
+    def _rare(self, targets: str) -> _Rare:
+        g = self._graph
+        starts, stops = np.array(self._spans(), np.int64).T
+        unsorted = g.without_axis(g("NonZero", g("Greater", targets, starts[:1] - 1)), 0)
+        words = g("Gather", targets, unsorted)
+        is_past_start = g("Greater", words, starts[:, None] - 1)
+        is_inside = g("And", is_past_start, g("Less", words, stops[:, None]))  # (clusters, words)
+        found = g("NonZero", is_inside)
+        clusters = g("Gather", found, integer(0))
+        order = g("Gather", found, integer(1))
+        offsets = g("Sub", g("Gather", words, order), g("Gather", starts, clusters))
+        counts = g.sum(g("Cast", is_inside, to=INT64), 1)
+        return _Rare(g("Gather", unsorted, order), clusters, offsets, counts)
+
+    def _in_clusters(self, features: Operand, rare: _Rare) -> str:
+        """Each rare target's log-probability in its cluster, which sees only its own tokens."""
+        g = self._graph
+        spans = self._spans()
+
+        def by_cluster(x: str) -> list[str]:
+            return g.several(len(spans), "Split", x, rare.counts)
+
+        values = by_cluster(g("Gather", features.values, rare.places))
+        peaks = by_cluster(g("Gather", features.peaks, rare.places)) if features.peaks else None
+        offsets = by_cluster(g.with_axis(rare.offsets, 1))
+        found = []
+        for cluster, span in enumerate(spans):
+            own = Operand(values[cluster], features.bound, peaks[cluster] if peaks else None)
+            log_probs = g("LogSoftmax", self._logits(own, span), axis=1)
+            found.append(g("GatherElements", log_probs, offsets[cluster], axis=1))
+        return g.without_axis(g("Concat", *found, axis=0), 1)
 
     def _after(self, ids: str, state: Sequence[str]) -> Read:
         """The log-probabilities and the state after rows that have no padding."""
@@ -106,11 +157,13 @@ class LanguageModelGraph:
         ids, lengths = g.padded_ids()
         targets = g.input("targets", ["batch", "time"], INT64)
         features, carried = self._read(ids, lengths, g.state_inputs(widths))
-        real = g("Reshape", g.batch_first(g.real(ids, lengths)), integers(-1))
-        places = g.without_axis(g("NonZero", real), 0)
-        features = g("Reshape", g.batch_first(features), integers(-1, self._width))
-        features = g("Gather", features, places)
-        wanted = g("Gather", g("Reshape", targets, integers(-1)), places)
+        real = g("NonZero", g("Transpose", g("Less", g.times(ids), lengths)))
+        rows, times = (g("Gather", real, integer(axis)) for axis in (0, 1))
+        batch, time = (g("Gather", g("Shape", targets), integer(axis)) for axis in (0, 1))
+        features = g("Reshape", features, integers(-1, self._width))
+        features = g("Gather", features, g("Add", g("Mul", times, batch), rows))
+        wanted = g("Reshape", targets, integers(-1))
+        wanted = g("Gather", wanted, g("Add", g("Mul", rows, time), times))
         if self._cutoffs:
             count = g.optional_input("distributions", integers(2**62), INT64)
             log_probs = self._log_probs(g("Slice", features, integers(0), count))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm.onnx.encoder import Read, lstm
+from jaxlm.onnx.encoder import Read, largest_magnitude, lstm
 from jaxlm.onnx.graph import LOWEST, Graph, Weights, integers, number
 from jaxlm.onnx.messages import INT64
 
@@ -48,17 +48,19 @@ def encoder_graph(params: Weights, layout: Layout, int8: bool) -> bytes:
     g = Graph(int8)
     ids, lengths = g.padded_ids("source")
 
-    def run(weights: Weights, x: str) -> Read:
+    def run(weights: Weights, x: str, bound: float) -> Read:
         zeros = g.zeros(lengths, weights["hidden_weight"].shape[1])
-        return lstm(g, weights, x, lengths, [zeros, zeros])
+        return lstm(g, weights, x, lengths, [zeros, zeros], bound)
 
     x = _embedded(g, params["source_embedding"], ids, layout)
+    largest_input = largest_magnitude(params["source_embedding"]) * layout.embedding_scale
     finals = []
     for depth in range(sum(name.startswith("encoder_") for name in params)):
         below = x
-        x, final = run(params[f"encoder_{depth}"], below)
+        bound = 1.0 if depth else largest_input
+        x, final = run(params[f"encoder_{depth}"], below, bound)
         if not depth and "reverse_encoder" in params:
-            backwards, other = run(params["reverse_encoder"], g.reversed(below, lengths))
+            backwards, other = run(params["reverse_encoder"], g.reversed(below, lengths), bound)
             x = g("Concat", x, g.reversed(backwards, lengths), axis=2)
             final = [g("Concat", *both, axis=1) for both in zip(final, other, strict=True)]
         finals.append(final)

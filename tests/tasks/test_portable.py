@@ -109,6 +109,39 @@ def test_a_language_model_scores_and_steps_as_its_run_does(
 @pytest.mark.parametrize(
     "keys",
     [
+        dict(model__layers=2, model__projection=False, model__context=False),
+        dict(model__projection=True, model__context=False, model__adaptive_cutoffs="5,8,11"),
+        dict(model__projection=True, model__context=True, model__adaptive_cutoffs="5,8,11"),
+        dict(model__cell="gru"),
+        dict(model__cell="mogrifier"),
+        dict(model__cell="qrnn", model__layers=2),
+    ],
+)
+def test_a_lines_int8_score_does_not_depend_on_its_neighbours(keys, trained, tmp_path):
+    """The odd widths leave rows unaligned. With so many tokens, a sum that differed in its last bit
+    would somewhere be rounded to another step.
+    """
+    model = at_random(trained("awd"), model__embedding_size=37, model__hidden_size=51, **keys)
+    model.export(tmp_path / "int8", "portable", int8=True)
+    small = jaxlm.load(tmp_path / "int8")
+    random = np.random.default_rng(0)
+    lines = [" ".join(random.choice(small.tokens, random.integers(60))) for _ in range(300)]
+    alone = [small.score(line).log_prob for line in lines]
+    for batch_size in (None, 7):
+        together = [line.log_prob for line in small.score(lines, batch_size=batch_size)]
+        np.testing.assert_allclose(together, alone, rtol=0, atol=1e-4)
+
+
+def test_a_texts_int8_probabilities_do_not_depend_on_its_neighbours(trained, tmp_path):
+    at_random(trained("classifier")).export(tmp_path / "int8", "portable", int8=True)
+    small = jaxlm.load(tmp_path / "int8")
+    alone = [small.classify(line).probabilities for line in LINES]
+    assert_close([found.probabilities for found in small.classify(LINES)], alone)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
         dict(data__backwards=True, model__projection=True, model__context=True),
         dict(model__cell="gru", model__bidirectional=True, model__batch_norm=False),
         dict(model__cell="qrnn", model__bidirectional=True, model__layers=2, model__ngrams=False),

@@ -13,8 +13,8 @@ from jaxlm.text.predictor import Predictor, State
 
 _MOST_LOGITS = 2**23  # In one run of the graph, which bounds its memory.
 _FEWEST_TOKENS = 64  # Unless that would leave the products too small to be quick.
-_MOST_TOKENS = 2048
-_MOST_ROWS = 256
+_MOST_TOKENS = 1024  # With more, the gates' sums no longer stay in the processor's cache.
+_MOST_ROWS = 128
 
 
 class OnnxPredictor(Predictor):

@@ -43,6 +43,8 @@ class Session:
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", os.devnull
         )
+        # A thread that spins while it waits takes a shared core from one that has work to do.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         cores = loky.cpu_count()
         if cores != os.cpu_count():
             # Or it would use the cores that this process was kept from.
