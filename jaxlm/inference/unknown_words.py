@@ -51,10 +51,10 @@ class UnknownWatch:
     def ids(self, tokens: list[str], place: Place) -> np.ndarray:
         ids = self.processor.ids(tokens, place)
         if not self.warned:
+            (places,) = (ids == self.processor.vocabulary.unknown).nonzero()
             with self._lock:
-                self._unknown.update(
-                    tokens[at] for at in np.flatnonzero(ids == self.processor.vocabulary.unknown)
-                )
+                for place in places.tolist():
+                    self._unknown[tokens[place]] += 1
                 self._tokens += len(tokens) + 1
         return ids
 

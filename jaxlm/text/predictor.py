@@ -9,10 +9,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.text.corpus.vocabulary import Vocabulary
 
-# The most in a step through shared beginnings.
-_SHARED_ROWS = 128
-_SHARED_LOGITS = 2**23
-_LINES_TO_SHARE = 512  # For fewer, such a step costs more than it saves.
+_LINES_TO_SHARE = 512  # For fewer, a step through shared beginnings costs more than it saves.
 
 State = tuple[np.ndarray, ...]  # The first axis of each array is the batch.
 
@@ -73,9 +70,11 @@ class Predictor(abc.ABC):
 
         All but the last are the inputs.
         """
-        return np.concatenate(
-            [[self.start], ids[::-1] if self.backwards else ids, [self.vocabulary.end]]
-        ).astype(np.int32)
+        line = np.empty(len(ids) + 2, np.int32)
+        line[0] = self.start
+        line[1:-1] = ids[::-1] if self.backwards else ids
+        line[-1] = self.vocabulary.end
+        return line
 
 
 def read_in_sequence(
@@ -112,11 +111,12 @@ class _Reading:
 
     def __init__(self, network: Predictor, lines: Sequence[np.ndarray]) -> None:
         self.network = network
-        self.inputs = np.concatenate([line[:-1] for line in lines])
-        self.targets = np.concatenate([line[1:] for line in lines])
+        self.inputs = np.concatenate([line[:-1] for line in lines], dtype=np.int64)
+        self.targets = np.concatenate([line[1:] for line in lines], dtype=np.int64)
         self.log_probs = np.zeros(len(self.targets))
-        self.ends = np.cumsum([len(line) - 1 for line in lines])
-        self.starts = np.append(0, self.ends[:-1])
+        sizes = np.fromiter(map(len, lines), np.int64) - 1
+        self.ends = sizes.cumsum()
+        self.starts = self.ends - sizes
 
     def by_line(self) -> list[np.ndarray]:
         spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
@@ -149,27 +149,24 @@ class _Reading:
         Returns each line's next place, the states that were reached, and each line's row of those.
         """
         words = len(self.network.vocabulary)
-        rows = max(min(_SHARED_ROWS, most_rows, _SHARED_LOGITS // words), 1)
         places = self.starts.copy()
         states = self.network.initial_state(1)
         nodes = np.zeros(len(places), np.int64)
         live = np.arange(len(places))
-        fewest = 2  # All lines share their start.
-        while len(live) >= fewest:
+        while len(live) >= _LINES_TO_SHARE:
             now = places[live]
-            steps, taken = np.unique(nodes[live] * words + self.inputs[now], return_inverse=True)
-            if 2 * len(steps) > len(live):
+            beginnings = nodes[live] * words + self.targets[now]
+            _, leaders, taken = np.unique(beginnings, return_index=True, return_inverse=True)
+            if 2 * len(leaders) > len(live):
                 break
             reached = []
-            for first in range(0, len(steps), rows):
-                parents, tokens = np.divmod(steps[first : first + rows], words)
-                log_probs, state = self.network.advance(rows_of(states, parents), tokens)
-                here = taken // rows == first // rows
-                self.log_probs[now[here]] = log_probs[taken[here] - first, self.targets[now[here]]]
-                reached.append(state)
+            for first in range(0, len(leaders), most_rows):
+                chosen = live[leaders[first : first + most_rows]]
+                state = rows_of(states, nodes[chosen])
+                reached.append(self.read_rows(places[chosen], places[chosen] + 1, state))
+            self.log_probs[now] = self.log_probs[now[leaders]][taken]
             states = joined(reached)
             nodes[live] = taken
             places[live] += 1
             live = live[places[live] < self.ends[live]]
-            fewest = _LINES_TO_SHARE
         return places, states, nodes

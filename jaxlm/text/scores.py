@@ -65,7 +65,8 @@ class LineScore:
         """From the network's log-probabilities of a line's ids, and of its end."""
         vocabulary = processor.vocabulary
         tokens = [*tokens, vocabulary.tokens[vocabulary.end]]
-        is_unknown = np.append(ids == vocabulary.unknown, False)
+        is_unknown = np.zeros(len(tokens), bool)
+        is_unknown[:-1] = ids == vocabulary.unknown
         spellings = processor.spellings(text, tokens, is_unknown)
         return cls(
             text, tokens, log_probs + spellings, spellings, is_unknown, processor.tokenizer, **more
@@ -79,7 +80,7 @@ class LineScore:
     @property
     def log_prob(self) -> float:
         """The total, as a natural logarithm."""
-        return float(self.log_probs.sum())
+        return float(np.add.reduce(self.log_probs))
 
     @property
     def spelling(self) -> float:
@@ -102,7 +103,7 @@ class LineScore:
 
     @property
     def unknown(self) -> int:
-        return int(self.is_unknown.sum())
+        return int(np.count_nonzero(self.is_unknown))
 
     @property
     def perplexity(self) -> float:

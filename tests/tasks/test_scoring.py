@@ -55,6 +55,22 @@ def test_lines_that_begin_alike_share_their_steps_and_score_the_same(model, monk
     assert (reading.read_beginnings(5)[0] - reading.starts).max() >= 4
 
 
+def test_shared_beginnings_are_read_once_and_need_no_whole_distribution(model, monkeypatch):
+    monkeypatch.setattr(predictor, "_LINES_TO_SHARE", 2)
+    backend = model._backend
+    read = backend.read
+    counts = []
+
+    def counted(state, inputs, targets, lengths):
+        counts.append(lengths.sum())
+        return read(state, inputs, targets, lengths)
+
+    monkeypatch.setattr(backend, "read", counted)
+    monkeypatch.setattr(backend, "advance", None)
+    model.score(["the cat sees it", "the cat sees a dog"] * 4)
+    assert sum(counts) == 3 + 2 + 3  # What all share, and then the rest of each with its end.
+
+
 def test_scores_add_up_to_the_evaluation(model, monkeypatch):
     monkeypatch.setattr(scoring, "GROUP_TOKENS", 200)
     scores = model.score(LINES, context=model.config.task == "awd")

@@ -1,12 +1,24 @@
 """Tokenizers, vocabularies and token lists."""
 
+import re
+import unicodedata
+
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
 from jaxlm import UsageError
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary, read_token_list
 from jaxlm.text.datasets.splits import load_splits
-from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Letters, Ulmfit
+from jaxlm.text.tokenizers.rules import (
+    BasicEnglish,
+    Characters,
+    Letters,
+    Ulmfit,
+    as_spoken,
+    in_case,
+)
 from tests.helpers import corpus_of, data_config, sentences, tokens_of
 
 
@@ -122,3 +134,17 @@ def test_a_token_list_that_cannot_work_is_refused(content, message, tmp_path):
     (tmp_path / "tokens.txt").write_text(content)
     with pytest.raises(UsageError, match=message):
         corpus_of(["a", "a b"], vocabulary=tmp_path / "tokens.txt")
+
+
+@given(st.text(st.sampled_from("aZ9 '’ʼ—“é\u00adЖ.<$_\t\n\udc80") | st.characters()))
+def test_spoken_text_follows_its_rule_character_by_character(text):
+    assume("<unk>" not in text.lower() and "<eos>" not in text.lower())
+
+    def spoken(character):
+        if character in "'’ʼ":
+            return "'"
+        return " " if unicodedata.category(character)[0] in "PS" else character.strip("\u00ad")
+
+    plain = "".join(map(spoken, text))
+    inside_words = re.sub(r"(?<![^\s'])'|'(?![^\s'])", " ", plain)
+    assert as_spoken(text) == in_case(inside_words, "lower")

@@ -109,7 +109,7 @@ class TextProcessor:
     def spellings(self, line: str, tokens: list[str], is_unknown: np.ndarray) -> np.ndarray:
         """The log-probability of each token's spelling, which is 0 for a known one."""
         found = np.zeros(len(is_unknown))
-        places = np.flatnonzero(is_unknown).tolist()
+        places = is_unknown.nonzero()[0].tolist()
         for place in places:
             if tokens[place] != UNKNOWN:
                 found[place] = self.speller.log_prob(tokens[place])

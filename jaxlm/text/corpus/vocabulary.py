@@ -5,6 +5,7 @@ Such a list is used exactly: its ids, its special symbols, and no row added.
 
 import dataclasses
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -144,9 +145,8 @@ class Vocabulary:
         return ids
 
     def encode(self, tokens: Iterable[str]) -> np.ndarray:
-        find = self._ids.get
         unknown = MISSING if self.unknown is None else self.unknown
-        return np.array([find(token, unknown) for token in tokens], np.int32)
+        return np.fromiter(map(self._ids.get, tokens, itertools.repeat(unknown)), np.int32)
 
 
 def not_in_list(place: Place, token: str) -> UsageError:

@@ -12,8 +12,10 @@ from typing import Any
 
 from jaxlm.text.records.decoding import normalise
 
-_KEPT = re.compile(r"(<unk>|<eos>)", re.IGNORECASE)
-_OUTSIDE_A_WORD = re.compile(r"(?<![^\s'])'|'(?![^\s'])")
+_KEPT = re.compile(r"(<(?i:unk|eos)>)")
+# It starts with the apostrophe itself, which lets the search skip from one to the next.
+_OUTSIDE_A_WORD = re.compile(r"'(?:(?<![^\s']')|(?![^\s']))")
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f][^A-Za-z]*")
 SPACE = "<space>"
 UNKNOWN = "<unk>"
 BYTE_PIECE = re.compile("<0x[0-9A-F]{2}>")  # How SentencePiece writes a part of a rare character.
@@ -55,6 +57,16 @@ class _Spoken(dict[int, str]):
 
 
 _SPOKEN = _Spoken()
+_SPOKEN_BYTES = bytes(ord(_SPOKEN[code]) if code < 128 else code for code in range(256))
+
+
+def _without_marks(text: str) -> str:
+    """`str.translate` is slow beyond ASCII, so it gets only the stretches that need it."""
+    if not text.isascii():
+        text = _BEYOND_ASCII.sub(lambda stretch: stretch[0].translate(_SPOKEN), text)
+    encoded = text.encode(errors="surrogatepass")
+    spoken = encoded.translate(_SPOKEN_BYTES).decode(errors="surrogatepass")
+    return _OUTSIDE_A_WORD.sub(" ", spoken)
 
 
 def in_case(text: str, case: str) -> str:
@@ -64,10 +76,10 @@ def in_case(text: str, case: str) -> str:
 
 def as_spoken(text: str, case: str = "lower") -> str:
     """Punctuation and symbols become spaces, except an apostrophe inside a word. Line ends stay."""
+    if "<" not in text:
+        return in_case(_without_marks(text), case)
     parts = _KEPT.split(text)
-    parts[::2] = (
-        in_case(_OUTSIDE_A_WORD.sub(" ", part.translate(_SPOKEN)), case) for part in parts[::2]
-    )
+    parts[::2] = (in_case(_without_marks(part), case) for part in parts[::2])
     parts[1::2] = map(str.lower, parts[1::2])
     return "".join(parts)
 
