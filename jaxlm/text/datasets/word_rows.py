@@ -8,8 +8,8 @@ from jaxlm.errors import FileError, Place, log
 from jaxlm.text.datasets.word_columns import Layout
 from jaxlm.text.records.cells import Converted, cell_text, field_text
 from jaxlm.text.records.columns import fold
-from jaxlm.text.records.reader import Record
-from jaxlm.text.records.sources import Source
+from jaxlm.text.records.reader import Reader, Record
+from jaxlm.text.records.sources import Source, sound_records, with_named_row
 from jaxlm.text.tokenizers.rules import as_spoken
 from jaxlm.text.tokenizers.spacing import spaced_as_in, spaced_by_rule
 
@@ -47,8 +47,11 @@ class WordRows:
         self._repeats = 0
         others = [*layout.by, *(name or layout.by[0] for name in layout[2:])]
         source.data = source.data.replace(text_column=layout.text, label_column=",".join(others))
-        records = source.records(keep_blanks=True, keep_rows=True)
-        rows = [self._add(record, len(others)) for record in records]
+        rows = [
+            self._add(table, record, len(others))
+            for table in source.readers()
+            for record in sound_records(table)
+        ]
         self._report(source.name, rows)
         numbers: dict[Text, int] = {}
         self.origins: list[Place] = []
@@ -74,7 +77,7 @@ class WordRows:
             for row in rows
         ]
 
-    def _add(self, record: Record, width: int) -> tuple[_Group, int] | None:
+    def _add(self, table: Reader, record: Record, width: int) -> tuple[_Group, int] | None:
         """Returns the row's group and position."""
         if isinstance(record.fields[0], Converted):
             raise FileError(record.place, record.fields[0].problem)
@@ -104,12 +107,12 @@ class WordRows:
         if position not in group.words:
             group.words[position] = word
             group.sentences[position] = sentence
-            group.rows[position] = _cells(record)
+            group.rows[position] = _cells(table, record)
         elif group.words[position] != word:
             raise FileError(
                 record.place,
                 f"position {position} repeats in {group.name}, with another word; "
-                f"add {_telling(list(group.rows.values()), _cells(record))} to --by",
+                f"add {_telling(list(group.rows.values()), _cells(table, record))} to --by",
             )
         return group, position
 
@@ -163,8 +166,9 @@ class WordRows:
         return tuple(parts or spaced_by_rule(words))
 
 
-def _cells(record: Record) -> Row:
-    return {str(name): cell_text(cell) for name, cell in (record.row or {}).items()}
+def _cells(table: Reader, record: Record) -> Row:
+    row = with_named_row(table, record).row or {}
+    return {str(name): cell_text(cell) for name, cell in row.items()}
 
 
 def _refuse_restarts(groups: list[_Group], words_column: str) -> None:

@@ -78,12 +78,16 @@ def field_text(field: Field) -> str:
 
 
 def label_names(cells: Iterable[Any], place: Place) -> tuple[str, ...]:
-    return tuple([name.strip() for cell in cells for name in _names_in(cell, place)])
+    names = []
+    for cell in cells:
+        if type(cell) is str:
+            names.append(cell.strip())
+        else:
+            names += map(str.strip, _names_in(cell, place))
+    return tuple(names)
 
 
 def _names_in(cell: Any, place: Place) -> list[str]:
-    if type(cell) is str:
-        return [cell]
     items = list(cell) if is_sequence(cell) else [cell]
     if items and all(isinstance(item, tuple) and len(item) == 2 for item in items):
         items = [dict(items)]  # As Arrow gives a map.

@@ -104,20 +104,24 @@ def _split(
         return not is_literal or bool(re.search('["\n\t]', inside))
 
     reader = new_reader()
-    while True:
+    spaced = f"{delimiter} "
+    while first := (again.popleft() if again else next(lines, None)):
+        number, line, stored = first
+        has_spaces_to_skip = not is_tsv and (spaced in line or line.startswith(" "))
+        if '"' not in line and not has_spaces_to_skip and 0 < len(line) <= MAX_FIELD:
+            yield number, line.split(delimiter), stored
+            continue
+        again.appendleft(first)
         # The csv module's limit holds for the whole process, so it is ours only for a moment.
         limit = csv.field_size_limit(MAX_FIELD)
         cells: Any
         try:
             cells = next(reader)
-        except StopIteration:
-            return
         except csv.Error as error:
-            place = Place(name, taken[0][0])
+            place = Place(name, number)
             cells = field_too_long(place) if "limit" in str(error) else FileError(place, _UNCLOSED)
         finally:
             csv.field_size_limit(limit)
-        number, line, _ = taken[0]
         if isinstance(cells, FileError) or (is_tsv and '"' in line and not has_true_quotes(cells)):
             cells = line.split("\t") if is_tsv else cells
             again.extendleft(reversed(taken[1:]))

@@ -162,7 +162,7 @@ class Source:
 
         def of(reader: Reader) -> Iterator[Record]:
             records = sound_records(reader, None if keep_blanks else self.notes)
-            return (_with_row(reader, record) for record in records) if keep_rows else records
+            return (with_named_row(reader, record) for record in records) if keep_rows else records
 
         return itertools.chain.from_iterable(map(of, self.readers()))
 
@@ -224,7 +224,7 @@ def is_data(record: Record) -> bool:
     return bool(record.fields)
 
 
-def _with_row(reader: Reader, record: Record) -> Record:
+def with_named_row(reader: Reader, record: Record) -> Record:
     row = reader.by_name(record.row) if isinstance(reader, Grid) else record.row
     return record._replace(row=row if isinstance(row, Mapping) else None)
 

@@ -1,6 +1,7 @@
 """Writing records as text, each as it was stored, with any new cells or keys at its end."""
 
 import contextlib
+import functools
 import itertools
 import json
 import re
@@ -13,6 +14,7 @@ from jaxlm.text.records.reader import Reader, Record
 from jaxlm.text.records.tables import Grid, Objects
 
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?(e[-+]?\d+)?")
+_REMEMBERED_ANSWERS = 2**15  # In a table of many participants, each answer comes many times.
 _FORMULA = tuple("=+-@\t\r＝＋－＠")
 
 
@@ -85,7 +87,7 @@ def _with_cells(table: Grid, record: Record, body: str, cells: Sequence[str]) ->
     missing = table.widest - len(record.row)
     body = body if delimiter == "\t" else without_spaced_end(body)
     body = body + delimiter * missing if missing >= 0 else body.rsplit(delimiter, -missing)[0]
-    return body + delimiter + _joined(cells, delimiter)
+    return body + delimiter + _joined_answer(tuple(cells), delimiter)
 
 
 def _with_keys(
@@ -116,6 +118,9 @@ def _joined(cells: Iterable[str], delimiter: str) -> str:
         for cell in map(inert, cells)
     )
     return delimiter.join(quoted)
+
+
+_joined_answer = functools.lru_cache(_REMEMBERED_ANSWERS)(_joined)
 
 
 def inert(cell: str) -> str:
