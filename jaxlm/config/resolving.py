@@ -117,8 +117,9 @@ def _inherited(config: ConfigDict, start: StoredRun, keys: Sequence[str]) -> dic
     for key in (key for key in keys if key in ours and key in start.values):
         theirs = start.values[key]
         if ours[key] == theirs:
-            if origin_of[key] == FILE:  # No recipe may change it now.
-                taken[key] = config[key]
+            # No recipe may change it now. Code and files are stored by name, and stay as given.
+            if origin_of[key] == FILE and config[key] == theirs:
+                taken[key] = theirs
         elif str(theirs).startswith(CODE):
             problem = f"has a {key} of its own; start from the config file that defines it"
             raise FileError(start.path, problem)

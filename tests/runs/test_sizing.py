@@ -315,3 +315,13 @@ def test_sizes_that_the_time_chose_hold_when_the_run_resumes_on_a_quicker_machin
     monkeypatch.setattr("jaxlm.tasks.lm.system.training_speed", lambda: 1e30)
     jaxlm.train(config, tmp_path)
     assert flatten(RunFolder(tmp_path).read_config()) == stored
+
+
+def test_a_resumed_run_may_be_told_its_column_but_not_another(corpus):
+    lines = (corpus / "train.txt").read_text().splitlines()
+    Path("a.csv").write_text("text,other\n" + "".join(f"{line},{line[::-1]}\n" for line in lines))
+    keys = {"data__train": "a.csv", "train__max_steps": 1}
+    first = jaxlm.train(tiny("awd", corpus, **keys), "run")
+    assert jaxlm.train(tiny("awd", corpus, data__text_column="text", **keys), "run") == first
+    with pytest.raises(jaxlm.UsageError, match="data"):
+        jaxlm.train(tiny("awd", corpus, data__text_column="other", **keys), "run")
