@@ -26,6 +26,13 @@ class Operand(NamedTuple):
     peaks: str | None = None  # In int8, a column of any magnitudes that the rows were divided by.
 
 
+class Part(NamedTuple):
+    """One of the runs of rows that a matrix is cut into."""
+
+    sizes: tuple[int, ...]
+    number: int
+
+
 def rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A matrix as int8, and each row's scale."""
     scales = np.abs(weight).max(axis=1).clip(min=1e-12) / _LARGEST
@@ -61,6 +68,7 @@ class Graph:
         # These two are by id(). They hold the array too, which keeps its id from being reused.
         self._constants: dict[int, tuple[np.ndarray, str]] = {}
         self._rounded: dict[int, tuple[np.ndarray, ...]] = {}
+        self._parts: dict[tuple[int, tuple[int, ...]], list[str]] = {}  # By a constant's id().
 
     def __call__(self, operator: str, *inputs: Value, **attributes: Any) -> str:
         return self.several(1, operator, *inputs, **attributes)[0]
@@ -182,6 +190,13 @@ class Graph:
             self._rounded[id(weight)] = *rounded(weight), weight
         return self._rounded[id(weight)][:2]
 
+    def _rows(self, array: np.ndarray, part: Part) -> str:
+        """One Split serves every part, since loading copies the whole array for each Slice."""
+        key = id(array), part.sizes
+        if key not in self._parts:
+            self._parts[key] = self.split(array, part.sizes, axis=0)
+        return self._parts[key][part.number]
+
     def operand(self, x: str, bound: float | None = None) -> Operand:
         """In int8, values are clipped to any `bound`. Without one, each row gets its own scale,
         which costs a few more passes.
@@ -199,12 +214,12 @@ class Graph:
         x: str | Operand,
         weight: np.ndarray,
         bias: np.ndarray | None = None,
-        span: tuple[int, int] | None = None,
+        part: Part | None = None,
     ) -> str:
-        """With a `span`, only those rows of the weight and the bias are used."""
+        """With a `part`, only those rows of the weight and the bias are used."""
 
         def rows(array: np.ndarray) -> Value:
-            return self("Slice", array, *map(integers, span)) if span else array
+            return self._rows(array, part) if part else array
 
         left = self.operand(x) if isinstance(x, str) else x
         if self.int8:
@@ -230,7 +245,7 @@ class Graph:
     def columns(self, x: str, start: int, stop: int) -> str:
         return self("Slice", x, integers(start), integers(stop), integers(-1))
 
-    def split(self, x: str, sizes: Sequence[int], axis: int) -> list[str]:
+    def split(self, x: Value, sizes: Sequence[int], axis: int) -> list[str]:
         return self.several(len(sizes), "Split", x, integers(*sizes), axis=axis)
 
     def gates(self, x: str, count: int, units: int) -> list[str]:

@@ -1,14 +1,13 @@
 """A language model as ONNX: one builder, behind the inputs and outputs that each reader expects."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlm.onnx.encoder import Read, Stack, encoded, feature_bound
-from jaxlm.onnx.graph import Graph, Operand, Weights, integer, integers
+from jaxlm.onnx.graph import Graph, Operand, Part, Weights, integer, integers
 from jaxlm.onnx.messages import INT64
 
 SHERPA_FORMATS = ("sherpa-offline", "sherpa-streaming")
@@ -39,11 +38,11 @@ class LanguageModelGraph:
         embedded = self._graph.embedded(self._params["embedding"], ids)
         return encoded(self._graph, self._params, self._stack, embedded, lengths, state)
 
-    def _logits(self, features: Operand, span: tuple[int, int] | None = None) -> str:
-        """Of these words, or of all."""
+    def _logits(self, features: Operand, cluster: Part | None = None) -> str:
+        """Of a cluster's words, or of all."""
         params = self._params
         weight = params.get("softmax_weight", params["embedding"])
-        return self._graph.linear(features, weight, params.get("softmax_bias"), span)
+        return self._graph.linear(features, weight, params.get("softmax_bias"), cluster)
 
     @functools.cached_property
     def _head_layer(self) -> tuple[np.ndarray, np.ndarray]:
@@ -60,9 +59,9 @@ class LanguageModelGraph:
         logits = g.linear(features, *self._head_layer) if self._cutoffs else self._logits(features)
         return g("LogSoftmax", logits, axis=1)
 
-    def _spans(self) -> list[tuple[int, int]]:
-        """Each cluster's words."""
-        return list(itertools.pairwise([*self._cutoffs, self._words]))
+    def _clusters(self) -> list[Part]:
+        sizes = tuple(np.diff([0, *self._cutoffs, self._words]).tolist())
+        return [Part(sizes, number) for number in range(1, len(sizes))]
 
     def _log_probs(self, features: str) -> str:
         """From (tokens, dim) to (tokens, words)."""
@@ -71,13 +70,11 @@ class LanguageModelGraph:
         head = self._head(operand)
         if not self._cutoffs:
             return head
-        spans = self._spans()
-        common, *shares = g.split(head, [self._cutoffs[0], *[1] * len(spans)], axis=1)
-        rare = self._logits(operand, (self._cutoffs[0], self._words))
-        by_cluster = g.split(rare, [stop - start for start, stop in spans], axis=1)
+        clusters = self._clusters()
+        common, *shares = g.split(head, [self._cutoffs[0], *[1] * len(clusters)], axis=1)
         parts = [
-            g("Add", g("LogSoftmax", logits, axis=1), share)
-            for logits, share in zip(by_cluster, shares, strict=True)
+            g("Add", g("LogSoftmax", self._logits(operand, cluster), axis=1), share)
+            for cluster, share in zip(clusters, shares, strict=True)
         ]
         return g("Concat", common, *parts, axis=1)
 
@@ -100,7 +97,8 @@ class LanguageModelGraph:
 
     def _rare(self, targets: str) -> _Rare:
         g = self._graph
-        starts, stops = np.array(self._spans(), np.int64).T
+        starts = integers(*self._cutoffs)
+        stops = integers(*self._cutoffs[1:], self._words)
         unsorted = g.without_axis(g("NonZero", g("Greater", targets, starts[:1] - 1)), 0)
         words = g("Gather", targets, unsorted)
         is_past_start = g("Greater", words, starts[:, None] - 1)
@@ -115,19 +113,18 @@ class LanguageModelGraph:
     def _in_clusters(self, features: Operand, rare: _Rare) -> str:
         """Each rare target's log-probability in its cluster, which sees only its own tokens."""
         g = self._graph
-        spans = self._spans()
 
         def by_cluster(x: str) -> list[str]:
-            return g.several(len(spans), "Split", x, rare.counts)
+            return g.several(len(self._cutoffs), "Split", x, rare.counts)
 
         values = by_cluster(g("Gather", features.values, rare.places))
         peaks = by_cluster(g("Gather", features.peaks, rare.places)) if features.peaks else None
         offsets = by_cluster(g.with_axis(rare.offsets, 1))
         found = []
-        for cluster, span in enumerate(spans):
-            own = Operand(values[cluster], features.bound, peaks[cluster] if peaks else None)
-            log_probs = g("LogSoftmax", self._logits(own, span), axis=1)
-            found.append(g("GatherElements", log_probs, offsets[cluster], axis=1))
+        for number, cluster in enumerate(self._clusters()):
+            own = Operand(values[number], features.bound, peaks[number] if peaks else None)
+            log_probs = g("LogSoftmax", self._logits(own, cluster), axis=1)
+            found.append(g("GatherElements", log_probs, offsets[number], axis=1))
         return g.without_axis(g("Concat", *found, axis=0), 1)
 
     def _after(self, ids: str, state: Sequence[str]) -> Read:

@@ -4,10 +4,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlm.backends.onnx.session import OpenGraph
-from jaxlm.onnx.encoder import Stack
-from jaxlm.onnx.graph import Weights
-from jaxlm.onnx.language_model import LanguageModelGraph
 from jaxlm.store.export_folder import GRAPH
+from jaxlm.store.progress import Tree
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.predictor import Predictor, State
 
@@ -21,7 +19,11 @@ class OnnxPredictor(Predictor):
     graphs = (GRAPH,)
 
     @staticmethod
-    def build(name: str, config: ConfigDict, params: Weights, int8: bool) -> bytes:
+    def build(name: str, config: ConfigDict, params: Tree, int8: bool) -> bytes:
+        # An export has its graph already, and starts sooner without these.
+        from jaxlm.onnx.encoder import Stack
+        from jaxlm.onnx.language_model import LanguageModelGraph
+
         stack = Stack.of(config.model, params)
         return LanguageModelGraph(params, stack, config.model.adaptive_cutoffs, int8).sequences()
 

@@ -59,7 +59,7 @@ def _draw(
     first_state: State,
     first_token: int,
     banned: np.ndarray,
-    randoms: list[np.random.Generator],
+    randoms: "list[np.random.Generator]",  # In quotes, or every command would import it.
     how: Sampling,
 ) -> list[list[int]]:
     """The new ids of a sample for each generator."""
