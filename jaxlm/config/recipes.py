@@ -1,6 +1,6 @@
 """A language model's settings for a small or large corpus, a short time, or fine-tuning."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Counts = Any  # A NumPy array. NumPy is not imported, so that --help is quick.
@@ -81,7 +81,9 @@ _MOST_EPOCHS = 8
 _MANY_EPOCHS = 5  # Their dropout needs a wider model.
 _ROW_LENGTH = 16  # Of the sentence model. The stream model has half the rows, twice as long.
 _CUTOFFS = (1000, 3000, 9000, 27_000, 81_000, 243_000)
-_SOFTMAX_ROWS = 1500  # About as many as a token meets, with those cutoffs.
+# A small model would spend most of its scoring time in so coarse a softmax, so it has these.
+_FINE_CUTOFFS = tuple(64 * round(8 * (4 / 3) ** step) for step in range(22))
+_SOFTMAX_ROWS = 1500  # About as many as a token meets in training.
 _OVERHEAD = 250_000  # A token's other work, as so many multiplications.
 _FULL_REGULARISATION = {
     "model.embedding_dropout": 0.08,
@@ -125,13 +127,15 @@ def for_characters(characters: int) -> dict[str, Any]:
     return dict(zip(_DATA_KEYS, fitting[-1], strict=True)) if fitting else {}
 
 
-def for_vocabulary(counts: Counts, least: int = LARGE_VOCABULARY) -> dict[str, Any]:
+def for_vocabulary(
+    counts: Counts, least: int = LARGE_VOCABULARY, possible: Sequence[int] = _CUTOFFS
+) -> dict[str, Any]:
     """An adaptive softmax pays only if the first words are the commonest."""
     if len(counts) < least:
         return {}
-    head = _CUTOFFS[0]
+    head = possible[0]
     is_in_order = counts[:head].sum() >= 0.9 * counts[counts.argsort()[-head:]].sum()
-    cutoffs = [cutoff for cutoff in _CUTOFFS if 1.25 * cutoff < len(counts) and is_in_order]
+    cutoffs = [cutoff for cutoff in possible if 1.25 * cutoff < len(counts) and is_in_order]
     return {
         "model.adaptive_cutoffs": ",".join(map(str, cutoffs)),
         "train.sampled_words": SAMPLED_WORDS,
@@ -202,7 +206,8 @@ def _recipe(usual: Mapping[str, Any], size: Size, passes: float, counts: Counts)
     """A text that is read once needs no dropout."""
     tokens = counts.sum()
     strength = min(float(passes - 1) / 5, 1.0) if passes >= 1.75 else 0.0
-    values = _shape(usual, size) | for_vocabulary(counts, least=5000)
+    cutoffs = _FINE_CUTOFFS if size < _USUAL_SIZE else _CUTOFFS
+    values = _shape(usual, size) | for_vocabulary(counts, 5000, cutoffs)
     values |= {key: round(strength * rate, 3) for key, rate in _FULL_REGULARISATION.items()}
     values |= {
         "model.lock_masks": False,

@@ -294,6 +294,12 @@ def test_less_time_gets_a_smaller_model_unless_the_usual_one_has_enough():
     assert at_scale(9e5, 10_000, "awd", train__minutes=30) == {}
 
 
+def test_only_a_model_that_is_smaller_than_usual_gets_the_finer_softmax():
+    fine = at_scale(5e6, train__minutes=1)["model.adaptive_cutoffs"].split(",")
+    assert (fine[0], len(fine)) == ("512", 15)
+    assert at_scale(5e6)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
+
+
 def test_words_that_are_not_in_order_of_frequency_get_no_adaptive_softmax():
     counts = zipf(40_000, 1e6)
     assert recipes.for_vocabulary(counts)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
