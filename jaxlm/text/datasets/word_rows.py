@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from jaxlm.errors import FileError, Place, log
 from jaxlm.text.datasets.word_columns import Layout
@@ -24,10 +24,11 @@ class _Group:
         self.place = place
         self.name = name
         self.reader = reader
-        # These three are by position.
+        # These are by position.
         self.words: dict[int, str] = {}
         self.sentences: dict[int, str] = {}
         self.rows: dict[int, Row] = {}
+        self.slots: dict[int, int] = {}  # Each word's number among those of all the groups.
 
     def sentence(self) -> str:
         """A story may have each row's own sentence beside it."""
@@ -44,7 +45,7 @@ class WordRows:
     def __init__(self, source: Source, layout: Layout) -> None:
         self._layout = layout
         self._groups: dict[tuple[str, ...], _Group] = {}
-        self._repeats = 0
+        self._slots: list[tuple[_Group, int]] = []  # Each distinct group and position.
         others = [*layout.by, *(name or layout.by[0] for name in layout[2:])]
         source.data = source.data.replace(text_column=layout.text, label_column=",".join(others))
         rows = [
@@ -72,13 +73,14 @@ class WordRows:
                 f"{layout.sentence}, so they are spaced by rule ({len(self._misfits):,} in all)."
             )
         self.texts = list(numbers)
-        self.places = [
-            (found[row[0]][0], row[1] - found[row[0]][1]) if row and row[0].words[row[1]] else None
-            for row in rows
+        by_slot = [
+            (found[group][0], position - found[group][1]) if group.words[position] else None
+            for group, position in self._slots
         ]
+        self.places = [None if slot is None else by_slot[slot] for slot in rows]
 
-    def _add(self, table: Reader, record: Record, width: int) -> tuple[_Group, int] | None:
-        """Returns the row's group and position."""
+    def _add(self, table: Reader, record: Record, width: int) -> int | None:
+        """Returns the row's slot."""
         if isinstance(record.fields[0], Converted):
             raise FileError(record.place, record.fields[0].problem)
         word = field_text(record.fields[0]).strip()
@@ -103,28 +105,31 @@ class WordRows:
             )
         else:
             position = len(group.words)
-        self._repeats += position in group.words
         if position not in group.words:
             group.words[position] = word
             group.sentences[position] = sentence
             group.rows[position] = _cells(table, record)
+            group.slots[position] = len(self._slots)
+            self._slots.append((group, position))
         elif group.words[position] != word:
             raise FileError(
                 record.place,
                 f"position {position} repeats in {group.name}, with another word; "
                 f"add {_telling(list(group.rows.values()), _cells(table, record))} to --by",
             )
-        return group, position
+        return group.slots[position]
 
-    def _report(self, name: str, rows: Iterable[tuple[_Group, int] | None]) -> None:
+    def _report(self, name: str, rows: list[int | None]) -> None:
         if not self._groups:
             raise FileError(name, "has no rows; give a table with a word on each")
-        if self._repeats:
+        repeats = len(rows) - rows.count(None) - len(self._slots)
+        if repeats:
             log.warning(
-                f"Positions repeat in {self._repeats:,} rows, with the same words, as for several "
+                f"Positions repeat in {repeats:,} rows, with the same words, as for several "
                 "participants. Each text is read once."
             )
-        blank = sum(not row[0].words[row[1]] for row in rows if row)
+        blank_slots = {slot for slot, (group, at) in enumerate(self._slots) if not group.words[at]}
+        blank = sum(map(blank_slots.__contains__, rows))
         if blank:
             log.warning(f"Warning: {blank:,} rows of {name} have no word, and get no values.")
 

@@ -1,6 +1,7 @@
 """A record, and the reader that every format's records come from."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -86,7 +87,7 @@ class Reader:
                 if isinstance(value, FileError):
                     raise value
                 cells = self.cells(value, place)
-                fields = tuple([make_field(cell, place) for cell in cells[:count]])
+                fields = tuple(map(make_field, cells[:count], itertools.repeat(place)))
                 labels = label_names(cells[count:], place) if len(cells) > count else ()
                 record = Record(place, fields, labels, value, stored)
             except FileError as fault:
