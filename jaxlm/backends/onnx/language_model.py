@@ -9,9 +9,9 @@ from jaxlm.store.progress import Tree
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.predictor import Predictor, State
 
-_MOST_LOGITS = 2**23  # In one run of the graph, which bounds its memory.
+_MOST_LOGITS = 2**21  # In one run of the graph, so that they stay in the cache.
 _FEWEST_TOKENS = 64  # Unless that would leave the products too small to be quick.
-_MOST_TOKENS = 1024  # With more, the gates' sums no longer stay in the processor's cache.
+_MOST_TOKENS = 1024  # With more, the sums that feed the gates would not stay in the cache.
 _MOST_ROWS = 128
 
 
@@ -36,7 +36,7 @@ class OnnxPredictor(Predictor):
         self._tokens = _MOST_TOKENS
         if "distributions" not in inputs:  # With that, a token has few logits.
             self._tokens = min(max(_MOST_LOGITS // len(vocabulary), _FEWEST_TOKENS), _MOST_TOKENS)
-        self.rows = min(self._tokens, _MOST_ROWS)
+        self.rows = min(self._tokens // 2, _MOST_ROWS)
 
     def window_length(self, rows: int) -> int:
         return self._tokens // rows
