@@ -2,9 +2,8 @@
 
 python -m benchmarks.large_corpus race TEXT    bits per byte against training time
 python -m benchmarks.large_corpus step         a step's time at two sizes of vocabulary
-python -m benchmarks.large_corpus score RUN    words a second, beside a full softmax
 
-TEXT is normalised as speech, and RUN was trained on such text. It needs `lmplz` on the path.
+TEXT is normalised as speech. It needs `lmplz` on the path.
 """
 
 import argparse
@@ -176,65 +175,16 @@ def step(given: argparse.Namespace, folder: Path) -> None:
         print(f"{name}'s step takes {growth} times as long")
 
 
-def our_scores(model: Path, lines: list[str]) -> Callable[[], object]:
-    loaded = jaxlm.load(model)
-    return lambda: sum(line.log_prob for line in loaded.iter_scores(lines))
-
-
-def kenlm_scores(arpa: Path, lines: list[str]) -> Callable[[], object]:
-    import kenlm
-
-    model = kenlm.Model(str(arpa))
-    return lambda: sum(map(model.score, lines))
-
-
-def peer_scores(keys: dict[str, Any], sizes: tuple[int, int]) -> Callable[[], object]:
-    from benchmarks.torch_adaptive import AdaptiveLstm
-
-    processor, corpora = splits_of(keys)
-    model = AdaptiveLstm(len(processor.vocabulary), *sizes, 128)
-    return lambda: model.total_loss(corpora["valid"])
-
-
-def score(given: argparse.Namespace, folder: Path) -> None:
-    model = jaxlm.load(given.run)
-    keys = spoken(model.config.data.train, **{"data.holdout": given.share})
-    processor, corpora = splits_of(keys)
-    lines = [" ".join(processor.tokens(ids)) for ids in corpora["valid"].each_line()]
-    sizes = model.config.model.embedding_size, model.config.model.hidden_size
-    full = {"model.adaptive_cutoffs": "", "train.max_steps": 1, "data.vocabulary": given.run}
-    full |= {"model.embedding_size": sizes[0], "model.hidden_size": sizes[1]}
-    train(spoken(model.config.data.train, **full), folder / "full")
-    model.export(folder / "int8", "portable", int8=True)
-    arpa = kneser_ney(as_numbers(corpora["train"]), 4, folder / "four.arpa")
-    seconds = in_turns(
-        {
-            "a full softmax": (our_scores, folder / "full", lines),
-            "the run": (our_scores, given.run, lines),
-            "its int8 export": (our_scores, folder / "int8", lines),
-            "PyTorch": (peer_scores, keys, sizes),
-            "KenLM": (kenlm_scores, arpa, as_numbers(corpora["valid"])),
-        }
-    )
-    words = sum(len(line.split()) for line in lines)
-    print(f"{words:,} words")
-    for name, times in seconds.items():
-        gain = ratio(times, seconds["a full softmax"])
-        print(f"{name}: {words / statistics.median(times):,.0f} words/s, ratio {gain}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     jobs = parser.add_subparsers(required=True)
-    parsers = {job: jobs.add_parser(job.__name__) for job in (race, step, score)}
+    parsers = {job: jobs.add_parser(job.__name__) for job in (race, step)}
     for job, own_parser in parsers.items():
         own_parser.set_defaults(job=job)
     parsers[race].add_argument("text")
     parsers[race].add_argument("--minutes", type=float, nargs="+", default=[0.25, 0.5, 1, 2])
     parsers[race].add_argument("--peer-minutes", type=float, nargs="+", default=[0.5, 1.5, 5])
     parsers[race].add_argument("--out", type=Path, default=Path("bits-per-byte.png"))
-    parsers[score].add_argument("run", type=Path)
-    parsers[score].add_argument("--share", type=float, default=0.03, help="of the text, to score")
     given = parser.parse_args()
     print(describe_machine("jax", "torch"))
     with tempfile.TemporaryDirectory() as folder:

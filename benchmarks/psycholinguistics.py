@@ -91,13 +91,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("run")
+    parser.add_argument("--only-speed", action="store_true", help="time the large table alone")
     given = parser.parse_args()
     print(describe_machine("jax"))
     model = jaxlm.load(given.run)
     table = pandas.read_csv(given.data / "reading-times/ucl.csv", converters={"word": str})
     with tempfile.TemporaryDirectory() as folder:
-        reading_times(model, table)
-        minimal_pairs(model, sorted(given.data.glob("blimp/*.jsonl")), Path(folder))
+        if not given.only_speed:
+            reading_times(model, table)
+            minimal_pairs(model, sorted(given.data.glob("blimp/*.jsonl")), Path(folder))
         large_table(model, table, Path(folder))
 
 

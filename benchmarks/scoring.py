@@ -107,7 +107,7 @@ def measure_memory(file: str, count: int, folder: Path) -> None:
     sizes = {
         "model.embedding_size": 8,
         "model.hidden_size": 8,
-        "data.max_vocab": 50,
+        "data.max_vocab": 1000,
         "train.max_steps": 1,
     }
     command = [
