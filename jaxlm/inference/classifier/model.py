@@ -361,7 +361,7 @@ class Classifier(Model):
         lengths = np.array([len(line) for line in lines])
         found = np.zeros((len(lines), len(self.labels)))
         backend: ClassifierBackend = self._backend
-        for chosen, _ in by_length(lengths, batch_size or backend.rows):
+        for chosen in by_length(lengths, batch_size or backend.rows):
             found[chosen] = backend.logits([lines[index] for index in chosen])
         return found
 

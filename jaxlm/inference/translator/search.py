@@ -65,7 +65,7 @@ class Searcher:
         vocabulary = self.processors.target.vocabulary
         found: dict[int, np.ndarray] = {}
         lengths = np.array([len(ids) + 1 for ids in sources])
-        for chosen, _ in by_length(lengths, batch_size or _MOST_LINES):
+        for chosen in by_length(lengths, batch_size or _MOST_LINES):
             framed = [self.framed(sources[index]) for index in chosen]
             lines = [np.r_[vocabulary.start, targets[index], vocabulary.end] for index in chosen]
             found.update(zip(chosen, target_log_probs(backend, framed, lines), strict=True))
@@ -88,7 +88,7 @@ class Searcher:
         found: dict[int, list[Translation]] = {}
         rows = how.batch_size or max(min(backend.hypotheses // how.beam, _MOST_LINES), 1)
         vocabulary = self.processors.target.vocabulary
-        for chosen, _ in by_length(np.array([len(line) for line in ids]), rows):
+        for chosen in by_length(np.array([len(line) for line in ids]), rows):
             between()
             batch = [ids[index] for index in chosen]
             limits = np.array([self.limit(len(line) - 1) for line in batch])

@@ -10,21 +10,17 @@ import numpy as np
 _MOST_CANDIDATES = 400
 
 GROUP_LINES = 2048  # Lines are read this many at a time.
-_NARROWEST = 16
 _FULL_ROWS_TO = 32
 
 
-def by_length(lengths: np.ndarray, batch_size: int) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
-    """Each batch's lines and (rows, width), longest first.
-
-    Widths are powers of two; wide batches have few rows.
-    """
+def by_length(lengths: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
+    """Each batch's lines, longest first. A batch of long lines has fewer of them."""
     order = np.argsort(-lengths, kind="stable")
     while order.size:
-        width = max(1 << int(lengths[order[0]] - 1).bit_length(), _NARROWEST)
+        width = 1 << int(lengths[order[0]] - 1).bit_length()
         fitting_rows = batch_size * _FULL_ROWS_TO // max(width, _FULL_ROWS_TO)
         rows = max(fitting_rows, 1) if len(lengths) > 2 else 1
-        yield order[:rows], (rows, width)
+        yield order[:rows]
         order = order[rows:]
 
 
