@@ -162,6 +162,11 @@ class Text:
     def lines(self, marks: bool = False) -> Iterator[Row]:
         return itertools.chain.from_iterable(self.blocks(marks))
 
+    def checked_lines(self, marks: bool = False) -> Iterator[Row]:
+        """As `checked` gives them. Sound blocks are passed on with no work for each line."""
+        blocks = (self.checked(one) if self.may_have_faults else one for one in self.blocks(marks))
+        return itertools.chain.from_iterable(blocks)
+
     def checked(self, rows: Iterable[Row], unit: str = "line") -> Iterator[Row]:
         """A row that is not text, or is over a limit, has its fault as its value."""
         for row in rows:
@@ -252,7 +257,7 @@ def text_chunks(file: File, encoding: str = "auto") -> Iterator[str]:
 def lines(file: File, encoding: str = "auto", marks: bool = False) -> Iterator[str]:
     """Each line, without its end, of a file that holds no records: a token list, say."""
     text = Text(file, encoding)
-    for _, line, _ in text.checked(text.lines(marks)):
+    for _, line, _ in text.checked_lines(marks):
         if isinstance(line, FileError):
             raise line
         yield line

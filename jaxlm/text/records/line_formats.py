@@ -16,7 +16,7 @@ _TITLE = re.compile(rf"\n ?= [^\n]{{1,{_LONGEST_TITLE}}} = ?(?=\n)")
 
 def lines_of(text: Text) -> tuple[str, Iterator[Row], Text]:
     """What a reader of a record on each line is made from."""
-    return str(text.file), text.checked(text.lines()), text
+    return str(text.file), text.checked_lines(), text
 
 
 def is_fasttext(sample: list[str]) -> bool:
