@@ -136,3 +136,11 @@ def test_right_hypotheses_have_no_errors_and_a_spare_reference_is_named(
         "match no utterance are left out (1 in all)" in caplog.text
         and caplog.records[-1].msg.examples == "'3'"
     )
+
+
+def test_other_files_in_a_folder_do_not_widen_a_workbooks_rows(exported, cli):
+    Path("in").mkdir()
+    FRAME.to_excel("in/a.xlsx", index=False)
+    FRAME.to_csv("in/b.csv", index=False)
+    printed = cli("score", exported("sentence_lm"), "in", "--max-perplexity=1e9")[1]
+    assert printed == 2 * FRAME.to_csv(index=False)

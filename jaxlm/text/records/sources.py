@@ -120,10 +120,9 @@ class Source:
         elif not self.files:
             yield object_reader(self.name, self.objects, self.data, self.notes)
         for file in self.files:
-            yield from self.file_readers(file)
+            yield from self.file_readers(file, self.format_of(file))
 
-    def file_readers(self, file: File) -> Iterator[Reader]:
-        kind = self.format_of(file)
+    def file_readers(self, file: File, kind: str) -> Iterator[Reader]:
         # These two are slow to import.
         if kind == "xlsx":
             from jaxlm.text.records.workbooks import sheet_readers
@@ -180,11 +179,12 @@ class Source:
         if not self.files:
             yield from map(as_line, self.records())
         for file in self.files:
-            if self.format_of(file) == "text":
+            kind = self.format_of(file)
+            if kind == "text":
                 chunks = text_chunks(file, self.data.encoding)
                 yield from without_titles(chunks, self.notes) if self.data.drop_titles else chunks
                 continue
-            for reader in self.file_readers(file):
+            for reader in self.file_readers(file, kind):
                 yield from map(as_line, sound_records(reader, self.notes))
 
     def place(self, line: int) -> Place:

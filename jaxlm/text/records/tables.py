@@ -1,5 +1,6 @@
 """Readers of records that have columns: rows of cells, and objects such as JSON's."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -115,10 +116,16 @@ class Grid(Table):
     def why_skipped(self, record: Record) -> str:
         return super().why_skipped(record) if _is_filled(record.row or ()) else "empty rows"
 
+    @functools.cached_property
+    def _keys(self) -> list[str]:
+        """A column is known by its number if it has no name of its own."""
+        if self.header is None:
+            return list(map(str, range(self.width)))
+        counts = Counter(self.header)
+        return [name if counts[name] == 1 else str(at) for at, name in enumerate(self.header)]
+
     def by_name(self, cells: Sequence[str]) -> dict[str, str]:
-        names = self.header or []
-        keys = (name if names.count(name) == 1 else str(at) for at, name in enumerate(names))
-        return dict(zip(keys if names else map(str, range(self.width)), cells, strict=False))
+        return dict(zip(self._keys, cells, strict=False))
 
 
 def _is_filled(cells: Iterable[str]) -> bool:

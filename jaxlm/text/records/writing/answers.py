@@ -99,7 +99,8 @@ def _write_text(
     given: Input, put: Callable[[str], Any], new: Added, keeps_mark: bool = False
 ) -> None:
     """In UTF-8. One sheet follows another, each with its own header."""
-    sheets = given.readers() if "xlsx" in given.kinds.values() else ()
+    workbooks = [file for file, kind in given.kinds.items() if kind == "xlsx"]
+    sheets = (sheet for file in workbooks for sheet in given.file_readers(file, "xlsx"))
     width = max((len(row[2]) for sheet in sheets for row in sheet.rows), default=0)
     for reader, answered in _answered(given, new):
         if keeps_mark and reader.text and reader.text.encoding == "utf-8":

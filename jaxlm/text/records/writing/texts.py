@@ -110,9 +110,14 @@ def _csv_line(stored: Any, width: int, added: Sequence[str]) -> str:
     return _joined([*cells, *[""] * (width - len(cells)), *added], ",") + "\n"
 
 
-def _joined(cells: Iterable[str], delimiter: str) -> str:
+@functools.cache
+def _needing_quotes(delimiter: str) -> re.Pattern[str]:
     quote = '^"' if delimiter == "\t" else '"'  # Inside a TSV's cell, a quote is just a character.
-    needs_quotes = re.compile(f"{quote}|^ |[\r\n{re.escape(delimiter)}]").search
+    return re.compile(f"{quote}|^ |[\r\n{re.escape(delimiter)}]")
+
+
+def _joined(cells: Iterable[str], delimiter: str) -> str:
+    needs_quotes = _needing_quotes(delimiter).search
     quoted = (
         '"' + cell.replace('"', '""') + '"' if needs_quotes(cell) else cell
         for cell in map(inert, cells)
