@@ -9,7 +9,7 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place
 from jaxlm.inference.inputs import (
     FROM_PYTHON,
-    CaughtUp,
+    Given,
     checked_text,
     python_items,
 )
@@ -21,22 +21,14 @@ from jaxlm.text.records.reader import Record
 from jaxlm.text.records.sources import Input
 
 
-def given_records(texts: Any, data: DataSettings) -> tuple[Iterator[Record], str, CaughtUp]:
-    """The records, a name for messages, and when to answer."""
-    if isinstance(texts, Input):
-        return (
-            _whole_files(texts)
-            if Path(texts.name).is_dir()
-            else texts.records(keep_blanks=True, keep_rows=True),
-            texts.name,
-            texts.caught_up,
-        )
-    items = enumerate(python_items(texts, data), 1)
-    return (
-        (_as_record(item, Place(FROM_PYTHON, number), data) for number, item in items),
-        FROM_PYTHON,
-        None,
-    )
+def given_records(texts: Any, data: DataSettings) -> Given:
+    if not isinstance(texts, Input):
+        items = enumerate(python_items(texts, data), 1)
+        from_python = (_as_record(item, Place(FROM_PYTHON, number), data) for number, item in items)
+        return Given(from_python, FROM_PYTHON, None)
+    if Path(texts.name).is_dir():
+        return Given(_whole_files(texts), texts.name, texts.caught_up)
+    return Given(texts.records(keep_blanks=True, keep_rows=True), texts.name, texts.caught_up)
 
 
 def _whole_files(folder: Input) -> Iterator[Record]:

@@ -287,7 +287,7 @@ class Classifier(Model):
 
     def _predictions(
         self,
-        records: Iterator[Record],
+        records: Iterable[Record],
         name: str,
         caught_up: CaughtUp,
         batch_size: int | None,
