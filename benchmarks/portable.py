@@ -178,9 +178,7 @@ def _test_figure(model: Any, file: str | None) -> Callable[[Any], tuple[float, l
             corpus_bleu(found := form.translate(sources), [references], force=True).score,
             found,
         )
-    lines = list(
-        map(" ".join, spelt_lines(model._origin.own_text.unless_given(model._processor, ())))
-    )
+    lines = list(map(" ".join, spelt_lines(model._text_to_measure(()))))
 
     def perplexity(form: Any) -> tuple[float, list[Any]]:
         scores = form.score(lines)

@@ -1,12 +1,8 @@
 """Fetching what is only named: a model on the Hugging Face Hub, or an archive."""
 
 import hashlib
-import http.client
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
-
-from tqdm import tqdm
 
 from jaxlm.errors import UsageError, need_extra
 
@@ -63,6 +59,11 @@ def _check_known(model: str, folder: Path, files: Sequence[str]) -> None:
 
 def download(url: str, path: Path, size: int, head_md5: str) -> None:
     """Check the file as fastai does: by its size, and the MD5 of its first megabyte."""
+    import http.client  # These would slow the start of every command.
+    import urllib.request
+
+    from tqdm import tqdm
+
     try:
         with urllib.request.urlopen(url, timeout=30) as response, path.open("wb") as file:
             bar = tqdm.wrapattr(

@@ -1,15 +1,19 @@
 """What every kind of loaded model has."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxlm.config.settings import DataSettings
 from jaxlm.inference.origin import Origin
 from jaxlm.store.progress import Metrics, Tree
 from jaxlm.store.weights import flattened
+from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.records.sources import Source
 
 
 class Model:
@@ -58,6 +62,13 @@ class Model:
             UsageError: The folder holds something, or `params` do not have the model's shapes.
         """
         self._origin.save(folder, self._lasting_metrics())
+
+    def _text_to_measure(self, texts: Sequence[Any], **options: Any) -> Corpus:
+        """The given texts as one, or else the run's own. `options` say how to read them."""
+        if not texts:
+            return self._origin.own_text.test_split(self._processor, **options)
+        data = DataSettings.of(self.config).unless_given(**options)
+        return self._processor.corpus(Source.joined(texts, data))
 
     def _lasting_metrics(self) -> Metrics:
         """What loading needs of the validation, whose figures other weights would not have."""

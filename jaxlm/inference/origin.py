@@ -62,7 +62,7 @@ class Origin(abc.ABC):
 
     def evaluate(self, model: Any, *given: Any) -> Any:
         """The part of a model's `eval` that needs the trainer."""
-        raise self.cannot("be measured so")
+        raise self.cannot("use the neural cache or dynamic evaluation")
 
     def export(self, model: Any, out: str | Path, format: str | None, int8: bool) -> list[Path]:
         raise self.cannot("export")

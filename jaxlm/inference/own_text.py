@@ -1,6 +1,5 @@
 """The text that a run was trained and validated with, for the commands that need it again."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from jaxlm.store.run_folder import RunFolder
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.splits import find_sources, load_splits
-from jaxlm.text.records.sources import Source
 
 NO_TEST_SPLIT = "This run has no test split, so these figures are for its validation split."
 
@@ -59,14 +57,8 @@ class OwnText:
             self.check_validation(corpus.fingerprint())
         return corpus
 
-    def unless_given(
-        self, processor: TextProcessor, texts: Sequence[Any], **options: Any
-    ) -> Corpus:
-        """The given texts as one, or else the test split, or else the validation split."""
-        if texts:
-            return processor.corpus(
-                Source.joined(texts, DataSettings.of(self._config).unless_given(**options))
-            )
+    def test_split(self, processor: TextProcessor, **options: Any) -> Corpus:
+        """Or else the validation split. `options` say how to read it."""
         sources = find_sources(self.data.unless_given(**options), ("test",))
         if "test" in sources:
             return processor.corpus(sources["test"])

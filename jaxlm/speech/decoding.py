@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from jaxlm.errors import FileError, UsageError
 from jaxlm.speech.alphabet import Alphabet, readable
@@ -178,6 +177,8 @@ class Decoder:
         return min(results, key=_word_error_rate)
 
     def _search(self, weights: Mapping[str, float]) -> Lists:
+        from tqdm import tqdm
+
         search = Search(self._reader, self._alphabet.spellings, weights, self._beam)
         found = search.all_of(
             (log_probs for _, log_probs in utterances(self._logits, self._alphabet)), self._end

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FILE, flatten, origins
@@ -61,6 +60,8 @@ class RunFolder:
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however it ends."""
+        import filelock  # Reading a run needs no lock, and starts sooner.
+
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)

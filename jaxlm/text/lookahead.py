@@ -6,6 +6,7 @@ So a word's probability includes that event, and leaves out the same event at it
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,15 +32,16 @@ def _read_batch(
     sizes = np.array([len(line) - 1 for line in lines])
     inputs = np.stack([np.resize(line, sizes.max() + 1) for line in lines])
     boundaries, entropies = np.zeros((2, *inputs.shape))
+    start_weights = None if starts is None else starts.astype(np.float32)
     for time in range(sizes.max()):
         live = slice(np.count_nonzero(sizes > time))
         log_probs, state = network.advance(rows_of(state, live), inputs[live, time])
-        log_probs = log_probs.clip(min=-80)
-        probabilities = np.exp(log_probs)
-        entropies[live, time] = (probabilities * log_probs).sum(axis=1) / -np.log(2)
-        if starts is not None and time:
-            is_over = starts[inputs[live, time + 1]]
-            boundaries[live, time] = np.log(probabilities @ starts.astype(np.float32)) * is_over
+        for row, own in enumerate(log_probs):  # One row at a time stays in the cache.
+            own = np.maximum(own, -80)
+            probabilities = np.exp(own)
+            entropies[row, time] = probabilities @ own / -math.log(2)
+            if start_weights is not None and time and start_weights[inputs[row, time + 1]]:
+                boundaries[row, time] = math.log(probabilities @ start_weights)
     found = [
         Expected(boundaries[row, :size], entropies[row, :size]) for row, size in enumerate(sizes)
     ]

@@ -89,6 +89,18 @@ def read_in_sequence(
     return reading.by_line(), state
 
 
+def read_side_by_side(
+    network: Predictor, columns: Sequence[np.ndarray], state: State
+) -> tuple[np.ndarray, State]:
+    """Each from its own row of `state`. The longest come first.
+
+    Returns all the log-probabilities, and a state whose first rows follow the longest.
+    """
+    reading = _Reading(network, columns)
+    state = reading.read_rows(reading.starts, reading.ends, state)
+    return reading.log_probs, state
+
+
 def read_independently(
     network: Predictor, lines: Sequence[np.ndarray], batch_size: int | None
 ) -> list[np.ndarray]:

@@ -44,5 +44,5 @@ def test_a_model_that_does_not_fit_is_refused(runs, trained, exported, refused):
     other_tokens = trained("awd", data__max_vocab=9)
     assert f"{other_tokens} has other tokens" in refused("eval", runs[0], f"--with={other_tokens}")
     assert "language model" in refused("score", runs[0], f"--with={trained('cbow')}")
-    assert "an export" in refused("eval", runs[0], f"--with={exported('awd')}")
+    assert "is an export" in refused("eval", runs[0], "--cache", f"--with={exported('awd')}")
     assert "--with does not apply" in refused("eval", trained("cbow"), f"--with={runs[0]}")

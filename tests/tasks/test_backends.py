@@ -13,6 +13,7 @@ import pytest
 
 import jaxlm
 from jaxlm.backends import choosing
+from jaxlm.inference.lm import evaluation
 from jaxlm.inference.lm.model import LanguageModel
 from jaxlm.models.cells import CELLS
 from jaxlm.tasks.lm.system import StreamSystem
@@ -37,6 +38,7 @@ def language_model_verbs(model):
         ].to_numpy(float),
         "rescore": [tuple(one) for one in model.rescore(nbest).ranked["a"]],
         "decode": tuple(model.decode_ctc(logits, LETTERS, beam=4).ranked["0"][0]),
+        "eval": [model.eval(LINES, batch_size=columns) for columns in (None, 3)],
         "pairs": model.eval(pairs=[{"good": LINES[3], "bad": LINES[4]}])["accuracy"],
         "generate": model.generate("the", samples=3, lines=2, max_tokens=8, top_k=5),
         "step": [log_probs, *model.step(model.reorder(state, [1, 0, 0]), [3, 4, 5])],
@@ -89,6 +91,18 @@ def test_a_run_and_its_export_have_one_class(task, trained, exported):
     assert not hasattr(export, "params") and not hasattr(export, "module")
     with pytest.raises(jaxlm.UsageError, match="is an export, which cannot save"):
         export.save("saved")
+
+
+@pytest.mark.parametrize("task", ["awd", "sentence_lm"])
+def test_eval_gives_the_trainers_figures_from_a_run_and_its_export(
+    task, trained, exported, corpus, monkeypatch
+):
+    monkeypatch.setattr(evaluation, "GROUP_TOKENS", 50)
+    result = json.loads((trained(task) / "result.json").read_bytes())
+    for model in map(jaxlm.load, [trained(task), exported(task)]):
+        for split, columns in ("test", None), ("valid", model.config.train.valid_batch_size):
+            found = model.eval(corpus / f"{split}.txt", batch_size=columns)
+            assert_close(found, result[split], 1e-4)
 
 
 def test_a_run_takes_jax_on_an_accelerator(trained, monkeypatch):

@@ -273,7 +273,9 @@ def test_what_cannot_be_exported_or_asked_of_an_export_is_refused_by_cause(
     assert "no network" in refused("export", trained("cbow"), "out", "--format=portable")
     assert "only for a portable export" in refused("export", trained("awd"), "lm.onnx", "--int8")
     assert "is an export, which cannot export" in refused("export", exported("awd"), "out.onnx")
-    assert "an export can eval only --pairs" in refused("eval", exported("awd"))
+    assert "no texts of its own; name a file" in refused("eval", exported("awd"))
+    with pytest.raises(jaxlm.UsageError, match="cannot use the neural cache"):
+        jaxlm.load(exported("awd")).eval(["the cat"], cache=True)
     for key, code in {"model.cell": Own, "data.tokenizer": Spaced}.items():
         model = jaxlm.load(trained("awd"))
         with model.config.ignore_type():

@@ -243,6 +243,20 @@ def test_sampling_keeps_the_likeliest_in_their_proportions(top_k, top_p, kept):
     np.testing.assert_allclose(np.bincount(tokens)[kept] / 1000, shares, atol=0.002)
 
 
+@pytest.mark.parametrize("words", [3, 256, 257, 1000])
+def test_a_draw_takes_the_token_where_the_running_total_passes_it(words):
+    random = np.random.default_rng(words)
+    probabilities = random.dirichlet(np.ones(words), 200) * random.integers(0, 2, (200, words))
+    probabilities[:, 1] += 0.01
+    draws = np.append(random.random(198), [0, 1 - 1e-9])
+    totals = probabilities.cumsum(axis=1)
+    wanted = (totals <= draws[:, None] * totals[:, -1:]).sum(axis=1)
+    with np.errstate(divide="ignore"):
+        log_probs = np.log(probabilities)
+    found = generation.sample(log_probs, draws, generation.Sampling(1.0, None, None, 1, 1))
+    assert found.tolist() == wanted.tolist()
+
+
 def test_a_sample_does_not_depend_on_how_many_are_drawn(model):
     options = {"temperature": 3.0, "lines": 2, "max_tokens": 30}
     assert model.generate(samples=5, **options)[:2] == model.generate(samples=2, **options)

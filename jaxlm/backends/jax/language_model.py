@@ -18,7 +18,7 @@ from jaxlm.store.progress import Tree
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.predictor import Predictor, State, rows_of
 
-_ONE_ROW_WINDOW = 32
+_ONE_ROW_WINDOWS = 32, 128, 512
 
 
 def make_model(model: Mapping[str, Any], vocab_size: int) -> LanguageModel:
@@ -66,7 +66,7 @@ class JaxPredictor(Predictor, OnDevice):
         return tuple(look_up(part, _never_from_the_end(rows, len(part))) for part in state)
 
     def window_length(self, rows: int) -> int:
-        return self._window_length if rows > 1 else _ONE_ROW_WINDOW
+        return self._window_length if rows > 1 else _ONE_ROW_WINDOWS[-1]
 
     def advance(self, state: State, tokens: np.ndarray) -> tuple[np.ndarray, State]:
         rows = bucket(len(tokens), 4)
@@ -79,7 +79,8 @@ class JaxPredictor(Predictor, OnDevice):
         self, state: State, inputs: np.ndarray, targets: np.ndarray, lengths: np.ndarray
     ) -> tuple[np.ndarray, State]:
         rows = bucket(len(lengths), 4)
-        shape = rows, self.window_length(len(lengths))
+        widths = _ONE_ROW_WINDOWS if rows == 1 else [self._window_length]
+        shape = rows, next(width for width in widths if width >= inputs.shape[1])
         state = tuple(filled_out(part, rows) for part in state)
         inputs = filled_out(inputs, *shape)
         targets = filled_out(targets, *shape)

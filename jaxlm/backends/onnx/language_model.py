@@ -39,7 +39,7 @@ class OnnxPredictor(Predictor):
         self.rows = min(self._tokens // 2, _MOST_ROWS)
 
     def window_length(self, rows: int) -> int:
-        return self._tokens // rows
+        return max(self._tokens // rows, 1)
 
     def advance(self, state: State, tokens: np.ndarray) -> tuple[np.ndarray, State]:
         ids = tokens[:, None]

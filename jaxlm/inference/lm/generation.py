@@ -8,8 +8,10 @@ import numpy as np
 from jaxlm.errors import Place, UsageError
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.predictor import Predictor, State, read_in_sequence, rows_of
+from jaxlm.text.ranking import highest
 
 _MOST_ROWS = 256
+_BLOCK = 256  # Tokens.
 _LEAST_TEMPERATURE = 1e-30  # A lower one could round to 0 in float32.
 
 
@@ -40,18 +42,43 @@ def sample(log_probs: np.ndarray, draws: np.ndarray, how: Sampling) -> np.ndarra
     """
     if how.temperature == 0:
         return log_probs.argmax(axis=1)
-    tokens = np.broadcast_to(np.arange(log_probs.shape[1]), log_probs.shape)
-    if how.top_k or how.top_p:
-        tokens = np.argsort(-log_probs, axis=1)[:, : how.top_k]
-        log_probs = np.take_along_axis(log_probs, tokens, axis=1)
-    below_best = log_probs - log_probs.max(axis=1, keepdims=True)
-    with np.errstate(over="ignore"):
-        odds = np.exp(below_best / max(how.temperature, _LEAST_TEMPERATURE))
+    if not (how.top_k or how.top_p):
+        return _drawn_places(_odds(log_probs, how.temperature), draws)
+    if how.top_k:
+        tokens = np.stack([highest(row, how.top_k) for row in log_probs])
+    else:
+        tokens = np.argsort(-log_probs, axis=1)
+    odds = _odds(np.take_along_axis(log_probs, tokens, axis=1), how.temperature)
     totals = odds.cumsum(axis=1, dtype=np.float64)
-    rows = np.arange(len(totals))
-    last_kept = (totals < (how.top_p or 1) * totals[:, -1:]).sum(axis=1)
-    reach = draws * totals[rows, last_kept]
-    return tokens[rows, (totals <= reach[:, None]).sum(axis=1)]
+    odds[:, 1:][totals[:, :-1] >= (how.top_p or 1) * totals[:, -1:]] = 0
+    return tokens[np.arange(len(tokens)), _drawn_places(odds, draws)]
+
+
+def _odds(log_probs: np.ndarray, temperature: float) -> np.ndarray:
+    odds = log_probs - log_probs.max(axis=1, keepdims=True)
+    with np.errstate(over="ignore"):
+        odds /= max(temperature, _LEAST_TEMPERATURE)
+    return np.exp(odds, out=odds)
+
+
+def _drawn_places(odds: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Where each row's running total passes its draw's share of the whole.
+
+    A running total is slow, so a long row first chooses a block, and then a place inside it.
+    """
+    rows = np.arange(len(odds))
+    width = odds.shape[1]
+    size = _BLOCK if width > _BLOCK else 1
+    totals = np.add.reduceat(odds, np.arange(0, width, size), axis=1).cumsum(1, np.float64)
+    reach = draws * totals[:, -1]
+    blocks = (totals <= reach[:, None]).sum(axis=1)
+    if size == 1:
+        return blocks
+    before = np.where(blocks, totals[rows, blocks - 1], 0)
+    places = blocks[:, None] * size + np.arange(size)
+    inside = odds[rows[:, None], places % width] * (places < width)
+    shares = (reach - before) / (totals[rows, blocks] - before)
+    return blocks * size + _drawn_places(inside, shares)
 
 
 def _draw(

@@ -12,13 +12,8 @@ from numpy.typing import ArrayLike
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, check_positive, log
-from jaxlm.inference.inputs import (
-    checked_text,
-    given_lines,
-    is_one,
-    open_input,
-)
-from jaxlm.inference.lm import generation, minimal_pairs, surprisal
+from jaxlm.inference.inputs import checked_text, given_lines, is_one, open_input
+from jaxlm.inference.lm import evaluation, generation, minimal_pairs, surprisal
 from jaxlm.inference.lm.scoring import score_lines
 from jaxlm.inference.model import Model
 from jaxlm.inference.origin import Origin
@@ -35,11 +30,7 @@ from jaxlm.store.progress import Metrics, Tree
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.vocabulary import labels_in_order, read_labels
-from jaxlm.text.predictor import (
-    State,
-    rows_of,
-    start_id,
-)
+from jaxlm.text.predictor import State, rows_of, start_id
 from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.records.listing import find_files
 from jaxlm.text.records.sources import Input, Source
@@ -240,7 +231,7 @@ class LanguageModel(Model):
             ngram_share: Its share, from 0 to 1. By default that is tuned on the validation split.
             pairs: Minimal pairs, in place of a text: a file or folder, a list of them, or a data
                 frame. `text_column` may then name the good and the bad column.
-            with_: Other loaded runs with the same tokens, whose probabilities are averaged in.
+            with_: Other loaded models with the same tokens, whose probabilities are averaged in.
 
         Returns:
             What `jaxlm eval` prints, with `loss`, `perplexity`, `bits_per_byte` and `tokens`; or
@@ -258,15 +249,18 @@ class LanguageModel(Model):
                 )
             return self._judge_pairs(pairs, format, text_column)
         models = self._ensemble(with_)
-        if self._origin.is_export:
-            raise UsageError("an export can eval only --pairs; use score, or the run folder")
-        if any(model._origin.is_export for model in models):
-            raise UsageError("eval cannot average an export; give its run folder")
-        corpus = self._origin.own_text.unless_given(
-            self._processor, texts, format=format, text_column=text_column
-        )
+        if batch_size not in (None, 1) and (cache or dynamic or ngram or models[1:]):
+            raise UsageError(
+                "--cache, --dynamic, --ngram and --with read the text in its own order; "
+                "leave out --batch-size"
+            )
+        corpus = self._text_to_measure(texts, format=format, text_column=text_column)
         mixture = self._mixture(ngram, ngram_share, models)
-        return self._origin.evaluate(self, models[1:], corpus, batch_size, cache, dynamic, mixture)
+        SpellingWatch.check(self._processor, corpus)
+        if cache or dynamic:
+            return self._origin.evaluate(models, corpus, cache, dynamic, mixture)
+        readings = [evaluation.read_text(model._backend, corpus, batch_size) for model in models]
+        return evaluation.measure(self._processor, corpus, readings, mixture)
 
     def _judge_pairs(self, given: Any, format: str | None, columns: str | None) -> dict[str, Any]:
         data = self._table_settings

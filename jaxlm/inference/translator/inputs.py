@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
-from jaxlm.inference.inputs import FROM_PYTHON, CaughtUp, given_lines, open_input, python_items
+from jaxlm.inference.inputs import FROM_PYTHON, Given, given_lines, open_input, python_items
 from jaxlm.text.datasets.pairs import check_aligned, pair_columns
 from jaxlm.text.records.cells import field_text
 from jaxlm.text.records.columns import ANY_PAIR, ANY_SOURCE, NoColumn
@@ -18,18 +18,14 @@ from jaxlm.text.records.sources import Input
 
 def given_sources(
     lines: Any, data: DataSettings, format: str | None, text_column: str | None
-) -> tuple[Iterable[Any], str, CaughtUp]:
-    """The lines, a name for messages, and when to answer."""
+) -> Given:
     data = data.replace(text_column=pair_columns(data).split(",")[0] or ANY_SOURCE)
     if not isinstance(lines, Path):
         return given_lines(lines, data, None, text_column, ANY_SOURCE)
     given = _opened(lines, data, format, text_column)
     records = _records(given, None if text_column else ANY_SOURCE)
-    return (
-        (" ".join(map(field_text, record.fields)) for record in records),
-        given.name,
-        given.caught_up,
-    )
+    texts = (" ".join(map(field_text, record.fields)) for record in records)
+    return Given(texts, given.name, given.caught_up)
 
 
 def is_pair(given: Any) -> bool:
@@ -40,13 +36,13 @@ def is_pair(given: Any) -> bool:
 
 def given_pairs(
     pairs: Any, targets: Any, data: DataSettings, format: str | None, text_column: str | None
-) -> tuple[Iterator[tuple[str, str]], str, CaughtUp]:
-    """Likewise, from sources and `targets`, or from pairs."""
+) -> Given:
+    """Each item is a source and a target: from sources and `targets`, or from pairs."""
     # As in training, nothing is guessed that could put two files out of step.
     if targets is not None:
         lines, name, caught_up = given_lines(pairs, data, format or "text", text_column)
         others, other_name, _ = given_lines(targets, data, format or "text", text_column)
-        return _as_pairs(_zipped(lines, others, [name, other_name]), name), name, caught_up
+        return Given(_as_pairs(_zipped(lines, others, [name, other_name]), name), name, caught_up)
     if not isinstance(pairs, Path):
         data = data.replace(text_column=text_column or pair_columns(data))
         items = python_items(
@@ -56,7 +52,7 @@ def given_pairs(
             list(map(field_text, item.fields)) if isinstance(item, Record) else item
             for item in items
         )
-        return _as_pairs(sides, FROM_PYTHON), FROM_PYTHON, None
+        return Given(_as_pairs(sides, FROM_PYTHON), FROM_PYTHON, None)
     given = _opened(pairs, data.replace(text_column=pair_columns(data)), format, text_column)
     for file, kind in given.kinds.items():
         if kind == "tsv" and not (format or text_column or has_header(file, given.data)):
@@ -65,11 +61,8 @@ def given_pairs(
         list(map(field_text, record.fields))
         for record in _records(given, None if text_column else ANY_PAIR)
     )
-    return (
-        _as_pairs((row if row[1:] else row[0] for row in rows), given.name),
-        given.name,
-        given.caught_up,
-    )
+    found = _as_pairs((row if row[1:] else row[0] for row in rows), given.name)
+    return Given(found, given.name, given.caught_up)
 
 
 def _opened(path: Path, data: DataSettings, format: str | None, text_column: str | None) -> Input:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place, UsageError, check_positive, log
 from jaxlm.files import output_path, read_json
-from jaxlm.inference.inputs import FROM_PYTHON, CaughtUp, in_groups, is_one
+from jaxlm.inference.inputs import FROM_PYTHON, Given, in_groups, is_one
 from jaxlm.inference.model import Model
 from jaxlm.inference.origin import Origin, unpacked
 from jaxlm.inference.own_text import NO_TEST_SPLIT
@@ -137,18 +137,14 @@ class Translator(Model):
                 "this model has no attention to draw; "
                 "train one with model.attention=additive or dot"
             )
-        found = self._translations(
-            *given_sources(lines, DataSettings.of(self.config), format, text_column), how
-        )
-        return (
-            found
-            if attention is None
-            else _drawing(found, output_path(attention, (".png", ".svg", ".pdf")))
-        )
+        given = given_sources(lines, DataSettings.of(self.config), format, text_column)
+        found = self._translations(given, how)
+        if attention is None:
+            return found
+        return _drawing(found, output_path(attention, (".png", ".svg", ".pdf")))
 
-    def _translations(
-        self, lines: Iterable[str], name: str, caught_up: CaughtUp, how: Decoding
-    ) -> Iterator[list[Translation]]:
+    def _translations(self, given: Given, how: Decoding) -> Iterator[list[Translation]]:
+        lines, name, caught_up = given
         watch = self._source_watch.of(name)
         warned = self._warned_of_length and name == FROM_PYTHON
         for group in in_groups(enumerate(lines, 1), caught_up):
@@ -239,20 +235,13 @@ class Translator(Model):
             UsageError: As for `score`.
         """
         check_positive("the batch size", batch_size)
-        found, name, caught_up = given_pairs(
-            pairs, targets, DataSettings.of(self.config), format, text_column
-        )
-        return self._pair_scores(found, self._target_watch.of(name), caught_up, batch_size)
+        given = given_pairs(pairs, targets, DataSettings.of(self.config), format, text_column)
+        return self._pair_scores(given, batch_size)
 
-    def _pair_scores(
-        self,
-        pairs: Iterator[tuple[str, str]],
-        watch: UnknownWatch,
-        caught_up: CaughtUp,
-        batch_size: int | None,
-    ) -> Iterator[PairScore]:
+    def _pair_scores(self, given: Given, batch_size: int | None) -> Iterator[PairScore]:
+        watch = self._target_watch.of(given.name)
         source, target = self._processors
-        for group in in_groups(enumerate(pairs, 1), caught_up):
+        for group in in_groups(enumerate(given.items, 1), given.caught_up):
             tokens, ids = zip(*(watch.line(text, n) for n, (_, text) in group), strict=True)
             sources = [
                 source.ids(source.in_known_case(source.tokenizer(text)), Place(watch.name, n))

@@ -187,9 +187,7 @@ class WordVectors(Model):
             raise UsageError(
                 "imported vectors cannot predict text; give word-similarity or analogy files"
             )
-        corpus = self._origin.own_text.unless_given(
-            self._processor, texts, format=format, text_column=text_column
-        )
+        corpus = self._text_to_measure(texts, format=format, text_column=text_column)
         UnknownWatch.check(self._processor, corpus)
         return self._origin.evaluate(self, corpus, batch_size)
 

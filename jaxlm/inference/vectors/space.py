@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlm.formats.word2vec import Vectors
+from jaxlm.text.ranking import highest
 from jaxlm.text.records.decoding import normalise
 from jaxlm.text.records.kinds import word_test_kind
 from jaxlm.text.records.word_tests import Analogy, Pair, read_analogies, read_pairs
@@ -54,7 +55,7 @@ class Space:
     def nearest(self, query: np.ndarray, top: int, skipped: list[Any]) -> list[tuple[int, float]]:
         """Each row and its cosine with the query."""
         cosines = self.units @ unit(query)
-        order = np.argsort(-cosines, kind="stable")[: top + len(skipped)]
+        order = highest(cosines, top + len(skipped))
         return [(int(row), float(cosines[row])) for row in order if row not in skipped][:top]
 
     def _tested(self, items: Sequence[Pair] | Sequence[Analogy]) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from jaxlm.backends.jax.language_model import JaxPredictor
 from jaxlm.errors import UsageError
 from jaxlm.kernels.platforms import products_in
-from jaxlm.runs.evaluating.segments import Scored, segments, total_loss
+from jaxlm.runs.evaluating.segments import Scored, segments
 from jaxlm.text.batching.windows import even_windows
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.task import Tree
@@ -145,9 +145,8 @@ class DynamicEvaluator:
 
         @functools.cache
         def loss(settings: DynamicSettings) -> float:
-            total, _ = total_loss(
-                part.log_probs for part in self.read(validation, settings, TUNING_TOKENS)
-            )
+            parts = self.read(validation, settings, TUNING_TOKENS)
+            total = -sum(float(part.log_probs.sum()) for part in parts)
             return total if np.isfinite(total) else math.inf
 
         best = DynamicSettings(1.2e-4, 0.0025)

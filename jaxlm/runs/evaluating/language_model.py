@@ -1,4 +1,4 @@
-"""`eval`: reading a text plainly, dynamically, with an n-gram model, or with a neural cache."""
+"""`eval`: reading a text with a neural cache, or learning from it on the way."""
 
 import dataclasses
 import itertools
@@ -11,20 +11,16 @@ import numpy as np
 
 from jaxlm.backends.jax.language_model import JaxPredictor
 from jaxlm.errors import UsageError
+from jaxlm.inference.lm.evaluation import measure
 from jaxlm.inference.lm.model import LanguageModel, Option
 from jaxlm.inference.own_text import OwnText
-from jaxlm.inference.unknown_words import SpellingWatch
 from jaxlm.kernels.platforms import products_in
 from jaxlm.ops.neural_cache import cache_probs
 from jaxlm.runs.evaluating.dynamic import DynamicEvaluator, DynamicSettings
-from jaxlm.runs.evaluating.segments import Scored, read_fixed, total_loss
+from jaxlm.runs.evaluating.segments import Scored, read_fixed
 from jaxlm.speech.ngram_mixing import Mixture
-from jaxlm.tasks.lm.task import LanguageSettings
-from jaxlm.tasks.table import system_type
-from jaxlm.text.averaging import in_step, mean_of
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.training.runner import evaluate_once
 from jaxlm.training.task import Metrics
 
 TUNING_TOKENS = 100_000
@@ -112,49 +108,25 @@ def tune_cache(validation: Iterable[Scored]) -> CacheSettings:
 
 
 def evaluate(
-    model: LanguageModel,
-    others: Sequence[LanguageModel],
+    models: Sequence[LanguageModel],
     corpus: Corpus,
-    batch_size: int | None,
     cache: Option,
     dynamic: Option,
     mixture: Mixture | None,
 ) -> Metrics:
-    """With other models, each is adapted by itself, and their probabilities are averaged."""
-    config = model.config
-    processor = model._processor
-    own_text = model._origin.own_text
-    networks = [one._jax_backend for one in (model, *others)]
-    network = networks[0]
-    task_type = system_type(config.task)(config).task_type
-    task = task_type(LanguageSettings.of(config), network.module, {"test": corpus}, processor)
-    SpellingWatch.check(processor, corpus)
-    if not (cache or dynamic or mixture or others):
-        most_devices = 1 if network.stream and not batch_size else None
-        return evaluate_once(
-            task, network.params, task.eval_batches("test", batch_size), most_devices
-        )
-
-    if batch_size not in (None, 1):
-        raise UsageError(
-            "--cache, --dynamic, --ngram and --with read the text in its own order; "
-            "leave out --batch-size"
-        )
-    readings = [_adapted(one, corpus, processor, own_text, cache, dynamic) for one in networks]
-    parts: Iterable[np.ndarray] = map(mean_of, in_step([parts for parts, _ in readings]))
-    total, count = total_loss(mixture.text(corpus, parts) if mixture else parts)
-    used = readings[0][1]
-    if dynamic and not math.isfinite(total):
+    """Each model is adapted by itself, on the first one's text, and then they are averaged."""
+    processor = models[0]._processor
+    own_text = models[0]._origin.own_text
+    networks = [model._jax_backend for model in models]
+    adapted = [_adapted(one, corpus, processor, own_text, cache, dynamic) for one in networks]
+    figures = measure(processor, corpus, [reading for reading, _ in adapted], mixture)
+    used = adapted[0][1]
+    if dynamic and not math.isfinite(figures["loss"]):
         raise UsageError(
             f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; "
             "give a lower one in --dynamic-settings"
         )
-    settings = {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
-    return (
-        task.summarise({"loss": total, **task.text_sums("test")}, {"loss": count})
-        | settings
-        | ({"ngram_share": mixture.share} if mixture else {})
-    )
+    return figures | {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
 
 
 def _adapted(

@@ -1,6 +1,6 @@
 """Reading a text in its own order, a segment at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -72,13 +72,3 @@ def read_fixed(
         state = network.initial_state(1) if segment.fresh else state
         log_probs, features, state = network.window(network.params, state, *segment[:3])
         yield Scored.of(segment, log_probs, features)
-
-
-def total_loss(log_probs: Iterable[np.ndarray]) -> tuple[float, int]:
-    """The sum of the negative log-probabilities, and their number."""
-    total = 0.0
-    count = 0
-    for part in log_probs:
-        total = total - float(part.sum())
-        count = count + len(part)
-    return total, count

@@ -1,7 +1,6 @@
 """What tasks share: the loss of predicting tokens, and batches of whole lines."""
 
 import functools
-from collections.abc import Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +9,7 @@ from jaxtyping import Array, Int
 from jaxlm.config.settings import BatchSettings
 from jaxlm.text.batching.sentences import Buckets, Sentences
 from jaxlm.text.corpus.ids import Corpus
-from jaxlm.text.scores import perplexity
-from jaxlm.training.task import Batches, Metrics
-
-
-def loss_metrics(sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-    loss = sums["loss"] / counts["loss"]
-    return {"loss": loss, "perplexity": perplexity(loss), "tokens": round(counts["loss"])}
+from jaxlm.training.task import Batches
 
 
 def token_counts(lengths: Int[Array, " batch"], loss_per: str) -> dict[str, Array]:

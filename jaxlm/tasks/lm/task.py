@@ -1,7 +1,6 @@
 """The language models' loss, and their ways of batching text."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError
+from jaxlm.inference.lm.evaluation import text_figures
 from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.models.cells import CELLS, QRNN, find_cell
 from jaxlm.models.encoder import Encoded, Encoder
@@ -20,7 +20,7 @@ from jaxlm.ops.dropout import Noise, WeakNoise
 from jaxlm.ops.penalties import activation_penalty, temporal_penalty
 from jaxlm.ops.sampled_softmax import draw_sample, sampled_cross_entropy
 from jaxlm.ops.softmax import Softmax
-from jaxlm.tasks.common.task import BucketedTask, loss_metrics, unigram_log_probs
+from jaxlm.tasks.common.task import BucketedTask, unigram_log_probs
 from jaxlm.text.batching.sentences import SentenceBuckets
 from jaxlm.text.batching.windows import (
     LineWindows,
@@ -198,12 +198,7 @@ class LanguageModelTask:
         return sums, out.state if self.carries_state else ()
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        metrics = loss_metrics(sums, counts)
-        if "bytes" in sums:
-            bits = (sums["loss"] + sums["spelling"]) / math.log(2)
-            metrics["unknown_share"] = sums["unknown"] / counts["loss"]
-            metrics["bits_per_byte"] = bits / sums["bytes"]
-        return metrics
+        return text_figures(sums, counts["loss"])
 
 
 class StreamTask(LanguageModelTask):

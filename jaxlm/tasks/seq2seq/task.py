@@ -9,11 +9,12 @@ from ml_collections import ConfigDict
 
 from jaxlm.backends.choosing import Backends
 from jaxlm.backends.jax.translator import make_model
+from jaxlm.inference.lm.evaluation import text_figures
 from jaxlm.inference.translator.metrics import translation_metrics
 from jaxlm.inference.translator.search import PairSettings, Searcher
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
-from jaxlm.tasks.common.task import BucketedTask, loss_metrics, token_counts, unigram_log_probs
+from jaxlm.tasks.common.task import BucketedTask, token_counts, unigram_log_probs
 from jaxlm.text.batching.sentences import PairBuckets
 from jaxlm.text.datasets.pairs import Pairs, spelt_lines
 from jaxlm.training.task import Batch, Metrics, Tree
@@ -80,7 +81,7 @@ class Seq2SeqTask(BucketedTask):
         return {"loss": loss, "descended": descended}, carry
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
-        return loss_metrics(sums, counts)
+        return text_figures(sums, counts["loss"])
 
     def whole_split_metrics(
         self, weights: Tree, batches: Any, between: Callable[[], None]

@@ -19,9 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import numpy as np
-from tqdm import tqdm
 
 from jaxlm.config.loading import FILE_MODULE_PREFIX
 from jaxlm.errors import FileError, JaxlmError, log
@@ -152,6 +150,8 @@ def cached_tokens(source: Source, tokenizer: Tokenizer) -> Tokens:
     tokens = _open(entry)
     if tokens is not None:
         return tokens
+    import filelock  # Scoring a line needs neither this nor tqdm, and starts sooner.
+
     draft = entry.with_suffix(".draft")
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -185,6 +185,8 @@ def cached_tokens(source: Source, tokenizer: Tokenizer) -> Tokens:
 
 
 def _build(folder: Path, source: Source, tokenizer: Tokenizer) -> None:
+    from tqdm import tqdm
+
     index: defaultdict[str, int] = defaultdict()
     index.default_factory = index.__len__
     counts = np.zeros(index[LINE_END] + 1, "<i8")

@@ -59,7 +59,7 @@ class Vocabulary:
             }
         )
 
-    @property
+    @functools.cached_property
     def words(self) -> list[str]:
         """The tokens that are spelt as the text spells them, in the order of their ids."""
         specials = set(self.specials)

@@ -211,6 +211,8 @@ def check_text(text: str, place: Place, encoding: str = "utf-8") -> None:
         raise _token_too_long(place)
     if "\0" in text:
         raise FileError(place, "a NUL byte, so this is binary or damaged; give plain text")
+    if text.isascii():
+        return
     try:
         text.encode()
     except UnicodeEncodeError:  # It has an escape, or half of a pair of surrogates.
