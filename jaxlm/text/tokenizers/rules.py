@@ -1,9 +1,11 @@
 """Tokenizers that follow rules. Each splits a line into tokens, and joins tokens into text."""
 
+import functools
 import hashlib
 import html
 import inspect
 import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -37,6 +39,7 @@ _TOKEN = re.compile(
     rf"{_LETTER}+(?:['’](?!(?:s|d|m|re|ve|ll)\b){_LETTER}+)*|--|\S",
     re.IGNORECASE,
 )
+_REMEMBERED_WORDS = 2**15
 _MOST_REPEATS = 1000  # In decoding, where the count may be a model's invention.
 
 
@@ -260,13 +263,18 @@ class Ulmfit(Tokenizer):
     _filler = re.compile(r"<br ?/?>|(?<= )@(?=[-.,]@ )|(?<= @[-.,])@(?= )", re.IGNORECASE)
 
     def split(self, text: str, continued: bool = False) -> list[str]:
-        text = re.sub(r"<br ?/?>", " ", text, flags=re.IGNORECASE)
-        text = normalise(html.unescape(_LOST_AMPERSAND.sub("&", text)))
+        if "<" in text:
+            text = re.sub(r"<br ?/?>", " ", text, flags=re.IGNORECASE)
+        if ";" in text:
+            text = _LOST_AMPERSAND.sub("&", text)
+        text = normalise(html.unescape(text))
         for leftover, meant in _LEFTOVERS.items():
             text = text.replace(leftover, meant)
-        text = re.sub(r"(\S)\1{2,}", lambda run: f" {REPEAT} {len(run[0])} {run[1]} ", text)
         tokens = [] if continued else list(self.opening)
-        for word, run in itertools.groupby(_TOKEN.findall(text)):
+        words = [word for chunk in text.split() for word in _words_in(chunk)]
+        if not any(map(operator.eq, words, words[2:])):  # Then no word comes three times running.
+            return tokens + [token for word in words for token in _marked(word)]
+        for word, run in itertools.groupby(words):
             count = len(list(run))
             if count >= 3 and word.isalnum():
                 tokens += [WORD_REPEAT, str(count), *_marked(word)]
@@ -320,6 +328,14 @@ class Fastai(Ulmfit):
     opening = ()
 
 
+@functools.lru_cache(_REMEMBERED_WORDS)
+def _words_in(chunk: str) -> list[str]:
+    """Of some text that has no white space."""
+    chunk = re.sub(r"(\S)\1{2,}", lambda run: f" {REPEAT} {len(run[0])} {run[1]} ", chunk)
+    return _TOKEN.findall(chunk)
+
+
+@functools.lru_cache(_REMEMBERED_WORDS)
 def _marked(word: str) -> list[str]:
     if len(word) > 1 and word.isupper():
         return [UPPER, word.lower()]
