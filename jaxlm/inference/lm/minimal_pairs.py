@@ -1,6 +1,5 @@
 """How often a language model prefers the good sentence of a pair."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.errors import FileError, UsageError
+from jaxlm.inference.intervals import wilson_interval
 from jaxlm.text.records.cells import field_text
 from jaxlm.text.records.sources import Source
 from jaxlm.text.scores import LineScore
@@ -26,7 +26,6 @@ _BAD = (
 )
 _PARADIGM = ("uid", "paradigm")
 _PHENOMENON = ("linguistics_term", "phenomenon")
-_Z = 1.959964  # For 95%.
 _TIE = 1e-9  # Nats.
 
 
@@ -70,13 +69,9 @@ def read_pairs(source: Source, text_column: str | None) -> Iterator[Pair]:
 
 
 def _figures(points: Sequence[float]) -> dict[str, Any]:
-    """The interval is Wilson's."""
     count = len(points)
     accuracy = sum(points) / count
-    pull = _Z**2 / count
-    middle = (accuracy + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4) / (1 + pull)
-    interval = [max(middle - reach, 0.0), min(middle + reach, 1.0)]
+    interval = wilson_interval(accuracy, count)
     return {"accuracy": accuracy, "interval": interval, "pairs": count, "ties": points.count(0.5)}
 
 

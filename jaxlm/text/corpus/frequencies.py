@@ -8,19 +8,16 @@ import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.files import write_atomically
+from jaxlm.text.arrays import StoredArrays
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.records.decoding import normalise
 from jaxlm.text.tokenizers.rules import UNSPACED, Tokenizer, as_spoken
 
-FILE = "frequencies.safetensors"
 _RARE = np.uint64(0)  # The key under which the rare words are counted together, for the total.
 
 
@@ -37,7 +34,8 @@ def _hashes(words: Iterable[str]) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class Frequencies:
+class Frequencies(StoredArrays):
+    FILE = "frequencies.safetensors"
     keys: np.ndarray  # In rising order.
     counts: np.ndarray
 
@@ -71,12 +69,3 @@ class Frequencies:
         sizes = np.array(list(map(len, words)), np.int64)
         sums = np.bincount(np.arange(len(texts)).repeat(sizes), logs, len(texts))
         return np.where(sizes, sums, np.nan)
-
-    def save(self, folder: Path) -> None:
-        write_atomically(folder / FILE, safetensors.numpy.save(vars(self)))
-
-    @classmethod
-    def load(cls, folder: Path) -> "Frequencies | None":
-        """None for a model that has no such file, as an imported one has not."""
-        path = folder / FILE
-        return cls(**safetensors.numpy.load_file(path)) if path.exists() else None
