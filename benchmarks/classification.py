@@ -22,6 +22,7 @@ import jaxlm
 from benchmarks.harness import describe_machine, timed
 from jaxlm.config.settings import DataSettings
 from jaxlm.text.datasets.documents import load_documents
+from jaxlm.text.records.columns import ANY_LABEL
 from jaxlm.text.records.sources import Source
 
 SETS = ("banking10", "banking10+", "banking", "trec", "sst2", "goemotions", "imdb")
@@ -39,7 +40,9 @@ def splits_of(name: str, data: Path) -> dict[str, list[dict[str, Any]]]:
     def rows(file: str, **keys: Any) -> list[dict[str, Any]]:
         source = Source(
             data / ("banking77" if "banking" in name else name) / file,
-            DataSettings.of(jaxlm.get_config("classifier", keys)),
+            DataSettings.of(
+                jaxlm.get_config("classifier", {"data.label_column": ANY_LABEL} | keys)
+            ),
         )
         return [
             {"text": record.fields[0], "label": record.labels[0].partition(":")[0]}
