@@ -50,7 +50,7 @@ class StoredRun(Origin):
         self._is_on_device = False
         self._backends = Backends(config, config.task)
         self._own_text = OwnText(config, folder.path)
-        if config.task in ONNX:
+        if config.task in ONNX and weights:
             has_accelerator()  # If JAX must be asked, it is imported now and not in a first answer.
 
     @property

@@ -139,10 +139,8 @@ def _train(arguments: argparse.Namespace) -> None:
     """Train a model, or resume its training."""
     _keep_freed_memory()
     config = _read_config(arguments)
-    import jax
-
     from jaxlm.runs.setup import default_workdir
-    from jaxlm.training.recorder import format_metrics
+    from jaxlm.training.logs import format_metrics
 
     workdir = str(arguments.workdir or default_workdir(config))
     try:
@@ -156,15 +154,22 @@ def _train(arguments: argparse.Namespace) -> None:
         ]
         stop.add_note(f"To resume:\n  {_program()} {shlex.join(again)}")
         raise
-    if jax.process_index() == 0:
+    jax = sys.modules.get("jax")  # A run without a network never imports it.
+    if jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0:
         print(
             "Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(
                 **result
             )
         )
-        for name, split in (("Validation", "valid"), ("Test", "test")):
-            if result[split] is not None:
-                print(f"{name}: {format_metrics(result[split])}")
+        if estimate := result.get("estimate"):  # It is fairer than the validation figures.
+            print(f"Estimate: {format_metrics(estimate)}")
+            low, high = estimate["accuracy_interval"]
+            basis = f"{estimate['texts']:,} {estimate['method']} texts"
+            print(f"The accuracy's 95% interval is {low:.3f} to {high:.3f}, from {basis}.")
+        else:
+            print(f"Validation: {format_metrics(result['valid'])}")
+        if result["test"] is not None:
+            print(f"Test: {format_metrics(result['test'])}")
         print(f"The run folder is {workdir}. Next:")
         if not callable(config.task):  # What a user's own task evaluates, if anything, is up to it.
             trust = " --trust-code" if own_code(config) else ""

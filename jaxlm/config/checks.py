@@ -78,11 +78,12 @@ _RULES: dict[str, Rule] = {
     "train.profile_steps train.finetune_epochs parallel.process_id data.subsample "
     "model.noise_power model.input_std model.output_range train.max_repeats "
     "decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
-    "student.augmented_texts student.vector_weight train.dropout_warmup *.sampled_words": (
+    "student.augmented_texts student.vector_weight train.dropout_warmup *.sampled_words "
+    "train.epochs": (
         lambda value: 0 <= value < math.inf,
         "at least 0",
     ),
-    "model.*_size model.layers train.epochs train.max_steps train.*batch_size train.accumulation "
+    "model.*_size model.layers train.max_steps train.*batch_size train.accumulation "
     "train.patience train.log_every train.max_skips train.bptt train.max_length data.max_vocab "
     "data.min_count data.pieces parallel.processes model.window model.negatives "
     "model.negatives_shared_by train.row_length train.epoch_steps train.accuracy_tokens "
@@ -154,6 +155,10 @@ def check_config(config: ConfigDict) -> None:
             applies = not unset and any(fnmatch(key, pattern) for pattern in patterns.split())
             if applies and (value is None or not allowed(value)):
                 raise UsageError(f"{key} is {value}, but must be {wanted}")
+    if not config.train.epochs and not values.get("model.ngrams"):
+        raise UsageError(
+            "train.epochs is 0, but must be at least 1, except for a classifier with model.ngrams"
+        )
     if config.optim.learning_rate * config.optim.weight_decay >= 1:
         raise UsageError(
             "optim.learning_rate × optim.weight_decay is 1 or more, which wipes the weights; "

@@ -67,7 +67,8 @@ class DataSettings(Settings):
     min_count: int | None
     vocabulary: str | None
     normalize: str | None = None  # A language model's.
-    unlabelled: Any = None  # This and the next three are the classifier's.
+    unlabelled: Any = None  # This and the next four are the classifier's.
+    weight_column: str | None = None
     multiple_labels: bool | None = None
     label_delimiter: str | None = None
     mark_fields: bool = False

@@ -164,6 +164,7 @@ def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
         for key, value in values.items()
         if not any(fnmatch(key, pattern) for pattern in free)
     }
+    fixed["train.epochs is 0"] = values["train.epochs"] == 0
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}
 
 

@@ -81,7 +81,8 @@ def _open_run(folder: RunFolder, config: ConfigDict, weights: Tree, validation: 
 def _open_export(folder: Path) -> Any:
     origin = Export(folder)
     model = pkgutil.resolve_name(_MODELS[origin.config.task])(origin)
-    origin.backend(model._processor.vocabulary)  # So that a graph which cannot run is refused now.
+    if origin.config.train.epochs:  # So that a graph which cannot run is refused now.
+        origin.backend(model._processor.vocabulary)
     return model
 
 

@@ -14,7 +14,6 @@ from jaxlm.store.progress import Progress, State, Validation
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.store.weights import flattened, in_float32
 from jaxlm.training.task import Metrics, Tree
-from jaxlm.training.trainer import count_params
 
 
 def check_is_free(folder: Path) -> None:
@@ -31,7 +30,8 @@ def write_run(
 ) -> dict[str, Any]:
     """`begin` writes the config and the task's files. The folder is whole or absent."""
     place.parent.mkdir(parents=True, exist_ok=True)
-    untrained = {"params": count_params(weights), "steps": 0, "train_seconds": 0.0}
+    params = sum(array.size for array in flattened(weights).values())
+    untrained = {"params": params, "steps": 0, "train_seconds": 0.0}
     result = {"valid": None, "test": None} | (result or {}) | untrained
     with draft_folder(place, check_is_free) as draft:
         begin(RunFolder(draft))

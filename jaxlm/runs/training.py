@@ -15,8 +15,8 @@ from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.signals import stopping_on
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import describe_devices, wait_for_hosts
+from jaxlm.training.logs import logging_to
 from jaxlm.training.loop import Watcher
-from jaxlm.training.recorder import logging_to
 from jaxlm.training.trainer import Trainer
 
 

@@ -97,6 +97,11 @@ class Checkpoints:
 
     def save(self, name: str, state: State, carry: Tree, progress: Progress) -> None:
         """Start writing host arrays. Every host calls this."""
+        if isinstance(state.weights, dict) and not state.weights:
+            # A model with no network has only its progress to keep.
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            self._commit(name, progress.to_json())
+            return
         import jax
 
         from jaxlm.store import orbax_files
@@ -286,6 +291,8 @@ class Checkpoints:
 
     def _weights(self, name: str) -> Tree:
         with contextlib.suppress(Damaged):
+            if not self._manifest(name)["files"]:
+                return {}
             if self._has_quick_weights(name):
                 return nested(safetensors.numpy.load_file(self.folder / name / _QUICK_WEIGHTS))
         damaged = self._damaged_file(name, "weights/")

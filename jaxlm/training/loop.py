@@ -17,8 +17,9 @@ from jaxlm.errors import Interrupted, log
 from jaxlm.store.checkpoints import checkpoint_name
 from jaxlm.store.progress import Cursor, Validation
 from jaxlm.training.devices import agreed
+from jaxlm.training.logs import format_metrics
 from jaxlm.training.optimizers import momentum_schedule, rate_schedule
-from jaxlm.training.recorder import ProgressBar, Recorder, format_metrics
+from jaxlm.training.recorder import ProgressBar, Recorder
 from jaxlm.training.runner import Runner, TrainSettings, add_up
 from jaxlm.training.step import StepMetrics
 from jaxlm.training.task import Batches, Stage

@@ -1,63 +1,24 @@
 """What a run writes as it goes, kept in step with its checkpoints.
 
-That is the log, the progress bar, metrics.jsonl and TensorBoard events.
+That is the progress bar, metrics.jsonl and TensorBoard events.
 """
 
-import contextlib
 import json
-import logging
 import math
 import os
 import sys
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxlm.errors import JaxlmError, for_terminal, log
+from jaxlm.errors import JaxlmError, log
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor, Progress
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.runner import Runner
-from jaxlm.training.task import Metrics
-
-
-class _AboveBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):  # A closed terminal must not end the run.
-            tqdm.write(for_terminal(record), file=sys.stderr)
-
-
-@contextlib.contextmanager
-def logging_to(file: Path | None, quiet: bool = False) -> Iterator[None]:
-    """Send the package's messages to standard error, and to a file with their times."""
-    handlers: list[logging.Handler] = [_AboveBar(logging.WARNING if quiet else logging.INFO)]
-    if file is not None and not quiet:
-        handlers.append(logging.FileHandler(file, encoding="utf-8"))
-        handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    before = log.handlers, log.level, log.propagate
-    log.handlers = handlers
-    log.propagate = False
-    log.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        log.handlers, level, log.propagate = before
-        log.setLevel(level)
-        for handler in handlers:
-            handler.close()
-
-
-def format_metrics(metrics: Metrics) -> str:
-    shown = {name: value for name, value in metrics.items() if isinstance(value, float)}
-    return ", ".join(
-        f"{name} {value:{'.4f' if value < 10 else '.2f' if value < 1e7 else '.3g'}}"
-        for name, value in shown.items()
-    )
 
 
 class ProgressBar:

@@ -1,15 +1,19 @@
 """What the trainer asks of a task."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Array
 from ml_collections import ConfigDict
 
-from jaxlm.store.progress import Metrics, Tree
+from jaxlm.store.progress import Metrics, Tree, Validation
+
+if TYPE_CHECKING:  # A plan with no stages runs without JAX.
+    from jaxtyping import Array
 
 Batch = dict[str, Any]
 # Known by its identity, so it must not be a constant that Python would share.
@@ -171,6 +175,8 @@ class Plan:
         embeddings: For each such parameter, the word of each row.
         objection: Why this run is not worth starting. One that has begun still resumes.
         embedding_scales: Where a row must be a multiple of its word's vector, that multiple.
+        validate: For a plan with no stages, whose model is fitted already: its validation figures.
+        conclude: From the last task's validations, best first, to more entries for the result.
     """
 
     stages: Sequence[Stage]
@@ -181,6 +187,8 @@ class Plan:
     embeddings: Mapping[str, Sequence[str]] = field(default_factory=dict)
     objection: str | None = None
     embedding_scales: Mapping[str, np.ndarray] = field(default_factory=dict)
+    validate: Callable[[], Metrics] = dict
+    conclude: Callable[[Sequence[Validation]], Metrics] = lambda validations: {}
 
 
 def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:
@@ -192,7 +200,7 @@ def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:
         for stage in reversed(plan.stages)
         if stage.best_by is not _UNSET
     }
-    by_task = {id(plan.stages[-1].task): best_by} | named
+    by_task = {id(stage.task): best_by for stage in plan.stages[-1:]} | named
     return replace(
         plan, stages=[replace(s, best_by=by_task.get(id(s.task), _UNSET)) for s in plan.stages]
     )

@@ -239,6 +239,7 @@ class Trainer:
             ),
             "test": None,
         }
+        result |= self.plan.conclude(self.progress.ranking(self._group(stage)))
         if "test" in stage.task.splits:
             log.info("Testing the best checkpoint.")
             result["test"] = public(evaluate(placed, stage.task.eval_batches("test")))

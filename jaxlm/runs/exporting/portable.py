@@ -49,7 +49,7 @@ def export_portable(
     backend = pkgutil.resolve_name(ONNX[config.task])
     params = in_float32(model._origin.weights)
     with draft_of(folder) as draft:
-        for name in backend.graphs:
+        for name in backend.graphs if params else ():
             (draft / name).write_bytes(backend.build(name, config, params, int8))
         settings = write(model, draft, int8)
         write_json(draft / SETTINGS, {"int8": int8, **settings, "config": _shareable(config)})

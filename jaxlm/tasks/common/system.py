@@ -16,6 +16,13 @@ from jaxlm.text.tokenizers.rules import Tokenizer
 from jaxlm.text.tokenizers.table import find_tokenizer
 from jaxlm.training.task import Metrics, Plan, Stage, Task, Tree
 
+# The weights of a language model's encoder fit no other values of these.
+ENCODER_KEYS = (
+    *("data.tokenizer", "data.backwards", "model.cell", "model.embedding_size"),
+    *("model.hidden_size", "model.layers", "model.tie_weights", "model.output_bias"),
+    *("model.zoneout", "model.projection", "model.context"),
+)
+
 
 class System:
     """Subclass this, and set `config.task` to the class, to train something of your own."""
@@ -40,6 +47,9 @@ class System:
         """Resolve the config again, with what the data has shown. Returns it."""
         self._resolve(self._given, dataclasses.replace(self._facts, **facts))
         return self.config
+
+    def _settle_epochs(self) -> None:
+        """A system whose data may call for no training at all finds that out here, without JAX."""
 
     def _ranking(self, key: str) -> tuple[str, int]:
         """The validation figure that this key names, with its direction."""

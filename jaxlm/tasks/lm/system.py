@@ -12,7 +12,7 @@ from jaxlm.config.loading import frozen
 from jaxlm.errors import UsageError
 from jaxlm.kernels import policy
 from jaxlm.models import AWDLanguageModel, LanguageModel
-from jaxlm.tasks.common.system import System
+from jaxlm.tasks.common.system import ENCODER_KEYS, System
 from jaxlm.tasks.common.task import unigram_log_probs
 from jaxlm.tasks.lm.task import (
     JoinedSentenceTask,
@@ -37,21 +37,7 @@ from jaxlm.training.task import Plan, Stage
 
 class LanguageModelSystem(System):
     figures: Mapping[str, int] = {"loss": 1, "perplexity": 1}
-    inherited = (
-        "data.tokenizer",
-        "data.normalize",
-        "data.backwards",
-        "model.cell",
-        "model.embedding_size",
-        "model.hidden_size",
-        "model.layers",
-        "model.tie_weights",
-        "model.output_bias",
-        "model.adaptive_cutoffs",
-        "model.zoneout",
-        "model.projection",
-        "model.context",
-    )
+    inherited = (*ENCODER_KEYS, "data.normalize", "model.adaptive_cutoffs")
 
     def __init__(self, config: ConfigDict) -> None:
         super().__init__(config)

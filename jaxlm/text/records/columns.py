@@ -153,19 +153,21 @@ class Columns:
         return self.guess("text_column", "text", kinds, taken)
 
     def choose(self, data: DataSettings) -> tuple[list[int], list[int]]:
-        """The text columns, and any label columns that are asked for."""
+        """The text columns, and any label columns that are asked for. Any weights come last."""
+        weights = [self.find("weight_column", data.weight_column)] if data.weight_column else []
         labels = [self.find("label_column", item) for item in _items(data.label_column)]
         texts = [self.find("text_column", item) for item in _items(self._text_setting(data))]
         if not texts:
-            texts = [self.guess_text(taken=labels or self.fitting([[self.called(*LABEL_NAMES)]]))]
+            taken = labels or self.fitting([[self.called(*LABEL_NAMES)]])
+            texts = [self.guess_text(taken=taken + weights)]
         if data.label_column == ANY_LABEL:
             named = self.called(*LABEL_NAMES)
             kinds: list[list[Test]] = [[named, self.varies], [named]]
             kinds += [[self.varies, self.repeats], [self.texts]]
-            labels = [self.guess("label_column", "labels", kinds, texts)]
+            labels = [self.guess("label_column", "labels", kinds, texts + weights)]
         self.notes.text_columns = list(map(self.setting_for, texts))
         self.notes.label_columns = list(map(self.setting_for, labels))
-        return texts, labels
+        return texts, labels + weights
 
     def _text_setting(self, data: DataSettings) -> str | None:
         """A translator's columns, and ready ids, are known by their names or places alone."""

@@ -79,6 +79,7 @@ def familiarity(row: Sequence[str], data: DataSettings) -> int:
         *LABEL_NAMES,
         *column_names(data.text_column),
         *column_names(data.label_column),
+        *column_names(data.weight_column),
     }
     return len(names & wanted) + len(names & {*wanted, *_OTHER_NAMES})
 
