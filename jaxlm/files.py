@@ -65,7 +65,7 @@ def check_unnamed_output(path: Path, is_ours: Callable[[bytes], bool], advice: s
     raise in_the_way(path, advice)
 
 
-def in_the_way(path: Path, advice: str) -> FileError:
+def in_the_way(path: Path | str, advice: str) -> FileError:
     return FileError(path, f"is in the way, and would be lost; move it, or {advice}")
 
 

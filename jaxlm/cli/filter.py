@@ -21,12 +21,16 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, "filter", _filter, "runs/mine corpus --keep=0.3 --out=kept")
     option(parser, "inputs INPUT", "files, globs or folders, here or at fsspec's URLs", nargs="+")
     option(parser, "--out DIR", "gets a file of the same name and format for each", required=True)
+    meaning = "keep this share of the whole corpus, the best first; FROM leaves out the very best"
+    option(parser, "--keep [FROM:]SHARE", meaning, _shares)
+    option(parser, "--min-bits-per-byte X", "keep the records at or over this", float)
+    option(parser, "--max-bits-per-byte X", "keep the records under this", float)
+    option(parser, "--min-perplexity X", "keep the records at or over this", float)
     option(parser, "--max-perplexity X", "keep the records under this", float)
-    option(parser, "--keep SHARE", "keep this share of the whole corpus, the best first", float)
     option(parser, "--against RUN", "rank by the difference from this general language model")
     option(parser, "--label L", "judge by a classifier's probability of this")
     option(parser, "--min-probability P", "keep where that is at least this (default: 0.5)", float)
-    flag(parser, "--annotate", "keep every record, and add its scores")
+    flag(parser, "--annotate", "add each record's scores; with no limit, keep every record")
     option(parser, "--rejected DIR", "gets the records that are not kept")
     option(parser, "--workers N", "use this many processes, each on one core", positive)
     option(parser, "--scheduler ADDRESS", "use the workers of this Dask scheduler")
@@ -34,9 +38,19 @@ def add_commands(commands: Any) -> None:
     flag(parser, "--json", "print the summary as JSON, without texts")
 
 
+def _shares(text: str) -> tuple[float, float]:
+    start, has_start, stop = text.rpartition(":")
+    try:
+        return float(start) if has_start else 0.0, float(stop)
+    except ValueError:
+        problem = f"must be a share such as 0.3, or a band such as 0.05:0.5, not {text!r}"
+        raise argparse.ArgumentTypeError(problem) from None
+
+
 def _filter(arguments: argparse.Namespace) -> None:
     """Copy the records of a corpus that a language model or classifier likes."""
-    options = picked(arguments, "max_perplexity keep label min_probability annotate rejected")
+    options = picked(arguments, "min_perplexity max_perplexity min_bits_per_byte max_bits_per_byte")
+    options |= picked(arguments, "keep label min_probability annotate rejected")
     options |= picked(arguments, "workers scheduler format text_column")
     model = load_run(arguments, "config")
     if arguments.against is not None:

@@ -12,39 +12,48 @@ _SIDES = ("kept", "rejected", "damaged")
 _SHOWN = 3  # Texts on each side of the cut.
 
 
+def rough(cost: float) -> float:
+    """To three figures, of which there are few enough to count each."""
+    return float(f"{cost:.3g}")
+
+
 @dataclasses.dataclass
 class Tally:
-    """Scores are counted to three figures. The examples are never stored."""
+    """Scores are counted roughly. The examples are never stored."""
 
     records: Counter[str] = dataclasses.field(default_factory=Counter)
     sizes: Counter[str] = dataclasses.field(default_factory=Counter)
     costs: Counter[float] = dataclasses.field(default_factory=Counter)
     examples: dict[tuple[float, str], str] = dataclasses.field(default_factory=dict)
+    skipped: int = 0  # Files that an earlier run finished.
 
     def count(self, text: str, size: int, side: str, cost: float) -> None:
         self.records[side] += 1
         self.sizes[side] += size
-        if not math.isnan(cost):
-            rough = float(f"{cost:.3g}")
-            self.costs[rough] += 1
-            self.examples.setdefault((rough, side), text[:70])
-        elif side != "damaged":
+        if side == "damaged":
+            return
+        if math.isnan(cost):
             self.records["empty"] += 1
+            return
+        cost = rough(cost)
+        self.costs[cost] += 1
+        self.examples.setdefault((cost, side), text[:70])
 
     def add(self, other: "Tally") -> None:
-        self.records += other.records
-        self.sizes += other.sizes
-        self.costs += other.costs
-        self.examples = other.examples | self.examples
+        self.records.update(other.records)
+        self.sizes.update(other.sizes)
+        self.costs.update(other.costs)
+        for key, text in other.examples.items():  # The files may finish in any order.
+            self.examples[key] = min(text, self.examples.get(key, text))
+        self.skipped += other.skipped
 
     def to_json(self) -> dict[str, Any]:
         return {"records": self.records, "sizes": self.sizes, "costs": list(self.costs.items())}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Tally":
-        return cls(
-            Counter(stored["records"]), Counter(stored["sizes"]), Counter(dict(stored["costs"]))
-        )
+        costs = Counter(dict(stored["costs"]))
+        return cls(Counter(stored["records"]), Counter(stored["sizes"]), costs, skipped=1)
 
     def deciles(self) -> list[float]:
         """The costs that the best tenth reaches, and so on up to nine tenths."""
@@ -74,7 +83,7 @@ class Summary:
     _examples: list[tuple[float, str, str]] = dataclasses.field(repr=False)
 
     @classmethod
-    def of(cls, tally: Tally, score: str, sign: int, skipped: int) -> "Summary":
+    def of(cls, tally: Tally, score: str, sign: int) -> "Summary":
         def by_side(counts: Counter[str]) -> dict[str, int]:
             sides = {side: counts[side] for side in _SIDES}
             return {"in": sum(sides.values()), **sides}
@@ -84,7 +93,7 @@ class Summary:
         examples = [
             (sign * cost, side, text) for (cost, side), text in sorted(tally.examples.items())
         ]
-        return cls(records, by_side(tally.sizes), score, deciles, skipped, examples)
+        return cls(records, by_side(tally.sizes), score, deciles, tally.skipped, examples)
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -97,8 +106,14 @@ class Summary:
         yield f"\nbest\t{self.score}\ttext"
         for tenth, value in enumerate(self.deciles, 1):
             yield f"{tenth}0%\t{value:g}\t{texts.get(value, '')}"
-        kept, rejected = ([row for row in self._examples if row[1] == side] for side in _SIDES[:2])
-        if rejected:
+        kept = [row for row in self._examples if row[1] == "kept"]
+        # With a floor, some rejected texts come before any that is kept.
+        under = self._examples[: self._examples.index(kept[0])] if kept else []
+        last = self._examples.index(kept[-1]) if kept else 0
+        over = [row for row in self._examples[last:] if row[1] == "rejected"]
+        near = under[-_SHOWN:] + kept[:_SHOWN] if under else []
+        near += kept[-_SHOWN:] + over[:_SHOWN] if over else []
+        if near:
             yield f"\ncut\t{self.score}\ttext"
-            for value, side, text in kept[-_SHOWN:] + rejected[:_SHOWN]:
+            for value, side, text in dict.fromkeys(near):
                 yield f"{side}\t{value:g}\t{text!r}"

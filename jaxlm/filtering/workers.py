@@ -1,54 +1,159 @@
-"""Judging chunks of text in this process, in local workers, or on a Dask cluster."""
+"""Handing tasks to this process, to local workers, or to a Dask cluster."""
 
 import contextlib
-import hashlib
+import gc
+import itertools
+import logging
 import os
 import pickle
+import queue
+import secrets
 import threading
+import time
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
 
-from jaxlm.errors import JaxlmError, UsageError, first_line, need_extra
-from jaxlm.filtering.judging import Judge, Verdict
+from jaxlm.errors import (
+    FileError,
+    JaxlmError,
+    UsageError,
+    first_line,
+    in_command,
+    log,
+    need_extra,
+    warn_once,
+)
+from jaxlm.filtering.shards import Shard, Work
+from jaxlm.text.records.remote import retrying
 
-T = TypeVar("T")
+Task = Callable[[Work, Shard], Any]
 _CONNECT_SECONDS = 10
-# A worker's one judge, by the checksum of its pickle.
-_judges: dict[str, Judge] = {}
+_POLL_SECONDS = 2.0
+_NO_WORKERS_SECONDS = 300  # A cluster may start its workers only once it has tasks.
+# A worker's one copy of the work, by its job's key.
+_works: dict[str, Work] = {}
 _turn = threading.Lock()
 
 
-class Workers(NamedTuple):
-    submit: Callable[[list[str]], Any]  # Gives a future.
-    ahead: Callable[[], int]  # How many chunks to keep under way.
+class Outcome(NamedTuple):
+    value: Any = None
+    error: JaxlmError | OSError | None = None
+    warnings: tuple[str, ...] = ()  # From another process, whose log the user may not see.
 
-    def judged(
-        self, items: Iterable[T], texts: Callable[[T], list[str]]
-    ) -> Iterator[tuple[T, list[Verdict]]]:
-        """In the order of the items."""
-        pending: deque[tuple[T, Any]] = deque()
-        for item in items:
-            pending.append((item, self.submit(texts(item))))
-            while len(pending) > self.ahead():
-                done, future = pending.popleft()
-                yield done, future.result()
-        while pending:
-            done, future = pending.popleft()
-            yield done, future.result()
+
+def _attempt(task: Task, work: Work, shard: Shard) -> Outcome:
+    try:
+        return Outcome(retrying(lambda: task(work, shard)))
+    except (JaxlmError, OSError) as error:
+        return Outcome(error=error.with_traceback(None))
+
+
+class Workers:
+    """This process alone."""
+
+    count = 1
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+    def outcomes(self, task: Task, shards: Iterable[Shard]) -> Iterator[tuple[Shard, Outcome]]:
+        """In the order that they finish."""
+        return ((shard, _attempt(task, self.work, shard)) for shard in shards)
+
+
+class _Processes(Workers):
+    """Local workers. Each has a task in hand and one waiting, so that none is ever idle."""
+
+    def __init__(self, pool: Any, key: str, count: int) -> None:
+        self._pool = pool
+        self._key = key
+        self.count = count
+
+    def outcomes(self, task: Task, shards: Iterable[Shard]) -> Iterator[tuple[Shard, Outcome]]:
+        waiting = iter(shards)
+        running: dict[Any, Shard] = {}
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        while True:
+            self._watch()
+            for shard in itertools.islice(waiting, max(2 * self.count - len(running), 0)):
+                future = self._submit(pickle.dumps((task, shard, in_command.get())))
+                running[future] = shard
+                future.add_done_callback(finished.put)
+            if not running:
+                return
+            try:
+                future = finished.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                continue
+            shard = running.pop(future)
+            yield shard, self._outcome(future, shard)
+
+    def _submit(self, order: bytes) -> Any:
+        return self._pool.submit(_perform, self._key, order)
+
+    def _outcome(self, future: Any, shard: Shard) -> Outcome:
+        return future.result()
+
+    def _watch(self) -> None:
+        """A local pool keeps its size, and reports a lost worker itself."""
+
+
+class _Cluster(_Processes):
+    """The scheduler keeps the model, so a worker that comes or restarts later gets it too."""
+
+    def __init__(self, client: Any, key: str, pickled: bytes, name: str) -> None:
+        super().__init__(client, key, 1)
+        self._name = name
+        self._work = client.submit(bytes, pickled, key=f"jaxlm-{key}")
+        self._last_asked = 0.0
+        self._last_staffed = time.monotonic()
+
+    def outcomes(self, task: Task, shards: Iterable[Shard]) -> Iterator[tuple[Shard, Outcome]]:
+        try:
+            yield from super().outcomes(task, shards)
+        except Exception as error:
+            if self._pool.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
+            raise JaxlmError(
+                f"the Dask scheduler at {self._name} has gone away; "
+                "start it, and run the same command again to go on"
+            ) from None
+
+    def _submit(self, order: bytes) -> Any:
+        return self._pool.submit(_perform_on_dask, self._key, self._work, order, pure=False)
+
+    def _outcome(self, future: Any, shard: Shard) -> Outcome:
+        from distributed import KilledWorker
+
+        try:
+            return future.result()
+        except KilledWorker:
+            problem = "was in hand when several workers died; check their logs and memory"
+            return Outcome(error=FileError(shard.file, problem))
+
+    def _watch(self) -> None:
+        """Follow the number of workers."""
+        now = time.monotonic()
+        if now - self._last_asked < _POLL_SECONDS:
+            return
+        self._last_asked = now
+        count = len(self._pool.nthreads())
+        self.count = max(count, 1)
+        problem = f"the Dask scheduler at {self._name} has no workers"
+        advice = f"start some with `dask worker {self._name}`"
+        if count:
+            self._last_staffed = now
+        elif now - self._last_staffed > _NO_WORKERS_SECONDS:
+            raise JaxlmError(f"{problem}; {advice}, and run the same command again")
+        else:
+            warn_once(f"Warning: {problem}; {advice}. Waiting {_NO_WORKERS_SECONDS} seconds.")
 
 
 def _thread_limits(count: int) -> dict[str, str]:
     """For our kernels and onnxruntime, for XLA, and for NumPy."""
     return dict.fromkeys(("LOKY_MAX_CPU_COUNT", "PJRT_NPROC", "OMP_NUM_THREADS"), str(count))
-
-
-def _load(key: str, pickled: bytes) -> None:
-    if key not in _judges:
-        _judges.clear()
-        _judges[key] = pickle.loads(pickled)
 
 
 def _start_locally(key: str, pickled: bytes, parent: int) -> None:
@@ -62,42 +167,50 @@ def _start_locally(key: str, pickled: bytes, parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    _load(key, pickled)
+    _works[key] = pickle.loads(pickled)
+    gc.freeze()  # loky collects every second, and would search all that was imported.
 
 
-def _judge_locally(key: str, texts: list[str]) -> list[Verdict]:
-    return _judges[key](texts)
+def _perform(key: str, order: bytes) -> Outcome:
+    task, shard, is_command = pickle.loads(order)
+    in_command.set(is_command)
+    messages = []
+
+    def hold_back(record: logging.LogRecord) -> bool:
+        messages.append(record.msg)
+        return False
+
+    log.addFilter(hold_back)
+    try:
+        outcome = _attempt(task, _works[key], shard)
+    finally:
+        log.removeFilter(hold_back)
+    return outcome._replace(warnings=tuple(messages))
 
 
-def _judge_on_dask(key: str, pickled: bytes, texts: list[str]) -> list[Verdict]:
+def _perform_on_dask(key: str, pickled: bytes, order: bytes) -> Outcome:
     """A worker's tasks take turns, each with all its threads."""
     from distributed import get_worker
 
     with _turn:
-        os.environ.update(_thread_limits(get_worker().state.nthreads))
-        _load(key, pickled)
-        return _judges[key](texts)
+        if key not in _works:
+            os.environ.update(_thread_limits(get_worker().state.nthreads))
+            # Or JAX would claim three quarters of a GPU that other workers share.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+            warn_once.cache_clear()
+            _works.clear()
+            _works[key] = pickle.loads(pickled)
+        return _perform(key, order)
 
 
-@contextlib.contextmanager
-def started(judge: Judge, count: int | None, scheduler: str | None) -> Iterator[Workers]:
-    if count is None and scheduler is None:
-
-        def at_once(texts: list[str]) -> Future[list[Verdict]]:
-            future: Future[list[Verdict]] = Future()
-            future.set_result(judge(texts))
-            return future
-
-        yield Workers(at_once, lambda: 0)
-        return
-    pickled = pickle.dumps(judge)
-    key = hashlib.sha256(pickled).hexdigest()
-    with (
-        _on_dask(key, pickled, scheduler)
-        if scheduler
-        else _local(key, pickled, count or 1) as workers
-    ):
-        yield workers
+def started(
+    work: Work, count: int | None, scheduler: str | None
+) -> contextlib.AbstractContextManager[Workers]:
+    if scheduler:
+        return _on_dask(secrets.token_hex(), pickle.dumps(work), scheduler)
+    if count:
+        return _local(secrets.token_hex(), pickle.dumps(work), count)
+    return contextlib.nullcontext(Workers(work))
 
 
 @contextlib.contextmanager
@@ -111,7 +224,7 @@ def _local(key: str, pickled: bytes, count: int) -> Iterator[Workers]:
         env=_thread_limits(1) | {"JAX_PLATFORMS": "cpu"},
     )
     try:
-        yield Workers(lambda texts: pool.submit(_judge_locally, key, texts), lambda: 2 * count)
+        yield _Processes(pool, key, count)
     except loky.BrokenProcessPool:
         raise JaxlmError(
             "a worker was killed, perhaps for lack of memory; "
@@ -123,9 +236,8 @@ def _local(key: str, pickled: bytes, count: int) -> Iterator[Workers]:
 
 @contextlib.contextmanager
 def _on_dask(key: str, pickled: bytes, scheduler: str) -> Iterator[Workers]:
-    """The scheduler keeps the model, so a worker that comes or restarts later gets it too."""
     need_extra("dask", "--scheduler", "distributed")
-    from distributed import Client, KilledWorker
+    from distributed import Client
 
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -136,19 +248,4 @@ def _on_dask(key: str, pickled: bytes, scheduler: str) -> Iterator[Workers]:
         ) from None
     with client, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        model = client.submit(bytes, pickled, key=f"jaxlm-{key}")
-
-        def submit(texts: list[str]) -> Any:
-            return client.submit(_judge_on_dask, key, model, _Opaque(texts), pure=False)
-
-        try:
-            yield Workers(submit, lambda: 2 * max(len(client.nthreads()), 1))
-        except KilledWorker:
-            raise JaxlmError(
-                "several workers died on one chunk; "
-                "check their logs and memory, and run the same command again to go on"
-            ) from None
-
-
-class _Opaque(list[str]):
-    """Dask would search a plain list for the names of its own tasks."""
+        yield _Cluster(client, key, pickled, scheduler)

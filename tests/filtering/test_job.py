@@ -78,7 +78,7 @@ def test_kept_and_rejected_are_the_input(model, name, drawn, chunk):
     assert all((score < 1e4) == good for score, (good, _) in zip(scores, drawn, strict=True))
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("jaxlm.filtering.job.CHUNK_CHARACTERS", chunk)
+        patch.setattr("jaxlm.filtering.shards.CHUNK_CHARACTERS", chunk)
         patch.setattr("jaxlm.text.records.parquet._ROWS", 3)
 
         def stored(wanted):

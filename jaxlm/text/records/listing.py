@@ -1,17 +1,21 @@
 """Finding the files that a name stands for."""
 
 import dataclasses
+import fnmatch
 import glob
 import itertools
 import os
 import posixpath
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from jaxlm.errors import FileError
 from jaxlm.files import as_url
-from jaxlm.text.records.streams import File, reach, reading
+from jaxlm.text.records.remote import is_web, reach, remote_errors, retrying, without_secrets
+from jaxlm.text.records.streams import File
 
 # What Spark, Dask, Databricks and Hadoop leave among their shards.
 _MARKERS = (
@@ -121,28 +125,66 @@ def list_files(place: Path, has_classes: bool = False, inside: Parts = ()) -> li
     return files
 
 
+def _matches(system: Any, folder: str, pattern: Parts) -> Iterator[tuple[str, bool]]:
+    """Each remote path that fits a glob, and whether it is a folder.
+
+    fsspec's own glob enters hidden folders, and takes one that it fails to list for an empty one.
+    """
+    first = pattern[0]
+    rest = pattern[1:]
+    if first == "**" and rest:
+        yield from _matches(system, folder, rest)
+    for entry in system.ls(folder, detail=True):
+        path = entry["name"].rstrip("/")
+        name = posixpath.basename(path)
+        is_hidden = name.startswith(".") and not first.startswith(".")
+        if path == folder or is_hidden or not fnmatch.fnmatchcase(name, first):
+            continue
+        is_folder = entry["type"] == "directory"
+        if not rest:
+            yield path, is_folder
+        elif is_folder:
+            yield from _matches(system, path, pattern if first == "**" else rest)
+
+
+def _remote_tops(system: Any, path: str) -> list[tuple[str, bool]]:
+    """What a path or glob names, as `_matches` gives it."""
+    parts = path.rstrip("/").split("/")
+    try:
+        about = system.info(path)
+    except FileNotFoundError:
+        magic = [at for at, part in enumerate(parts) if glob.has_magic(part)]
+        if not magic or (is_web(path) and "?" in path):
+            raise
+        return list(_matches(system, "/".join(parts[: magic[0]]), tuple(parts[magic[0] :])))
+    if is_web(path):
+        return [(path, path.endswith("/"))]
+    # In a bucket, an empty file may stand for a folder.
+    return [(path, about["type"] == "directory" or about["size"] == 0)]
+
+
 def _remote_files(url: str, has_classes: bool) -> list[File]:
     system, path = reach(url)
-    name = url.partition("?")[0]
-    with reading(name, is_remote=True):
-        if not url.endswith("/") and system.isfile(path):
-            return [File(Path(path.partition("?")[0]), url=url)]
-        found = {}
-        tops = [path] if system.exists(path) else system.glob(path)
-        for top in itertools.filterfalse(is_marker, tops):
-            keys = system.find(top)
-            # In a bucket, an empty file may stand for a folder, with or without a last slash.
-            folders = set(map(posixpath.dirname, keys))
-            below = [key for key in keys if key.rstrip("/") not in folders]
-            names = [PurePosixPath(key).relative_to(top).parts for key in below]
-            for parts in _data_names(names, has_classes):
+    found = {}  # Each file's class, by its path.
+    with remote_errors(url):
+        tops = _remote_tops(system, path)
+        for top, is_folder in tops:
+            keys = system.find(top) if is_folder else [top]
+            if keys == [path]:
+                return [File(Path(without_secrets(path)), url=url)]
+            names = [PurePosixPath(key).relative_to(top).parts for key in keys if key[-1] != "/"]
+            for parts in [] if is_marker(top) else _data_names(names, has_classes):
                 found["/".join([top.rstrip("/"), *parts])] = parts[0] if parts[1:] else ""
-    if not found:
-        raise FileError(name, "does not exist, or holds no files; check the address")
-    return [
-        File(Path(key), folder=folder, url=system.unstrip_protocol(key))
-        for key, folder in sorted(found.items())
-    ]
+    folders = {str(parent) for key in found for parent in PurePosixPath(key).parents}
+    # A path lacks the URL's host and user, where its file system has those.
+    start, has_path, _ = url.rpartition(path.rstrip("/"))
+    files = []
+    for key, folder in sorted(found.items()):
+        address = start + key if has_path else system.unstrip_protocol(key)
+        name = without_secrets(key) if is_web(key) else key
+        if key not in folders:
+            files.append(File(Path(name), folder=folder, url=address))
+    return files
 
 
 def find_files(name: str | os.PathLike[str], has_classes: bool = False) -> list[File]:
@@ -155,7 +197,8 @@ def find_files(name: str | os.PathLike[str], has_classes: bool = False) -> list[
         return [File(path)]
     archive = next((parent for parent in path.parents if is_archive(parent)), None)
     if url := as_url(name):
-        files = _remote_files(url, has_classes)
+        files = retrying(lambda: _remote_files(url, has_classes))
+        name = without_secrets(url)
     elif archive:
         files = list_files(archive, has_classes, path.relative_to(archive).parts)
     else:

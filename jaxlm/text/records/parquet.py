@@ -46,7 +46,7 @@ class Parquet(Objects):
 
     def __init__(self, file: File, data: DataSettings, notes: ReadingNotes) -> None:
         with file.open(decompress=False) as stream:
-            is_plain = stream.peek(4).startswith(b"PAR1") and not (file.url or file.member)
+            is_plain = stream.peek(4).startswith(b"PAR1") and stream.seekable() and not file.member
         self._file = file if is_plain else file.spooled()
         with self._opened() as stream:
             table = pq.ParquetFile(stream)

@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxlm.errors import FileError, JaxlmError, first_line
+from jaxlm.errors import FileError
 from jaxlm.files import naming_errors
+from jaxlm.text.records.remote import RemoteStream, without_secrets
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,9 +35,10 @@ _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
         zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 31}
     ),
 }
+_GZIP_LEVEL = 6  # As the gzip command has. Python's 9 is slower, and gains almost nothing.
 _COMPRESSORS: dict[str, Any] = {
     # With no time in its header, the same content always gives the same file.
-    **dict.fromkeys(("gz", "gzip"), lambda out: gzip.GzipFile("", "wb", fileobj=out, mtime=0)),
+    **dict.fromkeys(("gz", "gzip"), lambda out: gzip.GzipFile("", "wb", _GZIP_LEVEL, out, mtime=0)),
     "bz2": functools.partial(bz2.open, mode="wb"),
     "xz": functools.partial(lzma.open, mode="wb"),
     **dict.fromkeys(("zst", "zstd"), functools.partial(zstd.open, mode="wb")),
@@ -59,8 +61,7 @@ class File:
     copy: bytes | tempfile.TemporaryDirectory[str] | None = None
 
     def __str__(self) -> str:
-        """A URL's query is left out, since it may hold a secret."""
-        name = self.url.partition("?")[0] or str(self.path / self.member)
+        name = without_secrets(self.url) or str(self.path / self.member)
         return "standard input" if name == "-" else name
 
     @property
@@ -84,17 +85,14 @@ class File:
 
     @contextlib.contextmanager
     def open(self, decompress: bool = True) -> Iterator[Any]:
-        with reading(self, bool(self.url)), contextlib.ExitStack() as stack:
+        with reading(self), contextlib.ExitStack() as stack:
             stream: Any
             if isinstance(self.copy, bytes):
                 stream = io.BufferedReader(io.BytesIO(self.copy))
             elif self.copy:
                 stream = stack.enter_context(open(Path(self.copy.name, "copy"), "rb"))
             elif self.url:
-                system, path = reach(self.url)
-                # A web server need not be able to send a part of a file.
-                options = {"block_size": 0} if self.url.startswith("http") else {}
-                stream = io.BufferedReader(stack.enter_context(system.open(path, **options)))
+                stream = stack.enter_context(io.BufferedReader(RemoteStream(self.url), _BLOCK))
             elif self.member:
                 archive = stack.enter_context(zipfile.ZipFile(self.path))
                 stream = stack.enter_context(archive.open(self.member))
@@ -114,32 +112,16 @@ class File:
 
 
 @contextlib.contextmanager
-def reading(name: object, is_remote: bool = False) -> Iterator[None]:
-    """Turn a failure to read into a message. Each remote file system has errors of its own."""
+def reading(name: object) -> Iterator[None]:
+    """Turn a failure to read into a message."""
     try:
         yield
-    except JaxlmError:
-        raise
-    except Exception as error:
+    except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno is not None:
             problem = f"cannot be read ({error.strerror}); check the path and its permissions"
-        elif isinstance(error, _DAMAGE) and not (is_remote and isinstance(error, OSError)):
-            problem = f"is damaged or cut short ({error}); copy or compress it again"
-        elif is_remote:
-            problem = f"cannot be fetched ({type(error).__name__}); check the address and access"
         else:
-            raise
+            problem = f"is damaged or cut short ({error}); copy or compress it again"
         raise FileError(name, problem) from None
-
-
-def reach(name: str | Path) -> tuple[Any, str]:
-    """The file system that fsspec has for a path or URL, and the path there."""
-    import fsspec
-
-    try:
-        return fsspec.url_to_fs(str(name))
-    except (ImportError, ValueError) as error:
-        raise FileError(name, f"cannot be reached: {first_line(error)}") from None
 
 
 def _decompressed(stream: Any) -> Any:
