@@ -11,7 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import UsageError, check_positive, log
+from jaxlm.errors import FileError, UsageError, check_positive, log
 from jaxlm.filtering.cuts import find_cuts
 from jaxlm.filtering.judging import Costs, Judge, Rule
 from jaxlm.filtering.places import Output, digest, find_inputs
@@ -156,7 +156,7 @@ class Job:
                     log.warning(message)
                 self._shown.add(message)
             if isinstance(outcome.error, UsageError):
-                self.errors[shard.name] = outcome.error
+                self.errors[shard.name] = _naming(shard.file, outcome.error)
             elif outcome.error:  # A full disk, say, which every other shard would meet too.
                 raise outcome.error
             else:
@@ -192,9 +192,14 @@ class Job:
 
     def _raise_any_errors(self) -> None:
         errors = [self.errors[name] for name in self.files if name in self.errors]
-        for message in dict.fromkeys(map(str, errors[1:])):
-            log.warning(f"Error: {message}")
+        for error in errors[1:]:
+            log.warning(f"Error: {error}")
         if errors and len(self.files) > 1:
             log.warning(f"{len(errors):,} of the {len(self.files):,} files could not be filtered.")
         if errors:
             raise errors[0]
+
+
+def _naming(file: File, error: UsageError) -> UsageError:
+    """The fault may lie elsewhere, as in the output folder."""
+    return error if error.file == str(file) else FileError(file, f"was not filtered: {error}")

@@ -5,8 +5,6 @@ import gzip
 import io
 import json
 import math
-import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -21,18 +19,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxlm
-from jaxlm.text.records.streams import zstd
+from jaxlm.text.records.streams import File, zstd
 from tests.helpers import assert_close, sentences
 from tests.processes import Process
 
 GOOD = "the cat sees it"
 JUNK = "zq xv kjw"
 LIMIT = 100
-
-
-@pytest.fixture(scope="module")
-def model(exported):
-    return jaxlm.load(exported("sentence_lm"))
 
 
 def json_lines(*texts):
@@ -252,44 +245,42 @@ def test_local_workers_that_are_killed_and_run_again_give_the_same(shards, expor
 
 
 def test_a_dask_cluster_gives_the_same_when_a_worker_is_killed(
-    shards, exported, tmp_path, monkeypatch
+    shards, exported, tmp_path, start_cluster
 ):
-    distributed = pytest.importorskip("distributed")
-    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "8s")  # For the dead worker.
     folder, wanted = shards
-    dask = [sys.executable, "-m", "dask"]
-    about = tmp_path / "scheduler.json"
-    local = [
-        "--host=127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address=127.0.0.1:0",
-        f"--scheduler-file={about}",
-    ]
-    commands = [[*dask, "scheduler", "--port=0", *local]]
-    commands += [[*dask, "worker", "--no-nanny", "--nthreads=1", *local]] * 2
-    cluster = [
-        subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.DEVNULL) for words in commands
-    ]
-    try:
-        while not about.exists() or not about.read_text().endswith("}"):
-            assert cluster[0].poll() is None
-            time.sleep(0.05)
-        address = json.loads(about.read_text())["address"]
-        with distributed.Client(address) as client:
-            client.wait_for_workers(2, 60)
-        job = Process(
-            "filter",
-            exported("sentence_lm"),
-            folder,
-            f"--max-perplexity={LIMIT}",
-            f"--out={tmp_path}/out",
-            f"--scheduler={address}",
-        )
-        job.wait_for((tmp_path / "out/03.jsonl").exists)
-        os.kill(cluster[1].pid, signal.SIGKILL)
-        job.finish()
-    finally:
-        for process in cluster:
-            process.kill()
-            process.wait()
+    address, processes = start_cluster(2)
+    command = ["filter", exported("sentence_lm"), folder, f"--max-perplexity={LIMIT}"]
+    job = Process(*command, f"--out={tmp_path}/out", f"--scheduler={address}")
+    job.wait_for((tmp_path / "out/03.jsonl").exists)
+    processes[1].kill()
+    job.finish()
     assert contents(tmp_path / "out") == wanted
+
+
+def test_a_scheduler_with_no_workers_or_that_goes_away_is_reported(
+    model, start_cluster, monkeypatch, caplog
+):
+    address, (scheduler,) = start_cluster(0)
+    Path("a.txt").write_text(GOOD)
+    monkeypatch.setattr("jaxlm.filtering.workers._POLL_SECONDS", 0.05)
+    monkeypatch.setattr("jaxlm.filtering.workers._CONNECT_SECONDS", 2)
+    with monkeypatch.context() as patch, pytest.raises(jaxlm.JaxlmError, match="has no workers"):
+        patch.setattr("jaxlm.filtering.workers._NO_WORKERS_SECONDS", 0.5)
+        jaxlm.filter_corpus(model, "a.txt", "out", keep=1, scheduler=address)
+    assert f"start some with `dask worker {address}`. Waiting" in caplog.text
+    monkeypatch.setattr("jaxlm.filtering.workers.warn_once", lambda _: scheduler.kill())
+    with pytest.raises(jaxlm.JaxlmError, match="has gone away"):
+        jaxlm.filter_corpus(model, "a.txt", "out", keep=1, scheduler=address)
+
+
+def test_workers_share_one_large_file_and_pass_on_their_warnings(model, monkeypatch, caplog):
+    padded = [{"text": text, "page": "x" * 40_000} for text in [*sentences(500, 1), JUNK]]
+    Path("a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in padded) + "{\n")
+    options = {"max_perplexity": LIMIT, "annotate": True}
+    alone = jaxlm.filter_corpus(model, "a.jsonl", "alone", **options)
+    caplog.clear()
+    monkeypatch.delattr(File, "open")  # The coordinator has no need of it.
+    assert jaxlm.filter_corpus(model, "a.jsonl", "shared", workers=2, **options) == alone
+    assert contents("shared") == contents("alone")
+    assert len(list(Path("shared/.jaxlm-filter/scores").iterdir())) == 2
+    assert caplog.text.count("a.jsonl, line 502: not JSON") == 1

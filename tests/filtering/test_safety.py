@@ -20,11 +20,6 @@ JUNK = "zq xv kjw"
 TEXTS = [GOOD, JUNK] * 3
 
 
-@pytest.fixture(scope="module")
-def model(exported):
-    return jaxlm.load(exported("sentence_lm"))
-
-
 def fail_after_scoring_one_file(model):
     Path("in").mkdir()
     Path("in/a.txt").write_text(f"{GOOD}\n{JUNK}\n")
