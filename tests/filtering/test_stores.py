@@ -29,7 +29,9 @@ def stored(s3, folder):
     return {key.split("/", 2)[2]: s3.system.cat_file(key) for key in keys}
 
 
-def test_s3_to_s3_on_dask_survives_kills_and_failing_requests(s3, start_cluster, model, exported, monkeypatch):
+def test_s3_to_s3_on_dask_survives_kills_and_failing_requests(
+    s3, start_cluster, model, exported, monkeypatch
+):
     monkeypatch.delenv("AWS_MAX_ATTEMPTS")
     Path("in").mkdir()
     for number in range(8):
@@ -39,7 +41,13 @@ def test_s3_to_s3_on_dask_survives_kills_and_failing_requests(s3, start_cluster,
     jaxlm.filter_corpus(model, "in", "kept", max_perplexity=6, annotate=True, rejected="rest")
     address, processes = start_cluster(2)
     s3.failure = s3.a_tenth
-    command = ["filter", exported("sentence_lm"), f"{s3.url}/in", "--max-perplexity=6", "--annotate"]
+    command = [
+        "filter",
+        exported("sentence_lm"),
+        f"{s3.url}/in",
+        "--max-perplexity=6",
+        "--annotate",
+    ]
     command += [f"--out={s3.url}/kept", f"--rejected={s3.url}/rest", f"--scheduler={address}"]
 
     def written():
