@@ -1,6 +1,6 @@
-"""Finding captions among other sentences, beside KenLM; and how filtering scales.
+"""Finding captions among other sentences, beside KenLM.
 
-python -m benchmarks.filtering DATA FOLDER [--jobs find scale]
+python -m benchmarks.filtering DATA FOLDER
 
 Multi30k's English validation captions are hidden among 20 times as many sentences from the novels
 and WikiText-2. All text is normalised as speech, so that no capital or mark gives its source away.
@@ -10,17 +10,13 @@ One model learns the training captions, and a general one as many other sentence
 import argparse
 import random
 import re
-import statistics
-import subprocess
-import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import contender, describe_machine, ratio, timed
+from benchmarks.harness import describe_machine, timed
 from benchmarks.kenlm_model import kneser_ney
 from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.tokenizers.rules import as_spoken
@@ -89,42 +85,13 @@ def find(folder: Path, hidden: set[str]) -> None:
     report("KenLM", seconds, [mixed[at] for at in np.argsort(costs)[: len(mixed) // (HAY + 1)]])
 
 
-def filtering(model: Path, text: Path, out: Path) -> Callable[[], object]:
-    return lambda: jaxlm.filter_corpus(model, text, out, max_perplexity=100)
-
-
-def scale(folder: Path, hidden: set[str]) -> None:
-    """The commands' times include starting. Each copy's words are in another order."""
-    chance = random.Random(0)
-    mixed = [line.split() for line in read_lines(folder / "mixed.txt")]
-    model = folder / "captions-int8"
-    for copies in 1, 10:
-        text = folder / f"{copies}.txt"
-        write(text, [" ".join(chance.sample(words, len(words))) for words in mixed * copies])
-        with contender(filtering, model, text, folder / f"copies-{copies}") as run:
-            print(f"{copies * len(mixed):,} records: {run()[2]:.0f} MB")
-    seconds: dict[int, list[float]] = {1: [], 2: []}
-    for turn in range(3):
-        for workers, times in seconds.items():
-            command = [sys.executable, "-m", "jaxlm", "filter", model, text, "--max-perplexity=100"]
-            command += [f"--workers={workers}", f"--out={folder}/workers-{workers}-{turn}"]
-            times.append(timed(partial(subprocess.check_output, command))[0])
-    print(
-        f"One worker: {statistics.median(seconds[1]):.0f} s. Two: {ratio(seconds[2], seconds[1])}"
-    )
-
-
 def main() -> None:
-    jobs = {job.__name__: job for job in (find, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
     given = parser.parse_args()
     print(describe_machine("jax", "onnxruntime"))
-    hidden = prepare(given.data, given.folder)
-    for name in given.jobs:
-        jobs[name](given.folder, hidden)
+    find(given.folder, prepare(given.data, given.folder))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def filter_corpus(
         out: The folder that gets a file of the same name and format for each.
         keep: Keep this share of the records that have text, the best first. A pair such as
             `(0.05, 0.5)` leaves out the very best too.
-        min_bits_per_byte: Keep the records at or over this. A repeated line counts as free.
+        min_bits_per_byte: Keep the records at or over this. Repeated sentences count as free.
         max_bits_per_byte: Keep the records under this.
         min_perplexity: As `min_bits_per_byte`, for the perplexity.
         max_perplexity: Keep the records under this.

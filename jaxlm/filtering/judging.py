@@ -76,7 +76,7 @@ class Rule:
 
 class Verdict(NamedTuple):
     values: list[Any]  # One for each of the judge's names. They are None if there is no text.
-    unrepeated: float = 1  # The share of the text that is left if each line counts only once.
+    unrepeated: float = 1  # The share of the text that repeats no earlier line or sentence.
     fault: str = ""
 
     def as_answer(self) -> Answer:
@@ -86,7 +86,7 @@ class Verdict(NamedTuple):
 class Costs(NamedTuple):
     """Some records' scores, where lower is better. NaN is no score, and passes no test."""
 
-    at_floor: np.ndarray  # With nothing charged for a line that a record has had before.
+    at_floor: np.ndarray  # With nothing charged for a line or sentence that is repeated.
     at_ceiling: np.ndarray
 
 
@@ -187,11 +187,11 @@ def _figures(model: Any, texts: Sequence[str]) -> np.ndarray:
 
 
 def _unrepeated(text: str) -> float:
-    if "\n" not in text:
-        return 1
-    lines = [line.strip() for line in text.split("\n")]
-    characters = sum(map(len, lines))
-    return sum(map(len, set(lines))) / characters if characters else 1
+    for mark in ".!?":
+        text = text.replace(f"{mark} ", f"{mark}\n")
+    parts = list(map(str.strip, text.split("\n")))
+    characters = sum(map(len, parts))
+    return sum(map(len, set(parts))) / characters if characters else 1
 
 
 def is_under(score: Any, max_perplexity: float) -> bool:

@@ -65,7 +65,8 @@ def test_a_floor_and_a_ceiling_keep_the_middle_and_annotate_both_sides(score, mo
 @pytest.mark.parametrize("rule", ["min_perplexity", "min_bits_per_byte", "keep"])
 def test_a_floor_rejects_a_repeated_line_however_ordinary_it_is(rule, model):
     prose = ["\n".join(LINES[at : at + 4]) for at in range(0, 20, 4)]
-    write([*prose, *["\n".join([line] * 9) for line in LINES[:5]]])
+    spam = [f"{line}\n" * 9 for line in LINES[:4]]
+    write([*prose, *spam, f"{LINES[0]} . " * 99])
     scores = model.score(prose)
     limits = {
         "min_perplexity": 0.99 * min(score.perplexity for score in scores),
