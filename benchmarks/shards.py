@@ -64,7 +64,9 @@ def prepare(run: Path, folder: Path) -> None:
             sentence_iterator=iter(lines), model_prefix=folder / "pieces", **options
         )
         pieces = sentencepiece.SentencePieceProcessor(str(folder / "pieces.model"))
-        arpa = kneser_ney(map(" ".join, pieces.encode(lines, out_type=str)), 5, folder / "kenlm.arpa")
+        arpa = kneser_ney(
+            map(" ".join, pieces.encode(lines, out_type=str)), 5, folder / "kenlm.arpa"
+        )
         subprocess.run(["build_binary", arpa, folder / "kenlm.bin"], check=True)
     rows = []
     for text in chance.sample([text for text in learnt if len(text.split()) >= 20], LABELLED):
