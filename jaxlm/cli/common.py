@@ -18,6 +18,7 @@ RUN_COMMANDS = (
     "rescore",
     "decode",
     "generate",
+    "suggest",
     "classify",
     "translate",
     "similar",

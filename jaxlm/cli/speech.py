@@ -83,6 +83,9 @@ def add_commands(commands: Any) -> None:
     option(parser, "--beam", "the most prefixes to keep (default: 25)", positive)
     for name, meaning in _DECODE_WEIGHTS.items():
         parser.add_argument(_WEIGHTS[name][0], dest=name, type=float, metavar="X", help=meaning)
+    option(parser, "--hotwords FILE", "names and phrases to favour, one on each line", Path)
+    meaning = "added for each of their letters (default: 1.5)"
+    option(parser, "--hotword-weight X", meaning, float, dest="hotword")
     _add_references(parser)
     option(
         parser,
@@ -90,7 +93,7 @@ def add_commands(commands: Any) -> None:
         "print this many transcripts of each utterance, as rescore reads them",
         positive,
     )
-    flag(parser, "--json", "print JSON Lines")
+    flag(parser, "--json", "print JSON Lines, with each word's frames and confidence")
 
 
 def _add_references(parser: Any) -> None:
@@ -127,8 +130,8 @@ def _decode(arguments: argparse.Namespace) -> None:
         raise UsageError(
             f"there is no vocab.json or tokens.txt beside {logits}; name the model's with --labels"
         )
-    weights = picked(arguments, " ".join(_DECODE_WEIGHTS))
-    options = picked(arguments, "beam references tune")
+    weights = picked(arguments, " ".join([*_DECODE_WEIGHTS, "hotword"]))
+    options = picked(arguments, "beam hotwords references tune")
     if (arguments.nbest or 0) > 25 and not arguments.beam:
         options["beam"] = arguments.nbest
     result = load_run(arguments, "decode").decode_ctc(logits, labels, weights=weights, **options)
@@ -161,7 +164,10 @@ def _print(result: Any, every: bool, as_json: bool) -> None:
     for utterance, hypotheses in result.ranked.items():
         for rank, found in enumerate(hypotheses if every else hypotheses[:1], 1):
             if as_json:
-                print_json({"id": utterance, "rank": rank, **found._asdict()})
+                row = {"id": utterance, "rank": rank, **found._asdict()}
+                if result.words is not None:
+                    row["words"] = [word._asdict() for word in result.words[utterance]]
+                print_json(row)
             else:
                 print_row(
                     [

@@ -36,6 +36,7 @@ def add_commands(commands: Any) -> None:
     _add_score(commands)
     _add_surprisal(commands)
     _add_generate(commands)
+    _add_suggest(commands)
     classify.add_commands(commands)
     _add_translate(commands)
     _add_similar(commands)
@@ -236,6 +237,26 @@ def _generate(arguments: argparse.Namespace) -> None:
     model = load_run(arguments, "generate")
     for text in model.generate(arguments.prompt, **options):
         print_json({"text": text}) if arguments.json else print(text)
+
+
+def _add_suggest(commands: Any) -> None:
+    parser = add_command(commands, "suggest", _suggest, "runs/mine typed.txt --count=3")
+    add_input(parser, "a text on each line; one that ends in a space asks for the next word")
+    option(parser, "--count", "words for each line (default: %(default)s)", positive, default=5)
+    flag(parser, "--json", "print JSON Lines")
+
+
+def _suggest(arguments: argparse.Namespace) -> None:
+    """Print the likeliest next or completed words for each line, each with its probability."""
+    from jaxlm.text.records.decoding import read_lines
+
+    model = load_run(arguments, "suggest")
+    for line in read_lines(arguments.file):
+        found = model.suggest(line, arguments.count)
+        if arguments.json:
+            print_json({"suggestions": [one._asdict() for one in found]})
+        else:
+            print_row(cell for word, probability in found for cell in (word, f"{probability:.6g}"))
 
 
 def _add_translate(commands: Any) -> None:

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from jaxlm.speech.ctc_search import Context, WordReader
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.predictor import Predictor
+from jaxlm.text.word_reader import Context, WordReader
 
 _LINES_AT_ONCE = 64
 

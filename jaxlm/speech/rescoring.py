@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm.errors import UsageError, suggestion
+from jaxlm.speech.ctc_beam import TimedWord
 from jaxlm.speech.nbest import Hypothesis
 from jaxlm.speech.references import UNITS, check_references, edits, interval
 from jaxlm.text.batching.padding import GROUP_LINES
@@ -98,6 +99,7 @@ class Rescored:
     errors: dict[str, dict[str, float]] | None
     # For each, the 95% interval of after less before.
     intervals: dict[str, tuple[float, float]] | None = None
+    words: dict[str, list[TimedWord]] | None = None  # Of each best transcript, after a CTC search.
 
     @property
     def best(self) -> dict[str, str]:

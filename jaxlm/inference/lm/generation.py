@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxlm.errors import Place, UsageError
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.predictor import Predictor, State, read_in_sequence, rows_of
+from jaxlm.text.predictor import Predictor, State, joined, read_in_sequence, rows_of
 from jaxlm.text.ranking import highest
+from jaxlm.text.word_reader import WordReader
 
 _MOST_ROWS = 256
 _BLOCK = 256  # Tokens.
@@ -22,6 +25,7 @@ class Sampling:
     top_p: float | None
     max_tokens: int
     lines: int
+    allow_unknown: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
@@ -83,18 +87,16 @@ def _drawn_places(odds: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 def _draw(
     network: Predictor,
-    first_state: State,
-    first_token: int,
+    state: State,
+    tokens: np.ndarray,
     banned: np.ndarray,
     randoms: "list[np.random.Generator]",  # In quotes, or every command would import it.
     how: Sampling,
 ) -> list[list[int]]:
-    """The new ids of a sample for each generator."""
+    """The new ids of a sample for each generator, which first reads its row of `tokens`."""
     drawn: list[list[int]] = [[] for _ in randoms]
     live = np.arange(len(randoms))
     lines_left = np.full(len(live), how.lines)
-    state = rows_of(first_state, np.zeros_like(live))
-    tokens = np.full(len(live), first_token)
     for _ in range(how.max_tokens):
         log_probs, state = network.advance(state, tokens)
         draws = np.array([randoms[row].random() for row in live])
@@ -115,14 +117,51 @@ def _draw(
     return drawn
 
 
+class _Start(NamedTuple):
+    """A prompt, as far as a sample takes it over."""
+
+    tokens: list[str]
+    state: State  # Before the last input.
+    last_input: int
+
+
+class _LastWord:
+    """A prompt's last word may not be over, and then its tokens are not those of the whole word.
+
+    So each sample draws them again, from all the ways to write its letters.
+    """
+
+    def __init__(self, reader: WordReader, prompt: str, banned: np.ndarray) -> None:
+        words, begun = reader.last_word(prompt)
+        self._reader = reader
+        self._before = reader.split(words, False) if words else []
+        context = reader.skip(reader.start(), reader.processor.vocabulary.encode(self._before))
+        self._openings = list(reader.openings(context, begun, bool(words)))
+        # Each way is an opening and one more token, which writes the last of the letters.
+        places = [np.arange(len(banned))[one.places] for one in self._openings]
+        self._places = np.concatenate([np.zeros(0, int), *places])
+        self._owners = np.repeat(np.arange(len(places)), list(map(len, places)))
+        shares = np.exp([one.log_prob for one in self._openings])[self._owners]
+        own = (one.context.probabilities[one.places] for one in self._openings)
+        self.chances = shares * np.concatenate([[], *own]) * ~banned[reader.order[self._places]]
+
+    def drawn(self, random: "np.random.Generator", how: Sampling) -> _Start:
+        with np.errstate(divide="ignore"):
+            (way,) = sample(np.log(self.chances)[None], random.random(1), how)
+        opening = self._openings[self._owners[way]]
+        place = self._places[way]
+        tokens = [*self._before, *opening.tokens, self._reader.tokens[place]]
+        return _Start(tokens, opening.context.state, self._reader.order[place])
+
+
 def generate(
     network: Predictor,
     processor: TextProcessor,
+    reader: Callable[[], WordReader],
     prompt: str,
     how: Sampling,
     samples: int,
     seed: int,
-    allow_unknown: bool,
 ) -> list[str]:
     """A sample depends on the seed and its own number, and not on how many are drawn."""
     if samples < 1 or not 0 <= seed < 2**31:
@@ -132,19 +171,35 @@ def generate(
     vocabulary = processor.vocabulary
     given = processor.tokenizer(prompt)
     inputs = network.framed(processor.ids(given, Place("the prompt")))[:-1]
+    banned = np.isin(np.arange(len(vocabulary)), vocabulary.reserved)
+    if vocabulary.unknown is not None and not how.allow_unknown:
+        banned[vocabulary.unknown] = True
+    last_word = None
+    ends_unknown = inputs[-1] == vocabulary.unknown and not prompt[-1].isspace()
+    if (
+        prompt.strip()
+        and not network.backwards
+        and (ends_unknown or processor.word_starts is not None)
+    ):
+        last_word = _LastWord(
+            reader(), prompt, np.isin(np.arange(len(banned)), vocabulary.specials)
+        )
     state = network.initial_state(1)
     if len(inputs) > 1:
         _, state = read_in_sequence(network, [inputs], state)
-    banned = np.isin(np.arange(len(vocabulary)), vocabulary.reserved)
-    if vocabulary.unknown is not None and not allow_unknown:
-        banned[vocabulary.unknown] = True
     order = -1 if network.backwards else 1
     texts = []
     for first in range(0, samples, _MOST_ROWS):
         numbers = range(first, min(first + _MOST_ROWS, samples))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
-        for ids in _draw(network, state, inputs[-1], banned, randoms, how):
-            lines = [given[::order]]
+        starts = [_Start(given[::order], state, inputs[-1])] * len(randoms)
+        if last_word and last_word.chances.any():
+            starts = [last_word.drawn(random, how) for random in randoms]
+        states = joined([start.state for start in starts])
+        last_inputs = np.array([start.last_input for start in starts])
+        drawn = _draw(network, states, last_inputs, banned, randoms, how)
+        for start, ids in zip(starts, drawn, strict=True):
+            lines = [list(start.tokens)]
             for number, token in zip(ids, processor.tokens(ids), strict=True):
                 if number == vocabulary.end:
                     lines.append([])

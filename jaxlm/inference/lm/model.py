@@ -1,6 +1,7 @@
 """What `jaxlm.load` returns for a language model."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,17 +16,18 @@ from jaxlm.errors import FileError, Place, UsageError, check_positive, log
 from jaxlm.inference.inputs import checked_text, given_lines, is_one, open_input
 from jaxlm.inference.lm import evaluation, generation, minimal_pairs, surprisal
 from jaxlm.inference.lm.scoring import score_lines
+from jaxlm.inference.lm.suggesting import Suggester, Suggestion
 from jaxlm.inference.model import Model
 from jaxlm.inference.origin import Origin
 from jaxlm.inference.unknown_words import SpellingWatch
 from jaxlm.speech import rescoring
-from jaxlm.speech.alphabet import Alphabet
 from jaxlm.speech.arpa import Arpa
 from jaxlm.speech.casing import in_models_case
-from jaxlm.speech.decoding import Decoder, first_utterance
+from jaxlm.speech.decoding import Decoder, Recipe
 from jaxlm.speech.nbest import from_table, open_source, read_nbest
 from jaxlm.speech.ngram_mixing import Mixture, line_scorer
 from jaxlm.speech.references import check_references, read_references
+from jaxlm.speech.streaming import Stream
 from jaxlm.store.progress import Metrics, Tree
 from jaxlm.text.corpus.frequencies import Frequencies
 from jaxlm.text.corpus.ids import Corpus
@@ -36,9 +38,12 @@ from jaxlm.text.records.listing import find_files
 from jaxlm.text.records.sources import Input, Source
 from jaxlm.text.records.writing.answers import write_with_columns
 from jaxlm.text.scores import LineScore, score_documents
+from jaxlm.text.word_reader import WordReader
 
 # Off, tuned on the validation split, or with these settings.
 Option = bool | Mapping[str, float]
+Labels = str | Path | Sequence[str] | Mapping[str, int]
+Hotwords = str | Path | Iterable[str]
 
 
 def checked_places(given: Any, size: int, name: str) -> np.ndarray:
@@ -73,6 +78,7 @@ class LanguageModel(Model):
         self._watch = SpellingWatch(self._processor)
         self._frequencies = Frequencies.load(origin.folder)
         self._kept_arpa: tuple[Any, Arpa] | None = None
+        self._kept_suggester: Suggester | None = None
 
     def score(
         self, lines: Any, *, context: bool = False, batch_size: int | None = None, **reading: Any
@@ -389,10 +395,11 @@ class LanguageModel(Model):
     def decode_ctc(
         self,
         logits: Any,
-        labels: str | Path | Sequence[str] | Mapping[str, int],
+        labels: Labels,
         *,
         beam: int = 25,
         weights: Mapping[str, float] | None = None,
+        hotwords: Hotwords = (),
         references: str | Path | Mapping[str, str] | None = None,
         tune: bool = False,
     ) -> rescoring.Rescored:
@@ -403,33 +410,65 @@ class LanguageModel(Model):
                 or a folder.
             labels: The columns' names, or a vocab.json or tokens.txt.
             beam: The most prefixes to keep.
-            weights: Any of lm, length and unknown.
+            weights: Any of lm, length, unknown and hotword.
+            hotwords: Names and phrases to favour: a list, or the `Path` of a file of them.
             references: The right transcripts, as a file or by utterance. They give the error rates.
             tune: Choose the weights that give the fewest word errors.
 
         Returns:
-            A `Rescored`, whose `best` has each utterance's transcript.
+            A `Rescored`, whose `best` has each utterance's transcript, and `words` their times.
 
         Raises:
             UsageError: The labels do not fit the logits, or this model reads backwards.
         """
-        check_positive("the beam", beam)
         if not isinstance(logits, Iterable | Path):
             raise UsageError(
                 f"expected a file's name or arrays of logits, not {type(logits).__name__}"
             )
-        name = str(labels) if isinstance(labels, str | Path) else "the list of labels"
-        labels = (
-            read_labels(labels) if isinstance(labels, str | Path) else labels_in_order(labels, name)
-        )
+        recipe = self._recipe(labels, beam, weights, hotwords)
         # It is read more than once.
         logits = list(logits) if isinstance(logits, Iterator) else logits
-        alphabet = Alphabet.of(labels, name, first_utterance(logits))
-        decoder = Decoder(self._backend, self._processor, logits, alphabet, beam)
+        decoder = Decoder(recipe, logits)
         if isinstance(references, str | Path):
             references = read_references(references, decoder.greedy.keys())
         check_references(references, decoder.greedy, tune)
-        return decoder.decode(weights or {}, references, tune)
+        return decoder.decode(references, tune)
+
+    def ctc_stream(
+        self,
+        labels: Labels,
+        *,
+        beam: int = 25,
+        weights: Mapping[str, float] | None = None,
+        hotwords: Hotwords = (),
+    ) -> Stream:
+        """Search a CTC model's output as it comes, exactly as `decode_ctc` would search it whole.
+
+        Args:
+            labels: As for `decode_ctc`.
+            beam: Likewise.
+            weights: Likewise.
+            hotwords: Likewise.
+
+        Returns:
+            A `Stream`, to `feed` with frames and then `finish`.
+
+        Raises:
+            UsageError: The labels or the hotwords cannot be read.
+        """
+        return Stream(self._recipe(labels, beam, weights, hotwords))
+
+    def _recipe(
+        self, labels: Labels, beam: int, weights: Mapping[str, float] | None, hotwords: Hotwords
+    ) -> Recipe:
+        if isinstance(labels, str | Path):
+            named = read_labels(labels), str(labels)
+        else:
+            named = labels_in_order(labels, "the list of labels"), "the list of labels"
+        phrases = given_lines(hotwords, self._table_settings).items
+        checked = [checked_text(phrase, Place("the hotwords")) for phrase in phrases]
+        reader = functools.partial(WordReader, self._backend, self._processor)
+        return Recipe(reader, named, beam, weights or {}, checked)
 
     def generate(
         self,
@@ -447,7 +486,7 @@ class LanguageModel(Model):
         """Sample text that carries on from a prompt.
 
         Args:
-            prompt: The text to start from.
+            prompt: The text to start from. Its last word may be unfinished.
             samples: How many to draw.
             temperature: Lower is safer, and 0 takes the likeliest token.
             top_k: Draw from this many of the likeliest tokens.
@@ -463,13 +502,43 @@ class LanguageModel(Model):
         Raises:
             UsageError: The prompt is not one text, or an option is out of range.
         """
-        how = generation.Sampling(temperature, top_k, top_p, max_tokens, lines)
         if not is_one(prompt, self.config.data.text_column):
             raise UsageError(f"the prompt must be one text, not {type(prompt).__name__}")
         (text,), _, _ = given_lines(prompt, DataSettings.of(self.config))
+        how = generation.Sampling(temperature, top_k, top_p, max_tokens, lines, allow_unknown)
         return generation.generate(
-            self._backend, self._processor, text, how, samples, seed, allow_unknown
+            self._backend, self._processor, lambda: self._reader, text, how, samples, seed
         )
+
+    def suggest(self, text: str, count: int = 5) -> list[Suggestion]:
+        """Find the likeliest words to come next after a space, or else to complete the last word.
+
+        The model reads only what has been added since a recent call.
+
+        Args:
+            text: What has been typed. Only its last line counts.
+            count: The most words to give.
+
+        Returns:
+            Each `word` with its `probability` after the words before it, likeliest first.
+
+        Raises:
+            UsageError: It is not text, or this model reads backwards.
+        """
+        check_positive("the count", count)
+        return self._suggester(checked_text(text, Place("the text")), count)
+
+    @property
+    def _suggester(self) -> Suggester:
+        """It is kept for as long as the weights stay the same."""
+        backend = self._backend
+        if self._kept_suggester is None or self._kept_suggester.reader.network is not backend:
+            self._kept_suggester = Suggester(WordReader(backend, self._processor))
+        return self._kept_suggester
+
+    @property
+    def _reader(self) -> WordReader:
+        return self._suggester.reader
 
     def encode(self, text: str) -> list[int]:
         """Turn a line into ids.

@@ -151,11 +151,11 @@ class TextProcessor:
         chosen = []
         for word in words:
             lower = [token.lower() for token in word]
-            is_better = lower != word and self._count_unknown(lower) < self._count_unknown(word)
+            is_better = lower != word and self.count_unknown(lower) < self.count_unknown(word)
             chosen += lower if is_better else word
         return chosen
 
-    def _count_unknown(self, tokens: list[str]) -> int:
+    def count_unknown(self, tokens: list[str]) -> int:
         ids = self.vocabulary.encode(tokens)
         return int(np.count_nonzero((ids == self.vocabulary.unknown) | (ids == MISSING)))
 
