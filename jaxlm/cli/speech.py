@@ -84,7 +84,7 @@ def add_commands(commands: Any) -> None:
     for name, meaning in _DECODE_WEIGHTS.items():
         parser.add_argument(_WEIGHTS[name][0], dest=name, type=float, metavar="X", help=meaning)
     option(parser, "--hotwords FILE", "names and phrases to favour, one on each line", Path)
-    meaning = "added for each of their letters (default: 1.5)"
+    meaning = "the chance that one of them comes next, at any word (default: 0.05)"
     option(parser, "--hotword-weight X", meaning, float, dest="hotword")
     _add_references(parser)
     option(

@@ -3,10 +3,11 @@
 import bisect
 import itertools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxlm.speech.alphabet import readable
-from jaxlm.speech.hotwords import Matches
+from jaxlm.speech.hotwords import Start
 from jaxlm.text.word_reader import Context
 
 # Words that ended this many frames ago are settled, whatever other prefixes have in their place.
@@ -32,8 +33,9 @@ class Words(NamedTuple):
     number: int = 0
     lm: float = 0.0
     unknown: int = 0
-    matches: Matches = Matches()
-    score: float = 0.0  # All that is added to the acoustic score.
+    # The model's weighted log-probability, less the penalties, and raised by any hotwords.
+    language: float = 0.0
+    starts: Sequence[Start] = (("", 0.0),)  # Where a hotword may have begun, or may begin now.
 
 
 class Prefix:

@@ -69,7 +69,6 @@ class Search:
         self.bonus = weights["length"]
         self.penalty = weights["unknown"]
         self.hotwords = hotwords or None
-        self.hotword_weight = hotwords.weight
         self._lm_penalty = self.penalty / self.weight if self.weight else 0.0
 
     def all_of(self, utterances: Iterable[np.ndarray]) -> Iterator[list[Transcript]]:
@@ -137,7 +136,8 @@ class Search:
         leaders: dict[str, Prefix] = {}  # Several prefixes may write one text.
         for prefix, words in zip(beam.prefixes, ended, strict=True):
             acoustic = beam.scale + math.log(prefix.total) - prefix.score
-            acoustic += self.hotword_weight * words.matches.letters
+            if self.hotwords:
+                acoustic += words.language - self.weight * words.lm + self.penalty * words.unknown
             text = beam.transcript(prefix.text)
             if leaders.setdefault(text, prefix) is not prefix:
                 acoustic = float(np.logaddexp(acoustic, found[text].acoustic))
@@ -247,15 +247,16 @@ class Search:
         else:
             words = parent.words
             begun = parent.begun + text
-        score = words.score
+        language = words.language
         if begun:
             casings = self.reader.casings(readable(begun), words.number > 0)
             outlook = self.reader.outlook(words.context, casings, self._lm_penalty)
             if isinstance(outlook, Context):
                 return outlook
-            score += self.weight * outlook + self.bonus
+            language += self.weight * outlook
         if self.hotwords:
-            score += self.hotword_weight * self.hotwords.pending(words.matches, begun)
+            language = max(language, self.hotwords.least(words.starts, begun, False, self.weight))
+        score = language + self.bonus * (words.number + bool(begun))
         step = min(max(score - parent.score, -_LARGEST_STEP), _LARGEST_STEP)
         child = Prefix(label, parent.text + text, words, begun, parent.score + step, math.exp(step))
         parent.children[label] = child
@@ -272,13 +273,13 @@ class Search:
         casings = self.reader.casings(readable(prefix.begun), words.number > 0)
         word = self.reader.likeliest(words.context, casings, self._lm_penalty)
         log_prob, context = self.reader.follow(words.context, word.ids)
-        lm = words.lm + log_prob + word.spelt
-        number = words.number + 1
+        log_prob += word.spelt
+        language = words.language + self.weight * log_prob - self.penalty * word.unknown
+        starts = words.starts
+        if self.hotwords:
+            language = max(language, self.hotwords.least(starts, prefix.begun, True, self.weight))
+            starts = [("", language), *self.hotwords.carried_on(starts, prefix.begun)]
+        lm = words.lm + log_prob
         unknown = words.unknown + word.unknown
-        matches = (
-            self.hotwords.after(words.matches, prefix.begun) if self.hotwords else words.matches
-        )
-        score = self.weight * lm + self.bonus * number - self.penalty * unknown
-        score += self.hotword_weight * matches.letters
-        prefix.ended = Words(context, number, lm, unknown, matches, score)
+        prefix.ended = Words(context, words.number + 1, lm, unknown, language, starts)
         return prefix.ended

@@ -19,7 +19,7 @@ from jaxlm.text.word_reader import WordReader
 # Unless it is given, the bonus for a word is this many times the model's weight.
 _LM_WEIGHT = 0.7
 _BONUS = 1.5
-_HOTWORD_WEIGHT = 1.5
+_HOTWORD_WEIGHT = 0.05
 _TUNING_ROUNDS = 3
 
 Lists = Mapping[str, list[Transcript]]

@@ -1,20 +1,17 @@
-"""Names and phrases that a search favours, letter by letter."""
+"""Names and phrases that a search expects, however unlikely the language model finds them."""
 
 import functools
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-from jaxlm.errors import log
+from jaxlm.errors import UsageError, log
 from jaxlm.speech.alphabet import readable
 from jaxlm.text.tokenizers.rules import as_spoken
 
-
-class Matches(NamedTuple):
-    """What some whole words have matched."""
-
-    letters: int = 0  # In all the phrases that they hold.
-    begun: tuple[str, ...] = ()  # Beginnings of phrases that they end with, each with a last space.
+# The last few words, with a space after each, and the language score before the first of them.
+Start = tuple[str, float]
 
 
 @functools.lru_cache(2**16)
@@ -23,25 +20,25 @@ def _folded(text: str) -> str:
     return " ".join(as_spoken(readable(text)).split())
 
 
-def _letters(text: str) -> int:
-    return len(text) - text.count(" ")
-
-
 class Hotwords:
-    """The letters of a phrase that has only begun count too, until it turns out to be another.
+    """Each phrase is at least as likely as an equal share of the `weight`, wherever it stands.
 
-    Otherwise the search would drop a name that the model does not know before it was complete.
+    The beginning of some phrases has all their shares, so the search keeps it until it is whole.
     """
 
     def __init__(self, phrases: Iterable[str], weight: float, spellings: Sequence[str]) -> None:
-        """`weight` is for each letter. `spellings` are what the recogniser's labels write."""
-        self.weight = weight
-        self._phrases = set(filter(None, map(_folded, phrases)))
-        self._beginnings = {part for one in self._phrases for part in itertools.accumulate(one)}
+        """`spellings` are what the recogniser's labels write."""
+        if weight <= 0:
+            raise UsageError(f"the hotwords' weight is {weight}, but must be over 0")
+        listed = set(filter(None, map(_folded, phrases)))
+        counts = Counter(part for phrase in listed for part in itertools.accumulate(phrase))
+        share = weight / max(len(listed), 1)
+        self._whole = dict.fromkeys(listed, math.log(share))
+        self._begun = {part: math.log(share * count) for part, count in counts.items()}
         written = "".join(spellings)
         has_bytes = readable(written) != written
         letters = {" ", *written.lower()}
-        lost = sorted(one for one in self._phrases if not has_bytes and not letters >= set(one))
+        lost = sorted(phrase for phrase in listed if not has_bytes and not letters >= set(phrase))
         if lost:
             log.warning(
                 f"Warning: the recogniser lacks the letters of {len(lost):,} hotwords, such as "
@@ -49,19 +46,19 @@ class Hotwords:
             )
 
     def __bool__(self) -> bool:
-        return bool(self._phrases)
+        return bool(self._whole)
 
-    def after(self, matches: Matches, word: str) -> Matches:
-        """With one more whole word."""
-        endings = self._endings(matches, word)
-        letters = sum(map(_letters, self._phrases.intersection(endings)))
-        begun = tuple(f"{one} " for one in endings if f"{one} " in self._beginnings)
-        return Matches(matches.letters + letters, begun)
+    def least(self, starts: Iterable[Start], word: str, is_whole: bool, lm_weight: float) -> float:
+        """The language score that this word, or this beginning of one, is sure to reach."""
+        log_probs = self._whole if is_whole else self._begun
+        best = -math.inf
+        for before, score in starts:
+            log_prob = log_probs.get(before + _folded(word))
+            if log_prob is not None:
+                best = max(best, score + lm_weight * log_prob)
+        return best
 
-    def pending(self, matches: Matches, begun: str) -> int:
-        """The letters of the longest phrase that the last words, and a part of another, begin."""
-        endings = self._beginnings.intersection(self._endings(matches, begun))
-        return max(map(_letters, endings), default=0)
-
-    def _endings(self, matches: Matches, word: str) -> list[str]:
-        return [before + _folded(word) for before in ("", *matches.begun)]
+    def carried_on(self, starts: Iterable[Start], word: str) -> list[Start]:
+        """Those that still begin a phrase, with this word after them."""
+        longer = ((f"{before}{_folded(word)} ", score) for before, score in starts)
+        return [start for start in longer if start[0] in self._begun]

@@ -102,9 +102,8 @@ def _log_probs(array: np.ndarray, width: int, place: str) -> tuple[np.ndarray, n
         array = np.log(array)
     is_turned = array.shape[1] != width
     if array.shape == (width, width):
-        rows_fit, columns_fit = (
-            np.allclose(_totals(way), 0, atol=0.02) for way in (array, array.T)
-        )
+        ways = array, array.T
+        rows_fit, columns_fit = (np.allclose(_totals(way), 0, atol=0.02) for way in ways)
         is_turned = columns_fit and not rows_fit
     if is_turned:
         array = array.T

@@ -411,7 +411,7 @@ class LanguageModel(Model):
             labels: The columns' names, or a vocab.json or tokens.txt.
             beam: The most prefixes to keep.
             weights: Any of lm, length, unknown and hotword.
-            hotwords: Names and phrases to favour: a list, or the `Path` of a file of them.
+            hotwords: Names and phrases to favour: a list, or a file with one on each line.
             references: The right transcripts, as a file or by utterance. They give the error rates.
             tune: Choose the weights that give the fewest word errors.
 
@@ -465,6 +465,7 @@ class LanguageModel(Model):
             named = read_labels(labels), str(labels)
         else:
             named = labels_in_order(labels, "the list of labels"), "the list of labels"
+        hotwords = Path(hotwords) if isinstance(hotwords, str) else hotwords
         phrases = given_lines(hotwords, self._table_settings).items
         checked = [checked_text(phrase, Place("the hotwords")) for phrase in phrases]
         reader = functools.partial(WordReader, self._backend, self._processor)
