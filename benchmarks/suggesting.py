@@ -41,10 +41,10 @@ def typed(lines: list[list[str]], suggest: Suggest) -> str:
                 if word in shown:
                     break
     in_full = sum(len(word) + 1 for line in lines for word in line)
-    milliseconds = 1000 * np.array(seconds)
+    slowest = np.quantile(seconds, 0.99)
     return (
         f"{1 - len(seconds) / in_full:.1%} of {in_full:,} keystrokes saved; each takes "
-        f"{statistics.mean(milliseconds):.2f} ms, and 99% under {np.quantile(milliseconds, 0.99):.2f}"
+        f"{1000 * statistics.mean(seconds):.2f} ms, and 99% under {1000 * slowest:.2f}"
     )
 
 
