@@ -46,8 +46,8 @@ def error_rate(found: list[Words], wanted: list[list[str]], without: Collection[
     """Errors on the right words that are listed in `without` do not count. Any insertion does."""
     errors = 0
     for one, right in zip(found, wanted, strict=True):
-        for kind, place, _ in Levenshtein.editops(right, [word for word, *_ in one]).as_list():
-            errors += kind == "insert" or right[place] not in without
+        for edit in Levenshtein.editops(right, [word for word, *_ in one]):
+            errors += edit.tag == "insert" or right[edit.src_pos] not in without
     return errors / sum(word not in without for right in wanted for word in right)
 
 

@@ -206,7 +206,8 @@ def _recipe(usual: Mapping[str, Any], size: Size, passes: float, counts: Counts)
     """A text that is read once needs no dropout."""
     tokens = counts.sum()
     strength = min(float(passes - 1) / 5, 1.0) if passes >= 1.75 else 0.0
-    cutoffs = _FINE_CUTOFFS if size < _USUAL_SIZE else _CUTOFFS
+    is_small = size < _USUAL_SIZE or (size == _USUAL_SIZE and "train.bptt" not in usual)
+    cutoffs = _FINE_CUTOFFS if is_small else _CUTOFFS
     values = _shape(usual, size) | for_vocabulary(counts, 5000, cutoffs)
     values |= {key: round(strength * rate, 3) for key, rate in _FULL_REGULARISATION.items()}
     values |= {

@@ -60,10 +60,10 @@ class KenLM:
 
     def __init__(self, run: Any) -> None:
         self.model = _opened(run, LanguageModel, "a language model")
-        self._foreign: dict[int, tuple[Any, State]] = {}  # By the id() of another library's state.
+        self._foreign: dict[int, tuple[Any, Any]] = {}  # By the id() of another library's state.
         self._sweep_at = 0
 
-    def _own(self, state: Any) -> State:
+    def _own(self, state: Any) -> Any:
         """A decoder may make real `kenlm.State`s, which can hold nothing of ours.
 
         Each gets a twin here, for as long as anything else refers to it.

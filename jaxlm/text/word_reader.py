@@ -195,6 +195,15 @@ class WordReader:
             return math.log(_LEAST)
         return math.log(context.probabilities.item(self._places[token]) + _LEAST)
 
+    def log_prob_begun(self, context: Context, token: str, missing: int) -> float:
+        """That the next token, known or not, begins as this one does without its last letters."""
+        log_prob = _log_sum(context, self.beginning_with(self._key([token])[:-missing]))
+        unknown = self.processor.vocabulary.unknown
+        if unknown is None:
+            return log_prob
+        spelt = self.processor.speller.log_prob(token[:-missing], is_whole=False)
+        return float(np.logaddexp(log_prob, self.log_prob(context, unknown) + spelt))
+
     def follow(self, context: Context, ids: Iterable[int]) -> tuple[float, Context]:
         """The log-probability of these tokens, and the context after them, which may be unread."""
         total = 0.0

@@ -297,7 +297,8 @@ def test_less_time_gets_a_smaller_model_unless_the_usual_one_has_enough():
 def test_only_a_model_that_is_smaller_than_usual_gets_the_finer_softmax():
     fine = at_scale(5e6, train__minutes=1)["model.adaptive_cutoffs"].split(",")
     assert (fine[0], len(fine)) == ("512", 15)
-    assert at_scale(5e6)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
+    assert at_scale(5e6)["model.adaptive_cutoffs"].split(",") == fine
+    assert at_scale(1e8)["model.adaptive_cutoffs"] == "1000,3000,9000,27000"
 
 
 def test_words_that_are_not_in_order_of_frequency_get_no_adaptive_softmax():

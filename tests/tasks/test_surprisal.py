@@ -24,6 +24,7 @@ from jaxlm.text.tokenizers.offsets import find_cuts
 from jaxlm.text.tokenizers.rules import Characters, Tokenizer, Ulmfit
 from jaxlm.text.tokenizers.spacing import spaced_by_rule
 from jaxlm.text.tokenizers.subwords import HuggingFace, SentencePiece
+from jaxlm.text.word_reader import WordReader
 from tests.helpers import PLAIN_LM, assert_close, corpus_of, data_config, tiny
 
 TEXTS = ["the cat sees the big dog now", "a gnu likes it", "the horse hears it"]
@@ -257,7 +258,8 @@ def test_a_row_that_ends_inside_a_token_pays_for_all_the_tokens_that_begin_so():
     network = Bigrams(vocabulary, np.array([0, 0, 1, 1, 1, 1, 1]))
     chances = np.exp(network.table[vocabulary.tokens.index("so")])
     given = Source(pd.DataFrame({"item": 1, "word": ["so", "true", ","]}), data_config())
-    _, word, comma = answer_rows(network, SpellingWatch(processor), None, given, "item", None, None)
+    reader = WordReader(network, processor)
+    _, word, comma = answer_rows(reader, SpellingWatch(processor), None, given, "item", None, None)
     wanted = -np.log2([chances[4:].sum(), chances[5] / chances[4:].sum()])
     assert_close([word.values[0], comma.values[0]], list(wanted))
     assert comma.values[1] is None  # No token begins there, so there is no entropy.
@@ -278,7 +280,9 @@ def test_ulmfit_refuses_a_run_of_one_word_and_takes_entropy_after_its_opening():
 
     def answers(text):
         given = Source(pd.DataFrame({"item": 1, "word": text.split()}), data_config(), "rows")
-        return answer_rows(network, watch, None, given, "item", None, None)
+        return answer_rows(
+            WordReader(network, watch.processor), watch, None, given, "item", None, None
+        )
 
     with pytest.raises(jaxlm.UsageError, match=r"rows, row 1: .* ulmfit tokenizer merges 'no'"):
         answers("oh no no no no no")

@@ -121,37 +121,29 @@ class _Start(NamedTuple):
     """A prompt, as far as a sample takes it over."""
 
     tokens: list[str]
+    ending: list[str]  # Any token after those. Many starts share the first list.
     state: State  # Before the last input.
     last_input: int
+    log_prob: float = 0.0
 
 
-class _LastWord:
+def _ways_to_end(reader: WordReader, prompt: str) -> list[_Start]:
     """A prompt's last word may not be over, and then its tokens are not those of the whole word.
 
-    So each sample draws them again, from all the ways to write its letters.
+    These are all the ways to write its letters, where the last token may go on past them.
     """
-
-    def __init__(self, reader: WordReader, prompt: str, banned: np.ndarray) -> None:
-        words, begun = reader.last_word(prompt)
-        self._reader = reader
-        self._before = reader.split(words, False) if words else []
-        context = reader.skip(reader.start(), reader.processor.vocabulary.encode(self._before))
-        self._openings = list(reader.openings(context, begun, bool(words)))
-        # Each way is an opening and one more token, which writes the last of the letters.
-        places = [np.arange(len(banned))[one.places] for one in self._openings]
-        self._places = np.concatenate([np.zeros(0, int), *places])
-        self._owners = np.repeat(np.arange(len(places)), list(map(len, places)))
-        shares = np.exp([one.log_prob for one in self._openings])[self._owners]
-        own = (one.context.probabilities[one.places] for one in self._openings)
-        self.chances = shares * np.concatenate([[], *own]) * ~banned[reader.order[self._places]]
-
-    def drawn(self, random: "np.random.Generator", how: Sampling) -> _Start:
-        with np.errstate(divide="ignore"):
-            (way,) = sample(np.log(self.chances)[None], random.random(1), how)
-        opening = self._openings[self._owners[way]]
-        place = self._places[way]
-        tokens = [*self._before, *opening.tokens, self._reader.tokens[place]]
-        return _Start(tokens, opening.context.state, self._reader.order[place])
+    words, begun = reader.last_word(prompt)
+    before = reader.split(words, False) if words else []
+    context = reader.skip(reader.start(), reader.processor.vocabulary.encode(before))
+    specials = reader.processor.vocabulary.specials
+    ways = []
+    for stem, log_prob, reached, places in reader.openings(context, begun, bool(words)):
+        tokens = before + stem
+        for token, number in zip(reader.tokens[places], reader.order[places].tolist(), strict=True):
+            total = log_prob + reader.log_prob(reached, number)
+            if number not in specials:
+                ways.append(_Start(tokens, [token], reached.state, number, total))
+    return ways
 
 
 def generate(
@@ -174,32 +166,26 @@ def generate(
     banned = np.isin(np.arange(len(vocabulary)), vocabulary.reserved)
     if vocabulary.unknown is not None and not how.allow_unknown:
         banned[vocabulary.unknown] = True
-    last_word = None
     ends_unknown = inputs[-1] == vocabulary.unknown and not prompt[-1].isspace()
-    if (
-        prompt.strip()
-        and not network.backwards
-        and (ends_unknown or processor.word_starts is not None)
-    ):
-        last_word = _LastWord(
-            reader(), prompt, np.isin(np.arange(len(banned)), vocabulary.specials)
-        )
-    state = network.initial_state(1)
-    if len(inputs) > 1:
-        _, state = read_in_sequence(network, [inputs], state)
+    may_go_on = ends_unknown or processor.word_starts is not None
+    ways = _ways_to_end(reader(), prompt) if given and may_go_on and not network.backwards else []
     order = -1 if network.backwards else 1
+    if not ways:
+        state = network.initial_state(1)
+        if len(inputs) > 1:
+            _, state = read_in_sequence(network, [inputs], state)
+        ways = [_Start(given[::order], [], state, inputs[-1])]
+    log_probs = np.array([[way.log_prob for way in ways]])
     texts = []
     for first in range(0, samples, _MOST_ROWS):
         numbers = range(first, min(first + _MOST_ROWS, samples))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
-        starts = [_Start(given[::order], state, inputs[-1])] * len(randoms)
-        if last_word and last_word.chances.any():
-            starts = [last_word.drawn(random, how) for random in randoms]
+        starts = [ways[sample(log_probs, random.random(1), how)[0]] for random in randoms]
         states = joined([start.state for start in starts])
         last_inputs = np.array([start.last_input for start in starts])
         drawn = _draw(network, states, last_inputs, banned, randoms, how)
         for start, ids in zip(starts, drawn, strict=True):
-            lines = [list(start.tokens)]
+            lines = [start.tokens + start.ending]
             for number, token in zip(ids, processor.tokens(ids), strict=True):
                 if number == vocabulary.end:
                     lines.append([])

@@ -188,7 +188,7 @@ class LanguageModel(Model):
         if frequencies is None:
             log.warning("Warning: this model has no word counts, so log_frequency is blank.")
         answers = surprisal.answer_rows(
-            self._backend, self._watch, frequencies, source, by, order, text_column
+            self._reader, self._watch, frequencies, source, by, order, text_column
         )
         if given is None:
             return surprisal.with_columns(table, answers)

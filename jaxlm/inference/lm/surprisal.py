@@ -14,13 +14,14 @@ from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.word_columns import find_layout
 from jaxlm.text.datasets.word_rows import Text, WordRows
 from jaxlm.text.lookahead import read_expectations
-from jaxlm.text.predictor import Predictor, read_independently
+from jaxlm.text.predictor import read_independently
 from jaxlm.text.records.sources import Source
 from jaxlm.text.records.writing.answers import Added
 from jaxlm.text.records.writing.texts import Answer, free_names
 from jaxlm.text.scores import LineScore
 from jaxlm.text.tokenizers.offsets import Cuts, Inseparable, find_cuts
 from jaxlm.text.tokenizers.rules import SPACE
+from jaxlm.text.word_reader import WordReader
 
 COLUMNS = {"surprisal": float, "entropy": float, "unknown": int, "log_frequency": float}
 _MARK_ON_A_WORD = re.compile(r"[^\W\d][,.;!?，。]$")
@@ -28,7 +29,7 @@ _SHARE_WITH_MARKS = 0.02  # Of a vocabulary. Abbreviations alone stay under this
 
 
 def answer_rows(
-    network: Predictor,
+    reader: WordReader,
     watch: SpellingWatch,
     frequencies: Frequencies | None,
     source: Source,
@@ -37,13 +38,11 @@ def answer_rows(
     text_column: str | None,
 ) -> list[Answer | None]:
     """One for each row. Each distinct text is read once."""
-    if network.backwards:
-        raise UsageError("this model reads backwards, which no reader does; train a forward one")
     names = [str(name).strip() for name in (by.split(",") if isinstance(by, str) else by)]
     if not names or not all(names):
         raise UsageError("name the columns that tell the texts apart, as in --by=item")
     rows = WordRows(source, find_layout(source, names, order, text_column))
-    answers = list(_answer_texts(network, watch.of(source.name), frequencies, rows))
+    answers = list(_answer_texts(reader, watch.of(source.name), frequencies, rows))
     return [place and answers[place[0]][place[1]] for place in rows.places]
 
 
@@ -57,8 +56,9 @@ def _as_trained(processor: TextProcessor, texts: list[Text]) -> list[Text]:
 
 
 def _answer_texts(
-    network: Predictor, watch: SpellingWatch, frequencies: Frequencies | None, rows: WordRows
+    reader: WordReader, watch: SpellingWatch, frequencies: Frequencies | None, rows: WordRows
 ) -> Iterator[list[Answer]]:
+    network = reader.network
     processor = watch.processor
     texts = _as_trained(processor, rows.texts)
     lines = list(map("".join, texts))
@@ -74,7 +74,6 @@ def _answer_texts(
     framed = [network.framed(ids) for _, ids in encoded]
     log_probs = read_independently(network, framed, None)
     expected = read_expectations(network, processor.word_starts, framed)
-    beginnings = _Beginnings(network, processor)
     parts = list({part for text in texts for part in text})
     shares = frequencies.log_shares(parts) if frequencies else np.full(len(parts), np.nan)
     share_of = dict(zip(parts, shares.tolist(), strict=True))
@@ -84,7 +83,7 @@ def _answer_texts(
         score = LineScore.of(
             processor, lines[index], *encoded[index], log_probs[index], _boundaries=boundaries
         )
-        bits = np.diff(beginnings.bits_before(score, framed[index], cuts))
+        bits = np.diff(_bits_before(reader, score, encoded[index][1], cuts))
         edges = cuts.edges[:-1].clip(min=opening)
         firsts = [edge + (score.tokens[edge] == SPACE) for edge in edges.tolist()]
         doubts = np.where(cuts.overhangs[:-1], np.nan, entropies[firsts])
@@ -93,40 +92,23 @@ def _answer_texts(
         yield list(map(_answer, bits.tolist(), doubts.tolist(), unknown, log_shares))
 
 
-class _Beginnings:
-    """For a row that ends inside a token.
+def _bits_before(reader: WordReader, score: LineScore, ids: np.ndarray, cuts: Cuts) -> np.ndarray:
+    """The surprisal of all the text before each cut.
 
-    It pays for the chance of any token that begins so, and the next row pays the rest.
+    A row that ends inside a token pays for the chance of any token that begins so, and the next
+    row pays the rest.
     """
-
-    def __init__(self, network: Predictor, processor: TextProcessor) -> None:
-        self._network = network
-        self._processor = processor
-        self._tokens = np.array(processor.vocabulary.tokens, np.dtypes.StringDType())
-
-    def bits_before(self, score: LineScore, framed: np.ndarray, cuts: Cuts) -> np.ndarray:
-        """The surprisal of all the text before each cut."""
-        found = score._bits_before[cuts.edges]
-        totals = np.append(0, score.bits.cumsum())
-        state = self._network.initial_state(1)
-        read = 0
-        for cut in np.flatnonzero(cuts.overhangs):
-            place = cuts.edges[cut] - 1
-            while read <= place:
-                log_probs, state = self._network.advance(state, framed[read : read + 1])
-                read += 1
-            begun = score.tokens[place][: -cuts.overhangs[cut]]
-            found[cut] = totals[place] - self._log_prob(begun, log_probs) / math.log(2)
-        return found
-
-    def _log_prob(self, begun: str, log_probs: Any) -> float:
-        (log_probs,) = np.asarray(log_probs, np.float64)
-        ways = log_probs[np.strings.startswith(self._tokens, begun)]
-        unknown = self._processor.vocabulary.unknown
-        if unknown is not None:
-            spelt = self._processor.speller.log_prob(begun, is_whole=False)
-            ways = np.append(ways, log_probs[unknown] + spelt)
-        return float(np.logaddexp.reduce(ways))
+    found = score._bits_before[cuts.edges]
+    totals = np.append(0, score.bits.cumsum())
+    context = reader.start()
+    read = 0
+    for cut in np.flatnonzero(cuts.overhangs):
+        place = cuts.edges[cut] - 1
+        context = reader.skip(context, ids[read:place])
+        read = place
+        begun = reader.log_prob_begun(context, score.tokens[place], cuts.overhangs[cut])
+        found[cut] = totals[place] - begun / math.log(2)
+    return found
 
 
 def _answer(*numbers: float) -> Answer:
