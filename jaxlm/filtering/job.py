@@ -25,6 +25,7 @@ from jaxlm.text.records.streams import File
 
 _PART_BYTES = 2**18  # A smaller part of a file is not worth a worker.
 _MOST_PARTS = 16  # Each reads the whole file, so more would add traffic and little speed.
+_SAMPLED_SHARDS = 50  # About this many send texts for the summary.
 
 
 def filter_corpus(
@@ -129,7 +130,11 @@ class Job:
 
     def run(self, workers: Workers) -> Summary:
         judge = self.work.judge
-        listed = [Shard(name, file) for name, file in self.files.items()]
+        gap = max(len(self.files) // _SAMPLED_SHARDS, 1)
+        listed = [
+            Shard(name, file, gives_examples=index % gap == 0)
+            for index, (name, file) in enumerate(self.files.items())
+        ]
         surveyed = dict(self._results(workers, Work.survey, listed, "Listing"))
         shards = self._scored(workers, [surveyed[name] for name in self.files if name in surveyed])
         if judge.rule.band:

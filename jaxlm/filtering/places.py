@@ -202,6 +202,7 @@ class Output:
         """The file is marked as ours just before it appears."""
         with self.whole(name) as stream:
             yield stream
+            self.check_still_ours()  # A Dask worker finishes its task even if its job was killed.
             self.write_note(None, "files", name)
 
     def remove(self, name: str) -> None:

@@ -35,6 +35,7 @@ class Shard(NamedTuple):
     parts: int = 0  # How many tasks save its scores. With none, it is scored as it is written.
     part: int = 0  # Which of those this task is.
     cuts: tuple[Cut, ...] = ()  # Where `keep` starts and stops.
+    gives_examples: bool = False  # For the summary.
 
 
 class Chunk(NamedTuple):
@@ -115,12 +116,16 @@ class Work:
             log.warning(
                 f"Warning: damaged records are set aside in {self.out.name}/{aside}: {count:,}."
             )
-        self.out.write_note(tally.to_json() | {"stamp": _version(shard)}, "files", shard.name)
-        return tally
+        self.out.write_note(tally.to_json() | {"stamp": self._version(shard)}, "files", shard.name)
+        return tally if shard.gives_examples else dataclasses.replace(tally, examples={})
+
+    def _version(self, shard: Shard) -> str:
+        """All that decides its outputs. A change to any other shard may move the cuts."""
+        return digest([self.out.job, shard.stamp, *map(dataclasses.astuple, shard.cuts)])
 
     def _done_before(self, shard: Shard) -> Tally | None:
         done = self.out.note("files", shard.name) or {}
-        if done.get("stamp") != _version(shard):
+        if done.get("stamp") != self._version(shard):
             return None
         is_there = all(output.has(shard.name) for output in self.outputs.values())
         return Tally.from_json(done) if is_there else None
@@ -203,11 +208,6 @@ class Work:
 
 def _between(costs: Costs, floor: Cut, ceiling: Cut) -> np.ndarray:
     return ceiling.are_ahead(costs.at_ceiling) & ~floor.are_ahead(costs.at_floor)
-
-
-def _version(shard: Shard) -> str:
-    """A change to any other shard may move the cuts, and so change this one's outputs."""
-    return digest([shard.stamp, *map(dataclasses.astuple, shard.cuts)])
 
 
 def _changed(shard: Shard) -> FileError:

@@ -107,7 +107,7 @@ class _Cluster(_Processes):
         super().__init__(client, key, 1)
         self._name = name
         self._work = client.submit(bytes, pickled, key=f"jaxlm-{key}")
-        self._last_asked = 0.0
+        self._has_workers = False
         self._last_staffed = time.monotonic()
 
     def outcomes(self, task: Task, shards: Iterable[Shard]) -> Iterator[tuple[Shard, Outcome]]:
@@ -136,10 +136,10 @@ class _Cluster(_Processes):
     def _watch(self) -> None:
         """Follow the number of workers."""
         now = time.monotonic()
-        if now - self._last_asked < _POLL_SECONDS:
+        if self._has_workers and now - self._last_staffed < _POLL_SECONDS:
             return
-        self._last_asked = now
         count = len(self._pool.nthreads())
+        self._has_workers = count > 0
         self.count = max(count, 1)
         problem = f"the Dask scheduler at {self._name} has no workers"
         advice = f"start some with `dask worker {self._name}`"

@@ -14,6 +14,7 @@ import pytest
 
 import jaxlm
 from jaxlm.filtering.job import Job
+from jaxlm.filtering.judging import Judge
 
 GOOD = "the cat sees it"
 JUNK = "zq xv kjw"
@@ -126,3 +127,18 @@ def test_a_json_array_stays_one(model):
     Path("a.json").write_text(json.dumps([{"text": text} for text in TEXTS], indent=1))
     jaxlm.filter_corpus(model, "a.json", "out", keep=0.5)
     assert json.loads(Path("out/a.json").read_text()) == [{"text": GOOD}] * 3
+
+
+@pytest.mark.parametrize(("note", "message"), [("", "is not there for a worker"), ("{}", "in use")])
+def test_a_worker_writes_only_to_the_folder_that_its_job_took(note, message, model, monkeypatch):
+    judge = Judge.__call__
+
+    def losing_the_folder(*arguments):
+        Path("out/.jaxlm-filter/job.json").write_text(note)
+        return judge(*arguments)
+
+    Path("a.txt").write_text(f"{GOOD}\n")
+    monkeypatch.setattr(Judge, "__call__", losing_the_folder)
+    with pytest.raises(jaxlm.UsageError, match=f"a.txt was not filtered: out .*{message}"):
+        jaxlm.filter_corpus(model, "a.txt", "out", annotate=True)
+    assert not Path("out/a.txt").exists()
