@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -106,11 +106,12 @@ def datatrove(name: str, folder: Path) -> Callable[[Path, Path], None]:
 
         return LambdaFilter(is_kept)
 
+    class LocalFastText(FastTextClassifierFilter):
+        _requires_dependencies = ()  # It names another build of fastText.
+        model = cached_property(lambda _: load_model(str(folder / "fasttext.bin")))
+
     def by_fasttext() -> Any:
-        FastTextClassifierFilter._requires_dependencies = []  # It names another build of fastText.
-        step = FastTextClassifierFilter("", ("prose", 0), newline_replacement=" ")
-        step._model = load_model(str(folder / "fasttext.bin"))
-        return step
+        return LocalFastText("", ("prose", 0), newline_replacement=" ")
 
     def run(inputs: Path, out: Path) -> None:
         judge = (by_kenlm if name == "KenLM" else by_fasttext)()
@@ -206,7 +207,7 @@ def coordinator(given: argparse.Namespace) -> None:
     """Its own CPU time and memory, for records of five words."""
     folder = given.folder
     words = (folder / "labelled.txt").read_text(encoding="utf-8").split()
-    for shards, records in (2000, 20_000), (2000, 200_000), (2000, 2_000_000), (20_000, 200_000):
+    for shards, records in (2000, 20_000), (2000, 200_000), (2000, 1_000_000), (20_000, 200_000):
         texts = [" ".join(words[at : at + 5]) for at in range(records)]
         inputs = write_shards(folder / f"{shards}-{records}", texts, shards)
         for rule in {"max_bits_per_byte": 2}, {"keep": 0.5}:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,11 @@ _SHOWN = 3  # Texts on each side of the cut.
 def rough(cost: float) -> float:
     """To three figures, of which there are few enough to count each."""
     return float(f"{cost:.3g}")
+
+
+def _checksum(text: str) -> int:
+    """An order that favours no kind of text."""
+    return zlib.crc32(text.encode())
 
 
 @dataclasses.dataclass
@@ -44,7 +50,7 @@ class Tally:
         self.sizes.update(other.sizes)
         self.costs.update(other.costs)
         for key, text in other.examples.items():  # The files may finish in any order.
-            self.examples[key] = min(text, self.examples.get(key, text))
+            self.examples[key] = min(text, self.examples.get(key, text), key=_checksum)
         self.skipped += other.skipped
 
     def to_json(self) -> dict[str, Any]:
