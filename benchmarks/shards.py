@@ -3,8 +3,8 @@
 python -m benchmarks.shards RUN FOLDER [--jobs peers quality workers coordinator] [--rounds N]
 
 RUN is a language model of one text file, a paragraph a line, and its int8 export does the work.
-KenLM learns the same paragraphs, as CCNet's models did. Both classifiers learn to tell those from
-damaged copies. Run `peers` on one core, and `workers` on two.
+KenLM learns the same paragraphs, as CCNet's models did. Both classifiers learn to tell them from
+damaged ones. Run `peers` on one core, and `workers` on two.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from benchmarks.junk import DAMAGES, paragraphs
 from benchmarks.kenlm_model import kneser_ney
 
 SHARDS = 200
-LABELLED = 20_000  # Paragraphs that the classifiers learn from, each with a damaged copy.
+LABELLED = 40_000  # Paragraphs that the classifiers learn from. Half of them are damaged.
 
 
 def write_shards(folder: Path, texts: Sequence[str], count: int) -> Path:
@@ -68,10 +68,11 @@ def prepare(run: Path, folder: Path) -> None:
             map(" ".join, pieces.encode(lines, out_type=str)), 5, folder / "kenlm.arpa"
         )
         subprocess.run(["build_binary", arpa, folder / "kenlm.bin"], check=True)
-    rows = []
-    for text in chance.sample([text for text in learnt if len(text.split()) >= 20], LABELLED):
+    chosen = chance.sample([text for text in learnt if len(text.split()) >= 20], LABELLED)
+    rows = [f"__label__prose {text}\n" for text in chosen[::2]]
+    for text in chosen[1::2]:
         damaged = chance.choice(list(DAMAGES.values()))
-        rows += [f"__label__prose {text}\n", f"__label__junk {damaged(text, chance)}\n"]
+        rows.append(f"__label__junk {damaged(text, chance)}\n")
     labelled = folder / "labelled.txt"
     labelled.write_text("".join(chance.sample(rows, len(rows))), encoding="utf-8")
     if not (folder / "fasttext.bin").exists():
