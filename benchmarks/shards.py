@@ -95,6 +95,7 @@ def datatrove(name: str, folder: Path) -> Callable[[Path, Path], None]:
     from fasttext import load_model
 
     logger.disable("datatrove")
+    FastTextClassifierFilter._requires_dependencies = []  # It names another build of fastText.
 
     def by_kenlm() -> Any:
         model = KenlmModel("", "")  # It would download its two parts, if it were not given them.
@@ -108,7 +109,6 @@ def datatrove(name: str, folder: Path) -> Callable[[Path, Path], None]:
         return LambdaFilter(is_kept)
 
     class LocalFastText(FastTextClassifierFilter):
-        _requires_dependencies = ()  # It names another build of fastText.
         model = cached_property(lambda _: load_model(str(folder / "fasttext.bin")))
 
     def by_fasttext() -> Any:
