@@ -1,6 +1,6 @@
 """Filtering gzipped JSON Lines from shards to shards: how it scales, and beside datatrove.
 
-python -m benchmarks.shards RUN FOLDER [--jobs peers quality workers coordinator] [--rounds N]
+python -m benchmarks.shards RUN FOLDER [--jobs peers quality workers coordinator] [--shards 10]
 
 RUN is a language model of one text file, a paragraph a line, and its int8 export does the work.
 KenLM learns the same paragraphs, as CCNet's models did. Both classifiers learn to tell them from
@@ -26,7 +26,7 @@ from benchmarks.harness import contender, describe_machine, ratio, timed
 from benchmarks.junk import DAMAGES, paragraphs
 from benchmarks.kenlm_model import kneser_ney
 
-SHARDS = 200
+SHARDS = (200, 10)  # The same text is stored in this many.
 LABELLED = 40_000  # Paragraphs that the classifiers learn from. Half of them are damaged.
 
 
@@ -51,7 +51,8 @@ def prepare(run: Path, folder: Path) -> None:
     learnt, held_out = paragraphs(model)
     chance = random.Random(0)
     documents = ["\n".join(learnt[at : at + 5]) for at in range(0, len(learnt), 5)]
-    write_shards(folder / "corpus", documents, SHARDS)
+    for count in SHARDS:
+        write_shards(folder / f"corpus-{count}", documents, count)
     write_shards(folder / "prose", held_out, 1)
     for name, damaged in DAMAGES.items():
         write_shards(folder / name, [damaged(text, chance) for text in held_out], 1)
@@ -83,7 +84,7 @@ def prepare(run: Path, folder: Path) -> None:
 
 
 def datatrove(name: str, folder: Path) -> Callable[[Path, Path], None]:
-    """A pipeline that loads its model, notes each record's score as `prose`, and keeps them all."""
+    """A pipeline that loads its model, notes each record's score, and keeps them all."""
     import kenlm
     import sentencepiece
     from datatrove.executor import LocalPipelineExecutor
@@ -103,7 +104,7 @@ def datatrove(name: str, folder: Path) -> Callable[[Path, Path], None]:
         model.tokenizer._model = sentencepiece.SentencePieceProcessor(str(folder / "pieces.model"))
 
         def is_kept(document: Any) -> bool:
-            document.metadata["prose"] = -model.get_perplexity(document.text)
+            document.metadata["__label__prose"] = -model.get_perplexity(document.text)
             return True
 
         return LambdaFilter(is_kept)
@@ -136,7 +137,7 @@ def command_seconds(*words: object) -> float:
 def peers(given: argparse.Namespace) -> None:
     """Every pipeline writes every record. datatrove's times leave out its imports."""
     folder = given.folder
-    corpus = folder / "corpus"
+    corpus = folder / f"corpus-{given.shards}"
     seconds: dict[str, list[float]] = {}
     rules = {"lm": "--max-bits-per-byte=99", "ngrams": "--label=prose --min-probability=0"}
     for _ in range(given.rounds):
@@ -169,7 +170,8 @@ def quality(given: argparse.Namespace) -> None:
         if name == "lm":
             return [-row["bits_per_byte"] for row in rows]
         return [
-            row["probability"] if name == "ngrams" else row["metadata"]["prose"] for row in rows
+            row["probability"] if name == "ngrams" else row["metadata"]["__label__prose"]
+            for row in rows
         ]
 
     for name in "lm", "KenLM", "ngrams", "fastText":
@@ -185,7 +187,12 @@ def workers(given: argparse.Namespace) -> None:
     seconds: dict[int, list[float]] = {1: [], 2: []}
     for _ in range(given.rounds):
         for count, own in seconds.items():
-            words = "filter", folder / "lm", folder / "corpus", "--max-bits-per-byte=1.5"
+            words = (
+                "filter",
+                folder / "lm",
+                folder / f"corpus-{given.shards}",
+                "--max-bits-per-byte=1.5",
+            )
             own.append(command_seconds(*words, f"--out={fresh(folder)}", f"--workers={count}"))
     print(
         f"One worker: {statistics.median(seconds[1]):.1f} s. Two: {ratio(seconds[2], seconds[1])}"
@@ -208,7 +215,7 @@ def coordinator(given: argparse.Namespace) -> None:
     """Its own CPU time and memory, for records of five words."""
     folder = given.folder
     words = (folder / "labelled.txt").read_text(encoding="utf-8").split()
-    for shards, records in (2000, 20_000), (2000, 200_000), (2000, 1_000_000), (20_000, 200_000):
+    for shards, records in (2000, 2000), (2000, 200_000), (2000, 1_000_000), (20_000, 20_000):
         texts = [" ".join(words[at : at + 5]) for at in range(records)]
         inputs = write_shards(folder / f"{shards}-{records}", texts, shards)
         for rule in {"max_bits_per_byte": 2}, {"keep": 0.5}:
@@ -224,6 +231,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--jobs", nargs="*", choices=jobs, default=list(jobs))
+    parser.add_argument("--shards", type=int, choices=SHARDS, default=SHARDS[0])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scheduler", help="a Dask scheduler's address, for `coordinator`")
     given = parser.parse_args()
