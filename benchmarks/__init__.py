@@ -1,4 +1,1 @@
-"""Each benchmark runs jaxlm and a peer side by side.
-
-Run them from the checkout: python -m benchmarks.NAME
-"""
+"""Each benchmark runs jaxlm and a peer side by side. docs/benchmarks.md has the methods."""

@@ -1,76 +1,72 @@
-"""The benchmarks that need only the public corpora, which DATA holds: python -m benchmarks DATA
+"""Measure the README's table and those of docs/benchmarks.md, and write them into both pages.
 
-Training uses a GPU if there is one. The benchmarks that are about CPUs stay on the CPU.
+Run it from the checkout. Each benchmark has one core. The same command resumes a stopped run, so
+delete FOLDER to measure afresh.
 """
 
 import argparse
-import shlex
-import subprocess
+import json
+import os
+import queue
+import shutil
 import sys
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks import pages
+from benchmarks.harness import Bench, Figures, contender, on_core
+from jaxlm.files import write_json
 
-def commands(data: Path, runs: Path) -> dict[str, list[list[str]]]:
-    """Each benchmark's commands, after any that train the model which it needs."""
-
-    def train(config: str, *keys: str) -> list[str]:
-        return [
-            "jaxlm",
-            "train",
-            f"--config={config}",
-            *(f"--config.{k}" for k in keys),
-            f"--workdir={runs / config}",
-        ]
-
-    steps = {
-        "train_step": ([], []),
-        "time_to_perplexity": ([], [data / "ptb"]),
-        "scoring": (
-            [train("sentence_lm", f"data.dir={data / 'ptb'}", "train.max_steps=20")],
-            [runs / "sentence_lm", data / "ptb/ptb.train.txt.gz"],
-        ),
-        "token_cache": ([], []),
-        "word_vectors": ([], [data]),
-        "translation": (
-            [train("seq2seq", f"data.dir={data / 'multi30k'}", "data.source=de", "data.target=en")],
-            [runs / "seq2seq"],
-        ),
-        "pronunciation": ([], [data / "g2p"]),
-        "classification": ([], [data]),
-        "updating": ([], [data / "banking77", runs / "updating"]),
-        "ngram_fit": ([], [data / "banking77"]),
-        "first_fit": ([], [data]),
-    }
-    found = {
-        name: [*first, [f"benchmarks.{name}", *map(str, words)]]
-        for name, (first, words) in steps.items()
-    }
-    stream = runs / "awd"
-    text = data / "ptb/ptb.train.txt.gz"
-    jobs: list[list[object]] = [["cost", stream], ["score", stream, text], ["memory", stream, text]]
-    jobs += [
-        ["start", stream, "the market fell"],
-        ["cost", runs / "seq2seq"],
-        ["translate", runs / "seq2seq"],
-    ]
-    keys = f"data.dir={data / 'ptb'}", "train.epochs=1", "model.context=false"
-    models = [train("awd", *keys), *steps["translation"][0]]
-    return found | {
-        "portable": [*models, *(["benchmarks.portable", *map(str, words)] for words in jobs)]
-    }
+# Each is a module with a function `measure`. The README's rows come in this order.
+JOBS = (
+    "training",
+    "scoring",
+    "rescoring",
+    "ctc_decoding",
+    "suggesting",
+    "classification",
+    "word_vectors",
+    "translation",
+    "train_step",
+    "verbs",
+)
+PACKAGES = "jax", "onnxruntime", "torch", "kenlm", "pyctcdecode", "scikit-learn", "gensim"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=commands(Path(), Path()))
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as runs:
-        for name, steps in commands(arguments.data, Path(runs)).items():
-            for words in steps if name in (arguments.only or [name]) else []:
-                print(f"\npython -m {shlex.join(words)}", flush=True)
-                subprocess.run([sys.executable, "-m", *words], check=True)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA", help="the folder of public corpora")
+    parser.add_argument("--folder", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=JOBS)
+    given = parser.parse_args()
+    if not shutil.which("lmplz"):
+        sys.exit("KenLM's lmplz is not on the path; build it, as docs/benchmarks.md says")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    bench = Bench(given.data.resolve(), given.folder.resolve())
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    cores = sorted(os.sched_getaffinity(0))[:2] if hasattr(os, "sched_getaffinity") else [0]
+    free: queue.Queue[int] = queue.Queue()
+    for core in cores:
+        free.put(core)
+
+    def measured(job: str, work: str, *arguments: object) -> object:
+        path = bench.folder / f"{job}.json"
+        if not path.exists():
+            core = free.get()
+            print(f"Measuring: {job}", file=sys.stderr)
+            try:
+                with contender(on_core, core, work) as run:
+                    write_json(path, run(*arguments)[1])
+            finally:
+                free.put(core)
+        return json.loads(path.read_bytes())
+
+    machine = str(measured("machine", "benchmarks.harness:describe_machine", *PACKAGES))
+    with ThreadPoolExecutor(len(cores)) as pool:
+        list(pool.map(lambda job: measured(job, f"benchmarks.{job}:measure", bench), given.only))
+    paths = [bench.folder / f"{job}.json" for job in JOBS]
+    figures = [Figures(*json.loads(path.read_bytes())) for path in paths if path.exists()]
+    print(pages.write(machine, figures, is_whole=len(figures) == len(JOBS)))
 
 
 if __name__ == "__main__":

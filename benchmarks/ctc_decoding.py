@@ -1,16 +1,8 @@
-"""`decode` beside pyctcdecode with KenLM: errors, speed, streams, word times and hotwords.
+"""`decode` beside pyctcdecode with KenLM: errors, speed, streams, word times and hotwords."""
 
-python -m benchmarks.ctc_decoding SPEECH RUN
-
-SPEECH is what `benchmarks.spoken_captions` wrote, and RUN was trained on its text. Each side's
-weights are tuned on the development utterances. Times are CPU seconds.
-"""
-
-import argparse
 import functools
 import itertools
 import logging
-import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -20,8 +12,9 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 import jaxlm
-from benchmarks.harness import contender, describe_machine, ratio
+from benchmarks.harness import Bench, Figures, race, ratio
 from benchmarks.kenlm_model import four_gram
+from benchmarks.spoken_captions import write_speech
 from jaxlm.text.corpus.vocabulary import read_labels
 from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.tokenizers.rules import as_spoken
@@ -31,7 +24,7 @@ NARROW_BEAM = 6
 ROUNDS = 3
 FRAMES_A_SECOND = 50
 Words = list[tuple[str, int, int]]  # An utterance's, each with its first and last frame.
-Decode = Callable[..., list[Words]]
+Decode = Callable[[list[str]], list[Words]]  # From the hotwords, to the test utterances' words.
 
 
 def frames(speech: Path, split: str) -> list[np.ndarray]:
@@ -51,40 +44,31 @@ def error_rate(found: list[Words], wanted: list[list[str]], without: Collection[
     return errors / sum(word not in without for right in wanted for word in right)
 
 
-def clocked(decode: Decode, speech: Path) -> Callable[..., tuple[float, list[Words]]]:
-    test = frames(speech, "test")
-
-    def run(options: dict[str, Any]) -> tuple[float, list[Words]]:
-        start = time.process_time()
-        found = decode(test, **options)
-        return time.process_time() - start, found
-
-    return run
-
-
-def ours(speech: Path, run: Path) -> Callable[..., Any]:
+def ours(speech: Path, run: Path, beam: int, as_stream: bool) -> Decode:
     model = jaxlm.load(run)
     labels = speech / "vocab.json"
     tuned = model.decode_ctc(speech / "dev.npz", labels, references=speech / "dev.text", tune=True)
     weights = {name: tuned.weights[name] for name in ("lm", "length", "unknown")}
+    test = frames(speech, "test")
 
     def streamed(stream: Any, array: np.ndarray) -> Any:
         for first in range(0, len(array), FRAMES_A_SECOND // 5):
             stream.feed(array[first : first + FRAMES_A_SECOND // 5])
         return stream.finish().words
 
-    def decode(arrays: list[np.ndarray], as_stream: bool = False, **options: Any) -> list[Words]:
+    def decode(hotwords: list[str]) -> list[Words]:
+        options = {"beam": beam, "weights": weights, "hotwords": hotwords}
         if as_stream:
-            stream = model.ctc_stream(labels, weights=weights)
-            found = [streamed(stream, array) for array in arrays]
+            stream = model.ctc_stream(labels, **options)
+            found = [streamed(stream, array) for array in test]
         else:
-            found = model.decode_ctc(arrays, labels, weights=weights, **options).words.values()
+            found = model.decode_ctc(test, labels, **options).words.values()
         return [[(word.lower(), first, last) for word, first, last, _ in one] for one in found]
 
-    return clocked(decode, speech)
+    return decode
 
 
-def peer(speech: Path, arpa: Path) -> Callable[..., Any]:
+def peer(speech: Path, arpa: Path) -> Decode:
     from pyctcdecode import build_ctcdecoder
 
     logging.disable(logging.WARNING)
@@ -113,70 +97,60 @@ def peer(speech: Path, arpa: Path) -> Callable[..., Any]:
         candidates = [weights | {name: value} for value in grid[name]]
         weights = min(candidates, key=lambda candidate: dev_errors(**candidate))
     decoder.reset_params(**weights)
-    return clocked(decode, speech)
+    return functools.partial(decode, frames(speech, "test"))
 
 
-def compare_times(mine: list[Words], theirs: list[Words]) -> None:
-    """For the words of the utterances where the two transcripts are the same."""
+def share_on_time(mine: list[Words], theirs: list[Words]) -> float:
+    """Within two frames at both ends, for the utterances whose two transcripts are the same."""
     gaps = [
         max(abs(a[1] - b[1]), abs(a[2] - b[2]))
         for one, other in zip(mine, theirs, strict=True)
         if [word for word, *_ in one] == [word for word, *_ in other]
         for a, b in zip(one, other, strict=True)
     ]
-    near = np.mean(np.array(gaps) <= 2)
-    print(f"Word times: {near:.1%} of {len(gaps):,} within two frames; at most {max(gaps)} apart")
+    return float(np.mean(np.array(gaps) <= 2))
 
 
-def report_hotwords(
-    name: str, plain: list[Words], biased: list[Words], wanted: list[list[str]], hot: list[str]
-) -> None:
+def hotword_cells(found: list[Words], wanted: list[list[str]], hot: list[str]) -> list[str]:
     spoken = [Counter(word for word in one if word in hot) for one in wanted]
-    for label, found in ("without", plain), ("with", biased):
-        heard = [Counter(word for word, *_ in one if word in hot) for one in found]
-        hits = sum((a & b).total() for a, b in zip(spoken, heard, strict=True))
-        false = sum(map(Counter.total, heard)) - hits
-        print(
-            f"{name} {label} hotwords: {hits} of {sum(map(Counter.total, spoken))} found, "
-            f"{false} false; {error_rate(found, wanted, hot):.2%} on the other words"
-        )
+    heard = [Counter(word for word, *_ in one if word in hot) for one in found]
+    hits = sum((a & b).total() for a, b in zip(spoken, heard, strict=True))
+    false = sum(map(Counter.total, heard)) - hits
+    recall = f"{hits} of {sum(map(Counter.total, spoken))}"
+    return [recall, str(false), f"{error_rate(found, wanted, hot):.2%}"]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in "speech", "run":
-        parser.add_argument(name, type=Path)
-    given = parser.parse_args()
-    print(describe_machine("onnxruntime", "pyctcdecode"))
-    arpa = four_gram(given.speech / "train.txt", given.speech / "words.arpa")
-    wanted = references(given.speech, "test")
-    learnt = set(as_spoken("\n".join(read_lines(given.speech / "train.txt"))).split())
+def measure(bench: Bench) -> Figures:
+    speech = bench.folder / "speech"
+    if not (speech / "test.text").exists():
+        write_speech(bench.data / "multi30k", speech)
+    run = bench.run("captions")
+    wanted = references(speech, "test")
+    learnt = set(as_spoken("\n".join(read_lines(speech / "train.txt"))).split())
     hot = sorted(set(itertools.chain(*wanted)) - learnt)
-    with (
-        contender(ours, given.speech, given.run) as mine,
-        contender(peer, given.speech, arpa) as theirs,
-    ):
-        jobs = {
-            "pyctcdecode": (theirs, {}),
-            "jaxlm": (mine, {}),
-            f"jaxlm with a beam of {NARROW_BEAM}": (mine, {"beam": NARROW_BEAM}),
-            "jaxlm's stream": (mine, {"as_stream": True}),
-        }
-        rounds = [{name: run(how)[1] for name, (run, how) in jobs.items()} for _ in range(ROUNDS)]
-        biased = {"jaxlm": mine({"hotwords": hot}), "pyctcdecode": theirs({"hotwords": hot})}
-    audio = sum(map(len, frames(given.speech, "test"))) / FRAMES_A_SECOND
-    seconds = {name: [turn[name][0] for turn in rounds] for name in jobs}
-    found = {name: words for name, (_, words) in rounds[0].items()}
-    for name, times in seconds.items():
-        print(
-            f"{name}: {error_rate(found[name], wanted):.2%}, in {np.median(times) / audio:.4f} of "
-            f"{audio:,.0f} seconds; speed ratio {ratio(times, seconds['pyctcdecode'])}"
+    entries: dict[str, tuple[Any, ...]] = {
+        "jaxlm": (ours, speech, run, BEAM, False),
+        "jaxlm, as a stream": (ours, speech, run, BEAM, True),
+        f"jaxlm, with a beam of {NARROW_BEAM}": (ours, speech, run, NARROW_BEAM, False),
+        "pyctcdecode": (peer, speech, four_gram(speech / "train.txt", speech / "words.arpa")),
+    }
+    found = race(entries, [[]] * (1 + ROUNDS) + [hot])
+    audio = sum(map(len, frames(speech, "test"))) / FRAMES_A_SECOND
+    theirs = found["pyctcdecode"]
+    rows = [["decoder", "word errors", "share of real time", "speed ratio", "words on time"]]
+    biased = [["decoder", "list", "hotwords found", "false hotwords", "errors on other words"]]
+    for name, (seconds, results, _) in found.items():
+        errors = f"{error_rate(results[0], wanted):.1%}"
+        share = f"{np.median(seconds[:ROUNDS]) / audio:.2%}"
+        speed = ratio(seconds[:ROUNDS], theirs.seconds[:ROUNDS])
+        on_time = f"{share_on_time(results[0], theirs.results[0]):.1%}"
+        rows.append(
+            [name, errors, share, *(["", ""] if results is theirs.results else [speed, on_time])]
         )
-    print("The stream gives the same words and times:", found["jaxlm's stream"] == found["jaxlm"])
-    compare_times(found["jaxlm"], found["pyctcdecode"])
-    for name, (_, (_, words), _) in biased.items():
-        report_hotwords(name, found[name], words, wanted, hot)
-
-
-if __name__ == "__main__":
-    main()
+        if "," not in name:
+            biased.append([name, "not given", *hotword_cells(results[0], wanted, hot)])
+            biased.append([name, "given", *hotword_cells(results[-1], wanted, hot)])
+    assert found["jaxlm"].results == found["jaxlm, as a stream"].results
+    mine = f"{rows[1][1]}, at {rows[1][3].split()[0]} times the speed"
+    headline = ["decoding noisy synthetic speech: word errors", mine, f"pyctcdecode: {rows[-1][1]}"]
+    return Figures({"decoding": rows, "hotwords": biased}, [headline])

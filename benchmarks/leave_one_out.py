@@ -7,12 +7,13 @@ FOLDER holds Penn Treebank or WikiText-2. No test text is read.
 """
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
 import jaxlm
 from benchmarks.harness import describe_machine
-from benchmarks.little_text import first_lines
+from jaxlm.text.records.decoding import read_lines
 
 # The text and the parameters are each about an eighth of the default's on Penn Treebank, and an
 # epoch has about as many steps. So the copy overfits much as the default does.
@@ -46,6 +47,13 @@ CHANGES: dict[str, dict[str, Any]] = {
     "with 15 epochs": LONGER,
     "that, without the context layer's dropout": LONGER | {"model.context_dropout": 0.0},
 }
+
+
+def first_lines(file: Path, tokens: int) -> list[str]:
+    """As many whole lines as fit, with one token for each line's end."""
+    lines = list(read_lines(file))
+    totals = itertools.accumulate(len(line.split()) + 1 for line in lines)
+    return [line for line, total in zip(lines, totals, strict=True) if total <= tokens]
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ their punctuation apart. It needs `lmplz` on the path.
 
 import argparse
 import re
-import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,13 @@ import numpy as np
 import pandas
 
 import jaxlm
-from benchmarks.harness import describe_machine, timed
+from benchmarks.harness import describe_machine
 from benchmarks.kenlm_model import kneser_ney
 from jaxlm.config.settings import DataSettings
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.datasets.splits import load_splits
 
 CONTROLS = ["length", "Subtlex_log10", "position"]
-PARTICIPANTS = 100
 
 
 def log_likelihood(table: pandas.DataFrame, columns: list[str]) -> float:
@@ -66,41 +64,17 @@ def minimal_pairs(model: Any, files: list[Path], folder: Path) -> None:
     print(f"BLiMP, KenLM: {((good > bad) + ties / 2).mean():.1%}, {ties.sum()} ties")
 
 
-def large_table(model: Any, table: pandas.DataFrame, folder: Path) -> None:
-    """Each participant reads six versions of every sentence."""
-    versions = [
-        table.assign(version=number, sentence=table.sentence + " Yes." * number)
-        for number in range(6)
-    ]
-    one = pandas.concat(versions)[["version", "sent_id", "sentence", "position", "word"]]
-    every = pandas.concat(one.assign(participant=number) for number in range(PARTICIPANTS))
-    for rows in one, every:
-        rows.to_csv(folder / "in.csv", index=False)
-
-        def score() -> None:
-            model.surprisal(folder / "in.csv", "version,sent_id", out=folder / "out.csv")
-
-        def copy() -> None:
-            pandas.read_csv(folder / "out.csv").to_csv(folder / "copy.csv")
-
-        ours = statistics.median(timed(score)[0] for _ in range(3))
-        print(f"{len(rows):,} rows: {ours:.1f} s; pandas reads and writes in {timed(copy)[0]:.1f}")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("run")
-    parser.add_argument("--only-speed", action="store_true", help="time the large table alone")
     given = parser.parse_args()
     print(describe_machine("jax"))
     model = jaxlm.load(given.run)
     table = pandas.read_csv(given.data / "reading-times/ucl.csv", converters={"word": str})
+    reading_times(model, table)
     with tempfile.TemporaryDirectory() as folder:
-        if not given.only_speed:
-            reading_times(model, table)
-            minimal_pairs(model, sorted(given.data.glob("blimp/*.jsonl")), Path(folder))
-        large_table(model, table, Path(folder))
+        minimal_pairs(model, sorted(given.data.glob("blimp/*.jsonl")), Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,89 +1,64 @@
-"""Rescoring a recogniser's lists for LibriSpeech with RUN, a KenLM 4-gram of TEXT, and both.
+"""Rescoring a recogniser's lists for LibriSpeech, beside a KenLM 4-gram of the same text."""
 
-It needs jiwer and kenlm. python -m benchmarks.rescoring LISTS RUN TEXT, where LISTS holds
-`inference` and `ground_truth`.
-"""
-
-import argparse
-import math
-from pathlib import Path
+import tarfile
 
 import numpy as np
 
 import jaxlm
+from benchmarks.harness import Bench, Figures
 from benchmarks.kenlm_model import four_gram
-from jaxlm.speech.arpa import Arpa
 from jaxlm.speech.nbest import read_nbest
 from jaxlm.speech.references import read_references
-from jaxlm.speech.rescoring import WEIGHTS, ranking
-from jaxlm.text.records.decoding import read_lines
+from jaxlm.speech.rescoring import WEIGHTS, Rescored, ranking
 from jaxlm.text.tokenizers.rules import as_spoken
 
+SPLITS = "dev_other", "test_other"
 
-def main() -> None:
-    import jiwer
+
+def with_kenlm(bench: Bench, split: str, weights: dict[str, float] | None) -> Rescored:
+    """Without `weights`, they are tuned as ours are."""
     import kenlm
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in "lists", "run", "text":
-        parser.add_argument(name, type=Path)
-    given = parser.parse_args()
-    model = jaxlm.load(given.run)
-    file = four_gram(given.text, given.lists / "words.arpa")
-    arpa = Arpa(str(file), read_lines(file))
-    peer = kenlm.Model(str(file))
-    tuned = dict[str, dict[str, float]]()
-    for split in "dev_other", "test_other":
-        flat = sorted(
-            read_nbest(given.lists / "inference" / split, "auto", {}),
-            key=lambda h: (h.utterance, h.rank),
-        )
-        texts: dict[str, list[str]] = {}
-        for hypothesis in flat:
-            texts.setdefault(hypothesis.utterance, []).append(hypothesis.text)
-        references = read_references(given.lists / "ground_truth" / split / "text", texts.keys())
-        outside = jiwer.wer(
-            [references[utterance] for utterance in texts], [some[0] for some in texts.values()]
-        )
-        spoken = [as_spoken(hypothesis.text) for hypothesis in flat]
-        ids = [arpa.ids(text.split()) for text in spoken]
-        ngram = arpa.totals(ids)
-        gap = np.abs(ngram - [peer.score(text) * math.log(10) for text in spoken]).max()
-        print(
-            f"{split}: jiwer gives {outside:.4%} before. "
-            f"No n-gram score is over {gap:.1e} from KenLM's."
-        )
-        neural, unknown, spelling = np.transpose(
-            [
-                (line.log_prob, -line.unknown, line.spelling)
-                for line in model.iter_scores(h.text for h in flat)
-            ]
-        )
-        shared = {
-            "score": np.array([h.scores["score"] for h in flat]),
-            "length": np.array([len(h.text.split()) for h in flat]),
-        }
-        systems = {
-            "KenLM": {
-                "lm": ngram,
-                "unknown": -np.array([np.sum(some == arpa.unknown) for some in ids]),
-            },
-            "jaxlm": {"lm": neural, "unknown": unknown, "spelling": spelling},
-            "both": {"lm": neural, "unknown": unknown, "spelling": spelling, "ngram": ngram},
-        }
-        for name, features in systems.items():
-            weights = tuned.get(name) or {key: WEIGHTS[key] for key in shared | features}
-            result = ranking(texts, shared | features, weights, references, tune=name not in tuned)
-            assert result.errors and result.intervals
-            tuned[name] = result.weights
-            low, high = result.intervals["wer"]
-            rates = ", ".join(f"{rate:.4%} {when}" for when, rate in result.errors["wer"].items())
-            print(
-                f"  {name}: {rates}; "
-                f"change {100 * low:+.2f} to {100 * high:+.2f} points; {result.weights}",
-                flush=True,
-            )
+    arpa = four_gram(bench.data / "novels/novels.txt.xz", bench.folder / "all-novels.arpa")
+    model = kenlm.Model(str(arpa))
+    flat = read_nbest(bench.folder / "lists/inference" / split, "auto", {})
+    flat = sorted(flat, key=lambda found: (found.utterance, found.rank))
+    texts: dict[str, list[str]] = {}
+    for hypothesis in flat:
+        texts.setdefault(hypothesis.utterance, []).append(hypothesis.text)
+    spoken = [as_spoken(hypothesis.text) for hypothesis in flat]
+    features = {
+        "score": np.array([hypothesis.scores["score"] for hypothesis in flat]),
+        "lm": np.array(list(map(model.score, spoken))) * np.log(10),
+        "length": np.array([len(text.split()) for text in spoken]),
+        "unknown": -np.array([sum(word not in model for word in text.split()) for text in spoken]),
+    }
+    right = read_references(bench.folder / "lists/ground_truth" / split / "text", texts.keys())
+    first = {name: WEIGHTS[name] for name in features}
+    return ranking(texts, features, weights or first, right, tune=weights is None)
 
 
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Figures:
+    lists = bench.folder / "lists"
+    with tarfile.open(next((bench.data / "librispeech-nbest").glob("*.tar*"))) as archive:
+        archive.extractall(lists, filter="data")
+    model = jaxlm.load(bench.run("default"))
+
+    def with_ours(bench: Bench, split: str, weights: dict[str, float] | None) -> Rescored:
+        right = lists / "ground_truth" / split / "text"
+        nbest = lists / "inference" / split
+        return model.rescore(nbest, references=right, weights=weights, tune=weights is None)
+
+    rows = []
+    for name, rescore in {"jaxlm": with_ours, "KenLM": with_kenlm}.items():
+        dev = rescore(bench, SPLITS[0], None)
+        test = rescore(bench, SPLITS[1], dev.weights)
+        assert dev.errors and test.errors and test.intervals
+        rates = [dev.errors["wer"], test.errors["wer"]]
+        change = " to ".join(f"{100 * bound:+.2f}" for bound in test.intervals["wer"])
+        rows.append([name, *(f"{rate['after']:.2%}" for rate in rates), change])
+    for name, when in {"the recogniser alone": "before", "each list's best": "oracle"}.items():
+        rows.append([name, *(f"{rate[when]:.2%}" for rate in rates), ""])
+    header = ["word error rate", *SPLITS, "change in points (95% interval)"]
+    job = f"rescoring LibriSpeech: word errors, from {rows[2][2]}"
+    return Figures({"rescoring": [header, *rows]}, [[job, rows[0][2], f"KenLM: {rows[1][2]}"]])

@@ -1,173 +1,84 @@
-"""Scoring lines on the CPU, beside length-batched PyTorch on the same weights; memory; and latency.
+"""Scoring raw text, beside KenLM and PyTorch."""
 
-python -m benchmarks.scoring RUN FILE
-
-RUN is an LSTM with a white-space tokenizer. FILE is repeated as needed.
-"""
-
-import argparse
-import itertools
-import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import jaxlm
-from benchmarks.harness import contender, describe_machine, timed
+from benchmarks.harness import Bench, Figures, race, ratio
+from benchmarks.kenlm_model import beside_novels, held_out_bits
+from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.records.decoding import read_lines
+from jaxlm.text.tokenizers.rules import as_spoken
 
 ROUNDS = 5
-TORCH_BATCH_TOKENS = 768
+STRIDE = 50  # A turn reads one line in so many.
+Turns = list[list[str]]
+Work = Callable[[int], object]
 
 
-def ours(run: str) -> Callable[[list[str]], list[float]]:
-    model = jaxlm.load(run)
-    return lambda lines: [line.log_prob for line in model.iter_scores(lines)]
-
-
-def pytorch(weights: Path, settings: dict[str, Any]) -> Callable[[list[str]], list[float]]:
-    import torch
-    from safetensors.torch import load_file
-
-    from benchmarks.torch_awd import TorchAWD
-
-    about = json.loads(weights.with_suffix(".vocabulary.json").read_bytes())
-    index = {token: i for i, token in enumerate(about["tokens"])}
-    model = TorchAWD(len(about["tokens"]), settings).eval()
-    model.load_state_dict(load_file(weights))
-
-    @torch.inference_mode()
-    def score(lines: list[str]) -> list[float]:
-        """Lines of one length go together, so nothing is padded."""
-        start = about["start_id"]
-        end = about["end_id"]
-        unknown = about["unknown_id"]
-        rows = [
-            [start, *(index.get(word, unknown) for word in line.split()), end] for line in lines
-        ]
-        totals = np.zeros(len(rows))
-        order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
-        for length, group in itertools.groupby(order, lambda i: len(rows[i])):
-            while chosen := list(itertools.islice(group, 256)):
-                ids = torch.tensor([rows[i] for i in chosen]).T
-                x, *_ = model(ids[:-1], [None] * settings["layers"])
-                parts = zip(
-                    x.flatten(0, 1).split(TORCH_BATCH_TOKENS),
-                    ids[1:].flatten().split(TORCH_BATCH_TOKENS),
-                    strict=True,
-                )
-                losses = [
-                    torch.nn.functional.cross_entropy(model.decoder(h), y, reduction="none")
-                    for h, y in parts
-                ]
-                totals[chosen] = -torch.cat(losses).view(length - 1, -1).sum(0).numpy()
-        return totals.tolist()
-
-    return score
-
-
-def small_model(file: str, folder: Path) -> Callable[[int], None]:
-    """A model so small that whatever grows with the input would stand out."""
+def ours(folder: Path, turns: Turns) -> Work:
     model = jaxlm.load(folder)
-    lines = list(read_lines(file))
-
-    def score(count: int) -> None:
-        for _ in model.iter_scores(itertools.islice(itertools.cycle(lines), count)):
-            pass
-
-    return score
+    return lambda turn: sum(line.log_prob for line in model.iter_scores(turns[turn]))
 
 
-def compare_speed(run: str, lines: list[str], folder: Path) -> None:
+def ken(arpa: Path, spoken: Turns) -> Work:
+    import kenlm
+
+    model = kenlm.Model(str(arpa))
+    return lambda turn: sum(map(model.score, spoken[turn]))
+
+
+def pytorch(run: Path, turns: Turns) -> Work:
+    """The run's sizes under `AdaptiveLogSoftmaxWithLoss`. Its ids are ready beforehand."""
+    from benchmarks.torch_adaptive import AdaptiveLstm
+
     model = jaxlm.load(run)
-    weights, *_ = model.export(folder / "lm.safetensors")
-    with contender(ours, run) as a, contender(pytorch, weights, model.config.model.to_dict()) as b:
-        a(lines[:300]), b(lines[:300])
-        rounds = [(a(lines[part::ROUNDS]), b(lines[part::ROUNDS])) for part in range(ROUNDS)]
-    gap = max(np.abs(np.subtract(mine[1], theirs[1])).max() for mine, theirs in rounds)
-    mine, theirs = (len(lines) / sum(pair[side][0] for pair in rounds) for side in (0, 1))
-    print(
-        f"{len(lines):,} lines: "
-        f"jaxlm {mine:,.0f} lines/s, PyTorch {theirs:,.0f}, ratio {mine / theirs:.2f}"
-    )
-    print(
-        f"Peak MB: jaxlm {rounds[-1][0][2]:,.0f}, PyTorch {rounds[-1][1][2]:,.0f}. "
-        f"Largest gap in a score: {gap:.1e}"
-    )
+    sizes = model.config.model.embedding_size, model.config.model.hidden_size
+    peer = AdaptiveLstm(len(model.tokens), *sizes, 128)
+    corpora = [model._text_to_measure([lines]) for lines in turns]
+    return lambda turn: peer.total_loss(corpora[turn])
 
 
-def measure_memory(file: str, count: int, folder: Path) -> None:
-    sizes = {
-        "model.embedding_size": 8,
-        "model.hidden_size": 8,
-        "data.max_vocab": 1000,
-        "train.max_steps": 1,
-    }
-    command = [
-        sys.executable,
-        "-m",
-        "jaxlm",
-        "train",
-        "--config=awd",
-        f"--config.data.train={file}",
-        f"--workdir={folder}",
-    ]
-    subprocess.run(
-        [*command, *(f"--config.{k}={v}" for k, v in sizes.items())],
-        check=True,
-        capture_output=True,
-    )
-    with contender(small_model, file, folder) as score:
-        peaks = [
-            f"{score(lines)[2]:,.0f} MB after {lines:,} lines" for lines in (count, 10 * count)
-        ]
-    print(f"Peak memory with a tiny model: {', '.join(peaks)}")
-
-
-def measure_latency(run: str, line: str) -> None:
-    command = [sys.executable, "-m", "jaxlm", "score", run]
-    starts = [
-        timed(
-            lambda: subprocess.run(command, input=line.encode(), check=True, capture_output=True)
-        )[0]
-        for _ in range(4)
-    ]
-    print(f"One line from a warm start: {statistics.median(starts[1:]):.1f} s")
-    model = jaxlm.load(run)
-
-    def step_seconds(rows: int) -> float:
-        state = model.initial_state(rows)
-        tokens = np.zeros(rows, np.int32)
-        return statistics.median(
-            timed(lambda: np.asarray(model.step(state, tokens)[0]))[0] for _ in range(300)
+def measure(bench: Bench) -> Figures:
+    lines = list(filter(str.strip, read_lines(bench.data / "novels/novels.txt.xz")))
+    turns = [lines[first::STRIDE] for first in range(1 + ROUNDS)]
+    spoken = [list(map(as_spoken, some)) for some in turns]
+    words = [len(" ".join(some).split()) for some in spoken[1:]]
+    arpa = beside_novels(bench)
+    entries: dict[str, tuple[Any, ...]] = {"KenLM": (ken, arpa, spoken)}
+    for name in "one-minute", "default":
+        entries[f"{name}, run folder"] = ours, bench.run(name), turns
+        entries[f"{name}, int8 export"] = ours, bench.int8(name), turns
+        entries[f"{name}, PyTorch"] = pytorch, bench.run(name), turns
+    found = race(entries, range(1 + ROUNDS))
+    speeds = {
+        name: statistics.median(
+            count / time for count, time in zip(words, own.seconds, strict=True)
         )
-
-    print(
-        ", ".join(f"step at batch {rows}: {1000 * step_seconds(rows):.1f} ms" for rows in (1, 16))
-    )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run")
-    parser.add_argument("file")
-    parser.add_argument("--lines", type=int, default=100_000)
-    arguments = parser.parse_args()
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    print(describe_machine("jax", "torch"))
-    lines = list(itertools.islice(itertools.cycle(read_lines(arguments.file)), arguments.lines))
-    with tempfile.TemporaryDirectory() as folder:
-        compare_speed(arguments.run, lines, Path(folder))
-        measure_memory(arguments.file, arguments.lines, Path(folder) / "small")
-    measure_latency(arguments.run, lines[0])
-
-
-if __name__ == "__main__":
-    main()
+        for name, own in found.items()
+    }
+    axis = "words scored a second"
+    default = jaxlm.load(bench.run("default"))
+    held_out = list(map(" ".join, spelt_lines(default._validation_text())))
+    points = [(axis, "KenLM", speeds["KenLM"], held_out_bits(arpa, default))]
+    rows = [["model", "words a second", "speed ratio to PyTorch", "KenLM's lead", "MB"]]
+    for name, own in found.items():
+        size, _, form = name.partition(", ")
+        against = ratio(own.seconds, found[f"{size}, PyTorch"].seconds) if form else ""
+        lead = f"{speeds['KenLM'] / speeds[name]:.0f}"
+        rows.append(
+            [name, f"{round(speeds[name], -2):,.0f}", against, lead, f"{own.megabytes:,.0f}"]
+        )
+        if form in ("run folder", "int8 export"):
+            bits = jaxlm.load(entries[name][1]).eval(held_out)["bits_per_byte"]
+            series = "jaxlm" if form == "run folder" else "jaxlm, int8"
+            points.append((axis, series, speeds[name], bits))
+    small, large = (speeds[f"{name}, int8 export"] for name in ("one-minute", "default"))
+    headline = [
+        "scoring with those models: words a second",
+        f"{round(small, -3):,.0f}; {round(large, -3):,.0f}",
+        f"KenLM: {speeds['KenLM'] / small:.0f} and {speeds['KenLM'] / large:.0f} times as many",
+    ]
+    return Figures({"scoring": rows}, [headline], points)

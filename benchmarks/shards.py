@@ -60,7 +60,7 @@ def prepare(run: Path, folder: Path) -> None:
         model.export(folder / "lm", "portable", int8=True)
     if not (folder / "kenlm.bin").exists():
         lines = list(map(KenlmModel("", "").normalize, learnt))
-        options = {"vocab_size": 2**16, "hard_vocab_limit": False, "minloglevel": 2}
+        options: dict[str, Any] = {"vocab_size": 2**16, "hard_vocab_limit": False, "minloglevel": 2}
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(lines), model_prefix=folder / "pieces", **options
         )
@@ -203,7 +203,7 @@ def coordinating(model: Path, scheduler: str | None) -> Callable[..., float]:
     loaded = jaxlm.load(model)
     where = {"scheduler": scheduler} if scheduler else {"workers": 2}
 
-    def cpu_seconds(inputs: Path, out: Path, rule: dict[str, float]) -> float:
+    def cpu_seconds(inputs: Path, out: Path, rule: dict[str, Any]) -> float:
         start = time.process_time()
         jaxlm.filter_corpus(loaded, inputs, out, **rule, **where)
         return time.process_time() - start

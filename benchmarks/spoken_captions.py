@@ -1,15 +1,13 @@
-"""Make the synthetic speech that `benchmarks.ctc_decoding` decodes.
+"""The synthetic speech that `ctc_decoding.py` decodes. It needs flite, PyTorch and transformers.
 
-It needs flite, PyTorch and transformers. python -m benchmarks.spoken_captions DATA OUT: Multi30k's
-English captions, spoken by flite under white noise, and heard by wav2vec2. OUT gets the text to
-train on, the recogniser's vocab.json, and log-probabilities with their references.
+Multi30k's English captions are spoken by flite under white noise, and heard by wav2vec2.
 """
 
-import argparse
 import html
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -21,6 +19,7 @@ from jaxlm.text.tokenizers.rules import as_spoken
 
 RECOGNISER = "facebook/wav2vec2-base-960h"
 VOICES = ("slt", "rms", "awb")
+DECIBELS = 20  # Of the signal over the noise.
 UTTERANCES = {"dev": ("val.en", 100), "test": ("test2016.en", 500)}
 
 
@@ -29,35 +28,25 @@ def captions(file: Path) -> list[str]:
     return [re.sub(r" '(?=\w)", "'", html.unescape(line)) for line in read_lines(file)]
 
 
-def noisy_speech(text: str, number: int, decibels: float) -> np.ndarray:
+def noisy_speech(text: str, number: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         voice = VOICES[number % len(VOICES)]
         file = Path(folder, "speech.wav")
         subprocess.run(["flite", "-voice", voice, "-t", text, "-o", file], check=True)
         clean = wavfile.read(file)[1].astype(np.float32)
-    noisy = clean + np.random.default_rng(number).normal(
-        0, clean.std() / 10 ** (decibels / 20), len(clean)
-    )
+    level = clean.std() / 10 ** (DECIBELS / 20)
+    noisy = clean + np.random.default_rng(number).normal(0, level, len(clean))
     return ((noisy - noisy.mean()) / noisy.std()).astype(np.float32)
 
 
-def main() -> None:
+def write_speech(folder: Path, out: Path) -> None:
+    """`out` gets the text to train on, the labels, and log-probabilities with their references."""
+    # transformers would import it, and a build for another PyTorch fails then.
+    sys.modules["torchvision"] = None  # type: ignore[assignment]
     import torch
     from huggingface_hub import hf_hub_download
     from transformers import Wav2Vec2ForCTC
 
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument(
-        "--decibels",
-        type=float,
-        default=20,
-        help="signal to noise; at 8, nine words in ten are lost",
-    )
-    arguments = parser.parse_args()
-    folder = arguments.data / "multi30k"
-    out = arguments.out
     held_out = {}
     out.mkdir(parents=True, exist_ok=True)
     for split, (file, count) in UTTERANCES.items():
@@ -74,13 +63,9 @@ def main() -> None:
     model = Wav2Vec2ForCTC.from_pretrained(RECOGNISER).eval()
     for split, lines in held_out.items():
         with torch.inference_mode():
-            speech = (noisy_speech(line, n, arguments.decibels) for n, line in enumerate(lines))
+            speech = (noisy_speech(line, n) for n, line in enumerate(lines))
             logits = (model(torch.tensor(samples)[None]).logits[0] for samples in speech)
             arrays = {f"{split}-{n}": some.log_softmax(-1).numpy() for n, some in enumerate(logits)}
         np.savez(out / f"{split}.npz", allow_pickle=False, **arrays)
         references = (f"{name} {line.upper()}\n" for name, line in zip(arrays, lines, strict=True))
         (out / f"{split}.text").write_text("".join(references), encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()

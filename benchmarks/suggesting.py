@@ -1,16 +1,6 @@
-"""The keystrokes that three suggestions save, beside a KenLM 4-gram's, and the time for each.
+"""The keystrokes that three suggestions save, beside a KenLM 4-gram's, and the time for each."""
 
-python -m benchmarks.suggesting RUN [OTHER_RUN ...]
-
-RUN is a model of words with `data.normalize=speech`. The 4-gram learns its training text, which
-needs `lmplz` on the path, and both are tried on lines of its held-out text. Other runs are only
-timed on those lines.
-"""
-
-import argparse
 import bisect
-import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import describe_machine
-from benchmarks.kenlm_model import kneser_ney
+from benchmarks.harness import Bench, Figures
+from benchmarks.kenlm_model import beside_novels
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.ranking import highest
 
@@ -29,7 +19,7 @@ WORDS = 3000
 Suggest = Callable[[list[str], str], list[str]]  # From the words so far, and the letters since.
 
 
-def typed(lines: list[list[str]], suggest: Suggest) -> str:
+def typed(lines: list[list[str]], suggest: Suggest) -> list[str]:
     """Taking a suggestion is one keystroke, and adds the space too."""
     seconds = []
     for line in lines:
@@ -41,11 +31,8 @@ def typed(lines: list[list[str]], suggest: Suggest) -> str:
                 if word in shown:
                     break
     in_full = sum(len(word) + 1 for line in lines for word in line)
-    slowest = np.quantile(seconds, 0.99)
-    return (
-        f"{1 - len(seconds) / in_full:.1%} of {in_full:,} keystrokes saved; each takes "
-        f"{1000 * statistics.mean(seconds):.2f} ms, and 99% under {1000 * slowest:.2f}"
-    )
+    times = np.mean(seconds), np.quantile(seconds, 0.99)
+    return [f"{1 - len(seconds) / in_full:.1%}", *(f"{1000 * time:.2f}" for time in times)]
 
 
 def ours(model: Any) -> Suggest:
@@ -78,24 +65,14 @@ def four_gram(arpa: Path, vocabulary: list[str]) -> Suggest:
     return suggest
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="+")
-    runs = parser.parse_args().runs
-    print(describe_machine("onnxruntime", "kenlm"))
-    model = jaxlm.load(runs[0])
-    train, valid = (
-        spelt_lines(model._origin.own_text.split(model._processor, name))
-        for name in ("train", "valid")
-    )
-    held_out = list(valid)
-    lines = held_out[:: max(sum(map(len, held_out)) // WORDS, 1)]
-    for run in runs:
-        print(f"{run}: {typed(lines, ours(jaxlm.load(run)))}", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        arpa = kneser_ney(map(" ".join, train), 4, Path(folder, "four.arpa"))
-        print(f"KenLM: {typed(lines, four_gram(arpa, model._processor.vocabulary.words))}")
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Figures:
+    model = jaxlm.load(bench.run("one-minute"))
+    held_out = list(spelt_lines(model._validation_text()))
+    lines = held_out[:: sum(map(len, held_out)) // WORDS]
+    rows = [["model", "keystrokes saved", "mean ms", "99th percentile"]]
+    for name in "one-minute", "default":
+        rows.append([name, *typed(lines, ours(jaxlm.load(bench.run(name))))])
+    peer = four_gram(beside_novels(bench), model._processor.vocabulary.words)
+    rows.append(["KenLM", *typed(lines, peer)])
+    headline = ["three word suggestions: keystrokes saved", rows[2][1], f"KenLM: {rows[3][1]}"]
+    return Figures({"suggesting": rows}, [headline])

@@ -1,10 +1,9 @@
-"""The whole training step beside PyTorch's: five dropouts, both penalties, clipping and AdamW, on a
-GPU if any.
+"""The whole training step beside PyTorch's: five dropouts, both penalties, clipping and AdamW.
+
+Run alone, as `python -m benchmarks.train_step`, it uses every core, or a GPU if there is one.
 """
 
-import argparse
 import itertools
-import statistics
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -12,9 +11,19 @@ from typing import Any
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import contender, describe_machine, peak_gigaflops, ratio, torch_device
+from benchmarks.harness import (
+    Bench,
+    Figures,
+    describe_machine,
+    peak_gigaflops,
+    race,
+    ratio,
+    torch_device,
+)
+from benchmarks.pages import markdown
 
 VOCABULARY = 10_000
+ROUNDS = 5
 SIZES = {  # Cell, embedding, hidden, layers, batch, bptt; and the steps in a round on a CPU.
     "lstm-small": (("lstm", 200, 256, 2, 20, 35), 6),
     "lstm-paper": (("lstm", 400, 1150, 3, 20, 70), 1),
@@ -116,39 +125,25 @@ def flops_per_token(cell: str, width: int, hidden: int, layers: int) -> int:
     return 6 * (weights + (cell == "qrnn") * 3 * width * sizes[0][1] + VOCABULARY * width)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument(
-        "--no-bfloat16", action="store_true", help="as on a processor that would emulate it"
-    )
-    arguments = parser.parse_args()
-    on_gpu = torch_device() == "cuda"
-    print(describe_machine("jax", "torch"))
-    print(
-        "size\tprecision\ttokens/s: "
-        "jaxlm, PyTorch\tspeed ratio (range)\tshare of float32 peak\tMB: jaxlm, PyTorch"
-    )
-    for size, bfloat16 in itertools.product(
-        arguments.sizes, (False, True)[: 2 - arguments.no_bfloat16]
-    ):
-        (*shape, rows, length), steps = SIZES[size]
-        steps = 50 if on_gpu else steps
-        with contender(ours, size, bfloat16) as mine, contender(pytorch, size, bfloat16) as theirs:
-            rounds = [(mine(steps), theirs(steps)) for _ in range(1 + arguments.rounds)][1:]
-        times = [[turn[side][0] for turn in rounds] for side in (0, 1)]
-        speeds = [rows * length * steps / statistics.median(seconds) for seconds in times]
-        share = speeds[0] * flops_per_token(*shape) / 1e9 / peak_gigaflops()  # type: ignore[arg-type]
-        memory = ", ".join(f"{accelerator or host:,.0f}" for _, accelerator, host in rounds[-1])
-        figures = (
-            ", ".join(f"{speed:,.0f}" for speed in speeds),
-            ratio(*times),
-            f"{share:.1%}",
-            memory,
-        )
-        print(size, "bfloat16" if bfloat16 else "float32", *figures, sep="\t", flush=True)
+def measure(bench: Bench | None = None) -> Figures:
+    peak = peak_gigaflops()
+    header = "tokens a second", "speed ratio", "share of the float32 peak", "MB", "PyTorch's MB"
+    table = [["model", "precision", *header]]
+    for size, precision in itertools.product(SIZES, ("float32", "bfloat16")):
+        (cell, width, hidden, layers, rows, length), steps = SIZES[size]
+        steps = 50 if torch_device() == "cuda" else steps
+        sides = {side.__name__: (side, size, precision == "bfloat16") for side in (ours, pytorch)}
+        mine, theirs = race(sides, [steps] * (1 + ROUNDS)).values()
+        speed = rows * length * steps / mine.median
+        share = speed * flops_per_token(cell, width, hidden, layers) / 1e9 / peak
+        memory = (f"{side.results[-1] or side.megabytes:,.0f}" for side in (mine, theirs))
+        lead = ratio(mine.seconds, theirs.seconds)
+        table.append([size, precision, f"{speed:,.0f}", lead, f"{share:.0%}", *memory])
+    leads = sorted(float(row[3].split()[0]) for row in table[1:])
+    said = f"{leads[0]:.1f} to {leads[-1]:.1f} times the speed"
+    return Figures({"train-step": table}, [["an LSTM's or QRNN's training step", said, "PyTorch"]])
 
 
 if __name__ == "__main__":
-    main()
+    print(describe_machine("jax", "torch"))
+    print(markdown(measure().tables["train-step"]))

@@ -1,13 +1,5 @@
-"""The translator's training step and beam search, on the CPU, beside the same model in PyTorch.
+"""The translator's training step and beam search, beside the same model in PyTorch."""
 
-python -m benchmarks.translation RUN
-
-RUN has the default model and its data is still in place.
-"""
-
-import argparse
-import os
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,23 +7,23 @@ from typing import Any
 import numpy as np
 
 import jaxlm
-from benchmarks.harness import contender, describe_machine, ratio
+from benchmarks.harness import Bench, Figures, race, ratio
 from jaxlm.text.datasets.pairs import spelt_lines
 
 STEPS = 20
-ROUNDS = 5
+ROUNDS = 3
 BEAM = 5
 TORCH_LINES = 64  # In a batch of the search.
 
 
-def open_run(run: str) -> tuple[Any, Any]:
+def open_run(run: Path) -> tuple[Any, Any]:
     from jaxlm.runs.setup import Setup
 
     model = jaxlm.load(run)
-    return model, Setup(model.config).system.prepare(Path(run)).stages[0]
+    return model, Setup(model.config).system.prepare(run).stages[0]
 
 
-def ours(run: str) -> Callable[[str], Any]:
+def ours(run: Path) -> Callable[[str], Any]:
     from jaxlm.runs.setup import Setup
     from jaxlm.training.devices import Devices
     from jaxlm.training.runner import Runner
@@ -53,7 +45,7 @@ def ours(run: str) -> Callable[[str], Any]:
     return work
 
 
-def pytorch(run: str) -> Callable[[str], Any]:
+def pytorch(run: Path) -> Callable[[str], Any]:
     import torch
 
     from benchmarks.torch_translator import TorchTranslator
@@ -102,29 +94,12 @@ def pytorch(run: str) -> Callable[[str], Any]:
     return work
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run")
-    run = parser.parse_args().run
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    print(describe_machine("jax", "torch"))
-    with contender(ours, run) as a, contender(pytorch, run) as b:
-        for job, unit in (("train", "target tokens"), ("search", "lines")):
-            rounds = [(a(job), b(job)) for _ in range(1 + ROUNDS)][1:]
-            mine, theirs = (side[1] for side in rounds[0])
-            amount = mine if job == "train" else len(mine)
-            speeds = [
-                amount / statistics.median(pair[side][0] for pair in rounds) for side in (0, 1)
-            ]
-            times = [[pair[side][0] for pair in rounds] for side in (0, 1)]
-            print(
-                f"{job}: "
-                f"jaxlm {speeds[0]:,.0f} {unit}/s, PyTorch {speeds[1]:,.0f}, ratio {ratio(*times)}",
-                flush=True,
-            )
-    print(f"The same translation for {sum(map(str.__eq__, mine, theirs)):,} of {len(mine):,} lines")
-    print(f"Peak MB: jaxlm {rounds[-1][0][2]:,.0f}, PyTorch {rounds[-1][1][2]:,.0f}")
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Figures:
+    run = bench.run("translator")
+    rows = [["job", "jaxlm", "PyTorch", "speed ratio"]]
+    for job, title in ("train", "training, in target tokens"), ("search", "beam search, in lines"):
+        mine, theirs = race({"a": (ours, run), "b": (pytorch, run)}, [job] * (1 + ROUNDS)).values()
+        amount = mine.results[0] if job == "train" else len(mine.results[0])
+        speeds = (f"{amount / side.median:,.0f}" for side in (mine, theirs))
+        rows.append([f"{title} a second", *speeds, ratio(mine.seconds, theirs.seconds)])
+    return Figures({"translation": rows})

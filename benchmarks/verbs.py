@@ -1,95 +1,98 @@
-"""The CPU time of each verb of a loaded model, once it is warm, and of one line from the shell.
+"""The time of every verb, on one input and on many, from Python and from the shell."""
 
-python -m benchmarks.verbs RUN FILE [TARGETS]
-
-FILE has a text on each line, or a word for word vectors. TARGETS are a translator's references.
-It uses only what the manual shows, so it can time another version of jaxlm too.
-"""
-
-import argparse
+import collections
+import itertools
+import json
 import logging
-import os
-import subprocess
-import sys
-import time
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas
 
 import jaxlm
+from benchmarks.harness import Bench, Figures, command, timed
+from jaxlm.text.records.decoding import read_lines
 
-ROUNDS = 5
-_COMMANDS = {"cbow": "similar", "classifier": "classify", "seq2seq": "translate"}
+MILLION = 1_000_000
+# Each model's verbs, with the number of inputs in the large case.
+_FOR_LINES = {"score": MILLION, "eval": 100_000, "surprisal": MILLION, "rescore": 10_000}
+_FOR_LINES |= {"generate": 1000, "suggest": 10_000}
+COUNTS = {
+    "one-minute": _FOR_LINES,
+    "subwords": _FOR_LINES,
+    "classifier": {"classify": 100_000},
+    "translator": {"translate": 10_000},
+    "vectors": {"similar": 10_000},
+}
 
 
-def jobs_of(model: Any, lines: list[str], targets: list[str]) -> dict[str, Callable[[], Any]]:
-    task = model.config.task
-    if task == "cbow":
-        return {"similar, all words": lambda: list(map(model.similar, lines))}
-    if task == "classifier":
-        return {
-            "classify, all lines": lambda: model.classify(lines),
-            "classify, 20 lines one by one": lambda: list(map(model.classify, lines[:20])),
-            "explain, 20 lines": lambda: model.explain(lines[:20]),
-        }
-    if task == "seq2seq":
-        return {
-            "translate, all lines": lambda: model.translate(lines),
-            "translate, 20 lines one by one": lambda: list(map(model.translate, lines[:20])),
-            "score, all pairs": lambda: model.score(lines, targets),
-            "eval, all pairs": lambda: model.eval(lines, targets),
-        }
-    nbest = [{"id": n // 10, "text": line, "score": 0} for n, line in enumerate(lines[:300])]
-    rows = [(number, word) for number, line in enumerate(lines[:100]) for word in line.split()]
-    words = pandas.DataFrame(rows, columns=["item", "word"])
-    return {
-        "score, all lines": lambda: model.score(lines),
-        "eval, all lines": lambda: model.eval(lines),
-        "surprisal, 100 lines": lambda: model.surprisal(words, "item"),
-        "score, 20 lines one by one": lambda: list(map(model.score, lines[:20])),
-        "score, 50 lines in context": lambda: model.score(lines[:50], context=True),
-        "rescore, 300 lines": lambda: model.rescore(nbest),
-        "generate, 100 tokens": lambda: model.generate(lines=100, max_tokens=100),
-        "generate, 64 of 10 tokens": lambda: model.generate(samples=64, lines=10, max_tokens=10),
+def inputs(bench: Bench, model: Any, verb: str, count: int) -> Iterator[str]:
+    """The lines of a file for the verb. Nothing was tuned on these texts."""
+    language = "de" if verb == "translate" else "en"
+    captions = list(read_lines(bench.data / f"multi30k/train.{language}.gz"))
+    lines: Any = itertools.cycle(model.words if verb == "similar" else captions)
+    if verb == "surprisal":  # Each participant reads the same thousand captions.
+        words = [(n, *pair) for n in range(1000) for pair in enumerate(captions[n].split())]
+        rows = (f"{n}\t{place}\t{word}" for n, place, word in itertools.cycle(words))
+        return itertools.chain(["item\tposition\tword"], itertools.islice(rows, count))
+    if verb == "rescore":
+        lines = (json.dumps({"id": n // 10, "text": x, "score": 0}) for n, x in enumerate(lines))
+    return itertools.islice(lines, count)
+
+
+def ways(model: Any, verb: str, file: Path, count: int) -> tuple[Callable[[], Any], list[object]]:
+    """The call from Python, and the command's words after the model."""
+    lines = list(read_lines(file))
+    out = file.with_name("out.tsv")
+    calls: dict[str, Callable[[], Any]] = {
+        "score": lambda: collections.deque(model.iter_scores(lines), 0),
+        "surprisal": lambda: model.surprisal(file, "item", out=out),
+        "rescore": lambda: model.rescore(file),
+        "generate": lambda: model.generate(samples=count, max_tokens=20),
+        "suggest": lambda: list(map(model.suggest, lines)),
+        "similar": lambda: list(map(model.similar, lines)),
     }
+    words: dict[str, list[object]] = {
+        "surprisal": [file, "--by=item", f"--out={out}"],
+        "generate": [f"--samples={count}", "--max-tokens=20"],
+        "similar": [],
+    }
+    return calls.get(verb) or (lambda: getattr(model, verb)(lines)), words.get(verb, [file])
 
 
-def from_the_shell(verb: str, run: str, line: str) -> None:
-    command = [sys.executable, "-m", "jaxlm", verb, run]
-    subprocess.run(command, input=f"{line}\n".encode(), check=True, capture_output=True)
+def seconds_of(bench: Bench, name: str, verb: str, count: int) -> tuple[float, float]:
+    """From Python, with the model loaded, and from the shell."""
+    model = jaxlm.load(bench.run(name))
+    ending = {"surprisal": "tsv", "rescore": "jsonl"}.get(verb, "txt")
+    text = "".join(f"{line}\n" for line in inputs(bench, model, verb, count))
+    file = bench.folder / f"input.{ending}"
+    file.write_text(text, encoding="utf-8")
+    call, words = ways(model, verb, file, count)
+    stdin = text if verb == "similar" else ""
+    tries = range(5 if count == 1 else 1)
+    in_python = statistics.median(timed(call)[0] for _ in tries)
+    shell = statistics.median(command(verb, bench.run(name), *words, stdin=stdin) for _ in tries)
+    return in_python, shell
 
 
-def cpu_seconds() -> float:
-    """Of this process, and of its children that have ended."""
-    times = os.times()
-    return time.process_time() + times.children_user + times.children_system
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("run")
-    parser.add_argument("file", type=Path)
-    parser.add_argument("targets", type=Path, nargs="?")
-    given = parser.parse_args()
+def measure(bench: Bench) -> Figures:
     logging.disable(logging.WARNING)
-    lines = given.file.read_text("utf-8").splitlines()
-    targets = given.targets.read_text("utf-8").splitlines() if given.targets else []
-    model = jaxlm.load(given.run)
-    jobs = jobs_of(model, lines, targets)
-    verb = _COMMANDS.get(model.config.task, "score")
-    jobs[f"{verb}, one line from the shell"] = lambda: from_the_shell(verb, given.run, lines[0])
-    for name, job in jobs.items():
-        seconds = []
-        for _ in range(1 + ROUNDS):
-            start = cpu_seconds()
-            job()
-            seconds.append(cpu_seconds() - start)
-        print(f"{name}: {1000 * min(seconds[1:]):,.1f} ms at best", flush=True)
+    one = "one input: ms in Python", "seconds in the shell"
+    rows = [["model", "verb", *one, "many inputs", "seconds in Python", "in the shell"]]
+    for name, counts in COUNTS.items():
+        for verb, count in counts.items():
+            in_python, shell = seconds_of(bench, name, verb, 1)
+            many = (f"{seconds:.1f}" for seconds in seconds_of(bench, name, verb, count))
+            few = f"{1000 * in_python:.1f}", f"{shell:.2f}"
+            rows.append([name, f"`{verb}`", *few, f"{count:,}", *many])
+            if verb == "surprisal" and name == "one-minute":
+                copying = pandas_seconds(bench.folder / "out.tsv")
+    rows.append(["pandas", "reads and writes that table", "", "", f"{MILLION:,}", copying, ""])
+    return Figures({"verbs": rows})
 
 
-if __name__ == "__main__":
-    main()
+def pandas_seconds(table: Path) -> str:
+    seconds, _ = timed(lambda: pandas.read_table(table).to_csv(table.with_name("copy.csv")))
+    return f"{seconds:.1f}"

@@ -1,133 +1,74 @@
-"""Word vectors beside gensim's and fastText's: python -m benchmarks.word_vectors DATA
+"""Word vectors of the novels, beside gensim's and fastText's."""
 
-DATA holds the public corpora. Debian's dict-gcide package must be installed.
-"""
-
-import argparse
-import gzip
-import json
-import lzma
 import os
 import random
-import re
-import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jaxlm
-from benchmarks.harness import describe_machine, timed
+from benchmarks.harness import Bench, Figures, contender
+from jaxlm.text.records.decoding import read_lines
 from jaxlm.text.tokenizers.rules import BasicEnglish
 
-GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
-MODELS = ("cbow", "skipgram", "cbow+subwords", "skipgram+subwords")
-_START = """
-import json, os, sys, time
-text, out, skip_gram, subwords, size, seed = json.loads(sys.argv[1])
-"""
-# Each has gensim's settings, with its own rate and table, and prints its seconds of training.
-_SCRIPTS = {
-    "jaxlm": """
-import jaxlm
-keys = {"data.train": text, "model.embedding_size": size, "seed": seed}
-keys |= {"model.objective": "skipgram"} if skip_gram else {}
-result = jaxlm.train(jaxlm.get_config("cbow:subwords" if subwords else "cbow", keys), out + ".run")
-jaxlm.load(out + ".run").export(out)
-print(result["train_seconds"])
-""",
-    "gensim": """
-from gensim.models import Word2Vec, fasttext
-kind = fasttext.FastText if subwords else Word2Vec
-model = kind(vector_size=size, seed=seed, sg=skip_gram, workers=os.cpu_count())
-model.build_vocab(corpus_file=text)
-start = time.perf_counter()
-model.train(corpus_file=text, total_words=model.corpus_total_words, epochs=model.epochs)
-print(time.perf_counter() - start)
-if subwords:
-    fasttext.save_facebook_model(model, out)
-else:
+TESTS = "WS-353", "SIMLEX", "MEN", "RW"
+
+
+def ours(text: str, out: str, skip_gram: bool, subwords: bool) -> None:
+    os.environ["JAXLM_CACHE"] = f"{out}.cache"
+    keys = {"data.train": text, "model.embedding_size": 100}
+    keys |= {"model.objective": "skipgram"} if skip_gram else {}
+    jaxlm.train(jaxlm.get_config("cbow:subwords" if subwords else "cbow", keys), f"{out}.run")
+    jaxlm.load(f"{out}.run").export(out)
+
+
+def with_gensim(text: str, out: str, skip_gram: bool, subwords: bool) -> None:
+    from gensim.models import Word2Vec
+
+    model = Word2Vec(corpus_file=text, vector_size=100, sg=int(skip_gram), workers=1)
     model.wv.save_word2vec_format(out, binary=True)
-""",
-    "fastText": """
-import fasttext
-options = {"model": "skipgram" if skip_gram else "cbow", "t": 1e-3}
-start = time.perf_counter()
-model = fasttext.train_unsupervised(text, dim=size, thread=os.cpu_count(), verbose=0, **options)
-print(time.perf_counter() - start)
-model.save_model(out)
-""",
-}
-_COLUMNS = ("seconds", "training", "WS-353", "SIMLEX", "MEN", "RW", "RW covered", "analogies")
 
 
-def _paragraphs(data: Path) -> Iterator[str]:
-    for entry in gzip.decompress(GCIDE.read_bytes()).decode("cp1252", "replace").split("\n\n"):
-        # Pronunciations, sources and markup.
-        yield re.sub(r"\\[^\\]*\\|\[[^]]*\]|[{}*`]|--", " ", entry)
-    yield from lzma.decompress((data / "novels/novels.txt.xz").read_bytes()).decode().split("\n")
+def with_fasttext(text: str, out: str, skip_gram: bool, subwords: bool) -> None:
+    import fasttext
+
+    kind = "skipgram" if skip_gram else "cbow"
+    model = fasttext.train_unsupervised(text, model=kind, dim=100, t=1e-3, thread=1, verbose=0)
+    model.save_model(out)
 
 
-def write_corpus(path: Path, data: Path) -> int:
-    """Tokenized, so that all see the same words, and shuffled, since the peers read in order.
-
-    Returns the number of tokens.
-    """
-    lines = [tokens for tokens in map(BasicEnglish(), _paragraphs(data)) if tokens]
-    random.Random(0).shuffle(lines)
-    path.write_text("".join(" ".join(tokens) + "\n" for tokens in lines), encoding="utf-8")
-    return sum(map(len, lines))
+def as_work(train: Callable[..., None]) -> Callable[..., None]:
+    return train
 
 
-def quality(vectors: Any, data: Path) -> dict[str, float]:
-    *pairs, (_, analogies) = vectors.eval(data / "wordsim", data / "analogies").items()
-    figures = {"analogies": analogies["accuracy"]}
-    for file, found in pairs:
-        name = next(column for column in _COLUMNS if column in Path(file).name)
-        figures |= {name: found["spearman"], f"{name} covered": found["coverage"]}
-    return figures
-
-
-def run(who: str, model: str, text: Path, arguments: argparse.Namespace) -> dict[str, float]:
-    """One new process with empty caches, timed from its start to its end."""
-    with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder, "vectors.bin")
-        kind = [int("skipgram" in model), "subwords" in model]
-        given = json.dumps([str(text), str(out), *kind, arguments.size, arguments.seed])
-        command = [sys.executable, "-c", _START + _SCRIPTS[who], given]
-        environment = os.environ | {"JAXLM_CACHE": folder}
-        seconds, done = timed(
-            lambda: subprocess.run(command, check=True, capture_output=True, env=environment)
+def trial(bench: Bench, text: Path, train: Callable[..., None], *kind: bool) -> list[str]:
+    """In a new process with empty caches, from the text file to saved vectors."""
+    with tempfile.TemporaryDirectory() as folder, contender(as_work, train) as run:
+        seconds, _, _ = run(str(text), f"{folder}/vectors.bin", *kind)
+        jaxlm.import_run(f"{folder}/vectors.bin", f"{folder}/imported")
+        found = jaxlm.load(f"{folder}/imported").eval(
+            bench.data / "wordsim", bench.data / "analogies"
         )
-        jaxlm.import_run(out, Path(folder, "imported"))
-        figures = quality(jaxlm.load(Path(folder, "imported")), arguments.data)
-    return {"seconds": seconds, "training": float(done.stdout)} | figures
+    *pairs, analogies = found
+    files = [next(file for file in pairs if test in Path(file).name) for test in TESTS]
+    scores = [*(found[file]["spearman"] for file in files), found[analogies]["accuracy"]]
+    return [f"{seconds:.0f}", *(f"{score:.2f}" for score in scores)]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--tools", nargs="+", choices=_SCRIPTS, default=list(_SCRIPTS))
-    parser.add_argument("--size", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments = parser.parse_args()
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    print(describe_machine("jax", "gensim"))
-    with tempfile.TemporaryDirectory() as folder:
-        text = Path(folder, "corpus.txt")
-        print(f"{write_corpus(text, arguments.data):,} tokens")
-        print("model", "tool", *_COLUMNS, sep="\t")
-        for model in arguments.models:
-            for who in arguments.tools:
-                if who == "fastText" and "subwords" not in model:
-                    continue
-                figures = run(who, model, text, arguments)
-                print(
-                    model, who, *(f"{figures[name]:.3f}" for name in _COLUMNS), sep="\t", flush=True
-                )
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Figures:
+    """The text is tokenized, so that all see the same words, and shuffled, as the peers need."""
+    lines = list(filter(None, map(BasicEnglish(), read_lines(bench.data / "novels/novels.txt.xz"))))
+    random.Random(0).shuffle(lines)
+    text = bench.folder / "tokens.txt"
+    text.write_text("".join(" ".join(tokens) + "\n" for tokens in lines), encoding="utf-8")
+    kinds = {"CBOW": (False, False), "skip-gram": (True, False), "CBOW, subwords": (False, True)}
+    rows = [
+        ["model", "tool", "seconds", "WordSim-353", "SimLex-999", "MEN", "Rare Words", "analogies"]
+    ]
+    for name, kind in kinds.items():
+        peer = ("fastText", with_fasttext) if kind[1] else ("gensim", with_gensim)
+        for tool, train in ("jaxlm", ours), peer:
+            rows.append([name, tool, *trial(bench, text, train, *kind)])
+    mine, theirs = (f"{row[5]} in {row[2]} s" for row in rows if row[0] == "skip-gram")
+    headline = ["skip-gram vectors: correlation on MEN", mine, f"gensim: {theirs}"]
+    return Figures({"word-vectors": rows}, [headline])

@@ -8,6 +8,7 @@ QUICK = (
     "tests/cli/test_help.py",
     "tests/cli/test_inputs.py",
     "tests/cli/test_start.py",
+    "tests/manual/",
     "tests/ops/",
     "tests/runs/test_library.py::test_every_imported_library",
     "tests/test_manual.py::test_every_key",

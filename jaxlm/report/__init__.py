@@ -1,1 +1,1 @@
-"""The HTML report (`page`), its pieces (`html`), and the plots (`word_map`, `heat_maps`)."""
+"""The HTML report, in `page.py`, and its plots, in `drawings.py`."""

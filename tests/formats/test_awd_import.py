@@ -1,5 +1,6 @@
 """Language models saved by the real fastai, and in awd-lstm-lm's form."""
 
+import difflib
 import os
 import pickle
 from collections import Counter, defaultdict
@@ -10,6 +11,7 @@ import pytest
 
 import jaxlm
 from jaxlm.formats.pickles import Inert, read_pickle
+from jaxlm.text.tokenizers.rules import Ulmfit
 from tests.helpers import SHARED, assert_close, needs_shared, texts
 from tests.reference import awd as reference
 
@@ -188,7 +190,11 @@ def test_a_wrong_or_damaged_file_gets_one_line_and_leaves_nothing(torch, tmp_pat
 
 @needs_shared
 def test_our_tokens_are_nearly_all_fastais():
-    pytest.importorskip("fastai.text.core")
-    from benchmarks.fastai_tokens import compare
-
-    assert compare(texts(SHARED / "imdb/texts.csv.gz")[:40])[0] > 0.97
+    fastai = pytest.importorskip("fastai.text.core")
+    reviews = texts(SHARED / "imdb/texts.csv.gz")[:40]
+    theirs = list(map(list, fastai.TokenizeWithRules(fastai.SpacyTokenizer())(reviews)))
+    equal = 0
+    for review, tokens in zip(reviews, theirs, strict=True):
+        matcher = difflib.SequenceMatcher(None, tokens, Ulmfit()(review), autojunk=False)
+        equal += sum(block.size for block in matcher.get_matching_blocks())
+    assert equal / sum(map(len, theirs)) > 0.97

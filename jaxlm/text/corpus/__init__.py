@@ -1,1 +1,1 @@
-"""From tokens to cached ids. The ways in are `codec.Codec` and `ids.Corpus`."""
+"""From tokens to cached ids. The ways in are `TextProcessor` and `Corpus`."""

@@ -1,1 +1,1 @@
-"""From the `data.*` keys to a task's splits: `splits`, `document_splits` and `pairs`."""
+"""From the `data.*` keys to a task's splits: `splits`, `documents` and `pairs`."""
