@@ -55,6 +55,8 @@ def get_config(preset: str = "") -> ConfigDict:
     data.multiple_labels = placeholder(bool)
     # Between the labels in a cell. Unset: , ; or | if cells are mixtures.
     data.label_delimiter = placeholder(str)
+    # A column of the training table that says how much each row counts. Unset: all count 1.
+    data.weight_column = placeholder(str)
     data.mark_fields = False  # Put `xxfld 1`, `xxfld 2`, ... in front of each text column.
 
     model = config.model
@@ -107,6 +109,8 @@ def get_config(preset: str = "") -> ConfigDict:
     student.vector_weight = 8.0
     # In place of train.best_by: on a few texts, the loss is the steadiest figure.
     student.best_by = "loss"
+    # Its linear head also learns the held-out texts, which validation does not see.
+    student.learn_held_out = False
     student.drop_mult = 0.4  # In place of model.drop_mult.
 
     train = config.train
@@ -116,11 +120,14 @@ def get_config(preset: str = "") -> ConfigDict:
     train.keep_classes = True
     # Epochs with the head alone, then with one more layer, and so on; 0 for none of these.
     train.unfreeze_epochs = 0
-    train.epochs = 10  # Passes over the labelled texts with nothing frozen.
+    # Passes over the labelled texts with nothing frozen; 0 gives the n-grams alone.
+    train.epochs = 10
     train.rate_ratio = 1.5  # Each group of layers has the rate of the one above over this.
     train.batch_size = 64  # Texts in a batch, while they are short.
     # For a small set, the batch shrinks, as far as 4, until an epoch has this many steps.
     train.epoch_steps = 150
+    # The most shapes of training batch, each of which is compiled. Unset: five.
+    train.batch_shapes = placeholder(int)
     train.valid_batch_size = 128  # The same for validation.
     # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
     train.max_length = 128
@@ -138,8 +145,9 @@ def get_config(preset: str = "") -> ConfigDict:
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
     optim.learning_rate = 5e-3  # The head's peak rate.
-    optim.momentum = 0.8  # Adam's first beta,
-    optim.beta2 = 0.99  # and its second.
+    del optim.momentum, optim.beta2  # Or filling them in would count as the user's doing.
+    optim.momentum = Setting(0.8, float)  # Adam's first beta,
+    optim.beta2 = Setting(0.99, float)  # and its second.
     optim.weight_decay = 0.1  # On matrices only.
     optim.clip = 0.25  # The gradient's largest global norm.
     # In each stage: up over 5% of the steps, flat to a third, then straight down to zero.

@@ -45,7 +45,7 @@ def has_accelerator() -> bool:
 
 
 def needs_jax(config: ConfigDict, weights: Tree) -> bool:
-    is_own = callable(config.model.get("module")) or callable(config.model.get("cell"))
+    is_own = any(key in config.model and callable(config.model[key]) for key in ("module", "cell"))
     if is_own or (has_accelerator() and not was_forked_from_jax()):
         return True
     return sum(array.size for array in flattened(weights).values()) > _MOST_WEIGHTS

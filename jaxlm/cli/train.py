@@ -166,8 +166,8 @@ def _train(arguments: argparse.Namespace) -> None:
             low, high = estimate["accuracy_interval"]
             basis = f"{estimate['texts']:,} {estimate['method']} texts"
             print(f"The accuracy's 95% interval is {low:.3f} to {high:.3f}, from {basis}.")
-        else:
-            print(f"Validation: {format_metrics(result['valid'])}")
+        elif validated := format_metrics(result["valid"]):
+            print(f"Validation: {validated}")
         if result["test"] is not None:
             print(f"Test: {format_metrics(result['test'])}")
         print(f"The run folder is {workdir}. Next:")

@@ -28,7 +28,7 @@ USER = "user"
 CHOSEN = "chosen"
 
 _FILE_KEYS = ("data.train", "data.valid", "data.test", "data.unlabelled")
-_COMMA_KEYS = re.compile(r"model\.(adaptive_cutoffs|\w+_units)|data\.(text|label)_column")
+_COMMA_KEYS = re.compile(r"model\.(adaptive_cutoffs|\w+_units)|data\.(text|label|weight)_column")
 _WANTED = {
     bool: "true or false",
     int: "a whole number",

@@ -1,4 +1,4 @@
-"""A language model's settings for a small or large corpus, a short time, or fine-tuning."""
+"""Settings that follow the data: a language model's sizes and recipe, and a classifier's stages."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -108,6 +108,42 @@ _SCALED_KEYS = (
     *("train.dropout_warmup", "train.embedding_rate"),
     *("optim.learning_rate", "optim.weight_decay", "optim.average"),
 )
+
+
+# From fewer texts of each class than these, a new network adds nothing to the n-grams; or little.
+_ROWS_FOR_A_NETWORK = 20
+_ROWS_FOR_A_LANGUAGE_MODEL = 200
+_SHORT_STAGES = {
+    "model.embedding_size": 96,
+    "model.weight_dropout": 0.0,
+    "lm.epochs": 0,
+    "train.epochs": 6,
+    "train.batch_shapes": 3,
+    "train.best_by": "loss",
+    "train.label_smoothing": 0.0,
+    "optim.learning_rate": 0.015,
+}
+_SHORT_STUDENT = {
+    "student.augmented_texts": 22_000,
+    "student.epochs": 2,
+    "student.drop_mult": 0.1,
+    "student.learn_held_out": True,
+    "train.batch_shapes": 3,
+}
+_FEW_TEXTS = 2000  # For a student, with or without labels.
+PATIENCE = 4  # Epochs of a classifier's stage.
+
+
+def for_classes(classes: int, texts: int, needs_network: bool) -> dict[str, Any]:
+    """For a classifier that starts from nothing. `texts` has the unlabelled ones too."""
+    per_class = texts / classes
+    if per_class < _ROWS_FOR_A_NETWORK and not needs_network:
+        return {"train.epochs": 0}
+    return _SHORT_STAGES if per_class < _ROWS_FOR_A_LANGUAGE_MODEL else {}
+
+
+def for_student(texts: int) -> dict[str, Any]:
+    return _SHORT_STUDENT if texts < _FEW_TEXTS else {}
 
 
 def open_keys(values: Mapping[str, Any]) -> set[str]:

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.config import recipes
 from jaxlm.config.checks import check_config
-from jaxlm.config.loading import CHOSEN, FILE, USER, flatten, frozen, origins
+from jaxlm.config.loading import CHOSEN, FILE, PRESET, USER, flatten, frozen, origins
 from jaxlm.config.storing import CODE, to_stored
 from jaxlm.errors import FileError
 
@@ -23,6 +23,7 @@ NGRAM_KEYS = ("model.subwords", "model.shortest_ngram", "model.longest_ngram")
 _FOR_SKIP_GRAM_OR_SUBWORDS = {"optim.learning_rate": 0.2, "train.max_repeats": 8.0}
 # On a few validation texts, the loss is the steadiest figure.
 _FOR_AN_UPDATE = {"train.epochs": 6, "train.best_by": "loss"}
+_BESIDE_THE_NETWORK = "seed", "train.class_weights"
 # How the log speaks of a choice. The first pattern that fits a key has its phrase.
 _PHRASES = {
     "data.holdout": "a held-out share of {}",
@@ -33,7 +34,9 @@ _PHRASES = {
     "model.adaptive_cutoffs": "an adaptive softmax",
     "train.sampled_words": "a sample of the words in each step",
     "train.join_lines": "joined lines",
-    "train.epochs": "{} epochs",
+    "lm.epochs": "no language-model stage",
+    "student.augmented_texts": "{:,} augmented texts",
+    "*.epochs": "{} epochs",
     "train.batch_size": "batches of {} rows",
     "train.bptt": "windows of {} tokens",
     "optim.learning_rate": "a learning rate of {}",
@@ -68,6 +71,9 @@ class Facts:
     counts: Any = None  # A language model's: how often each id occurs in the training text.
     speed: float = 0.0  # Multiplications a second, if the time is limited.
     vocabulary_size: int = 0  # Of a classifier's language model.
+    classes: int = 0  # A new classifier's,
+    texts: int = 0  # and its training texts, with or without labels.
+    needs_network: bool = True  # If not, a classifier of a few texts may be its n-grams alone.
     ngram_rows: int = 0  # How many the word vectors' character n-grams need.
 
 
@@ -145,8 +151,8 @@ def _offers(
         yield from _for_a_language_model(values, origin_of, facts)
     if "model.objective" in values:
         yield from _for_word_vectors(values, facts)
-    if facts.is_update:
-        yield _FOR_AN_UPDATE, ""
+    if "model.ngrams" in values:
+        yield from _for_a_classifier(values, origin_of, facts)
     if facts.vocabulary_size:
         is_large = facts.vocabulary_size >= recipes.LARGE_VOCABULARY
         yield {"lm.sampled_words": recipes.SAMPLED_WORDS if is_large else 0}, ""
@@ -199,6 +205,41 @@ def _for_a_language_model(
         time = " and the time" if scaled and values["train.minutes"] else ""
         yield scaled or small, f"For {tokens:,} training tokens{time}"
     yield by_vocabulary, f"For {len(facts.counts):,} words"
+
+
+def may_skip_network(config: ConfigDict) -> bool:
+    """Whether this is a classifier of which the user has asked nothing that concerns a network."""
+    set_keys = (key for key, origin in origins(config).items() if origin in (USER, PRESET))
+    is_plain = all(key.startswith("data.") or key in _BESIDE_THE_NETWORK for key in set_keys)
+    starts = config.train.init_from, config.train.init_vectors, config.train.get("teacher")
+    return config.task == "classifier" and is_plain and not any(starts)
+
+
+def _for_a_classifier(
+    values: Values, origin_of: Mapping[str, str], facts: Facts
+) -> Iterator[tuple[Values, str]]:
+    if facts.start and facts.start.values["train.epochs"] == 0:
+        yield {"train.epochs": 0}, ""
+    if facts.is_update:
+        yield _FOR_AN_UPDATE, ""
+    if values["train.teacher"] and not facts.start:
+        yield {"train.precision": "auto"}, ""
+    has_length = values["train.minutes"] or values["train.max_steps"]
+    has_epochs = {origin_of["train.epochs"], origin_of["student.epochs"]} != {FILE}
+    if not facts.classes or has_length or has_epochs:
+        return
+    reason = f"For {facts.texts:,} texts in {facts.classes:,} classes"
+    if values["train.teacher"]:
+        yield recipes.for_student(facts.texts), reason
+        return
+    has_start = values["train.init_from"] or values["train.init_vectors"]
+    wants_language_model = values["data.unlabelled"] is not None or origin_of["lm.epochs"] != FILE
+    if values["model.ngrams"] and not (has_start or wants_language_model):
+        stages = recipes.for_classes(facts.classes, facts.texts, facts.needs_network)
+        if stages.get("train.epochs") == 0:
+            reason += ", where a network would add nothing to the n-grams"
+        yield stages, reason
+    yield {"train.patience": recipes.PATIENCE}, ""
 
 
 def _for_word_vectors(values: Values, facts: Facts) -> Iterator[tuple[Values, str]]:

@@ -1,5 +1,6 @@
 """Noticing input that is unlike the text that a model learnt."""
 
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Iterable
@@ -48,15 +49,23 @@ class UnknownWatch:
                 warn_once(f"Note: {remark}.")
         cls(processor, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 
-    def ids(self, tokens: list[str], place: Place) -> np.ndarray:
+    def ids(self, tokens: list[str], place: Place, lines: int = 1) -> np.ndarray:
         ids = self.processor.ids(tokens, place)
         if not self.warned:
             (places,) = (ids == self.processor.vocabulary.unknown).nonzero()
             with self._lock:
                 for place in places.tolist():
                     self._unknown[tokens[place]] += 1
-                self._tokens += len(tokens) + 1
+                self._tokens += len(tokens) + lines
         return ids
+
+    def ids_of_all(self, lines: list[list[str]], places: list[Place]) -> list[np.ndarray]:
+        """The ids of many lines, in one pass unless a token could be refused."""
+        if self.processor.vocabulary.unknown is None or len(lines) < 2:
+            return list(map(self.ids, lines, places))
+        ids = self.ids(list(itertools.chain.from_iterable(lines)), places[0], len(lines))
+        ends = itertools.accumulate(map(len, lines), initial=0)
+        return [ids[start:end] for start, end in itertools.pairwise(ends)]
 
     def line(self, text: Any, number: int) -> tuple[list[str], np.ndarray]:
         """Its tokens and their ids."""

@@ -1,21 +1,24 @@
 """`jaxlm.TextClassifier`: the classifier as a scikit-learn estimator."""
 
 import contextlib
+import copy
 import io
+import itertools
 import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
 from jaxlm.config import get_config
 from jaxlm.errors import Place
+from jaxlm.inference.classifier.metrics import decide
 from jaxlm.runs.loading import load
 from jaxlm.runs.training import train
 from jaxlm.text.datasets.labels import as_typed_alike, is_matrix, list_items, plain_value
@@ -38,6 +41,15 @@ def _texts(given: Any) -> list[str]:
         if not isinstance(cell, str) and str(cell) not in ("None", "nan", "<NA>"):
             raise ValueError(f"row {row} is a {type(cell).__name__}; give each row as raw text")
     return [cell if isinstance(cell, str) else "" for cell in cells]
+
+
+def _weights(given: Any, count: int) -> list[float]:
+    weights = np.asarray(given, float)
+    if weights.shape != (count,):
+        raise ValueError(f"sample_weight has the shape {weights.shape}; give one for each text")
+    if not weights.any():
+        raise ValueError("every sample_weight is zero; give some text a weight over zero")
+    return weights.tolist()
 
 
 def _is_collection(row: Any) -> bool:
@@ -94,7 +106,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         teacher: A sentence encoder to learn from: its name on the Hugging Face Hub, or a folder.
-        epochs: Passes over the texts. By default, the config's.
+        epochs: Passes over the texts; 0 gives the n-grams alone. By default it follows the data.
         seed: Decides the held-out texts, the first weights and the dropout.
         settings: Any other config keys, such as `{"model.ngrams": False}`.
         verbose: Show the log.
@@ -103,7 +115,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         classes_: The labels, in the order of the columns of `predict_proba`. An update has those
             of its start too.
         model_: What `jaxlm.load` gives for a classifier, with `explain` and `export`.
-        result_: What `jaxlm.train` returned, with the held-out texts' figures under `valid`.
+        result_: What `jaxlm.train` returned, with the accuracy to expect under `estimate`.
     """
 
     classes_: np.ndarray
@@ -130,13 +142,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model.
 
         Args:
             X: The texts: a list, an array or a column.
             y: A label for each text; or for several, a list or set for each, or a 0/1 matrix.
                 A text whose label is blank, None or NaN trains only the language model.
+            sample_weight: How much each text counts. 2 is as two copies of it, and 0 as none.
 
         Returns:
             This estimator.
@@ -145,42 +158,76 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             ValueError: The texts or labels are not of those forms.
             UsageError: A setting is at fault, or the rows are too few.
         """
+        return self._fit(X, y, sample_weight, dict(self.settings or {}), ())
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Update the model with more texts, or train one if there is none yet.
+
+        Args:
+            X: As for `fit`.
+            y: As for `fit`. It may have new classes.
+            classes: Any classes to list in `classes_` before they have texts.
+            sample_weight: As for `fit`.
+
+        Returns:
+            This estimator. If the update fails, it stays as it was.
+
+        Raises:
+            ValueError: The texts or labels are not of the forms that `fit` takes.
+            UsageError: A setting is at fault, or the first rows are too few.
+        """
+        settings = dict(self.settings or {})
+        known = [] if classes is None else list(classes)
+        if not hasattr(self, "model_"):
+            return self._fit(X, y, sample_weight, settings, known)
+        with tempfile.TemporaryDirectory(prefix="jaxlm-") as folder:
+            self.save(folder)
+            settings |= {"train.init_from": folder, "train.keep_classes": True}
+            settings.pop("train.init_vectors", None)
+            return self._fit(X, y, sample_weight, settings, [*self.classes_, *known])
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, settings: dict[str, Any], classes: Sequence[Any]
+    ) -> Self:
+        """A copy does the work, so that another thread never predicts with half a model."""
+        fitted = copy.copy(self)
         texts = _texts(X)
         check_consistent_length(texts, y)
-        labels = self._read_labels(y)
-        keys: dict[str, Any] = {"seed": int(self.seed), "data.multiple_labels": self._form != "one"}
-        keys |= {
-            "data.train": [{"text": a, "label": b} for a, b in zip(texts, labels, strict=True)]
-        }
-        keys |= {"data.text_column": "text", "data.label_column": "label"}
+        has_start = bool(settings.get("train.init_from"))
+        labels = fitted._read_labels(y, classes, has_start)
+        columns: dict[str, Sequence[Any]] = {"text": texts, "label": labels}
+        if sample_weight is not None:
+            columns["weight"] = _weights(sample_weight, len(texts))
+        keys: dict[str, Any] = {f"data.{name}_column": name for name in columns}
+        rows = zip(*columns.values(), strict=True)
+        keys["data.train"] = [dict(zip(columns, row, strict=True)) for row in rows]
+        keys |= {"seed": int(self.seed), "data.multiple_labels": fitted._form != "one"}
         keys["data.label_delimiter"] = ""
         if self.teacher:
             keys["train.teacher"] = str(self.teacher)
         if self.epochs is not None:
-            is_distilled = self.teacher and not self._has_start()
+            is_distilled = self.teacher and not has_start and self.epochs
             keys["student.epochs" if is_distilled else "train.epochs"] = int(self.epochs)
-        config = get_config("classifier", keys | dict(self.settings or {}))
+        config = get_config("classifier", keys | settings)
         with _one_at_a_time, contextlib.ExitStack() as stack:
             if not self.verbose:
                 stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxlm-"))
-            self.result_ = train(config, folder)
-            self.model_ = load(folder)
-        if self._has_start():
-            self._add_kept_classes()
+            fitted.result_ = train(config, folder)
+            fitted.model_ = load(folder)
+        if has_start:
+            fitted._add_kept_classes()
+        self.__dict__.update(vars(fitted))
         return self
 
-    def _has_start(self) -> bool:
-        return bool((self.settings or {}).get("train.init_from"))
-
-    def _name_classes(self) -> None:
+    def _name_classes(self, has_start: bool) -> None:
         """Their own names, unless training would read those otherwise, as `Spam` beside `spam`."""
         self._names = list(map(str, self.classes_))
         if _are_plain(self._names):
             return
-        if self._has_start():
+        if has_start:
             raise ValueError(
-                "with train.init_from, classes are matched by name; give labels that differ in "
+                "in an update, classes are matched by name; give labels that differ in "
                 "more than case or spacing, and that are neither blank nor lists"
             )
         self._names = list(map(str, range(len(self.classes_))))
@@ -197,7 +244,6 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         try:
             by_name |= {name: _as_label(name, kind) for name in kept}
         except ValueError:
-            del self.model_
             raise ValueError(
                 f"the starting model has classes such as {kept[0]!r}, which are not of the type "
                 f"{kind.__name__}; give y as that model names its classes"
@@ -205,8 +251,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         self._names = sorted(by_name, key=by_name.__getitem__)
         self.classes_ = np.array([by_name[name] for name in self._names])
 
-    def _read_labels(self, y: Any) -> list[Any]:
-        """Set the classes, and return each row's cell as training reads it."""
+    def _read_labels(self, y: Any, classes: Sequence[Any], has_start: bool) -> list[Any]:
+        """Set the classes, and return each row's cell as training reads it.
+
+        `classes` are any that are known already.
+        """
         if y is None:
             raise ValueError("this estimator requires y to be passed, but the target y is None")
         rows = _rows(y)
@@ -215,7 +264,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             self._form = "one"
             kind = y.dtype if isinstance(y, np.ndarray) and y.dtype != object else None
             check_classification_targets(np.array(known, kind))
-            self.classes_ = np.unique(np.array(known, kind))
+            found = np.array(known, kind)
+            self.classes_ = unique_labels(found, classes) if len(classes) else np.unique(found)
         elif not all(map(_is_collection, known)):
             raise ValueError("y mixes single labels with lists; give each row the same form")
         elif _is_matrix(known, is_table=getattr(y, "ndim", 1) == 2):
@@ -224,8 +274,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             self.classes_ = np.arange(len(known[0]))
         else:
             self._form = "sets" if isinstance(known[0], set) else "lists"
-            self.classes_ = np.unique([label for row in self._chosen(known) for label in row])
-        self._name_classes()
+            self.classes_ = np.unique([*itertools.chain(*self._chosen(known)), *classes])
+        self._name_classes(has_start)
         names = dict(zip(self.classes_.tolist(), self._names, strict=True))
         if self._form == "one":
             return [None if row is None else names[row] for row in rows]
@@ -253,27 +303,27 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
         return float(np.average([found == wanted for found, wanted in pairs], weights=weights))
 
-    def _classified(self, X: Any) -> list[Any]:
-        check_is_fitted(self, "model_")
-        return self.model_.classify(_texts(X))
+    def _by_class(self, table: np.ndarray) -> np.ndarray:
+        """From the model's columns to those of `classes_`. A class with no texts has zeros."""
+        places = dict(zip(self.model_.labels, itertools.count()))
+        spare = np.zeros((len(table), 1), table.dtype)
+        return np.hstack([table, spare])[:, [places.get(name, -1) for name in self._names]]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(texts, classes). A blank text gets each class's share of the training labels."""
-        found = self._classified(X)
-        labels = self.model_._labels
-        shares = dict(zip(labels.names, np.divide(labels.counts, sum(labels.counts)), strict=True))
-        rows = (one.probabilities or shares for one in found)
-        table = [[row.get(name, 0.0) for name in self._names] for row in rows]
-        return np.array(table).reshape(len(found), len(self._names))
+        check_is_fitted(self, "model_")
+        table = self.model_._table(_texts(X))
+        counts = np.array(self.model_._labels.counts)
+        table[np.isnan(table[:, 0])] = counts / counts.sum()
+        return self._by_class(table)
 
     def predict(self, X: Any) -> Any:
         """Each text's label or labels, in the form that `fit` was given."""
         check_is_fitted(self, "model_")
         if self._form == "one":
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
-        found = self._classified(X)
-        marks = np.array([[name in one.labels for name in self._names] for one in found], bool)
-        marks = marks.reshape(len(found), len(self._names))
+        table = self.model_._table(_texts(X))
+        marks = self._by_class(decide(table, self.model_._decision.thresholds))
         if self._form == "matrix":
             return marks.astype(self._matrix_type)
         form = set if self._form == "sets" else list

@@ -42,7 +42,6 @@ _MODELS = {
 _EVALUATIONS = {
     "awd": "jaxlm.runs.evaluating.language_model:evaluate",
     "sentence_lm": "jaxlm.runs.evaluating.language_model:evaluate",
-    "classifier": "jaxlm.runs.evaluating.classifier:evaluate",
     "cbow": "jaxlm.runs.evaluating.word_vectors:evaluate",
 }
 

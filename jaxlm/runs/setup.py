@@ -1,4 +1,7 @@
-"""From a config to a plan: the steps that training and the rate finder share."""
+"""From a config to a plan: the steps that training and the rate finder share.
+
+Whatever needs JAX is imported only when it is used, since a run may have no network.
+"""
 
 import contextlib
 import dataclasses
@@ -6,8 +9,8 @@ import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config.checks import check_config
@@ -16,18 +19,13 @@ from jaxlm.config.resolving import Facts, resolve
 from jaxlm.config.storing import PUBLISHED, run_digest, to_stored
 from jaxlm.errors import UsageError
 from jaxlm.inference.vectors.embeddings import COUNTS_FILE
-from jaxlm.kernels import policy
-from jaxlm.ops.cudnn_trial import with_cudnn
-from jaxlm.runs.compilation import compilation_cache
-from jaxlm.runs.importing import fetch_published
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder, start_folder
-from jaxlm.tasks.common.embeddings import read_vectors, start_from_vectors
 from jaxlm.tasks.table import system_type
-from jaxlm.training.hosts import join_hosts, make_repeatable
-from jaxlm.training.optimizers import check_optim
-from jaxlm.training.runner import TrainSettings
 from jaxlm.training.task import Plan, Tree, ranked_alike
+
+if TYPE_CHECKING:
+    from jaxlm.training.runner import TrainSettings
 
 
 def default_workdir(config: ConfigDict) -> Path:
@@ -46,6 +44,8 @@ class Setup:
     def __init__(self, given: ConfigDict, folder: RunFolder | None = None) -> None:
         check_config(given)
         if given.parallel.deterministic:
+            from jaxlm.training.hosts import make_repeatable
+
             make_repeatable()
         kind = system_type(given.task)
         self.folder = folder
@@ -64,6 +64,19 @@ class Setup:
         config = resolve(given, facts).config
         self.system = kind(config)
         self.system._resolve(given, facts)
+        if folder is not None and not self.found_used:
+            self.system._settle_epochs()
+        if self.config.train.epochs:
+            self._prepare_devices(config)
+        elif folder is None:
+            raise UsageError("train.epochs is 0, so there is no network; leave that key out")
+
+    def _prepare_devices(self, config: ConfigDict) -> None:
+        from jaxlm.kernels import policy
+        from jaxlm.ops.cudnn_trial import with_cudnn
+        from jaxlm.training.hosts import join_hosts
+        from jaxlm.training.optimizers import check_optim
+
         join_hosts(config.parallel)
         check_optim(config.optim)
         self.kernels = policy.choose(config.parallel.kernel, config.train.precision)
@@ -79,6 +92,8 @@ class Setup:
         name = given.train.init_from
         source = RunFolder(start_folder(name))
         if name.startswith(PUBLISHED):
+            from jaxlm.runs.importing import fetch_published
+
             fetch_published(name, source.path)
         source.check_files()
         facts = dataclasses.replace(facts, start=source.as_stored())
@@ -100,7 +115,9 @@ class Setup:
         return self.system.config
 
     @property
-    def settings(self) -> TrainSettings:
+    def settings(self) -> "TrainSettings":
+        from jaxlm.training.runner import TrainSettings
+
         return TrainSettings.of(self.config, kernels=self.kernels, precision=self.precision)
 
     @contextlib.contextmanager
@@ -109,6 +126,9 @@ class Setup:
 
         Only the training step has bfloat16 or cuDNN.
         """
+        from jaxlm.kernels import policy
+        from jaxlm.runs.compilation import compilation_cache
+
         with (
             compilation_cache(),
             policy.applied(self.kernels._replace(bfloat16=False, cudnn=False)),
@@ -120,7 +140,11 @@ class Setup:
         previous_run = self.resumed or self.source
         if self.folder is not None:
             self.folder.check_config(self.config)
-        vectors = None if self.vectors is None else read_vectors(self.vectors)
+        vectors = None
+        if self.vectors is not None:
+            from jaxlm.tasks.common import embeddings
+
+            vectors = embeddings.read_vectors(self.vectors)
         plan = self.system.prepare(previous_run.path if previous_run else None)
         plan = self._for_own_steps(plan)
         config = self.config
@@ -132,7 +156,7 @@ class Setup:
         best_by = config.train.best_by
         plan = ranked_alike(plan, (best_by, self.system.figures[best_by]))
         notes = [*plan.notes, *self.system._choices]
-        if self.source is not None:
+        if self.source is not None and plan.stages:
             # A plan's own start may change the words.
             kept = "tokenizer" if plan.initial_params else "vocabulary"
             notes.insert(0, f"Starting from {self.source.path}, with its sizes and {kept}.")
@@ -142,7 +166,7 @@ class Setup:
         return (
             plan
             if vectors is None
-            else start_from_vectors(plan, vectors, str(self.vectors), config.seed)
+            else embeddings.start_from_vectors(plan, vectors, str(self.vectors), config.seed)
         )
 
     def _for_own_steps(self, plan: Plan) -> Plan:
@@ -162,6 +186,8 @@ def _holds_only_vectors(run: RunFolder, config: ConfigDict) -> bool:
 
 
 def _weights_of(source: RunFolder, plan: Plan) -> Tree:
+    import jax
+
     weights, _ = Checkpoints(source.path).best()
     wanted = jax.eval_shape(plan.stages[0].task.init, jax.random.key(0))
     if jax.tree.map(lambda x: x.shape, weights) != jax.tree.map(lambda x: x.shape, wanted):

@@ -2,22 +2,26 @@
 
 import contextlib
 import signal
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from jaxlm.config import get_config
 from jaxlm.config.storing import copy_code
 from jaxlm.errors import UsageError, log
+from jaxlm.files import write_json
 from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.signals import stopping_on
+from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
+from jaxlm.store.progress import Progress, State, Validation
 from jaxlm.store.run_folder import RunFolder
-from jaxlm.training.devices import describe_devices, wait_for_hosts
 from jaxlm.training.logs import logging_to
-from jaxlm.training.loop import Watcher
-from jaxlm.training.trainer import Trainer
+from jaxlm.training.task import Plan, public
+
+Watcher = Callable[[dict[str, Any]], Any]
 
 
 def train(
@@ -36,6 +40,7 @@ def train(
 
     Returns:
         The content of `result.json`: `params`, `steps`, `train_seconds`, `valid` and any `test`.
+        A classifier's also has the `estimate` of its accuracy on new texts.
 
     Raises:
         UsageError: A setting or the data is at fault, or the folder holds another run.
@@ -45,16 +50,61 @@ def train(
     folder = RunFolder(default_workdir(config) if workdir is None else workdir)
     try:
         with stopping_on(signal.SIGINT):
-            return _train(config, folder, on_validation)
+            started = time.monotonic()
+            setup = Setup(config, folder)
+            if setup.config.train.epochs:
+                return _train(setup, folder, on_validation)
+            return _fit(setup, folder, started)
     except OSError as error:
         error.filename = error.filename or str(folder.path)  # A failed write names no file.
         raise
 
 
-def _train(config: ConfigDict, folder: RunFolder, on_validation: Watcher | None) -> dict[str, Any]:
-    setup = Setup(config, folder)
-    with setup.tracing(), contextlib.ExitStack() as stack:
-        first_host = jax.process_index() == 0
+def _train(setup: Setup, folder: RunFolder, on_validation: Watcher | None) -> dict[str, Any]:
+    import jax
+
+    from jaxlm.training.devices import describe_devices, wait_for_hosts
+    from jaxlm.training.trainer import Trainer
+
+    first_host = jax.process_index() == 0
+    with setup.tracing(), _begun(setup, folder, first_host, wait_for_hosts) as plan:
+        place = f"Run folder: {folder.path}"
+        for line in describe_devices(), str(setup.kernels), place, *plan.notes:
+            log.info(line)
+        return Trainer(plan, setup.settings, folder).run(on_validation)
+
+
+def _fit(setup: Setup, folder: RunFolder, started: float) -> dict[str, Any]:
+    """A plan with no stages has fitted its model already. Its one checkpoint has no weights."""
+    with _begun(setup, folder) as plan:
+        for line in f"Run folder: {folder.path}", *plan.notes:
+            log.info(line)
+        checkpoints = Checkpoints(folder.path)
+        checkpoints.recover()
+        if setup.resumed:
+            log.info("This run has finished training.")
+        else:
+            name = checkpoint_name(0, validated=True)
+            validation = Validation("train", name, 0, plan.validate())
+            progress = Progress(validations=[validation], seconds=time.monotonic() - started)
+            checkpoints.save(name, State({}, (), None), (), progress)
+        progress = checkpoints.newest_progress()
+        result = {"params": 0, "steps": 0, "train_seconds": round(progress.seconds, 3)}
+        figures = {"valid": public(progress.validations[0].metrics), "test": None}
+        whole = result | figures | plan.conclude(progress.validations)
+        write_json(folder.result, whole)
+        return whole
+
+
+@contextlib.contextmanager
+def _begun(
+    setup: Setup,
+    folder: RunFolder,
+    first_host: bool = True,
+    wait_for_hosts: Callable[[str], None] = lambda reason: None,
+) -> Iterator[Plan]:
+    """Inside, the folder is locked, has the run's files, and takes the log."""
+    with contextlib.ExitStack() as stack:
         # A new folder is made only once the data has been read, so that a mistake leaves nothing
         # behind.
         locked = first_host and folder.path.exists()
@@ -77,12 +127,5 @@ def _train(config: ConfigDict, folder: RunFolder, on_validation: Watcher | None)
             folder.resume(setup.config)
         elif first_host:
             folder.start(setup.config, plan.fingerprint, save)
-        stack.enter_context(logging_to(folder.path / "train.log", quiet=not first_host))
-        for line in (
-            describe_devices(),
-            str(setup.kernels),
-            f"Run folder: {folder.path}",
-            *plan.notes,
-        ):
-            log.info(line)
-        return Trainer(plan, setup.settings, folder).run(on_validation)
+        with logging_to(folder.path / "train.log", quiet=not first_host):
+            yield plan

@@ -47,7 +47,9 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "train.sampled_words": 0,
     },
     "classifier": {
+        "data.weight_column": None,
         "lm.sampled_words": 0,
+        "train.batch_shapes": None,
         "model.ngrams": False,
         "train.keep_classes": True,
         "train.round_sizes": False,
@@ -58,6 +60,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "student.label_repeats": 3,
         "student.vector_weight": 8.0,
         "student.best_by": "loss",
+        "student.learn_held_out": False,
         "student.drop_mult": 0.4,
     },
     "cbow": {

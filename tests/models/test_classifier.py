@@ -9,10 +9,11 @@ import pytest
 import jaxlm
 from jaxlm.backends.jax.classifier import logits_of, make_model
 from jaxlm.ops.dropout import dropout_mask
+from jaxlm.tasks.classifier.examples import Examples, class_weights
+from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.classifier.task import (
     ClassifierSettings,
     ClassifierTask,
-    class_weights,
     word_dropout_rates,
 )
 from jaxlm.text.batching.sentences import cut
@@ -40,8 +41,9 @@ def build(lengths, multiple=False, **keys):
         "classifier:reference", settings | {k.replace("__", "."): v for k, v in keys.items()}
     )
     labels = Labels(multiple, "", [], [], ["a", "b", "c"], [1, 1, 1])
+    judge = Judge(Examples(labels, {}, config.train.class_weights, 1))
     task, random = (
-        ClassifierTask(ClassifierSettings.of(config), make_model(config, 7, 3, None), labels, {}),
+        ClassifierTask(ClassifierSettings.of(config), make_model(config, 7, 3, None), judge),
         np.random.default_rng(0),
     )
     params = jax.tree.map(

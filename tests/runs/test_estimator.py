@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -160,6 +161,80 @@ def test_scikit_learns_own_checks_that_need_no_numeric_table():
     for texts, labels in ("one text", VERBS), (np.ones((3, 2)), [0, 1, 0]), (TEXTS, VERBS[1:]):
         with pytest.raises(ValueError, match=r"expected|inconsistent"):
             estimator().fit(texts, labels)
+
+
+class OfNumbers(jaxlm.TextClassifier):
+    """scikit-learn's checks make tables of numbers, so this spells each row as words."""
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = True
+        return tags
+
+    def _fit(self, X, *others):
+        return super()._fit(spelt(X), *others)
+
+    def predict_proba(self, X):
+        return super().predict_proba(spelt(X))
+
+    def predict(self, X):
+        return super().predict(spelt(X))
+
+
+def spelt(table):
+    table = np.asarray(table)
+    if table.ndim == 1:
+        return table
+    halves = np.floor(2 * table.astype(float)).astype(int)
+    return [" ".join(f"c{at}x{value + 50}" for at, value in enumerate(row)) for row in halves]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sample_weight_equivalence_on_dense_data",
+        "sample_weights_shape",
+        "sample_weights_not_overwritten",
+        "sample_weights_list",
+        "classifiers_classes",
+        "classifiers_multilabel_output_format_predict",
+        "methods_subset_invariance",
+        "fit_idempotent",
+        "estimators_pickle",
+        "dont_overwrite_parameters",
+    ],
+)
+def test_scikit_learns_own_checks_on_numbers_that_are_spelt_as_words(name):
+    getattr(estimator_checks, f"check_{name}")("TextClassifier", OfNumbers(epochs=0))
+
+
+@pytest.mark.parametrize("epochs", [0, None])
+def test_partial_fit_adds_a_class_and_a_failed_one_changes_nothing(epochs):
+    settings = {key: value for key, value in SETTINGS.items() if epochs != 0}
+    texts, is_new = np.array(TEXTS), VERBS == "sees"
+    fitted = jaxlm.TextClassifier(epochs=epochs, seed=3, settings=settings)
+    fitted.partial_fit(texts[~is_new], VERBS[~is_new], classes=["bites", "hears", "likes"])
+    assert not fitted.predict_proba(TEXTS)[:, 0].any()
+    fitted.partial_fit(texts[is_new], VERBS[is_new])
+    assert fitted.classes_.tolist() == ["bites", "hears", "likes", "sees"]
+    assert fitted.score(TEXTS, VERBS) > 0.9
+    with pytest.raises(ValueError, match="weight"):
+        fitted.partial_fit(TEXTS[:2], ["x", "y"], sample_weight=[1, -1])
+    assert len(fitted.classes_) == 4 and fitted.score(TEXTS, VERBS) > 0.9
+
+
+def test_a_prediction_does_not_wait_for_a_fit(monkeypatch):
+    fitted = jaxlm.TextClassifier(epochs=0).fit(TEXTS, VERBS)
+    answers = []
+
+    def train(*arguments):
+        answers.extend(pool.submit(fitted.predict, TEXTS).result(60))
+        return jaxlm.train(*arguments)
+
+    monkeypatch.setattr("jaxlm.runs.estimator.train", train)
+    with ThreadPoolExecutor(1) as pool:
+        fitted.fit(TEXTS, np.char.upper(VERBS))
+    assert answers == VERBS.tolist()
 
 
 def test_it_works_in_a_pipeline_a_search_and_a_calibration():

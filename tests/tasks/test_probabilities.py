@@ -4,18 +4,18 @@ import json
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import jaxlm
 from jaxlm.inference.classifier import metrics
 from jaxlm.inference.classifier.ngrams import Ngrams
+from jaxlm.inference.classifier.svm import BIAS_FEATURE
 from tests.helpers import assert_close, sentences
 
 
-def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_path):
+def test_the_ngram_path_is_scikit_learns_tf_idf_under_a_support_vector_machine(tmp_path):
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.pipeline import FeatureUnion
-    from sklearn.svm import LinearSVC
 
     def grams(text):
         return [
@@ -34,9 +34,19 @@ def test_the_ngram_path_is_scikit_learns_tf_idf_and_support_vector_machine(tmp_p
     union = FeatureUnion([("words", words), ("characters", characters)], transformer_weights=scales)
     union.fit(train)
     known, unknown = (union.transform(texts) / 2**0.5 for texts in (train, new))
-    wanted = [
-        LinearSVC(tol=1e-6).fit(known, column).decision_function(unknown) for column in truth.T
-    ]
+
+    def scores(column):
+        """The loss is LinearSVC's, but the bias is drawn towards the mean target."""
+        signs, rows = 2 * column - 1, np.c_[known.toarray(), np.full(60, BIAS_FEATURE)]
+
+        def cost(weights):
+            short = np.maximum(1 - signs * (rows @ weights + signs.mean()), 0)
+            return weights @ weights / 2 + short @ short, weights - 2 * (signs * short) @ rows
+
+        best = optimize.minimize(cost, np.zeros(rows.shape[1]), jac=True, method="L-BFGS-B").x
+        return unknown @ best[:-1] + BIAS_FEATURE * best[-1] + signs.mean()
+
+    wanted = list(map(scores, truth.T))
     assert_close(
         Ngrams.load(tmp_path).scores([line.split() for line in new]), np.transpose(wanted), 0.03
     )

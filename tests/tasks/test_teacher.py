@@ -23,7 +23,7 @@ from jaxlm.tasks.classifier.distill.soft_labels import (
 )
 from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.distill.teacher_modules import unit
-from tests.helpers import assert_close, assert_same_run, lines_written, tiny, tiny_flags
+from tests.helpers import assert_close, assert_same_run, lines_written, sentences, tiny, tiny_flags
 from tests.processes import Process
 from tests.reference import bert
 from tests.teachers import CONFIG, PIECES, write_teacher
@@ -322,6 +322,20 @@ def test_ngrams_that_beat_the_teacher_improve_the_soft_labels(keys, corpus):
         return np.mean(right)
 
     assert share_right(True) > share_right(False) + 0.05
+
+
+def test_the_head_learns_the_held_out_texts_and_validation_does_not_see_that(keys, tmp_path):
+    rows = [{"text": line, "label": line.split()[2]} for line in dict.fromkeys(sentences(90, 0))]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    results = []
+    for learns in False, True:
+        settings = keys | {"data__train": "rows.jsonl", "student__learn_held_out": learns}
+        results.append(jaxlm.train(tiny("classifier", None, **settings), tmp_path / str(learns)))
+    plain, whole = (jaxlm.load(tmp_path / name) for name in ("False", "True"))
+    assert_close(results[1]["valid"]["loss"], results[0]["valid"]["loss"], 0.01)
+    assert_close(whole.eval()["loss"], results[1]["valid"]["loss"], 1e-4)
+    held = [rows[row.place.row - 1] for row in whole._own_rows.documents()["valid"].rows]
+    assert whole.eval(held)["loss"] < plain.eval(held)["loss"] - 0.02
 
 
 def test_ngrams_that_trail_the_teacher_are_left_out_of_the_soft_labels():

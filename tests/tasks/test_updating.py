@@ -13,7 +13,7 @@ from scipy import sparse
 import jaxlm
 from jaxlm.inference.classifier.comparing import compare
 from jaxlm.inference.classifier.routing import find_threshold
-from jaxlm.inference.classifier.svm import fit_linear
+from jaxlm.inference.classifier.svm import BIAS_FEATURE, fit_linear
 from jaxlm.text.datasets.documents import keys_of
 from jaxlm.text.datasets.earlier import Earlier, answers_of
 from tests.helpers import PLAIN_CLASSIFIER, sentences, tiny
@@ -173,8 +173,12 @@ def test_the_linear_model_is_liblinears():
     features = sparse.random_array((80, 30), density=0.2, rng=chance, format="csr") / 2
     classes = chance.integers(3, size=80)
     weights = chance.uniform(0.5, 2, 80)
-    peer = svm.LinearSVC(tol=1e-8).fit(features, classes, sample_weight=weights)
-    found = fit_linear(features, np.eye(3, dtype=bool)[classes], weights)
+    peer = svm.LinearSVC(tol=1e-8, intercept_scaling=BIAS_FEATURE).fit(
+        features, classes, sample_weight=weights
+    )
+    found = fit_linear(
+        features, np.eye(3, dtype=bool)[classes], weights, np.zeros((31, 3), np.float32)
+    )
     np.testing.assert_allclose(found, np.r_[peer.coef_.T, [peer.intercept_]], atol=0.02)
 
 

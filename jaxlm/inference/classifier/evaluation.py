@@ -1,6 +1,7 @@
 """A classifier's `eval`: its figures, any threshold, and any comparison with an older one."""
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.inference.classifier import comparing, metrics, routing
-from jaxlm.inference.classifier.history import ENOUGH_CLASSES, NO_KEYS
+from jaxlm.inference.classifier.history import ENOUGH_CLASSES, NO_KEYS, without_shift
 from jaxlm.inference.unknown_words import UnknownWatch
 from jaxlm.store.progress import Metrics
 from jaxlm.text.datasets.documents import Documents, labelled_documents
@@ -41,9 +42,10 @@ def evaluate(
     documents = _unlearnt(documents, learnt)
     UnknownWatch.check(model._processor, documents.corpus)
     documents.warn_of_unseen(labels)
-    scores = model._own_rows.valid_scores(model) if source is None and model._ngrams else None
-    loss, judged = _judged(model, documents, batch_size, scores)
-    found = {"loss": loss} | metrics.figures(documents.classes(labels)[0], judged, model._decision)
+    scores = model._own_rows.valid_scores() if source is None and model._ngrams else None
+    judged = _judged(model if source else _as_validated(model), documents, batch_size, scores)
+    names = documents.classes(labels)[0]
+    found = {"loss": judged.loss} | metrics.figures(names, judged, model._decision)
     if precision is not None:
         is_update = model._own_rows.start is not None
         if source is None and is_update and found.get("class_coverage", 1) < ENOUGH_CLASSES:
@@ -51,36 +53,36 @@ def evaluate(
                 "the update's validation texts lack some classes, so they can guarantee no "
                 "precision; name a file of labelled texts"
             )
-        found |= routing.find_threshold(*judged, precision)
+        found |= routing.find_threshold(
+            judged.probabilities, judged.chosen, judged.truth, precision
+        )
     if old is not None and source is not None:
         theirs = labelled_documents(source, old._processor, labels).without(learnt)
         truth = [_spelt(labels, row.labels or ()) for row in documents.rows]
         new = _answers(labels, model.labels, judged)
-        before = _answers(labels, old.labels, _judged(old, theirs, batch_size)[1])
+        before = _answers(labels, old.labels, _judged(old, theirs, batch_size))
         found |= comparing.compare(truth, new, before)
     return found
 
 
+def _as_validated(model: Any) -> Any:
+    """With the network as it was before it learnt from the held-out texts, if it did."""
+    shift = model._own_rows.head_shift
+    if not shift:
+        return model
+    before = copy.copy(model)  # As a pickle would be, it is a model of its own.
+    before._origin.assign(without_shift(model._origin.weights, vars(shift)))
+    return before
+
+
 def _judged(
     model: Any, documents: Documents, batch_size: int | None, scores: Any = None
-) -> tuple[float, metrics.Judged]:
-    """The loss of the network alone, and the answers of the whole classifier.
-
-    `scores` are those of the n-grams, if they are not to be taken now.
-    """
-    multiple = model._labels.multiple
+) -> metrics.Judged:
+    """`scores` are those of the n-grams, if they are not to be taken now."""
     logits = model._network_logits(list(documents.corpus.each_line()), batch_size)
     if scores is None:
         scores = model._ngrams.scores(list(spelt_lines(documents.corpus))) if model._ngrams else 0.0
-    calibration, thresholds = model._decision
-    truth = documents.truth(model._labels)
-    known_truth = truth[:, : len(model.labels)]
-    plain = metrics.Calibration().probabilities(logits, 0.0, multiple)
-    # With one label, a text whose class training never saw has no loss.
-    counted = len(truth) if multiple else known_truth.sum()
-    loss = metrics.losses(plain, known_truth, multiple).sum() / max(counted, 1)
-    known = calibration.probabilities(logits, scores, multiple)
-    return float(loss), metrics.Judged.of(known, truth, thresholds)
+    return model._decision.judged(logits, scores, documents.truth(model._labels))
 
 
 def _learnt_by_either(model: Any, old: Any, precision: float | None) -> np.ndarray:

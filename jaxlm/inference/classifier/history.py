@@ -10,33 +10,41 @@ import safetensors.numpy
 
 from jaxlm.files import read_json, write_atomically, write_json
 from jaxlm.inference.classifier.metrics import Calibration, Decision
+from jaxlm.store.progress import Tree
+from jaxlm.text.arrays import StoredArrays
 from jaxlm.text.datasets.documents import Documents, lacks_validation, validates_on_training_file
 from jaxlm.text.datasets.earlier import NO_ANSWERS, Earlier
 from jaxlm.text.datasets.labels import Labels
 
-_ROWS = "rows.safetensors"
 _START = "start.json"
 _START_ROWS = "start.safetensors"
 NO_KEYS = np.zeros(0, np.uint64)
 ENOUGH_CLASSES = 0.9  # An update's validation texts speak for the model if they have this share.
 
 
-class History(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class History(StoredArrays):
     """All but `valid_scores` are as in `Earlier`, and take in those of any start."""
 
+    FILE = "rows.safetensors"
     trained: np.ndarray
     validated: np.ndarray
     valid_scores: np.ndarray  # Of the n-grams, before they learnt from the validation texts.
-    answers: np.ndarray = NO_ANSWERS
+    answers: np.ndarray = dataclasses.field(default_factory=NO_ANSWERS.copy)
 
-    def save(self, folder: Path) -> None:
-        write_atomically(folder / _ROWS, safetensors.numpy.save(self._asdict()))
 
-    @classmethod
-    def load(cls, folder: Path) -> "History | None":
-        """None for a run that kept none."""
-        path = folder / _ROWS
-        return cls(**safetensors.numpy.load_file(path)) if path.exists() else None
+@dataclasses.dataclass(frozen=True)
+class HeadShift(StoredArrays):
+    """What a student's head has learnt from the held-out texts."""
+
+    FILE = "head_shift.safetensors"
+    weight: np.ndarray
+    bias: np.ndarray
+
+
+def without_shift(weights: Tree, shift: Mapping[str, Any]) -> Tree:
+    head = {name: array - shift[name] for name, array in weights["head_0"].items()}
+    return weights | {"head_0": head}
 
 
 class Start(NamedTuple):

@@ -14,11 +14,10 @@ from jaxlm.inference.inputs import (
     python_items,
 )
 from jaxlm.text.records.cells import is_sequence, make_field
-from jaxlm.text.records.decoding import lines
 from jaxlm.text.records.kinds import TABLES
 from jaxlm.text.records.line_formats import without_labels
 from jaxlm.text.records.reader import Record
-from jaxlm.text.records.sources import Input
+from jaxlm.text.records.sources import Input, WholeFile
 
 
 def given_records(texts: Any, data: DataSettings) -> Given:
@@ -37,14 +36,18 @@ def _whole_files(folder: Input) -> Iterator[Record]:
         if kind in TABLES:
             yield from Input(file, folder.data).records(keep_blanks=True)
         else:
-            yield Record(Place(str(file)), (" ".join(lines(file, folder.data.encoding)),))
+            yield from WholeFile(file, folder.data.encoding).records()
 
 
 def _as_record(item: Any, place: Place, data: DataSettings) -> Record:
     """An item is a record, a text, or a list of its tokens."""
     if isinstance(item, Record):
         return item
-    if is_sequence(item) and all(isinstance(token, str | numbers.Integral) for token in item):
+    if (
+        not isinstance(item, str)
+        and is_sequence(item)
+        and all(isinstance(token, str | numbers.Integral) for token in item)
+    ):
         return Record(place, (make_field(item, place),))
     text = checked_text(item, place)
     text = without_labels(text) if data.format == "labelled" else text

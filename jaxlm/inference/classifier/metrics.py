@@ -9,14 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from jaxlm.inference.intervals import wilson_interval
 from jaxlm.store.progress import Metrics
 from jaxlm.text.datasets.labels import Labels
 
 _BINS = 15
-# Keeps a fit to a few easy texts finite.
-_PRIOR = np.array([1.0, 0.0, 0.0])
-_PRIOR_SPREAD = np.array([2.0, 5.0, 5.0])
 _THRESHOLDS = np.arange(1, 20) / 20
+
+
+class Prior(NamedTuple):
+    """What a calibration on a few texts stays near: 1 / temperature, n-gram weight and offset."""
+
+    means: tuple[float, float, float] = (1.0, 0.0, 0.0)
+    deviations: tuple[float, float, float] = (2.0, 5.0, 5.0)
+
+
+WIDE_PRIOR = Prior()  # It only keeps a fit to a few easy texts finite.
 
 
 class Calibration(NamedTuple):
@@ -27,13 +35,12 @@ class Calibration(NamedTuple):
     offset: float = 0.0  # It matters only with several labels.
 
     def probabilities(
-        self, logits: np.ndarray, ngram_scores: np.ndarray | float, multiple: bool
+        self, logits: np.ndarray | None, ngram_scores: np.ndarray | float, multiple: bool
     ) -> np.ndarray:
-        mixed = (
-            logits.astype(np.float64) / self.temperature
-            + self.ngram_weight * ngram_scores
-            + self.offset
-        )
+        """Without a network, the `logits` are None."""
+        mixed = self.ngram_weight * np.asarray(ngram_scores, np.float64) + self.offset
+        if logits is not None:
+            mixed = mixed + logits.astype(np.float64) / self.temperature
         return special.expit(mixed) if multiple else special.softmax(mixed, axis=1)
 
 
@@ -43,12 +50,20 @@ def losses(probabilities: np.ndarray, truth: np.ndarray, multiple: bool) -> np.n
     return -np.log(np.maximum(right, 1e-300)).sum(axis=1)
 
 
+def _mean_loss(probabilities: np.ndarray, truth: np.ndarray, multiple: bool) -> float:
+    """With one label, a text whose class training never saw has no loss."""
+    known = truth[:, : probabilities.shape[1]]
+    counted = len(truth) if multiple else known.sum()
+    return float(losses(probabilities, known, multiple).sum() / max(counted, 1))
+
+
 def calibrate(
     logits: np.ndarray,
     ngram_scores: np.ndarray | float,
     truth: np.ndarray,
     row_weights: np.ndarray,
     multiple: bool,
+    prior: Prior = WIDE_PRIOR,
 ) -> Calibration:
     """The one with the least cross-entropy on these texts."""
     from scipy import optimize  # It is slow to import, and classifying does not need it.
@@ -60,13 +75,13 @@ def calibrate(
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         probabilities = named(point).probabilities(logits, ngram_scores, multiple)
-        away = (point - _PRIOR) / _PRIOR_SPREAD
+        away = (point - prior.means) / prior.deviations
         slopes = row_weights[:, None] * (probabilities - truth)
         total = row_weights @ losses(probabilities, truth, multiple) + away @ away / 2
-        return total, np.array([np.sum(slopes * term) for term in terms]) + away / _PRIOR_SPREAD
+        return total, np.array([np.sum(slopes * term) for term in terms]) + away / prior.deviations
 
     bounds = [(0.01, None), (0, None), (None, None)]
-    return named(optimize.minimize(cost, _PRIOR, jac=True, bounds=bounds, tol=1e-12).x)
+    return named(optimize.minimize(cost, prior.means, jac=True, bounds=bounds, tol=1e-12).x)
 
 
 def _likeliest(probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,6 +125,18 @@ class Decision(NamedTuple):
         thresholds = np.array(facts.get("thresholds") or tuned) if labels.multiple else None
         return cls(Calibration(**facts.get("calibration", {})), thresholds)
 
+    def judged(
+        self, logits: np.ndarray | None, ngram_scores: np.ndarray | float, truth: np.ndarray
+    ) -> "Judged":
+        """`truth` may have more classes than the model."""
+        multiple = self.thresholds is not None
+        known = self.calibration.probabilities(logits, ngram_scores, multiple)
+        uncalibrated = known if logits is None else Calibration().probabilities(logits, 0, multiple)
+        unseen = [(0, 0), (0, truth.shape[1] - known.shape[1])]
+        chosen = np.pad(decide(known, self.thresholds), unseen)
+        loss = _mean_loss(uncalibrated, truth, multiple)
+        return Judged(np.pad(known, unseen), chosen, truth, loss)
+
     def as_metrics(self, names: Sequence[str]) -> Metrics:
         """The part of a validation's figures that loading needs."""
         thresholds = () if self.thresholds is None else self.thresholds.tolist()
@@ -131,25 +158,24 @@ class Judged(NamedTuple):
     probabilities: np.ndarray
     chosen: np.ndarray
     truth: np.ndarray
-
-    @classmethod
-    def of(cls, known: np.ndarray, truth: np.ndarray, thresholds: np.ndarray | None) -> "Judged":
-        """`known` has the probabilities of the model's classes."""
-        unseen = [(0, 0), (0, truth.shape[1] - known.shape[1])]
-        return cls(np.pad(known, unseen), np.pad(decide(known, thresholds), unseen), truth)
+    loss: float  # Of the network alone, if there is one.
 
 
-def f1(truth: np.ndarray, chosen: np.ndarray, axis: int | None = 0) -> np.ndarray:
-    labels_given = truth.sum(axis=axis) + chosen.sum(axis=axis)
-    return 2 * (truth & chosen).sum(axis=axis) / np.maximum(labels_given, 1)
+def f1(truth: np.ndarray, chosen: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
+    """Of each class."""
+    weights = np.ones(len(truth)) if row_weights is None else row_weights
+    labels_given = weights @ truth + weights @ chosen
+    return 2 * (weights @ (truth & chosen)) / np.maximum(labels_given, 1e-30)
 
 
-def tune_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def tune_thresholds(
+    probabilities: np.ndarray, truth: np.ndarray, row_weights: np.ndarray | None = None
+) -> np.ndarray:
     """For each class, the twentieth with the best F1.
 
     Of equals, the nearest to the best one for all classes.
     """
-    scores = np.array([f1(truth, probabilities >= threshold) for threshold in _THRESHOLDS])
+    scores = np.array([f1(truth, probabilities >= least, row_weights) for least in _THRESHOLDS])
     shared = _THRESHOLDS[np.argmax(scores.mean(axis=1) - 1e-9 * np.abs(_THRESHOLDS - 0.5))]
     return _THRESHOLDS[np.argmax(scores - 1e-9 * np.abs(_THRESHOLDS - shared)[:, None], axis=0)]
 
@@ -163,7 +189,7 @@ def overall(truth: np.ndarray, chosen: np.ndarray) -> Metrics:
     return {
         "accuracy": float((truth == chosen).all(axis=1).mean()),
         "macro_f1": float(f1(truth, chosen)[present].sum() / max(present.sum(), 1)),
-        "micro_f1": float(f1(truth, chosen, None)),
+        "micro_f1": float(2 * (truth & chosen).sum() / max(truth.sum() + chosen.sum(), 1)),
     }
 
 
@@ -171,7 +197,7 @@ def figures(names: Sequence[str], judged: Judged, decision: Decision) -> Metrics
     """The first class is training's commonest. If some class has no text here, `class_coverage` is
     the share that have one.
     """
-    probabilities, chosen, truth = judged
+    probabilities, chosen, truth, _ = judged
     calibration, thresholds = decision
     hits = (truth & chosen).sum(axis=0)
     scores = f1(truth, chosen)
@@ -188,9 +214,11 @@ def figures(names: Sequence[str], judged: Judged, decision: Decision) -> Metrics
         classes[name]["threshold"] = float(threshold)
     majority = overall(truth, np.broadcast_to(np.arange(len(names)) == 0, truth.shape))
     covered = float(truth.any(axis=0).mean())
+    found = overall(truth, chosen)
     return {
         "texts": len(truth),
-        **overall(truth, chosen),
+        **found,
+        "accuracy_interval": wilson_interval(found["accuracy"], len(truth)),
         **({"class_coverage": covered} if covered < 1 else {}),
         "majority": {"label": names[0], **majority},
         "classes": classes,

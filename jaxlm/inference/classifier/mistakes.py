@@ -5,7 +5,6 @@ from html import escape
 
 import numpy as np
 
-from jaxlm.report.page import svg, table
 from jaxlm.store.progress import Metrics
 from jaxlm.text.datasets.documents import Row
 
@@ -60,6 +59,8 @@ def render(validated: Metrics, rows: Sequence[Row], kept_texts: Mapping[float, s
 
     `kept_texts` are any that the run holds.
     """
+    from jaxlm.report.page import table  # Matplotlib is slow to import, and `gather` needs none.
+
     found = validated["_report"]
     classes = validated["classes"]
     majority = validated["majority"]
@@ -111,6 +112,8 @@ def _coverage(points: list[list[float]]) -> str:
     if not points:
         return ""
     from matplotlib.figure import Figure
+
+    from jaxlm.report.page import svg
 
     figure = Figure(figsize=(5.6, 3.6), layout="constrained")
     axes = figure.subplots()

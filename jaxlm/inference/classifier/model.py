@@ -60,7 +60,7 @@ class Classifier(Model):
     """Every method takes raw text, and tokenizes it as training did."""
 
     def __init__(self, origin: Origin) -> None:
-        if not origin.is_export and "head_0" not in origin.weights:
+        if origin.weights and "head_0" not in origin.weights:
             raise FileError(
                 origin.folder,
                 "has not got past its language model; run its training command again to go on",
@@ -72,6 +72,21 @@ class Classifier(Model):
         self._decision = Decision.of(origin.facts, self._labels)
         self._own_rows = OwnRows(origin, self._processor, self._labels)
         self._watch = UnknownWatch(self._processor)
+        self._has_network = self.config.train.epochs > 0
+        self._data = DataSettings.of(self.config)
+        self._usual_reading = self._reading(None, None, ())
+
+    @property
+    def _jax_backend(self) -> Any:
+        self._check_has_network()
+        return super()._jax_backend
+
+    def _check_has_network(self) -> None:
+        if not self._has_network:
+            raise UsageError(
+                "this classifier is its n-grams alone, with no network or embedding; export it "
+                "with --format=portable, or train one with train.epochs over 0"
+            )
 
     def classify(self, texts: Any, **options: Any) -> Any:
         """Label texts.
@@ -136,7 +151,9 @@ class Classifier(Model):
         """
         texts = self._open(texts, format, text_column) if isinstance(texts, Path) else texts
         check_positive("the number of uncertain texts", uncertain)
-        given = given_records(texts, self._reading(format, text_column, ()))
+        is_usual = not (format or text_column)
+        data = self._usual_reading if is_usual else self._reading(format, text_column, ())
+        given = given_records(texts, data)
         found = self._predictions(*given, batch_size, min_probability, explain)
         if uncertain is None:
             return found
@@ -259,6 +276,8 @@ class Classifier(Model):
         Raises:
             UsageError: The format is unknown or does not suit this model, or a file is in the way.
         """
+        if format != "portable":
+            self._check_has_network()
         return self._origin.export(self, out, format, int8)
 
     def _lasting_metrics(self) -> Metrics:
@@ -272,7 +291,7 @@ class Classifier(Model):
     def _open(
         self, file: Path, format: str | None, text_column: str | None, is_table: bool = False
     ) -> Input:
-        data = with_columns(DataSettings.of(self.config), self._labels.text_columns, ())
+        data = with_columns(self._data, self._labels.text_columns, ())
         return open_input(
             file, data, format, text_column or (data.text_column if is_table else None)
         )
@@ -280,7 +299,7 @@ class Classifier(Model):
     def _reading(
         self, format: str | None, text_column: str | None, label_columns: Iterable[str]
     ) -> DataSettings:
-        data = DataSettings.of(self.config, format=format or "auto")
+        data = self._data.replace(format=format or "auto")
         return with_columns(
             data, [text_column] if text_column else self._labels.text_columns, [*label_columns]
         )
@@ -300,28 +319,39 @@ class Classifier(Model):
         watch = self._watch.of(name)
         numbers = itertools.count()
         for group in in_groups(records, caught_up):
-            lines = {}
-            spelt = []
-            for index, record in enumerate(group):
-                if any(
-                    field.strip() if isinstance(field, str) else field for field in record.fields
-                ):
-                    tokens = self._tokens(record)
-                    spelt.append(tokens)
-                    lines[index] = watch.ids(tokens, record.place)
-            watch.end_group()
-            found = dict(
-                zip(
-                    lines, self._probabilities(spelt, list(lines.values()), batch_size), strict=True
-                )
-            )
-            for index, record in enumerate(group):
-                prediction = self._prediction(found.get(index), record, next(numbers), least)
+            is_text, probabilities = self._of_group(group, watch, batch_size)
+            marks = metrics.decide(probabilities, self._decision.thresholds)
+            answers = zip(probabilities.tolist(), marks, strict=True)
+            for record, has_answer in zip(group, is_text, strict=True):
+                answer = next(answers) if has_answer else None
+                prediction = self._prediction(answer, record, next(numbers), least)
                 yield self._explained(prediction, record) if explain else prediction
         watch.end_input()
 
+    def _of_group(
+        self, records: Sequence[Record], watch: UnknownWatch, batch_size: int | None
+    ) -> tuple[list[bool], np.ndarray]:
+        """Which records are not blank, and the (texts, classes) probabilities of those."""
+        is_text = [bool(record.text.strip()) for record in records]
+        texts = list(itertools.compress(records, is_text))
+        spelt = list(map(self._tokens, texts))
+        ids = watch.ids_of_all(spelt, [record.place for record in texts])
+        watch.end_group()
+        return is_text, self._probabilities(spelt, ids, batch_size)
+
+    def _table(self, texts: Sequence[str]) -> np.ndarray:
+        """The (texts, classes) probabilities. A blank text has NaN."""
+        table = np.full((len(texts), len(self.labels)), np.nan)
+        records = given_records(texts, self._usual_reading).items
+        start = 0
+        for group in in_groups(records, None):
+            is_text, probabilities = self._of_group(group, self._watch, None)
+            table[start : start + len(group)][is_text] = probabilities
+            start += len(group)
+        return table
+
     def _tokens(self, record: Record) -> list[str]:
-        line = joined(record, self.config.data.mark_fields)
+        line = joined(record, self._data.mark_fields)
         if isinstance(line, str):
             return self._processor.tokenizer(line)
         return list(map(normalise, line))
@@ -342,22 +372,19 @@ class Classifier(Model):
         return dataclasses.replace(found, words=word_effects(record, log_odds))
 
     def _probabilities(
-        self,
-        spelt: list[list[str]],
-        ids: list[np.ndarray],
-        batch_size: int | None,
-        scores: Any = None,
+        self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None
     ) -> np.ndarray:
-        """(texts, classes), from each text's tokens and their ids, and any n-grams' `scores`."""
-        found = self._network_logits(ids, batch_size)
-        if scores is None:
-            scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
-        return self._decision.calibration.probabilities(found, scores, self._labels.multiple)
+        """(texts, classes), from each text's tokens and their ids."""
+        logits = self._network_logits(ids, batch_size)
+        scores = self._ngrams.scores(spelt) if self._ngrams else 0.0
+        return self._decision.calibration.probabilities(logits, scores, self._labels.multiple)
 
-    def _network_logits(self, ids: list[np.ndarray], batch_size: int | None) -> np.ndarray:
-        end = self._processor.vocabulary.end
+    def _network_logits(self, ids: list[np.ndarray], batch_size: int | None) -> np.ndarray | None:
+        if not self._has_network:
+            return None
+        end = np.array([self._processor.vocabulary.end], np.int32)
         backwards = self.config.data.backwards
-        lines = [in_reading_order(np.concatenate([line, [end]]), backwards) for line in ids]
+        lines = [in_reading_order(np.concatenate([line, end]), backwards) for line in ids]
         lengths = np.array([len(line) for line in lines])
         found = np.zeros((len(lines), len(self.labels)))
         backend: ClassifierBackend = self._backend
@@ -366,16 +393,19 @@ class Classifier(Model):
         return found
 
     def _prediction(
-        self, probabilities: np.ndarray | None, record: Record, index: int, least: float
+        self,
+        answer: tuple[list[float], np.ndarray] | None,
+        record: Record,
+        index: int,
+        least: float,
     ) -> Prediction:
+        """`answer` has each class's probability, and whether it is chosen."""
         about: dict[str, Any] = {"text": " ".join(map(field_text, record.fields))}
         about |= {"index": index, "_row": record.row}
-        if probabilities is None:
+        if answer is None:
             return Prediction((), {}, str(record.place), **about)
-        chosen = np.flatnonzero(
-            metrics.decide(probabilities[None], self._decision.thresholds)[0]
-        ).tolist()
-        every = probabilities.tolist()
+        every, marks = answer
+        chosen = marks.nonzero()[0].tolist()
         labels = tuple(
             self.labels[i] for i in sorted(chosen, key=lambda i: -every[i]) if every[i] >= least
         )

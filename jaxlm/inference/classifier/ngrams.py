@@ -4,8 +4,7 @@ n-grams.
 
 import dataclasses
 import itertools
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,18 +14,21 @@ from scipy import sparse
 
 from jaxlm.errors import FileError
 from jaxlm.files import COPY_AGAIN, write_atomically
-from jaxlm.inference.classifier.svm import fit_linear
-from jaxlm.text.batching.padding import GROUP_LINES
+from jaxlm.inference.classifier.features import (
+    Counted,
+    Lines,
+    Table,
+    count_all,
+    hashes_of,
+    in_groups,
+    tf_idf,
+)
+from jaxlm.inference.classifier.low_rank import MANY_CLASSES, fit_low_rank
+from jaxlm.inference.classifier.svm import THOROUGH, Effort, fit_linear
 
 FILE = "ngrams.safetensors"
 _SMALL_FILE = "ngrams.npz"
-_CHARACTERS = range(2, 6)  # The lengths of a character n-gram, which stays inside its token.
-_LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _MOST_WEIGHTS = 2**22  # For each kind of n-gram, over all classes. The rarest n-grams make way.
-
-# The n-grams' hashes in rising order, and a sparse (texts, n-grams) array.
-Counts = tuple[np.ndarray, Any]
-Table = tuple[np.ndarray, np.ndarray]  # Such hashes, and their inverse document frequencies.
 
 
 class Recipe(NamedTuple):
@@ -36,6 +38,7 @@ class Recipe(NamedTuple):
     fewest_texts: int = 2
     # Of words and of characters. Without the lone n-grams, the few other words count too much.
     scales: tuple[float, float] = (0.8, 1.17)
+    effort: Effort = THOROUGH
 
 
 RECIPE = Recipe()
@@ -44,82 +47,45 @@ RECIPE = Recipe()
 class StandIns(NamedTuple):
     """Texts whose scores an update must keep, and how much each counts."""
 
-    lines: Sequence[Sequence[str]]
+    lines: Lines
     scores: np.ndarray
     weight: float
 
 
-def _hashes(texts: Iterable[str]) -> np.ndarray:
-    return np.fromiter((zlib.crc32(text.encode(errors="replace")) for text in texts), np.uint64)
+def _merged(lines: Lines, truth: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """One row for each distinct text and labels, in a fixed order; and each row's place there."""
+    marks = map(bytes, np.packbits(truth, axis=1))
+    keys = [" ".join(line).encode() + b"\0" + mark for mark, line in zip(marks, lines, strict=True)]
+    rows = dict(zip(keys, itertools.count()))
+    places = dict(zip(sorted(rows), itertools.count()))
+    return [rows[key] for key in places], np.array([places[key] for key in keys])
 
 
-def _tallied(rows: np.ndarray, hashes: np.ndarray, height: int) -> Counts:
-    keys, columns = np.unique(hashes, return_inverse=True)
-    return keys, sparse.csr_array(
-        (np.ones(len(rows), np.float32), (rows, columns)), (height, len(keys))
-    )
-
-
-def _count(lines: Sequence[Sequence[str]]) -> tuple[Counts, Counts]:
-    """Tokens with pairs of tokens, and character n-grams."""
-    numbers: dict[str, int] = {}
-    ids = np.array(
-        [numbers.setdefault(token, len(numbers)) for line in lines for token in line], np.int64
-    )
-    rows = np.repeat(np.arange(len(lines)), [len(line) for line in lines])
-    tokens = _hashes(numbers)[ids]
-    paired = rows[1:] == rows[:-1]
-    pairs = (tokens[:-1] << np.uint64(32) | tokens[1:])[paired]
-    words = _tallied(np.r_[rows, rows[1:][paired]], np.r_[tokens, pairs], len(lines))
-    spaced = (f" {token[:_LONGEST_TOKEN]} " for token in numbers)
-    grams = [
-        [token[at : at + n] for n in _CHARACTERS for at in range(len(token) - n + 1)]
-        for token in spaced
-    ]
-    owners = np.repeat(np.arange(len(grams)), [len(some) for some in grams])
-    keys, by_token = _tallied(owners, _hashes(itertools.chain.from_iterable(grams)), len(grams))
-    return words, (keys, _tallied(rows, ids, len(lines))[1] @ by_token)
-
-
-def _tf_idf(counts: Counts, known: np.ndarray, idf: np.ndarray) -> Any:
-    """Rows of unit length, over the known n-grams."""
-    keys = counts[0]
-    tally = counts[1].tocoo()
-    _, ours, theirs = np.intersect1d(keys, known, assume_unique=True, return_indices=True)
-    places = np.full(len(keys), -1, np.int32)
-    places[ours] = theirs
-    kept = places[tally.col] >= 0
-    rows = tally.row[kept].astype(np.int32)
-    columns = places[tally.col[kept]]
-    values = (1 + np.log(tally.data[kept])) * idf[columns]
-    values /= np.sqrt(2 * np.bincount(rows, values**2))[rows]
-    return sparse.csr_array((values, (rows, columns)), (tally.shape[0], len(known)))
-
-
-def _features(counts: Sequence[Counts], tables: Sequence[Table]) -> Any:
-    blocks = [_tf_idf(some, *table) for some, table in zip(counts, tables, strict=True)]
-    return sparse.hstack(blocks, "csr")
-
-
-def _commonest(keys: np.ndarray, idf: np.ndarray, most: int) -> Table:
-    kept = np.argsort(idf, kind="stable")[:most]
-    kept = kept[np.argsort(keys[kept])]
-    return keys[kept], idf[kept]
-
-
-def _repeated(counts: Counts, texts: int, recipe: Recipe) -> Table:
+def _repeated(counted: Counted, copies: np.ndarray, texts: float, recipe: Recipe) -> Table:
     """The n-grams of several texts, with their inverse document frequencies among so many."""
-    keys, tally = counts
-    found_in = np.bincount(tally.indices, minlength=len(keys))
+    keys, found_in = counted.texts_with(copies)
     idf = np.log((1 + texts) / (1 + found_in)) + 1
     is_repeated = found_in >= recipe.fewest_texts
-    return keys[is_repeated], idf[is_repeated].astype(np.float32)
+    return Table(keys[is_repeated], idf[is_repeated].astype(np.float32))
+
+
+def _commonest(table: Table, most: int) -> Table:
+    kept = np.argsort(table.idf, kind="stable")[:most]
+    kept = kept[np.argsort(table.keys[kept])]
+    return Table(table.keys[kept], table.idf[kept])
 
 
 def _scales(tables: Sequence[Table], recipe: Recipe) -> np.ndarray:
-    """For each row of the weights, and for the biases."""
-    sizes = [len(keys) for keys, _ in tables]
-    return np.repeat(np.array([*recipe.scales, 1], np.float32), [*sizes, 1])
+    """For each row of the weights, and for the biases, as a column."""
+    sizes = [len(table.keys) for table in tables]
+    return np.repeat(np.array([*recipe.scales, 1], np.float32), [*sizes, 1])[:, None]
+
+
+def _features(kinds: Sequence[Counted], tables: Sequence[Table], recipe: Recipe) -> Any:
+    """The sparse (texts, n-grams) array that the weights are fitted to."""
+    by_kind = map(Counted.drain, kinds, tables, recipe.scales)
+    groups = [sparse.hstack(blocks, "csr") for blocks in zip(*by_kind, strict=True)]
+    return sparse.vstack(groups, "csr")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,32 +102,44 @@ class Ngrams:
     @classmethod
     def fit(
         cls,
-        lines: Sequence[Sequence[str]],
+        lines: Lines,
         truth: np.ndarray,
         row_weights: np.ndarray,
+        copies: np.ndarray | None = None,
         recipe: Recipe = RECIPE,
     ) -> "Ngrams":
-        counts = _count(lines)
-        most = _MOST_WEIGHTS // truth.shape[1]
-        tables = [_commonest(*_repeated(some, len(lines), recipe), most) for some in counts]
-        return cls._fitted(counts, tables, _scales(tables, recipe), truth, row_weights)
+        """The order of the rows does not matter.
+
+        Args:
+            lines: Each text's tokens.
+            truth: (texts, classes).
+            row_weights: How much each row counts in the loss.
+            copies: How many rows each stands for, when the texts that have an n-gram are counted.
+            recipe: Which n-grams to keep, and how long to work.
+        """
+        rows, places = _merged(lines, truth)
+        truth = truth[rows]
+        copies = np.bincount(places, copies)
+        classes = truth.shape[1]
+        kinds = count_all([lines[row] for row in rows])
+        repeated = (_repeated(counted, copies, copies.sum(), recipe) for counted in kinds)
+        tables = [_commonest(table, _MOST_WEIGHTS // classes) for table in repeated]
+        features = _features(kinds, tables, recipe)
+        solve = fit_low_rank if classes >= MANY_CLASSES else fit_linear
+        fitted = solve(features, truth, np.bincount(places, row_weights), effort=recipe.effort)
+        return cls._of(tables, fitted * _scales(tables, recipe))
 
     @classmethod
-    def _fitted(
-        cls,
-        counts: Sequence[Counts],
-        tables: Sequence[Table],
-        scales: np.ndarray,
-        *problem: np.ndarray,
-    ) -> "Ngrams":
-        """`problem` is as for `fit_linear`. The scales end up in the weights."""
-        features = _features(counts, tables) @ sparse.diags_array(scales[:-1])
-        fitted = fit_linear(features, *problem) * scales[:, None]
-        return cls(*tables[0], *tables[1], fitted[:-1], fitted[-1])
+    def _of(cls, tables: Sequence[Table], weights: np.ndarray) -> "Ngrams":
+        """The last row of `weights` has the biases."""
+        return cls(*tables[0], *tables[1], weights[:-1], weights[-1])
 
     @property
     def _tables(self) -> list[Table]:
-        return [(self.word_keys, self.word_idf), (self.character_keys, self.character_idf)]
+        return [
+            Table(self.word_keys, self.word_idf),
+            Table(self.character_keys, self.character_idf),
+        ]
 
     def without(self, idfs: Sequence[float]) -> "Ngrams":
         """Less the n-grams that have one of these inverse document frequencies."""
@@ -178,7 +156,7 @@ class Ngrams:
 
     def updated(
         self,
-        lines: Sequence[Sequence[str]],
+        lines: Lines,
         truth: np.ndarray,
         row_weights: np.ndarray,
         stand_ins: StandIns,
@@ -192,15 +170,14 @@ class Ngrams:
         """
         tables: list[Table] = []
         places = []
-        for (keys, idf), some in zip(self._tables, _count(lines), strict=True):
-            new_keys, new_idf = _repeated(some, texts, RECIPE)
+        for (keys, idf), counted in zip(self._tables, count_all(lines), strict=True):
+            new_keys, new_idf = _repeated(counted, np.ones(len(lines)), texts, RECIPE)
             is_new = ~np.isin(new_keys, keys)
-            most = max(_MOST_WEIGHTS // truth.shape[1], len(keys))
-            table = _commonest(np.r_[keys, new_keys[is_new]], np.r_[idf, new_idf[is_new]], most)
-            first = sum(len(earlier) for earlier, _ in tables)
-            places.append(
-                np.where(np.isin(keys, table[0]), first + table[0].searchsorted(keys), -1)
-            )
+            both = Table(np.r_[keys, new_keys[is_new]], np.r_[idf, new_idf[is_new]])
+            table = _commonest(both, max(_MOST_WEIGHTS // truth.shape[1], len(keys)))
+            first = sum(len(earlier.keys) for earlier in tables)
+            is_kept = np.isin(keys, table.keys)
+            places.append(np.where(is_kept, first + table.keys.searchsorted(keys), -1))
             tables.append(table)
         rows = np.concatenate(places)
         start = np.zeros((sum(len(keys) for keys, _ in tables) + 1, truth.shape[1]), np.float32)
@@ -208,25 +185,28 @@ class Ngrams:
         start[-1] = -1
         start[-1, classes] = self.biases
         scales = _scales(tables, RECIPE)
-        start /= scales[:, None]
         pinned = np.full((len(stand_ins.lines), truth.shape[1]), -1, np.float32)
         pinned[:, classes] = stand_ins.scores
         row_weights = np.r_[row_weights, np.full(len(pinned), stand_ins.weight)]
-        counts = _count([*lines, *stand_ins.lines])
-        return self._fitted(counts, tables, scales, truth, row_weights, start, pinned)
+        features = _features(count_all([*lines, *stand_ins.lines]), tables, RECIPE)
+        fitted = fit_linear(features, truth, row_weights, start / scales, pinned)
+        return self._of(tables, fitted * scales)
 
-    def scores(self, lines: Sequence[Sequence[str]]) -> np.ndarray:
+    def scores(self, lines: Lines) -> np.ndarray:
         """(texts, classes), from each text's tokens."""
-        scores = np.tile(self.biases, (len(lines), 1))
-        for start in range(0, len(lines), GROUP_LINES):
-            some = slice(start, start + GROUP_LINES)
-            scores[some] += _features(_count(lines[some]), self._tables) @ self.weights
-        return scores
+        word_weights = self.weights[: len(self.word_keys)]
+        character_weights = self.weights[len(self.word_keys) :]
+        blocks = [self.weights[:0]]
+        for words, characters in in_groups(lines):
+            scores = tf_idf(words.counts(self.word_keys), self.word_idf) @ word_weights
+            features = tf_idf(characters.counts(self.character_keys), self.character_idf)
+            blocks.append(scores + features @ character_weights)
+        return np.concatenate(blocks) + self.biases
 
     def shares_of_texts(self, tokens: Sequence[str]) -> np.ndarray:
         """About what share of the training texts had each token."""
         shares = dict(zip(self.word_keys.tolist(), np.exp(1 - self.word_idf).tolist(), strict=True))
-        return np.array([shares.get(key, 0.0) for key in _hashes(tokens).tolist()])
+        return np.array([shares.get(key, 0.0) for key in hashes_of(tokens).tolist()])
 
     def save(self, folder: Path) -> None:
         about = {"fewest_texts": str(RECIPE.fewest_texts)}

@@ -1,15 +1,16 @@
 """The rows that a classifier was trained and validated on: from its record, or from its data."""
 
 import contextlib
-from typing import Any
 
 import numpy as np
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, log
-from jaxlm.inference.classifier.history import NO_KEYS, History, Start
+from jaxlm.inference.classifier.history import NO_KEYS, HeadShift, History, Start
+from jaxlm.inference.classifier.ngrams import Ngrams, Recipe
 from jaxlm.inference.origin import Origin
 from jaxlm.inference.own_text import NO_TEST_SPLIT
+from jaxlm.store import migrate
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.documents import (
@@ -17,11 +18,13 @@ from jaxlm.text.datasets.documents import (
     answers_in,
     keys_of,
     labelled_documents,
+    lacks_validation,
     load_documents,
     validates_on_training_file,
 )
 from jaxlm.text.datasets.earlier import Earlier
 from jaxlm.text.datasets.labels import Labels
+from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.datasets.splits import find_sources
 from jaxlm.text.records.columns import NoLabels
 from jaxlm.text.records.sources import Source
@@ -33,6 +36,8 @@ class OwnRows:
         self._processor = processor
         self._labels = labels
         self._history = History.load(origin.folder)
+        self._recipe = Recipe(**migrate.ngram_recipe(origin.folder))
+        self.head_shift = HeadShift.load(origin.folder)
         self.start = Start.load(origin.folder)  # Of a run that is an update.
 
     def earlier(self) -> Earlier:
@@ -74,7 +79,8 @@ class OwnRows:
             with contextlib.suppress(NoLabels):
                 return labelled_documents(test, self._processor, self._labels), test
         own = self.documents()
-        if reason := self.start and self.start.why_unvalidated(own):
+        too_few = lacks_validation(own) and "the rows were too few to hold any out"
+        if reason := self.start.why_unvalidated(own) if self.start else too_few:
             raise UsageError(f"there are no validation texts, since {reason}; name a labelled file")
         log.warning(NO_TEST_SPLIT)
         return own["valid"], None
@@ -83,16 +89,18 @@ class OwnRows:
         """Each split, read again from where it was."""
         earlier = self.start.earlier if self.start else None
         data = self._origin.own_text.data
-        own = load_documents(data, self._processor, True, self._labels, earlier).documents
+        own = load_documents(data, self._processor, True, self._labels, earlier, False).documents
         needed = ("train", "valid") if validates_on_training_file(own) else ("valid",)
         self._origin.own_text.check_validation(
             "".join(own[split].fingerprint() for split in needed)
         )
         return own
 
-    def valid_scores(self, model: Any) -> np.ndarray | None:
-        """The n-grams' scores of the validation texts from before they learnt them, if they did."""
+    def valid_scores(self) -> np.ndarray:
+        """The n-grams' scores of the validation texts, from before they learnt them."""
         if self._history:
             return self._history.valid_scores
         own = self.documents()
-        return self._origin.evaluate(model, own) if validates_on_training_file(own) else None
+        train, valid = (list(spelt_lines(own[split].corpus)) for split in ("train", "valid"))
+        truth = own["train"].truth(self._labels)
+        return Ngrams.fit(train, truth, own["train"].weights, recipe=self._recipe).scores(valid)

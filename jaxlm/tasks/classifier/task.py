@@ -1,5 +1,6 @@
 """The classifier's batches, loss and figures."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,19 +13,13 @@ from ml_collections import ConfigDict
 
 from jaxlm.backends.jax.classifier import logits_of
 from jaxlm.config.settings import BatchSettings
-from jaxlm.errors import UsageError, suggestion
-from jaxlm.inference.classifier import metrics, mistakes
-from jaxlm.inference.classifier.metrics import Decision
-from jaxlm.inference.classifier.ngrams import RECIPE, Ngrams, Recipe
 from jaxlm.models.classifier import STATISTICS, Student
 from jaxlm.models.encoder import TABLES
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
+from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.common.task import BucketedTask
 from jaxlm.text.batching.sentences import Buckets, DocumentBuckets, cut
-from jaxlm.text.datasets.documents import Documents
-from jaxlm.text.datasets.labels import Labels
-from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.training.task import Batch, Metrics, Tree
 
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
@@ -37,9 +32,9 @@ class ClassifierSettings(BatchSettings):
     embedding_dropout: float
     rare_dropout: float
     epoch_steps: int
-    class_weights: str
     label_smoothing: float
     round_sizes: bool
+    batch_shapes: int | None
 
     @property
     def pooled_positions(self) -> int | None:
@@ -67,34 +62,6 @@ def word_dropout_rates(settings: ClassifierSettings, counts: np.ndarray) -> np.n
     return 1 - (1 - settings.drop_mult * settings.embedding_dropout) / (1 + odds)
 
 
-def class_weights(setting: str, labels: Labels, rows: int) -> np.ndarray:
-    counts = np.array(labels.counts)
-    if setting == "balanced":
-        if labels.multiple:
-            return np.maximum(rows - counts, 1) / counts
-        return rows / len(counts) / counts
-    weights = np.ones(len(counts))
-    if setting == "auto":
-        return np.sqrt(class_weights("balanced", labels, rows)) if labels.multiple else weights
-    for name, _, weight in (item.rpartition("=") for item in setting.split(",") if item.strip()):
-        try:
-            if not name or not 0 < float(weight) < math.inf:
-                raise ValueError
-        except ValueError:
-            raise UsageError(
-                f"train.class_weights is {setting}, "
-                "but must be auto, balanced, or like spam=5,ham=1"
-            ) from None
-        index = labels.find(name.strip())
-        if index is None:
-            raise UsageError(
-                f"train.class_weights names {name}, which is no class; "
-                f"{suggestion(name, labels.names)}"
-            )
-        weights[index] = float(weight)
-    return weights
-
-
 class TargetBuckets(Buckets):
     """Texts with a row of each of some arrays, such as soft targets.
 
@@ -119,30 +86,33 @@ class TargetBuckets(Buckets):
         return batch | {name: array[chosen] for name, array in self.arrays.items()}
 
 
+class WeightedBuckets(DocumentBuckets):
+    @functools.cached_property
+    def _weights(self) -> np.ndarray:
+        """Their mean is 1, so that the user's unit does not matter."""
+        return self.documents.weights / self.documents.weights.mean()
+
+    def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
+        return super().read(lines, length) | {"row_weights": self._weights[lines, None]}
+
+
 class ClassifierTask(BucketedTask):
     settings: ClassifierSettings
-    train_shapes = (0.3, 5)
-    eval_shapes = (0.6, 3)
+    padding = 0.3  # The share to aim for in training.
     terms: Sequence[str] = ("descended",)
     memory_keys: Sequence[str] = ("train.batch_size", "train.max_length", "model.positions")
 
-    def __init__(
-        self,
-        settings: ClassifierSettings,
-        model: Any,
-        labels: Labels,
-        documents: Mapping[str, Documents],
-    ) -> None:
+    def __init__(self, settings: ClassifierSettings, model: Any, judge: Judge) -> None:
         self.settings = settings
         self.model = model
-        self.labels = labels
-        self.documents = documents
-        # Unless it is set, it is fitted whenever it is needed.
-        self.decision: Decision | None = None
-        self.ngram_scores: dict[str, np.ndarray] = {}  # For each split, if there is that path.
+        self.judge = judge
+        self.labels = judge.examples.labels
+        self.documents = documents = judge.examples.documents
+        self.weights = judge.examples.class_weights
         self.splits: Sequence[str] = [split for split in documents if split != "train"]
         self.rows = len(documents["train"].rows) if "train" in documents else 1
-        self.weights = class_weights(settings.class_weights, labels, self.rows).astype(np.float32)
+        self.train_shapes = self.padding, settings.batch_shapes or 5
+        self.eval_shapes = 0.6, 2 if settings.batch_shapes else 3
         self.tables = {}
         if "train" in documents and settings.rare_dropout:
             rates = word_dropout_rates(settings, documents["train"].corpus.counts)
@@ -151,28 +121,6 @@ class ClassifierTask(BucketedTask):
     @property
     def constants(self) -> Batch:
         return {"class_weights": self.weights, TABLES: self.tables}
-
-    def targets(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        """A split's true classes, of those that training saw, and how much each of its texts counts
-        in a fit.
-        """
-        truth = self.documents[split].truth(self.labels)[:, : len(self.weights)]
-        usual = self.weights @ self.labels.counts / sum(self.labels.counts)
-        if self.labels.multiple:
-            return truth, np.ones(len(truth))
-        return truth, truth @ self.weights.astype(float) / usual
-
-    def fit_ngrams(self, *splits: str, recipe: Recipe = RECIPE) -> Ngrams:
-        return Ngrams.fit(*self.examples(*splits), recipe)
-
-    def examples(self, *splits: str) -> tuple[list[list[str]], np.ndarray, np.ndarray]:
-        """The tokens of these splits' texts, and their `targets`."""
-        lines = [line for split in splits for line in spelt_lines(self.documents[split].corpus)]
-        truth, row_weights = map(np.concatenate, zip(*map(self.targets, splits), strict=True))
-        return lines, truth, row_weights
-
-    def use_ngrams(self, ngrams: Ngrams, split: str) -> None:
-        self.ngram_scores[split] = ngrams.scores(list(spelt_lines(self.documents[split].corpus)))
 
     def init(self, key: Array) -> Tree:
         """The last bias starts at each class's share of the training rows."""
@@ -201,7 +149,7 @@ class ClassifierTask(BucketedTask):
             longest = longest * self.settings.batch_size // rows
         reading = longest, self.settings.pooled_positions, self.settings.backwards
         shaping = padding, most, self.settings.round_sizes
-        return DocumentBuckets(self.documents[split], self.labels, rows, *reading, *shaping)
+        return WeightedBuckets(self.documents[split], self.labels, rows, *reading, *shaping)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         """With one label, a text whose class training never saw has no loss."""
@@ -220,12 +168,13 @@ class ClassifierTask(BucketedTask):
     def loss(
         self, params: Tree, carry: Tree, batch: Batch, key: Array | None, rows: Array
     ) -> tuple[dict[str, Any], Tree]:
-        """The reported loss has no class weights and no smoothing.
+        """The reported loss has no weights and no smoothing.
 
         With several labels, it is the sum over classes.
         """
         batch = self.constants | batch
         class_weights = batch["class_weights"]
+        row_weights = batch.get("row_weights", 1.0)
         model = self.model.bind({"params": params, TABLES: batch[TABLES]})
         logits, tracked = model.of_batch(batch, self.noise(key, rows))
         tracked = {} if isinstance(self.model, Student) else tracked
@@ -234,18 +183,19 @@ class ClassifierTask(BucketedTask):
         if self.labels.multiple:
             real = batch["lengths"][:, None] > 0
 
-            def total(weights: Any) -> Array:
+            def total(weights: Any, row_weights: Any) -> Array:
                 # The weights multiply the best odds, so the model's own stay true.
                 odds = logits + jnp.log(weights)
                 missed = targets * jax.nn.softplus(-odds)
                 wrong = real * (1 - targets) * jax.nn.softplus(odds)
-                return jnp.sum(weights * missed + wrong)
+                return jnp.sum(row_weights * (weights * missed + wrong))
 
-            sums = {"loss": total(1.0), "descended": total(class_weights)}
+            sums = {"loss": total(1.0, 1.0), "descended": total(class_weights, row_weights)}
         else:
             losses = -jax.nn.log_softmax(logits)
             smoothed = (1 - smoothing) * losses + smoothing * losses.mean(axis=1, keepdims=True)
-            descended = jnp.sum(targets * class_weights * smoothed) / class_weights.min()
+            weighted = targets * class_weights * row_weights
+            descended = jnp.sum(weighted * smoothed) / class_weights.min()
             sums = {"loss": jnp.sum(targets * losses), "descended": descended}
         return sums if key is None else sums | {"tracked": tracked}, carry
 
@@ -272,36 +222,20 @@ class ClassifierTask(BucketedTask):
             logits[batch["lines"][real]] = np.asarray(logits_of(self.model, weights, batch))[real]
         return logits
 
-    def _decision(self, valid_logits: np.ndarray) -> Decision:
-        scores = self.ngram_scores.get("valid", 0.0)
-        truth, row_weights = self.targets("valid")
-        fitted = metrics.calibrate(valid_logits, scores, truth, row_weights, self.labels.multiple)
-        if not self.labels.multiple:
-            return Decision(fitted, None)
-        return Decision(
-            fitted, metrics.tune_thresholds(fitted.probabilities(valid_logits, scores, True), truth)
-        )
-
     def whole_split_metrics(
         self, weights: Tree, batches: Any, between: Callable[[], None]
     ) -> Metrics:
-        """The figures of the whole classifier: the network, the n-grams and the calibration."""
         weights = jax.device_put(weights)
-        buckets = batches.buckets
-        multiple = self.labels.multiple
-        split = next(name for name, some in self.documents.items() if some is buckets.documents)
-        logits = np.nan_to_num(self._logits(weights, batches, between))
-        truth = buckets.documents.truth(self.labels)
-        fitted, thresholds = self.decision or self._decision(
-            logits
-            if split == "valid"
-            else self._logits(weights, self.eval_batches("valid"), between)
-        )
-        known = fitted.probabilities(logits, self.ngram_scores.get(split, 0.0), multiple)
-        judged = metrics.Judged.of(known, truth, thresholds)
-        probabilities, chosen, _ = judged
-        report = mistakes.gather(
-            buckets.names, buckets.documents.rows, truth, chosen, probabilities
-        )
-        figures = metrics.figures(buckets.names, judged, Decision(fitted, thresholds))
-        return figures | {"_report": report | {"coverage": metrics.coverage(probabilities, truth)}}
+        is_valid = batches.buckets.documents is self.documents["valid"]
+        valid_batches = batches if is_valid else self.eval_batches("valid")
+        logits = self._logits(self.validated(weights), valid_batches, between)
+        if not np.isfinite(logits).all():  # The trainer reports that as divergence.
+            return {"loss": math.nan}
+        decision = self.judge.validation_decision(logits)
+        if is_valid:
+            return self.judge.figures("valid", logits, decision)
+        return self.judge.figures("test", self._logits(weights, batches, between), decision)
+
+    def validated(self, weights: Tree) -> Tree:
+        """The weights without anything that they owe to the validation texts."""
+        return weights

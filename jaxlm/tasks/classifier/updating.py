@@ -1,19 +1,19 @@
 """A classifier that carries on from another, with new rows and perhaps new classes."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlm.inference.classifier.history import ENOUGH_CLASSES, Start
 from jaxlm.inference.classifier.metrics import Calibration, decide
 from jaxlm.inference.classifier.model import Classifier
 from jaxlm.inference.classifier.ngrams import Ngrams, StandIns
+from jaxlm.store.weights import mapped
+from jaxlm.tasks.classifier.examples import Examples, Labelled
+from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.classifier.stand_ins import made_up_lines, unlike
-from jaxlm.tasks.classifier.task import ClassifierTask
-from jaxlm.tasks.classifier.update_task import Rehearsal, UpdateTask
+from jaxlm.text.arrays import StoredArrays
 from jaxlm.text.datasets.documents import (
     Documents,
     DocumentSplits,
@@ -30,6 +30,17 @@ _KEPT_CLASS = 0.6
 _ADDED_CLASS = 2.0
 _FEW_ROWS = 40  # Each row of a new class with fewer counts for more, up to the weight below.
 _CORRECTED_WEIGHT = 4.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Rehearsal(StoredArrays):
+    """What a network's update trains on besides its rows. With it, resuming needs no start."""
+
+    FILE = "rehearsal.safetensors"
+    ids: np.ndarray  # Of the made-up texts, one after another.
+    lengths: np.ndarray
+    targets: np.ndarray  # Probabilities: for the training rows, and then for those texts.
+    corrected: np.ndarray  # The training rows whose labels replace learnt ones.
 
 
 def start_of(old: Classifier) -> Start:
@@ -89,18 +100,16 @@ class Update:
             is_corrected[unsure] = (given != truth).any(axis=1)
         return np.flatnonzero(is_corrected)
 
-    def adapt(self, task: UpdateTask, resumed: Path | None) -> None:
-        """A few rows say little about how common each class is, or how sure to be."""
-        task.stand_for(self.all_rows)
-        task.rehearse(Rehearsal.load(resumed) if resumed else self._rehearsal(task))
-        truth = task.targets("valid")[0]
+    def adapt(self, judge: Judge) -> None:
+        """A few rows say little about how sure to be."""
+        truth = judge.examples.targets("valid")[0]
         is_varied = truth.any(axis=0).mean() >= ENOUGH_CLASSES
         is_enough = self.has_old_rows or (len(truth) >= _ENOUGH_TO_CALIBRATE and is_varied)
-        task.is_validated = not self.start.why_unvalidated(task.documents)
-        if not (task.is_validated and is_enough):
-            task.decision = self.start.decision(task.labels)
+        judge.is_validated = not self.start.why_unvalidated(self.splits.documents)
+        if not (judge.is_validated and is_enough):
+            judge.decision = self.start.decision(self.splits.labels)
 
-    def _rehearsal(self, task: UpdateTask) -> Rehearsal | None:
+    def rehearsal(self, examples: Examples, label_smoothing: float) -> Rehearsal | None:
         """The targets are the old network's answers, which for the rows move towards their labels.
 
         They move no further than the network is sure of its own classes. A weak network would
@@ -109,36 +118,37 @@ class Update:
         old = self.old
         if not old or not (self.stand_ins or self.corrected.size):
             return None
-        truth = task.targets("train")[0]
+        truth = examples.targets("train")[0]
+        multiple = examples.labels.multiple
         ids = list(map(old._processor.vocabulary.encode, self.lines + self.stand_ins))
         logits = old._network_logits(ids, None)
         targets = np.zeros((len(ids), truth.shape[1]), np.float32)
-        targets[:, self.old_classes] = Calibration().probabilities(logits, 0, task.labels.multiple)
+        targets[:, self.old_classes] = Calibration().probabilities(logits, 0, multiple)
         sureness = targets.max(axis=1)
         moves = (sureness.mean() * self._row_weights(truth).clip(max=1)).clip(min=self.share)
-        if not task.labels.multiple:  # The loss weighs them, and so has the old network already.
-            targets /= task.weights
+        if not multiple:  # The loss weighs them, and so has the old network already.
+            targets /= examples.class_weights
         # A corrected row starts from no opinion, and becomes as sure as it was of its error.
         targets[self.corrected] = targets.mean(axis=0)
         moves[self.corrected] = np.maximum(moves, sureness[: len(truth)])[self.corrected]
-        moves *= 1 - task.settings.label_smoothing
+        moves *= (1 - label_smoothing) * examples.documents["train"].weights.clip(max=1)
         targets[: len(truth)] += moves[:, None] * (truth - targets[: len(truth)])
         made_up = ids[len(truth) :]
         lengths = np.array(list(map(len, made_up)), np.int32)
         return Rehearsal(np.concatenate([lengths[:0], *made_up]), lengths, targets, self.corrected)
 
-    def fit_ngrams(self, task: ClassifierTask, *splits: str) -> Ngrams:
-        """The first split is the training one. With the old rows at hand, they start afresh."""
-        lines, truth, row_weights = task.examples(*splits)
+    def fit_ngrams(self, labelled: Labelled) -> Ngrams:
+        """The training rows come first. With the old rows at hand, the n-grams start afresh."""
+        lines, truth, row_weights, copies = labelled
         weights = self._row_weights(truth)
         row_weights *= weights.clip(min=1) if self.has_old_rows else weights
         row_weights[self.corrected] = _CORRECTED_WEIGHT
         old = self.old
         kept = old and old._repeated_ngrams()
         if not (old and old._ngrams and kept) or self.has_old_rows:
-            return Ngrams.fit(lines, truth, row_weights)
+            return Ngrams.fit(lines, truth, row_weights, copies)
         stand_ins = StandIns(self.stand_ins, old._ngrams.scores(self.stand_ins), 1 - self.share)
-        texts = self.all_rows + len(task.documents["valid"].rows)
+        texts = self.all_rows + len(self.splits.documents["valid"].rows)
         return kept.updated(lines, truth, row_weights, stand_ins, self.old_classes, texts)
 
     def _row_weights(self, truth: np.ndarray) -> np.ndarray:
@@ -168,7 +178,7 @@ class Update:
 
     def first_params(self, old: Classifier) -> Tree:
         """A new word starts as the unknown one, and a new class as those that it was taken for."""
-        params: Any = jax.tree.map(np.array, old._origin.weights)
+        params: Any = mapped(np.array, old._origin.weights)
         vocabulary = self.splits.processor.vocabulary
         table = params["embedding"]
         added = [vocabulary.unknown] * (len(vocabulary) - len(table))

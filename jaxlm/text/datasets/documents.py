@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -13,12 +14,13 @@ import numpy as np
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place, UsageError, log, warn_once
+from jaxlm.text.corpus.cache import Piece
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.processor import TextProcessor, read_part
 from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.earlier import Earlier, answers_of
 from jaxlm.text.datasets.holding_out import draws, line_key
-from jaxlm.text.datasets.labels import Cells, Labels
+from jaxlm.text.datasets.labels import Cells, Labels, row_weight
 from jaxlm.text.datasets.splits import (
     describe_splits,
     extended_vocabulary,
@@ -58,6 +60,7 @@ class Row(NamedTuple):
     excerpt: str
     labels: Cells | None
     key: int = 0  # See `holding_out.line_key`.
+    weight: float = 1.0
 
 
 class Texts(Source):
@@ -78,17 +81,25 @@ class Texts(Source):
                 )
                 source.files = in_classes
 
+    @functools.cached_property
+    def _kept(self) -> list[Piece] | None:
+        """The lines of rows that are in memory anyway, so that they are read only once."""
+        in_memory = all(isinstance(source.objects, list) for source in self.sources)
+        return list(self._read()) if in_memory else None
+
     def digest(self) -> str:
-        folders = [bool(file.folder) for source in self.sources for file in source.files]
-        parts = [
-            "texts",
-            self.data.mark_fields,
-            folders,
-            *(source.digest() for source in self.sources),
-        ]
+        if self._kept is not None:
+            parts: list[object] = [self._kept, self.notes.summary()]
+        else:
+            folders = [bool(file.folder) for source in self.sources for file in source.files]
+            digests = (source.digest() for source in self.sources)
+            parts = ["texts", self.data.mark_fields, folders, *digests]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def pieces(self) -> Iterator[str | list[str]]:
+    def pieces(self) -> Iterator[Piece]:
+        return self._read() if self._kept is None else iter(self._kept)
+
+    def _read(self) -> Iterator[Piece]:
         for source in self.sources:
             yield from (joined(record, self.data.mark_fields) for record in source.records())
         self.notes = self.sources[0].notes
@@ -97,10 +108,12 @@ class Texts(Source):
 def with_columns(
     data: DataSettings, text_columns: Sequence[str], label_columns: Sequence[str]
 ) -> DataSettings:
-    """The settings that find these columns again."""
+    """The settings that find these columns again, and no weights."""
     texts = ",".join(text_columns)
     labels = ",".join(label_columns)
-    return data.replace(text_column=texts or data.text_column, label_column=labels or None)
+    return data.replace(
+        text_column=texts or data.text_column, label_column=labels or None, weight_column=None
+    )
 
 
 def read_cells(source: Source, optional: bool = False) -> list[Row]:
@@ -109,7 +122,7 @@ def read_cells(source: Source, optional: bool = False) -> list[Row]:
     If `optional`, a table may lack the label column.
     """
     try:
-        rows = list(map(_row, source.records()))
+        rows = list(map(_weighted_row if source.data.weight_column else _row, source.records()))
     except NoLabels:
         if not optional:
             raise
@@ -124,9 +137,19 @@ def _row(record: Record) -> Row:
     return Row(record.place, text[:_EXCERPT], record.labels, line_key(text))
 
 
+def _weighted_row(record: Record) -> Row:
+    """The weight comes after the labels. A row of weight 0 loses its labels."""
+    if record.row is None or isinstance(record.row, str):
+        raise FileError(record.place, "only a table has weights; leave out data.weight_column")
+    labels = record.labels[:-1]
+    weight = row_weight(record.labels[-1], record.place) if any(labels) else 1.0
+    return _row(record)._replace(labels=labels if weight else (), weight=weight)
+
+
 def parsed(rows: Sequence[Row], labels: Labels) -> list[Row]:
     """The rows, with their label cells turned into labels."""
-    return [row._replace(labels=labels.parse(row.labels or (), row.place)) for row in rows]
+    found = {cells: labels.parse(cells, place) for cells, place in distinct_cells(rows).items()}
+    return [row._replace(labels=found[row.labels or ()]) for row in rows]
 
 
 def distinct_cells(rows: Sequence[Row]) -> dict[Cells, Place]:
@@ -249,6 +272,10 @@ class Documents:
             truth[row, some] = True
         return truth
 
+    @property
+    def weights(self) -> np.ndarray:
+        return np.array([row.weight for row in self.rows])
+
     def without(self, keys: np.ndarray) -> "Documents":
         """Less the rows of these texts."""
         is_kept = ~np.isin(keys_of(self.rows), keys)
@@ -280,7 +307,8 @@ class Documents:
 
     def fingerprint(self) -> str:
         labels = json.dumps([row.labels for row in self.rows])
-        return self.corpus.fingerprint() + _hashed(labels.encode()).hex()
+        weights = self.weights.tobytes() if (self.weights != 1).any() else b""
+        return self.corpus.fingerprint() + _hashed(labels.encode() + weights).hex()
 
 
 class DocumentSplits(NamedTuple):
@@ -302,6 +330,7 @@ def _training_sources(
 
     def read(texts: Sequence[str], labels: Sequence[str]) -> tuple[dict[str, Texts], list[Row]]:
         sources = find_sources(with_columns(data, texts, labels), builtin=builtin_labelled)
+        sources["train"].data = sources["train"].data.replace(weight_column=data.weight_column)
         splits = {split: Texts(source) for split, source in sources.items()}
         return splits, read_cells(sources["train"])
 
@@ -349,6 +378,7 @@ def load_documents(
     keep_vocabulary: bool,
     stored: Labels | None = None,
     earlier: Earlier | None = None,
+    needs_validation: bool = True,
 ) -> DocumentSplits:
     """`inherited` gives the tokenizer.
 
@@ -376,6 +406,11 @@ def load_documents(
     chosen = {split: is_labelled(some) for split, some in rows.items()}
     _check_has_labels(chosen, parts)
     notes = _conflicts(rows["train"])
+    if heavy := sum(row.weight >= 2 for row in rows["train"]):
+        notes.append(
+            f"{heavy:,} rows have a weight of 2 or more. They count as repeated, so the n-grams "
+            "keep even their rarest words."
+        )
     if earlier and "valid" in parts:
         learnt = np.isin(keys_of(rows["valid"]), earlier.learnt)
         chosen["valid"] &= ~learnt
@@ -391,6 +426,7 @@ def load_documents(
     notes += [
         f"Left out of training, as copies of validation or test texts: {(~free).sum():,} rows."
     ] * (not free.all())
+    free &= [row.weight > 0 for row in rows["train"]]
     if not (free & chosen["train"]).any():
         raise UsageError(
             f"every text of {parts['train'].name} is also held out; "
@@ -402,7 +438,7 @@ def load_documents(
             chosen["valid"] = _hold_out_unlearnt(usable, keys["train"], data, earlier)
         else:
             chosen["valid"] = hold_out(usable, keys["train"], data)
-        if not (chosen["valid"].any() or earlier):
+        if needs_validation and not (chosen["valid"].any() or earlier):
             raise UsageError(
                 "there are too few labelled rows to hold out a share; give more, or set data.valid"
             )
@@ -530,6 +566,11 @@ def validates_on_training_file(documents: Mapping[str, Documents]) -> bool:
     return documents["valid"].corpus.part.tokens is documents["train"].corpus.part.tokens
 
 
+def learns_from_validation(documents: Mapping[str, Documents]) -> bool:
+    """Whether the n-grams learn the validation texts in the end."""
+    return validates_on_training_file(documents) and not lacks_validation(documents)
+
+
 def lacks_validation(documents: Mapping[str, Documents]) -> bool:
-    """An update with no row to spare has its training rows in place of validation texts."""
+    """A run with no row to spare has its training rows in place of validation texts."""
     return documents["valid"].rows == documents["train"].rows

@@ -21,6 +21,9 @@ from jaxlm.text.records.decoding import normalise
 _WHOLE = re.compile(r"([-+]?\d+)[.,](?!000$)0+")  # Three zeros may be a thousand.
 _DECIMAL = re.compile(r"[-+]?\d+(,\d+)?")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?")
+_WEIGHT = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_MOST_WEIGHT = 10**9
 _CODE = re.compile(r"0\d+")
 _COMMON_FRACTIONS = {"0", "00", "25", "5", "50", "75"}
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -318,6 +321,20 @@ def check_are_labels(classes: int, rows: Sequence[Cells], name: str) -> None:
             f"has {classes:,} classes in {len(rows):,} rows, so these are hardly labels; "
             "check data.label_column and data.label_delimiter",
         )
+
+
+def row_weight(cell: str, place: Place) -> float:
+    """A number from 0 up, with a decimal point or a decimal comma."""
+    if _THOUSANDS.fullmatch(cell):
+        problem = f"the weight {cell!r} has a decimal comma or one for thousands"
+        raise FileError(
+            place, f"{problem}; write {cell.replace(',', '.')} or {cell.replace(',', '')}"
+        )
+    if not _WEIGHT.fullmatch(cell) or (weight := float(cell.replace(",", "."))) > _MOST_WEIGHT:
+        shown = repr(cell[:40]) if cell else "blank"
+        advice = f"give a number from 0 to {_MOST_WEIGHT:,}, such as 1 for a usual row"
+        raise FileError(place, f"the weight is {shown}; {advice}")
+    return weight
 
 
 def _flag(cell: str) -> bool | None:

@@ -41,7 +41,8 @@ def fit_head(
     for classes, targets in problems if len(varied) else ():
         # One that stops short of converging is still a good one.
         with warnings.catch_warnings(action="ignore"):
-            fitted = LogisticRegression(C=strength).fit(vectors, targets, row_weights)
+            # Heavier rows equal a weaker penalty, whose own setting scikit-learn is replacing.
+            fitted = LogisticRegression().fit(vectors, targets, strength * row_weights)
         # For two classes it fits only their difference.
         signs = np.array([-0.5, 0.5]) if len(classes) == 2 else 1
         weights[:, classes] = fitted.coef_.T * signs

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxlm.config.settings import Settings
-from jaxlm.inference.classifier.metrics import calibrate
-from jaxlm.inference.classifier.ngrams import Ngrams
+from jaxlm.inference.classifier.history import without_shift
+from jaxlm.inference.classifier.metrics import Prior, calibrate
 from jaxlm.models.classifier import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.distill.augmenting import augmented
@@ -21,13 +21,17 @@ from jaxlm.tasks.classifier.distill.soft_labels import (
 )
 from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.distill.teacher_modules import unit
+from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, TargetBuckets
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.datasets.documents import DocumentSplits
+from jaxlm.text.datasets.documents import DocumentSplits, learns_from_validation
 from jaxlm.training.runner import fresh_params
 from jaxlm.training.task import Batch, Tree
 
 _TOKEN_SCALE = 0.7  # The root-mean-square of the embedding's entries.
+# A student learns calibrated targets, so a few validation texts must not move it far.
+_PRIOR = Prior((1.0, 1.5, 0.0), (0.15, 0.4, 5.0))
+_FEW_TO_CALIBRATE = 300
 
 
 class StudentSettings(Settings):
@@ -37,6 +41,7 @@ class StudentSettings(Settings):
     augmented_texts: int
     label_repeats: int
     vector_weight: float
+    learn_held_out: bool
 
 
 def _names_as_texts(names: Sequence[str], processor: TextProcessor) -> dict[int, np.ndarray]:
@@ -56,49 +61,49 @@ def _names_as_texts(names: Sequence[str], processor: TextProcessor) -> dict[int,
 
 
 class StudentTask(ClassifierTask):
-    """Making one runs the teacher. Validation is an ordinary classifier's."""
+    """Making one runs the teacher. Validation is an ordinary classifier's.
 
-    train_shapes = 0.2, 5
+    The head may also have learnt the held-out texts. What they add to it is the `shift`, which
+    training and validation take away again.
+    """
+
+    padding = 0.2
 
     def __init__(
         self,
         settings: ClassifierSettings,
         model: Student,
+        judge: Judge,
         splits: DocumentSplits,
         teacher: Teacher,
         how: StudentSettings,
     ) -> None:
-        super().__init__(settings, model, splits.labels, splits.documents)
+        super().__init__(settings, model, judge)
         self.how = how
+        if len(self.documents["valid"].rows) < _FEW_TO_CALIBRATE:
+            judge.prior = _PRIOR
         vocabulary = splits.processor.vocabulary
         numbers = teacher.tokenizer.numbers
         theirs = np.array([numbers.get(token, 0) for token in vocabulary.tokens])
         tokens = teacher.vectors(list(theirs[:, None]))
         tokens -= tokens.mean(axis=0)
         tokens[[vocabulary.end, *vocabulary.reserved]] = 0
-        labelled, valid = (
-            list(self.documents[split].corpus.each_line()) for split in ("train", "valid")
-        )
-        truth, row_weights = self.targets("train")
-        multiple = self.labels.multiple
+
+        labelled = list(self.documents["train"].corpus.each_line())
         seen = {text.tobytes() for text in labelled}
-        named = {} if multiple else _names_as_texts(self.labels.names, splits.processor)
-        labelled += named.values()
-        truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[list(named)]]
-        row_weights = np.r_[row_weights, np.ones(len(named))]
         unlabelled = [
             text for text in splits.text.each_line() if len(text) and text.tobytes() not in seen
         ]
-        made_up = augmented(
-            [*filter(len, labelled), *unlabelled], how.augmented_texts, unit(tokens), how.seed
-        )
-        unseen_texts = {
-            text.tobytes()
-            for split in self.splits
-            for text in self.documents[split].corpus.each_line()
-        }
-        made_up = [text for text in made_up if text.astype(np.int32).tobytes() not in unseen_texts]
+        named = {} if self.labels.multiple else _names_as_texts(self.labels.names, splits.processor)
+        labelled += named.values()
+        made_up = self._made_up([*filter(len, labelled), *unlabelled], unit(tokens))
         texts = [*labelled, *unlabelled, *made_up]
+        self.note = (
+            f"The student learns from {self.rows:,} labelled, {len(unlabelled):,} unlabelled and "
+            f"{len(made_up):,} augmented texts."
+        )
+
+        valid = self.documents["valid"].corpus.each_line()
         vectors = teacher.vectors([theirs[text] for text in (*texts, *valid)])
         vectors -= vectors[: len(texts)].mean(axis=0)
         basis = _main_directions(vectors[: len(texts)], how.size)
@@ -106,59 +111,87 @@ class StudentTask(ClassifierTask):
         self.table = tokens @ basis
         self.table *= _TOKEN_SCALE / np.sqrt(np.mean(self.table**2))
 
-        # The soft labels are those of a linear classifier on the teacher's vectors, which the head
-        # also starts as.
-        known = vectors[: len(labelled)]
-        others = vectors[len(labelled) : len(labelled) + len(unlabelled)]
-        if len(others) > len(known) and not multiple:
-            weight, bias = fit_head_with_unlabelled(known, truth, row_weights, others)
-        else:
-            weight, bias = fit_head(known, truth, row_weights, multiple)
-        scores = vectors @ weight + bias
-        fitted = calibrate(np.zeros(1), scores[len(texts) :], *self.targets("valid"), multiple)
-        self.head = {
-            "weight": weight.T * fitted.ngram_weight,
-            "bias": bias * fitted.ngram_weight + fitted.offset,
-        }
-        soft = fitted.probabilities(np.zeros(1), scores[: len(texts)], multiple).astype(np.float32)
-        smoothing = 0 if multiple else settings.label_smoothing
-        soft[: len(labelled)] = (
-            (1 - smoothing) * truth + smoothing / truth.shape[1]
-        ) * row_weights[:, None]
-        self._first_soft = len(labelled)
-        self._teacher_scores = np.split(scores[len(labelled) :], [-len(valid)])
-        self.texts = [np.concatenate([text, [vocabulary.end]]) for text in texts]
-        self.arrays = {"targets": soft, "vectors": vectors[: len(texts)]}
-        self.order = np.r_[
-            np.tile(np.arange(len(labelled)), how.label_repeats), len(labelled) : len(texts)
+        truth, row_weights = judge.examples.targets("train")
+        truth = np.r_[truth, np.eye(truth.shape[1], dtype=bool)[list(named)]]
+        row_weights = np.r_[
+            row_weights / self.documents["train"].weights.mean(), np.ones(len(named))
         ]
-        self.note = (
-            f"The student learns from {self.rows:,} labelled, {len(unlabelled):,} unlabelled and "
-        )
-        self.note += f"{len(made_up):,} augmented texts."
+        known, others, valid_vectors = np.split(vectors, [len(labelled), len(texts)])
+        self._fit_head(known, truth, row_weights, others[: len(unlabelled)], valid_vectors)
+        smoothing = 0 if self.labels.multiple else settings.label_smoothing
+        hard = ((1 - smoothing) * truth + smoothing / truth.shape[1]) * row_weights[:, None]
+        spelt = [[vocabulary.tokens[i] for i in text] for text in texts[len(labelled) :]]
+        soft = self._soft_labels(spelt, others, valid_vectors)
 
-    def use_ngrams(self, ngrams: Ngrams, split: str) -> None:
-        """Where the n-grams validate better than the teacher's head, the soft labels come from the
-        two together.
-        """
-        super().use_ngrams(ngrams, split)
-        if split != "valid":
-            return
-        scores, valid_scores = self._teacher_scores
+        self.texts = [np.concatenate([text, [vocabulary.end]]) for text in texts]
+        targets = np.concatenate([hard, soft], dtype=np.float32)
+        self.arrays = {"targets": targets, "vectors": vectors[: len(texts)]}
+        repeated = np.tile(np.arange(len(labelled)), how.label_repeats)
+        self.order = np.r_[repeated, len(labelled) : len(texts)]
+
+    def _made_up(self, texts: list[np.ndarray], token_vectors: np.ndarray) -> list[np.ndarray]:
+        """Less any that happen to be a validation or test text."""
+        made_up = augmented(texts, self.how.augmented_texts, token_vectors, self.how.seed)
+        corpora = (self.documents[split].corpus for split in self.splits)
+        apart = {text.tobytes() for corpus in corpora for text in corpus.each_line()}
+        return [text for text in made_up if text.astype(np.int32).tobytes() not in apart]
+
+    def _fit_head(
+        self,
+        labelled: np.ndarray,
+        truth: np.ndarray,
+        row_weights: np.ndarray,
+        unlabelled: np.ndarray,
+        valid: np.ndarray,
+    ) -> None:
+        """Fit a linear classifier to the teacher's vectors. The student's head starts as that."""
         multiple = self.labels.multiple
-        both = mix_if_ngrams_lead(
-            valid_scores, self.ngram_scores[split], *self.targets(split), multiple
-        )
-        if both:
-            tokens = self.documents["train"].corpus.vocabulary.tokens
-            spelt = [[tokens[i] for i in text[:-1]] for text in self.texts[self._first_soft :]]
-            if spelt:
-                self.arrays["targets"][self._first_soft :] = both.probabilities(
-                    scores, ngrams.scores(spelt), multiple
-                )
-            self.note += (
-                " The n-grams validate better than the teacher, so both give the soft labels."
+
+        def fit(vectors: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Tree:
+            if len(unlabelled) > len(labelled) and not multiple:
+                weight, bias = fit_head_with_unlabelled(vectors, truth, weights, unlabelled)
+            else:
+                weight, bias = fit_head(vectors, truth, weights, multiple)
+            return {"weight": weight.T.copy(), "bias": bias}
+
+        self.linear = whole = fit(labelled, truth, row_weights)
+        valid_truth, valid_weights = self.judge.examples.targets("valid")
+        scores = _scores(self.linear, valid)
+        self.calibration = calibrate(np.zeros(1), scores, valid_truth, valid_weights, multiple)
+        if self.how.learn_held_out and learns_from_validation(self.documents):
+            valid_weights /= self.documents["train"].weights.mean()
+            every = (
+                np.r_[labelled, valid],
+                np.r_[truth, valid_truth],
+                np.r_[row_weights, valid_weights],
             )
+            whole = fit(*every)
+        scale = self.calibration.ngram_weight
+        self.head = {name: scale * array for name, array in whole.items()}
+        self.head["bias"] += self.calibration.offset
+        self.shift = {name: scale * (whole[name] - self.linear[name]) for name in whole}
+
+    def _soft_labels(
+        self, spelt: list[list[str]], vectors: np.ndarray, valid_vectors: np.ndarray
+    ) -> np.ndarray:
+        """Those of the linear classifier, mixed with the n-grams' if they validate better."""
+        examples = self.judge.examples
+        multiple = self.labels.multiple
+        scores = _scores(self.linear, vectors)
+        if "valid" in self.judge.ngram_scores:
+            rivals = _scores(self.linear, valid_vectors), self.judge.ngram_scores["valid"]
+            if mix := mix_if_ngrams_lead(*rivals, *examples.targets("valid"), multiple):
+                self.note += " The n-grams validate better, so they join in the soft labels."
+                by_ngrams = examples.fit_ngrams("train").scores(spelt)
+                return mix.probabilities(scores, by_ngrams, multiple)
+        return self.calibration.probabilities(None, scores, multiple)
+
+    @property
+    def constants(self) -> Batch:
+        return super().constants | {"shift": self.shift}
+
+    def validated(self, weights: Tree) -> Tree:
+        return without_shift(weights, self.shift)
 
     def init(self, key: Array) -> Tree:
         params = super().init(key)
@@ -190,6 +223,7 @@ class StudentTask(ClassifierTask):
     ) -> tuple[dict[str, Any], Tree]:
         if key is None:
             return super().loss(params, carry, batch, key, rows)
+        params = without_shift(params, batch["shift"])
         logits, vectors = self.model.bind({"params": params}).of_batch(batch, Noise(key, rows))
         real = batch["lengths"] > 0
         targets = batch["targets"]
@@ -203,6 +237,10 @@ class StudentTask(ClassifierTask):
             "descended": loss + self.how.vector_weight * distance,
             "tracked": {},
         }, carry
+
+
+def _scores(linear: Tree, vectors: np.ndarray) -> np.ndarray:
+    return vectors @ linear["weight"].T + linear["bias"]
 
 
 def _main_directions(vectors: np.ndarray, count: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
+import loky
 import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
@@ -23,7 +24,6 @@ from jaxlm.backends.onnx.session import Session, runtime
 from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import cache_folder, checksum, read_json, write_atomically, write_json
-from jaxlm.kernels.policy import cores
 from jaxlm.onnx.bert import MODEL_TYPES, MOST_TOKENS, bert_graph, first_position
 from jaxlm.store import migrate
 from jaxlm.tasks.classifier.distill import teacher_modules
@@ -124,7 +124,7 @@ class Teacher:
                 file, f"is damaged, or does not fit its config ({error}); download it again"
             ) from None
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = cores()
+        options.intra_op_num_threads = loky.cpu_count()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         return lambda ids: session.run(None, {"ids": ids, "positions": np.arange(ids.shape[1])})[0]
