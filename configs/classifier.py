@@ -109,8 +109,8 @@ def get_config(preset: str = "") -> ConfigDict:
     student.vector_weight = 8.0
     # In place of train.best_by: on a few texts, the loss is the steadiest figure.
     student.best_by = "loss"
-    # Its linear head also learns the held-out texts, which validation does not see.
-    student.learn_held_out = False
+    # Its linear head also learns the held-out texts. Unset: only from under 2,000 texts.
+    student.learn_held_out = placeholder(bool)
     student.drop_mult = 0.4  # In place of model.drop_mult.
 
     train = config.train

@@ -232,7 +232,8 @@ def no_such_key(key: str, known: Collection[str]) -> UsageError:
         return key.rpartition(".")[2] in (name, initials)
 
     section = key.partition(".")[0]
-    namesakes = sorted(filter(is_called, known), key=lambda other: not other.startswith(section))
+    namesakes = sorted(filter(is_called, known), key=len)
+    namesakes.sort(key=lambda other: not other.startswith(section))
     hint = f"did you mean {namesakes[0]}?" if namesakes else suggestion(key, known)
     return UsageError(f"there is no config key {key}; {hint}")
 

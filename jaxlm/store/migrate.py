@@ -60,7 +60,7 @@ _BY_TASK: dict[str, dict[str, Any]] = {
         "student.label_repeats": 3,
         "student.vector_weight": 8.0,
         "student.best_by": "loss",
-        "student.learn_held_out": False,
+        "student.learn_held_out": None,
         "student.drop_mult": 0.4,
     },
     "cbow": {

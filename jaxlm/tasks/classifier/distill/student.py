@@ -41,7 +41,7 @@ class StudentSettings(Settings):
     augmented_texts: int
     label_repeats: int
     vector_weight: float
-    learn_held_out: bool
+    learn_held_out: bool | None
 
 
 def _names_as_texts(names: Sequence[str], processor: TextProcessor) -> dict[int, np.ndarray]:
