@@ -122,45 +122,45 @@ def get_config(preset: str = "") -> ConfigDict:
     model = config.model
     model.embedding_size = 256  # Also the width of the last layer, if there is no projection.
     model.hidden_size = 768  # The width of the recurrent layers.
-    # Recurrent layers. One wide LSTM learns sooner than two narrow ones; a QRNN needs more.
-    model.layers = 1
-    model.projection = True  # A normalised map from the last layer to embedding_size.
+    model.layers = 1  # The number of recurrent layers.
+    model.projection = True  # Project the last layer's output to embedding_size.
     model.context = True
     model.unigram_bias = True  # Start as a unigram model, not a uniform one.
-    model.embedding_dropout = 0.08  # Whole words.
-    model.input_dropout = 0.25  # Embedded units.
-    model.weight_dropout = 0.25  # Entries of the hidden-to-hidden matrices.
-    model.hidden_dropout = 0.2  # Units between layers, and before the projection.
-    model.output_dropout = 0.2  # The units that the softmax reads.
-    model.context_dropout = 0.5  # Tokens, from the context layer's sums.
-    model.lock_masks = False  # If true, a unit stays dropped for a whole window, as in the paper.
+    model.embedding_dropout = 0.08  # The dropout rate for whole words,
+    model.input_dropout = 0.25  # for the embedding's output,
+    model.weight_dropout = 0.25  # for the recurrent weights,
+    model.hidden_dropout = 0.2  # between layers,
+    model.output_dropout = 0.2  # and for the softmax's input.
+    model.context_dropout = 0.5  # The share of tokens that are left out of the context layer.
+    # If true, each dropout mask is reused for a whole window, as in the paper.
+    model.lock_masks = False
     model.alpha = 1.0  # Penalise large outputs,
     model.beta = 0.5  # and outputs that change quickly.
 
     train = config.train
-    # Fit the sizes, dropouts, batch and epochs that you leave unset to the corpus and the time.
+    # Choose any unset sizes, dropout rates, batch size and epochs to suit the corpus and the time.
     train.follow_corpus = True
     train.epochs = 7  # Passes over the text.
     train.batch_size = 64  # The text is cut into this many columns.
     train.bptt = 35  # Tokens in a window; no gradient passes from one window to the next.
-    # Draw every window's length, as the paper does, not only each epoch's first.
+    # Give every window a random length, as the paper does. If false, only an epoch's first has one.
     train.random_lengths = False
     train.rotate_columns = True  # In each epoch, start each column at a random place.
-    train.dropout_warmup = 7.0  # The dropouts rise from zero to their rates over this many epochs.
-    train.embedding_rate = 2.0  # The embedding's learning rate is this many times the others'.
-    # Then restart from the best weights for this many epochs, averaging from the start.
+    train.dropout_warmup = 7.0  # The dropout rates rise from zero over this many epochs.
+    train.embedding_rate = 2.0  # Multiplies the learning rate of the embedding.
+    # The epochs of a second stage, which restarts from the best weights and averages every step.
     train.finetune_epochs = 0
-    # A step sees its batch's words, and at least this many others. With 0 it sees all.
+    # Sampled softmax: use the batch's words and at least this many others. 0 uses all the words.
     train.sampled_words = 0
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
-    optim.learning_rate = 0.01  # The peak rate.
+    optim.learning_rate = 0.01  # The peak learning rate.
     optim.momentum = 0.8  # Adam's first beta,
     optim.beta2 = 0.99  # and its second.
     optim.weight_decay = 0.12  # On matrices only.
-    optim.clip = 0.25  # The gradient's largest global norm.
+    optim.clip = 0.25  # Clip the gradient to this global norm.
     optim.average = "recent"  # Evaluate and keep an average of the latest weights.
-    # Up over 5% of the steps, flat to a third, then straight down to zero.
+    # The learning rate rises for 5% of the steps, holds until a third, then falls to zero.
     optim.schedule = "trapezoid"
     return with_preset(config, PRESETS, preset)

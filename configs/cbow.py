@@ -41,10 +41,10 @@ def get_config(preset: str = "") -> ConfigDict:
     data.tokenizer = "auto"
     data.drop_titles = True  # Leave out WikiText's title lines.
     data.min_count = 5  # Rarer words are left out.
-    data.holdout = 0.01  # Held-out text trains no vector, so keep it small.
-    # Words that make up more of the text than about this are thinned out; 0 keeps all.
+    data.holdout = 0.01  # Keep it small, because held-out text does not train the vectors.
+    # Randomly drop words whose share of the text is over about this. 0 keeps them all.
     data.subsample = 1e-3
-    # A row is a whole line, padded from itself, and not a stretch of the stream.
+    # Make each row of a batch one whole line, instead of a stretch of the running text.
     data.paragraphs = False
 
     model = config.model
@@ -52,18 +52,19 @@ def get_config(preset: str = "") -> ConfigDict:
     model.window = 5  # Context words on each side.
     # Draw each window from 1 to model.window, so that nearer words count for more.
     model.shrink_window = True
-    model.combine = "mean"  # mean or sum of the context's vectors.
+    model.combine = "mean"  # How the context's vectors are combined: mean or sum.
     # negative_sampling or softmax predict a word from its context, and skipgram does the reverse.
     model.objective = "negative_sampling"
     model.subwords = False  # A word's vector is the mean of its own row and its n-grams' rows.
-    model.shortest_ngram = 3  # In characters, with a mark at each end of the word.
-    model.longest_ngram = 6  # Likewise.
-    # The rows that the n-grams are hashed to. Unset: about one for each, up to two million.
+    # The shortest n-gram, in characters, counting a mark at each end of the word.
+    model.shortest_ngram = 3
+    model.longest_ngram = 6  # The longest n-gram, in characters.
+    # The size of the n-gram hash table. Unset: about the number of n-grams, up to two million.
     model.buckets = Setting(None, int)
-    model.negatives = 5  # Noise words for each word.
-    model.negatives_shared_by = 4  # This many words in a row use the same noise words.
-    model.noise_power = 0.75  # A word's chance as noise goes with its count to this power.
-    model.input_std = 0.01  # The word vectors start normal, with this deviation.
+    model.negatives = 5  # Negative samples for each word.
+    model.negatives_shared_by = 4  # This many consecutive words share their negative samples.
+    model.noise_power = 0.75  # Negatives are sampled in proportion to their count to this power.
+    model.input_std = 0.01  # The standard deviation of the initial word vectors.
     model.output_range = 0.0  # The output vectors start uniform within ± this.
 
     train = config.train
@@ -73,21 +74,22 @@ def get_config(preset: str = "") -> ConfigDict:
     train.row_length = 256  # Tokens in a row, before subsampling.
     # For a short text, the batch shrinks until an epoch has this many steps.
     train.epoch_steps = 200
-    # Descend the loss per token, per row, or summed over the batch as word2vec does.
+    # Average the loss by token or by row; or, with batch, sum it as word2vec does.
     train.loss_per = "batch"
     train.sparse = True  # With plain SGD, update only the rows that a batch touches.
-    # A word used more often in one batch moves only as far as this many uses; 0 for no limit.
-    # With skip-gram or subwords it is 8.
+    # Cap a word's update at this many uses in a batch (0: no cap). With skip-gram or subwords: 8.
     train.max_repeats = 32.0
-    train.accuracy_tokens = Setting(1000, int)  # Take accuracy on about this many. Unset: on all.
+    # Measure validation accuracy on about this many tokens. Unset: on all of them.
+    train.accuracy_tokens = Setting(1000, int)
     # The validation figure that picks the best checkpoint: loss or accuracy.
     train.best_by = "loss"
     train.log_every = 100  # Steps between lines of metrics.jsonl.
 
     optim = config.optim
     optim.name = "sgd"  # Any other optimizer, or momentum, makes the update dense.
-    optim.learning_rate = 0.1  # The first rate. With skip-gram or subwords it is 0.2.
-    optim.schedule = "trapezoid"  # With the next two keys, straight down to zero.
+    optim.learning_rate = 0.1  # The initial learning rate. With skip-gram or subwords it is 0.2.
+    # With the next two keys, the learning rate falls linearly to zero.
+    optim.schedule = "trapezoid"
     optim.warmup = 0.0  # No rise,
     optim.decay_from = 0.0  # and no flat part.
     return with_preset(config, PRESETS, preset)

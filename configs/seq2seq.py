@@ -66,8 +66,8 @@ def get_config(preset: str = "") -> ConfigDict:
     data.reverse_source = False  # Read the source from its end to its start.
 
     model = config.model
-    model.source_embedding_size = 192  # The width of a source token.
-    model.embedding_size = 192  # The width of a target token.
+    model.source_embedding_size = 192  # The size of the source embedding.
+    model.embedding_size = 192  # The size of the target embedding.
     model.encoder_units = "384"  # Each encoder layer's width, such as "512,256".
     model.decoder_units = "384"  # Each decoder layer's width.
     model.bidirectional = True  # The first encoder layer has half its units each way.
@@ -78,41 +78,41 @@ def get_config(preset: str = "") -> ConfigDict:
     # If untied: the width of a projection before the softmax, if any.
     model.projection_size = placeholder(int)
     model.embedding_range = 0.1  # Embeddings start uniform within ± this.
-    model.embedding_scale = 5.0  # Embeddings are multiplied by this on their way in.
+    model.embedding_scale = 5.0  # The embedding's output is multiplied by this.
     model.unigram_bias = True  # The softmax's bias starts at the words' log-frequencies.
-    model.input_dropout = 0.25  # Embedded units, on both sides.
-    model.hidden_dropout = 0.25  # Units between layers.
-    model.output_dropout = 0.3  # The decoder's output and the context.
+    model.input_dropout = 0.25  # The dropout rate for both embeddings' outputs,
+    model.hidden_dropout = 0.25  # between layers,
+    model.output_dropout = 0.3  # and for the decoder's output and the attention's context.
 
     train = config.train
     train.epochs = 10  # Passes over the pairs.
     train.batch_size = 64  # Pairs in a batch, while they are short.
     train.valid_batch_size = 64  # The same for validation.
-    # Past this many tokens the batch shrinks, to hold at most batch_size × max_length.
+    # Longer pairs go in smaller batches, of at most batch_size × max_length tokens.
     train.max_length = 32
-    # The most shapes to compile. Unset: from 2 to 7, by the size of the data.
+    # The most batch shapes to compile. Unset: from 2 to 7, by the size of the data.
     train.batch_shapes = placeholder(int)
     train.label_smoothing = 0.1  # This share of each target is spread evenly over the vocabulary.
-    train.loss_per = "token"  # Descend the loss per token, per row (a sentence's sum) or per batch.
+    # Average the loss by token or by row (sentence); or, with batch, sum it.
+    train.loss_per = "token"
     # Or perplexity, bleu, chrf, exact_match, word_error_rate or symbol_error_rate.
     train.best_by = "loss"
 
     config.decode = decode = ConfigDict()  # For validation and eval, and the defaults of translate.
-    decode.beam = 5  # 1 is greedy decoding.
-    # Ended hypotheses are ranked by their score over their length to this power.
-    decode.length_penalty = 1.0
-    # Write an unknown token as the source token that it attended to most.
+    decode.beam = 5  # The beam width. 1 is greedy decoding.
+    decode.length_penalty = 1.0  # Finished hypotheses are ranked by score / length to this power.
+    # Replace an unknown output token with the source token that had the most attention.
     decode.replace_unknown = True
-    # sacrebleu's: 13a, intl, char, zh, or none for text that is already tokenized.
+    # sacrebleu's tokenizer: 13a, intl, char, zh, or none for text that is already tokenized.
     decode.bleu_tokenizer = "13a"
 
     optim = config.optim
     optim.name = "adamw"  # Adam with decoupled weight decay.
-    optim.learning_rate = 4e-3  # The peak rate.
+    optim.learning_rate = 4e-3  # The peak learning rate.
     optim.momentum = 0.9  # Adam's first beta,
     optim.beta2 = 0.98  # and its second.
     optim.weight_decay = 0.1  # On matrices only.
-    optim.clip = 1.0  # The gradient's largest global norm.
+    optim.clip = 1.0  # Clip the gradient to this global norm.
     optim.schedule = "one_cycle"  # Up and then down, along two half-cosines,
     optim.warmup = 0.1  # with the peak after this share of the steps.
     return with_preset(config, PRESETS, preset)

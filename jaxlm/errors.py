@@ -4,12 +4,18 @@ import contextvars
 import difflib
 import functools
 import importlib.util
+import keyword
 import logging
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 log = logging.getLogger("jaxlm")
 in_command = contextvars.ContextVar("in_command", default=False)  # As against a call from Python.
+# Quoted text is matched too, so that what looks like a flag inside it is passed over.
+_FLAG = re.compile(
+    r"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--(config\.)?([a-z][\w.-]*\w)(=\S*[^\s,;.)])?"
+)
 
 
 class Quoting(str):
@@ -36,13 +42,30 @@ def warn_once(message: str) -> None:
 def for_terminal(record: logging.LogRecord) -> str:
     if in_command.get() and isinstance(record.msg, Quoting) and record.msg.examples:
         return f"{record.msg} For example: {record.msg.examples}."
-    return record.getMessage()
+    return for_caller(record.getMessage())
+
+
+def for_caller(message: str) -> str:
+    """Messages name a command's flags. A call from Python has arguments and config keys instead."""
+
+    def in_python(found: re.Match[str]) -> str:
+        is_key, name, value = found.groups("")
+        if not name:
+            return found[0]
+        if is_key:
+            return name + value
+        return f"`{name.replace('-', '_')}{'_' * keyword.iskeyword(name)}{value}`"
+
+    return message if in_command.get() else _FLAG.sub(in_python, message)
 
 
 class JaxlmError(Exception):
     """A failure whose message says what happened and what to do next."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
 
 
 class UsageError(JaxlmError, ValueError):
@@ -80,7 +103,8 @@ class FileError(UsageError):
         self.file, self.row = (at.file, at.row) if isinstance(at, Place) else (str(at), None)
 
     def __str__(self) -> str:
-        return (": " if isinstance(self.args[0], Place) else " ").join(map(str, self.args))
+        at, problem = self.args
+        return f"{at}{':' * isinstance(at, Place)} {for_caller(problem)}"
 
 
 class Interrupted(JaxlmError):

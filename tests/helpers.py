@@ -12,7 +12,9 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.ops.dropout import dropout_mask, zoneout_mask
 from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.text.datasets.splits import load_splits
+from jaxlm.text.records import decoding
 from jaxlm.text.records.sources import Source
+from jaxlm.text.records.streams import File
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -296,3 +298,10 @@ def edit_saved_file(run, name, old, new):
     config = json.loads((run / "config.json").read_bytes())
     del config["files"][name]
     (run / "config.json").write_text(json.dumps(config))
+
+
+def read_in_chunks(patch, size):
+    """Has files read so many bytes at a time, and checks that they then are."""
+    patch.setattr(decoding, "CHUNK_BYTES", size)
+    file = File(Path("lines.txt"), copy=b"a\n" * 4 * size)
+    assert len(list(decoding.text_chunks(file, "utf-8"))) > 2

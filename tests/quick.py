@@ -3,6 +3,7 @@
 import pytest
 
 QUICK = (
+    "tests/cli/test_advice.py",
     "tests/cli/test_extras.py",
     "tests/cli/test_flags.py",
     "tests/cli/test_help.py",

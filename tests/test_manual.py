@@ -253,7 +253,7 @@ def test_every_sample_runs_and_prints_what_is_shown(
     leave.
     """
     # As in an activated environment.
-    monkeypatch.setattr("jaxlm.cli.train._program", lambda: "jaxlm")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     start = shared_folder / "readme"
     with FileLock(f"{start}.lock"):
         if not (start / "done").exists():

@@ -67,6 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(_WithExamples())
     # Or a library would, with a level and a name before each warning.
     logging.basicConfig(handlers=[handler])
+    outside = in_command.set(True)
     try:
         with stopping_on(signal.SIGINT, signal.SIGTERM):
             _run(argv)
@@ -100,6 +101,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             _discard_output()
         print(f"Error: {problem}; put that right, and run the same command again", file=sys.stderr)
         return 1
+    finally:
+        in_command.reset(outside)
     return 0
 
 
@@ -110,7 +113,6 @@ def _run(argv: Sequence[str] | None) -> None:
     arguments.own_process = argv is None
     warn_once.cache_clear()
     with contextlib.ExitStack() as arguments.until_done:
-        arguments.until_done.callback(in_command.reset, in_command.set(True))
         arguments.run_command(arguments)
     sys.stdout.flush()
 

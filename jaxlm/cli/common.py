@@ -42,7 +42,7 @@ def add_command(
             metavar="RUN",
             help="a run folder" + ", or a portable export" * (name not in _FOR_RUNS_ONLY),
         )
-        flag(parser, "--trust-code", "run the Python code that the folder names, if any")
+        flag(parser, "--trust-code", "allow the run folder to execute its own Python code")
     return parser
 
 
@@ -71,27 +71,16 @@ def add_input(parser: Any, meaning: str, name: str = "file") -> None:
 
 
 def add_reading(parser: Any) -> None:
-    option(
-        parser,
-        "--format",
-        "how to read the file (default: worked out, as in training)",
-        choices=TEXT_FORMATS,
-    )
-    option(parser, "--text-column", "for tables (default: as in training)")
+    option(parser, "--format", "the input's format (default: detected)", choices=TEXT_FORMATS)
+    option(parser, "--text-column", "the column that holds the text (default: as in training)")
 
 
 def add_mixing(parser: Any) -> None:
-    meaning = "a language model with the same tokens to average with; it may be given again"
+    meaning = "average with another language model that has the same vocabulary; may be repeated"
     option(parser, "--with RUN", meaning, action="append", dest="with_")
-    option(
-        parser, "--ngram FILE", "an ARPA model, perhaps gzipped, whose probabilities are mixed in"
-    )
-    option(
-        parser,
-        "--ngram-share X",
-        "its share, from 0 to 1 (default: tuned on the validation split)",
-        float,
-    )
+    option(parser, "--ngram FILE", "interpolate with this ARPA n-gram model, which may be gzipped")
+    meaning = "the n-gram model's weight, from 0 to 1 (default: tuned on the validation set)"
+    option(parser, "--ngram-share X", meaning, float)
 
 
 def picked(arguments: argparse.Namespace, names: str) -> dict[str, Any]:

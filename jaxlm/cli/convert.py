@@ -17,19 +17,15 @@ def add_commands(commands: Any) -> None:
     option(
         parser,
         "out OUT",
-        "the file to write, with a whole model's vocabulary beside it; or a portable folder",
+        "the file to write, or the folder for a portable export",
     )
     option(
         parser,
         "--format",
         "portable, safetensors, stablehlo, onnx, sherpa-offline, "
-        "sherpa-streaming, word2vec, word2vec-binary or fasttext (default: as OUT ends)",
+        "sherpa-streaming, word2vec, word2vec-binary or fasttext (default: from OUT's extension)",
     )
-    flag(
-        parser,
-        "--int8",
-        "make a portable model smaller and quicker, at a small cost that is printed",
-    )
+    flag(parser, "--int8", "quantise a portable export, which makes it smaller and faster")
 
     parser = add_command(
         commands, "import", _import, "lstm_fwd.pth runs/wt103 --vocabulary=itos_wt103.pkl"

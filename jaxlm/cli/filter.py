@@ -19,19 +19,19 @@ from jaxlm.cli.common import (
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "filter", _filter, "runs/mine corpus --keep=0.3 --out=kept")
-    option(parser, "inputs INPUT", "files, globs or folders, here or at fsspec's URLs", nargs="+")
-    option(parser, "--out DIR", "gets a file of the same name and format for each", required=True)
-    meaning = "keep this share of the whole corpus, the best first; FROM leaves out the very best"
+    option(parser, "inputs INPUT", "files, globs, folders or URLs", nargs="+")
+    option(parser, "--out DIR", "the folder for the records that are kept", required=True)
+    meaning = "keep the best SHARE of the corpus, such as 0.3; 0.05:0.3 also drops the best 5%%"
     option(parser, "--keep [FROM:]SHARE", meaning, _shares)
-    option(parser, "--min-bits-per-byte X", "keep the records at or over this", float)
-    option(parser, "--max-bits-per-byte X", "keep the records under this", float)
-    option(parser, "--min-perplexity X", "keep the records at or over this", float)
-    option(parser, "--max-perplexity X", "keep the records under this", float)
+    option(parser, "--min-bits-per-byte X", "keep records that score at least X", float)
+    option(parser, "--max-bits-per-byte X", "keep records that score less than X", float)
+    option(parser, "--min-perplexity X", "keep records that score at least X", float)
+    option(parser, "--max-perplexity X", "keep records that score less than X", float)
     option(parser, "--against RUN", "rank by the difference from this general language model")
-    option(parser, "--label L", "judge by a classifier's probability of this")
-    option(parser, "--min-probability P", "keep where that is at least this (default: 0.5)", float)
+    option(parser, "--label L", "keep the records to which a classifier gives this label")
+    option(parser, "--min-probability P", "the threshold for --label (default: 0.5)", float)
     flag(parser, "--annotate", "add each record's scores; with no limit, keep every record")
-    option(parser, "--rejected DIR", "gets the records that are not kept")
+    option(parser, "--rejected DIR", "a folder for the records that are not kept")
     option(parser, "--workers N", "use this many processes, each on one core", positive)
     option(parser, "--scheduler ADDRESS", "use the workers of this Dask scheduler")
     add_reading(parser)
@@ -48,7 +48,7 @@ def _shares(text: str) -> tuple[float, float]:
 
 
 def _filter(arguments: argparse.Namespace) -> None:
-    """Copy the records of a corpus that a language model or classifier likes."""
+    """Score a corpus with a language model or classifier, and copy the records that pass."""
     options = picked(arguments, "min_perplexity max_perplexity min_bits_per_byte max_bits_per_byte")
     options |= picked(arguments, "keep label min_probability annotate rejected")
     options |= picked(arguments, "workers scheduler format text_column")

@@ -21,25 +21,22 @@ from jaxlm.errors import UsageError
 from jaxlm.speech.nbest import FORMATS
 
 _WEIGHTS = {
-    "lm": ("--lm-weight", "times this model's log-probability (default: 0.5)"),
-    "length": ("--length-bonus", "added for each word (default: 0)"),
-    "unknown": ("--unknown-penalty", "taken off for each unknown token (default: 0)"),
+    "lm": ("--lm-weight", "the language model's weight (default: 0.5)"),
+    "length": ("--length-bonus", "a bonus for each word (default: 0)"),
+    "unknown": ("--unknown-penalty", "a penalty for each unknown token (default: 0)"),
     "spelling": (
         "--spelling-weight",
-        "times the log-probability of their spelling, besides its part in the model's (default: 0)",
+        "extra weight for the spelling of unknown words; negative forgives it (default: 0)",
     ),
-    "score": ("--score-weight", "times the list's own score, where higher is better (default: 1)"),
-    "acoustic": ("--acoustic-weight", "times Kaldi's acoustic cost, taken off (default: 0.1)"),
-    "graph": ("--graph-weight", "times Kaldi's graph cost, taken off (default: 1)"),
-    "old_lm": ("--old-lm-weight", "times the old model's cost, taken off (default: 0.5)"),
-    "ngram": (
-        "--ngram-weight",
-        "times the n-gram model's log-probability; below 0 for LODR (default: 0.1)",
-    ),
+    "score": ("--score-weight", "the weight of the list's own scores (default: 1)"),
+    "acoustic": ("--acoustic-weight", "the weight of Kaldi's acoustic cost (default: 0.1)"),
+    "graph": ("--graph-weight", "the weight of Kaldi's graph cost (default: 1)"),
+    "old_lm": ("--old-lm-weight", "the weight of Kaldi's old LM cost (default: 0.5)"),
+    "ngram": ("--ngram-weight", "the n-gram model's weight; negative for LODR (default: 0.1)"),
 }
 _DECODE_WEIGHTS = {
-    "lm": "times this model's log-probability (default: 0.7)",
-    "length": "added for each word (default: 1.5 times the model's weight)",
+    "lm": "the language model's weight (default: 0.7)",
+    "length": "a bonus for each word (default: 1.5 times --lm-weight)",
     "unknown": _WEIGHTS["unknown"][1],
 }
 _COSTS = ("acoustic", "graph", "old_lm")
@@ -49,22 +46,16 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands, "rescore", _rescore, "runs/mine decode_dev --references=dev/text --tune"
     )
-    add_input(parser, "a file or folder", "nbest")
+    add_input(parser, "a file or folder of n-best lists", "nbest")
     option(
-        parser, "--format", "the list's form (default: worked out)", choices=FORMATS, default="auto"
+        parser, "--format", "the lists' format (default: detected)", choices=FORMATS, default="auto"
     )
     for name in _COSTS:
-        parser.add_argument(
-            f"--{name.replace('_', '-')}-costs", metavar="FILE", help="Kaldi's `utt-1 cost` lines"
-        )
+        option(parser, f"--{name.replace('_', '-')}-costs FILE", "Kaldi's `utt-1 cost` lines")
     for name, (flag_name, meaning) in _WEIGHTS.items():
         parser.add_argument(flag_name, dest=name, type=float, metavar="X", help=meaning)
-    option(
-        parser,
-        "--ngram FILE",
-        "an ARPA model, perhaps gzipped, of words or of this model's tokens",
-        dest="arpa",
-    )
+    meaning = "add an ARPA n-gram model of words or of this model's tokens, which may be gzipped"
+    option(parser, "--ngram FILE", meaning, dest="arpa")
     _add_references(parser)
     flag(parser, "--all", "print every hypothesis: id, rank, total, model, first pass, words")
     flag(parser, "--json", "print JSON Lines")
@@ -80,31 +71,30 @@ def add_commands(commands: Any) -> None:
         "--labels FILE",
         "a vocab.json or token list (default: vocab.json or tokens.txt beside LOGITS)",
     )
-    option(parser, "--beam", "the most prefixes to keep (default: 25)", positive)
+    option(parser, "--beam", "the beam width (default: 25)", positive)
     for name, meaning in _DECODE_WEIGHTS.items():
         parser.add_argument(_WEIGHTS[name][0], dest=name, type=float, metavar="X", help=meaning)
     option(parser, "--hotwords FILE", "names and phrases to favour, one on each line", Path)
-    meaning = "the chance that one of them comes next, at any word (default: 0.05)"
+    meaning = "the probability that the next word begins a hotword (default: 0.05)"
     option(parser, "--hotword-weight X", meaning, float, dest="hotword")
     _add_references(parser)
     option(
         parser,
         "--nbest N",
-        "print this many transcripts of each utterance, as rescore reads them",
+        "print the N best transcripts of each utterance, in a format that rescore reads",
         positive,
     )
     flag(parser, "--json", "print JSON Lines, with each word's frames and confidence")
 
 
 def _add_references(parser: Any) -> None:
-    option(
-        parser, "--references FILE", "`id words` lines or a table; error rates go to standard error"
-    )
-    flag(parser, "--tune", "choose the weights with the fewest word errors")
+    meaning = "print error rates against these transcripts: `id words` lines, or a table"
+    option(parser, "--references FILE", meaning)
+    flag(parser, "--tune", "find the weights that give the fewest word errors against --references")
 
 
 def _rescore(arguments: argparse.Namespace) -> None:
-    """Rank n-best lists again, and print each utterance's id and best hypothesis."""
+    """Rerank n-best lists, and print each utterance's id and best hypothesis."""
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     result = load_run(arguments, "rescore").rescore(
         arguments.nbest,
@@ -120,7 +110,7 @@ def _rescore(arguments: argparse.Namespace) -> None:
 
 
 def _decode(arguments: argparse.Namespace) -> None:
-    """Search a CTC model's output with the model, and print each utterance's id and transcript."""
+    """Decode a CTC recogniser's output with a language model, and print the transcripts."""
     logits = Path(arguments.logits)
     beside = (
         folder / name for folder in (logits, logits.parent) for name in ("vocab.json", "tokens.txt")

@@ -49,13 +49,13 @@ def _add_score(commands: Any) -> None:
     form = parser.add_mutually_exclusive_group()
     flag(form, "--tokens", "add two columns: the tokens, and their surprisal in bits")
     flag(form, "--words", "print a row for each word: line, position, word, bits, unknown")
-    option(form, "--max-perplexity X", "print only the records under this, as they came", float)
-    flag(parser, "--context", "carry the state on from each line to the next")
+    option(form, "--max-perplexity X", "print only the records with a lower perplexity", float)
+    flag(parser, "--context", "use the earlier lines as context for each line")
     add_mixing(parser)
     option(
         parser, "--targets FILE", "a translator's targets (default: after a tab on each line)", Path
     )
-    option(parser, "--batch-size", "the most lines at a time", positive)
+    option(parser, "--batch-size", "the most lines to score at a time", positive)
     flag(parser, "--json", "print JSON Lines")
 
 
@@ -139,11 +139,13 @@ def _rows(number: int, line: Any, arguments: argparse.Namespace) -> Iterator[dic
 def _add_surprisal(commands: Any) -> None:
     example = "runs/mine words.csv --by=item --order=position --out=scored.csv"
     parser = add_command(commands, "surprisal", _surprisal, example)
-    option(parser, "table TABLE", "a word or region on each row; - is standard input")
-    option(parser, "--by COLUMNS", "rows that are equal in these are one text", required=True)
-    option(parser, "--order COLUMN", "positions (default: a usual name, or the rows' order)")
-    option(parser, "--text-column", "the words (default: a usual name, such as word)")
-    option(parser, "--format", "how to read the file (default: worked out)", choices=TEXT_FORMATS)
+    option(
+        parser, "table TABLE", "a table with a word or region in each row, or - for standard input"
+    )
+    option(parser, "--by COLUMNS", "the columns that identify each text", required=True)
+    option(parser, "--order COLUMN", "the column of word positions (default: detected)")
+    option(parser, "--text-column", "the column of words (default: detected)")
+    option(parser, "--format", "the table's format (default: detected)", choices=TEXT_FORMATS)
     option(parser, "--out", "where to write the table (default: standard output)")
 
 
@@ -158,32 +160,30 @@ def _add_eval(commands: Any) -> None:
     option(
         parser,
         "files FILE",
-        "one text, sources and references, or tests of word vectors; "
-        "- is standard input (default: test split)",
+        "text to evaluate on, a translator's sources and references, or word-vector tests; "
+        "- is standard input (default: the run's test set)",
         nargs="*",
     )
-    option(parser, "--batch-size", "rows at a time (default: one, for a stream model)", positive)
-    option(
-        parser, "--format", "how to read the files (default: as in training)", choices=TEXT_FORMATS
-    )
-    option(parser, "--text-column", "for tables (default: as in training)")
-    option(parser, "--label-column", "likewise, for a classifier")
-    option(
-        parser, "--precision P", "a classifier's lowest threshold that is right this often", float
-    )
-    option(parser, "--against OLD", "the change from this older classifier")
-    option(parser, "--pairs FILE", "minimal pairs, on which to give the accuracy", nargs="+")
-    flag(parser, "--cache", "add the neural cache, tuned on the validation split")
-    flag(parser, "--dynamic", "learn from the text once it is scored, tuned likewise")
-    option(parser, "--cache-settings TEXT", "skip the tuning: weight=0.1,theta=0.7,window=500")
-    option(parser, "--dynamic-settings TEXT", "skip the tuning: rate=1e-4,decay=0.02")
+    option(parser, "--batch-size", "the batch size (default: 1 for a stream model)", positive)
+    add_reading(parser)
+    option(parser, "--label-column", "the column that holds the labels (default: as in training)")
+    meaning = "find the lowest probability threshold at which a classifier has this precision"
+    option(parser, "--precision P", meaning, float)
+    option(parser, "--against OLD", "compare with this older classifier")
+    option(parser, "--pairs FILE", "measure accuracy on these minimal pairs", nargs="+")
+    flag(parser, "--cache", "use a neural cache, tuned on the validation set")
+    flag(parser, "--dynamic", "use dynamic evaluation, tuned on the validation set")
+    option(parser, "--cache-settings TEXT", "instead of tuning: weight=0.1,theta=0.7,window=500")
+    option(parser, "--dynamic-settings TEXT", "instead of tuning: rate=1e-4,decay=0.02")
     add_mixing(parser)
-    option(parser, "--beam", "for a translator (default: the run's decode.beam)", positive)
-    option(parser, "--length-penalty X", "likewise", float)
+    option(parser, "--beam", "a translator's beam width (default: decode.beam)", positive)
+    option(
+        parser, "--length-penalty X", "a translator's length penalty (default: the run's)", float
+    )
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    """Print a run's figures on its test split, or on the given files, as one JSON object."""
+    """Print a run's metrics on its test set, or on the given files, as one JSON object."""
     options = picked(
         arguments, "batch_size format text_column label_column cache dynamic beam length_penalty"
     )
@@ -210,27 +210,25 @@ def _add_generate(commands: Any) -> None:
         commands, "generate", _generate, 'runs/mine "the company" --samples=5 --top-p=0.9'
     )
     option(parser, "prompt PROMPT", "the start of the text", nargs="?", default="")
-    option(parser, "--samples", "how many (default: %(default)s)", positive, default=1)
-    option(parser, "--temperature", "0 takes the likeliest token (default: 1)", float, default=1.0)
-    option(parser, "--top-k K", "draw from the K likeliest tokens", positive)
-    option(parser, "--top-p P", "draw from the fewest tokens that hold this probability", float)
-    option(
-        parser, "--seed", "another seed gives other samples (default: %(default)s)", int, default=0
-    )
+    option(parser, "--samples", "the number of samples (default: 1)", positive, default=1)
+    option(parser, "--temperature", "0 is greedy decoding (default: 1)", float, default=1.0)
+    option(parser, "--top-k K", "sample from only the K likeliest tokens", positive)
+    option(parser, "--top-p P", "sample from the likeliest tokens whose total reaches P", float)
+    option(parser, "--seed", "the random seed (default: %(default)s)", int, default=0)
     option(parser, "--lines", "lines in a sample (default: %(default)s)", positive, default=1)
     option(
         parser,
         "--max-tokens",
-        "new tokens in a sample (default: %(default)s)",
+        "the most tokens to generate for each sample (default: %(default)s)",
         positive,
         default=100,
     )
-    flag(parser, "--allow-unknown", "let the unknown token be drawn")
+    flag(parser, "--allow-unknown", "allow the unknown token to be sampled")
     flag(parser, "--json", "print JSON Lines")
 
 
 def _generate(arguments: argparse.Namespace) -> None:
-    """Sample text that carries on from a prompt."""
+    """Generate text that continues a prompt."""
     options = picked(
         arguments, "samples temperature top_k top_p seed lines max_tokens allow_unknown"
     )
@@ -242,7 +240,7 @@ def _generate(arguments: argparse.Namespace) -> None:
 def _add_suggest(commands: Any) -> None:
     parser = add_command(commands, "suggest", _suggest, "runs/mine typed.txt --count=3")
     add_input(parser, "a text on each line; one that ends in a space asks for the next word")
-    option(parser, "--count", "words for each line (default: %(default)s)", positive, default=5)
+    option(parser, "--count", "suggestions per line (default: %(default)s)", positive, default=5)
     flag(parser, "--json", "print JSON Lines")
 
 
@@ -263,19 +261,21 @@ def _add_translate(commands: Any) -> None:
     parser = add_command(commands, "translate", _translate, "runs/mine test.de --beam=5")
     add_input(parser, "lines of text, or a table")
     add_reading(parser)
-    option(parser, "--beam", "1 is greedy decoding (default: the run's decode.beam)", positive)
-    option(parser, "--nbest N", "print up to N translations a line, as Moses does", positive)
+    option(parser, "--beam", "the beam width; 1 is greedy (default: decode.beam)", positive)
+    option(parser, "--nbest N", "print the N best translations, in the Moses format", positive)
     option(parser, "--length-penalty X", "rank by score / length^X (default: the run's)", float)
     option(
         parser,
         "--replace-unknown",
-        "write an unknown word as the source word that it attended to (default: as in the run)",
+        "replace <unk> with the source word that had the most attention (default: as in the run)",
         action=argparse.BooleanOptionalAction,
     )
-    option(parser, "--lm RUN", "a language model to fuse into the search")
-    option(parser, "--lm-weight X", "times its log-probabilities (default: 0.1)", float)
-    option(parser, "--attention FILE", "draw the first six lines' attention: .png, .svg or .pdf")
-    option(parser, "--batch-size", "the most lines at a time (default: by the beam)", positive)
+    option(parser, "--lm RUN", "add this language model to the search (shallow fusion)")
+    option(parser, "--lm-weight X", "the language model's weight (default: 0.1)", float)
+    option(
+        parser, "--attention FILE", "plot the first six lines' attention to a .png, .svg or .pdf"
+    )
+    option(parser, "--batch-size", "the most lines to translate at a time", positive)
     flag(parser, "--json", "print JSON Lines")
 
 
@@ -314,8 +314,8 @@ def _add_similar(commands: Any) -> None:
     option(
         parser,
         "words WORD",
-        "each is a query, and +WORD and -WORD join the one before (default: "
-        "a query on each line of input)",
+        "words to look up; +WORD and -WORD add to and subtract from the word before "
+        "(default: a query on each line of standard input)",
         nargs="*",
     )
     option(

@@ -22,28 +22,27 @@ def base_config() -> ConfigDict:
     """The keys of every task."""
     config = ConfigDict()
     config.task = Setting(None, object)  # What to train: a built-in task's name, or your own class.
-    # Decides the initial weights, the batch order, the masks and any held-out share.
-    config.seed = 0
+    config.seed = 0  # Seeds the initial weights, batch order, dropout and held-out share.
 
     config.data = data = ConfigDict()
     # A folder whose files have the usual names: train.txt, ptb.valid.txt, dev.tsv, ...
     data.dir = placeholder(str)
     # Files with commas between, a glob, folder or tfds:NAME:SPLIT; in Python, a list or data frame.
     data.train = placeholder(object)
-    # For validation, given as data.train is. Unset: a share of that is held out.
+    # The validation set, in the same forms. Unset: a share of data.train is held out.
     data.valid = placeholder(object)
-    data.test = placeholder(object)  # For the final test, given as data.train is.
+    data.test = placeholder(object)  # The test set, in the same forms as data.train.
     data.holdout = 0.05  # The share that is held out when there is no validation text.
-    # A line's side comes from its text; or from its position, which keeps runs of lines.
+    # text holds out lines by a hash of their text; position holds out blocks of lines.
     data.holdout_by = "text"
-    # Decides that share. Unset: seed, or the one that train.init_from had.
+    # Seeds the held-out share. Unset: seed, or the one that train.init_from used.
     data.holdout_seed = placeholder(int)
     # auto, text, csv, tsv, jsonl, xlsx, parquet, labelled, kaldi or lexicon.
     data.format = "auto"
     data.encoding = "auto"  # auto, or any name that Python knows, such as cp1250.
-    # For tables: the text's columns, as names or numbers from 0, with commas.
+    # For tables: the text columns, as names or numbers from 0, separated by commas.
     data.text_column = placeholder(str)
-    # For tables: the labels' columns, given as data.text_column is.
+    # For tables: the label columns, in the same form as data.text_column.
     data.label_column = placeholder(str)
     # For parallel text: the source's suffix, as in train.de, or its column.
     data.source = placeholder(str)
@@ -52,11 +51,11 @@ def base_config() -> ConfigDict:
     # Whether a table has a header row. Unset: worked out from the table.
     data.header = placeholder(bool)
     data.drop_titles = False  # Leave out WikiText's title lines ( = Title = ) from plain text.
-    # auto suits the task and the text. Or whitespace, characters, sentencepiece, X.model, ...
+    # auto chooses one for the task and text. Or whitespace, sentencepiece, X.model, ...
     data.tokenizer = Setting("whitespace", object)
-    data.pieces = 8000  # The most pieces, besides the 256 bytes, in a new SentencePiece model.
+    data.pieces = 8000  # The most pieces in a new SentencePiece model, besides its 256 bytes.
     data.max_vocab = placeholder(int)  # Keep at most this many words, special tokens aside.
-    # Rarer words are unknown. Unset: 1 if the text has <unk> in it, or else 2.
+    # Words seen fewer times than this become <unk>. Unset: 2, or 1 if the text contains <unk>.
     data.min_count = placeholder(int)
     # A token list (`token` or `token id` lines) to use exactly, or a run folder.
     data.vocabulary = placeholder(str)
@@ -67,16 +66,16 @@ def base_config() -> ConfigDict:
     train.epochs = 1  # Passes over the training data. Raise it to continue a finished run.
     # Stop after this many steps, if the epochs have not ended first.
     train.max_steps = placeholder(int)
-    # In place of the epochs: fit the schedule to about this much time.
+    # Train for about this many minutes, instead of for train.epochs.
     train.minutes = placeholder(float)
-    train.batch_size = 32  # Rows in a step, over all devices together.
-    train.valid_batch_size = 10  # Rows in a validation batch.
-    train.accumulation = 1  # Take each batch in this many parts: less memory, the same result.
-    # Of training's products: float32, tensorfloat32, bfloat16, or auto (bfloat16 if a CPU has it).
+    train.batch_size = 32  # The batch size, in total over all devices.
+    train.valid_batch_size = 10  # The batch size for validation.
+    train.accumulation = 1  # Save memory by accumulating gradients over this many parts.
+    # For matrix products: float32, tensorfloat32, bfloat16, or auto (bfloat16 if the CPU has it).
     train.precision = "float32"
     # Stop after this many epochs without a better validation result.
     train.patience = placeholder(int)
-    # The validation figure that picks the best checkpoint, and that patience watches.
+    # The validation metric that picks the best checkpoint and decides early stopping.
     train.best_by = "loss"
     # A run folder to start from, with its sizes, tokenizer and vocabulary.
     train.init_from = placeholder(str)
@@ -88,40 +87,40 @@ def base_config() -> ConfigDict:
     train.checkpoint_minutes = 10.0  # Save this often, as well as after each epoch.
     train.max_skips = 5  # Stop after this many steps in a row whose loss or gradient is not finite.
     train.profile_steps = 0  # Write a profiler trace of this many steps into the run folder.
-    # The first step to trace. Unset: each stage's second in this process.
+    # The first step to trace. Unset: the second step that this process takes in each stage.
     train.profile_from = placeholder(int)
 
     config.optim = optim = ConfigDict()
     optim.name = "adamw"  # Any Optax optimizer: sgd, adam, adamw, lion, adafactor, ...
     optim.options = ""  # More arguments for the optimizer, such as "nesterov=True, eps=1e-6".
-    # In place of optim.name: your function from a rate to an Optax optimizer.
+    # Instead of optim.name: your function from a learning rate to an Optax optimizer.
     optim.function = placeholder(object)
-    optim.learning_rate = 1e-3  # The peak rate.
+    optim.learning_rate = 1e-3  # The peak learning rate.
     # Adam's first beta, or SGD's momentum. Unset: the optimizer's own.
     optim.momentum = placeholder(float)
-    optim.momentum_dip = 0.0  # How far one_cycle lowers the momentum while the rate is at its peak.
+    optim.momentum_dip = 0.0  # How far one_cycle lowers the momentum at the peak learning rate.
     optim.beta2 = placeholder(float)  # Adam's second beta. Unset: the optimizer's own.
-    optim.weight_decay = 0.0  # Each step takes off this times the rate times the weight.
-    optim.decoupled_decay = True  # If false, the decay is added to the clipped gradient instead.
-    optim.decay_biases = False  # Decay vectors too, not only matrices.
+    optim.weight_decay = 0.0  # Each step shrinks the weights by this times the learning rate.
+    optim.decoupled_decay = True  # As in AdamW. If false, decay is added to the clipped gradient.
+    optim.decay_biases = False  # Apply weight decay to vectors as well as matrices.
     optim.clip = 0.0  # Limit the gradient's global norm to this; 0 for no limit.
     optim.schedule = "constant"  # constant, trapezoid, one_cycle, step, or any Optax schedule.
-    # The share of the steps in which the rate rises (trapezoid, one_cycle, Optax's warm-ups).
+    # The share of the steps over which the learning rate rises, if the schedule has a warm-up.
     optim.warmup = 0.05
-    # The share after which the rate falls: to zero (trapezoid) or to a tenth (step).
+    # The learning rate falls after this share of the steps: to 0 (trapezoid) or a tenth (step).
     optim.decay_from = 1 / 3
     optim.schedule_options = ""  # More arguments for an Optax schedule, such as "decay_rate=0.5".
-    # Your own schedule: from (step, total steps) to a rate.
+    # Your own schedule: a function from (step, total steps) to a learning rate.
     optim.schedule_function = placeholder(object)
     # Evaluate averaged weights: off, always, recent, or ntasgd (once validation stalls).
     optim.average = "off"
-    # ntasgd: start when validation is worse than its best of over this many epochs ago.
+    # ntasgd starts averaging once validation is worse than it was over this many epochs ago.
     optim.average_patience = 5
 
     config.parallel = parallel = ConfigDict()
     parallel.mode = "jit"  # jit (over a mesh) or pmap. Both use every device.
     parallel.kernel = True  # On one CPU device, train with the C kernels if a compiler is found.
-    # On an NVIDIA GPU, train LSTM layers in cuDNN, if it first agrees with the scan.
+    # On an NVIDIA GPU, train LSTM layers in cuDNN, after checking it against jaxlm's own LSTM.
     parallel.cudnn = False
     # On a GPU, give up some speed so that a run repeats bit for bit.
     parallel.deterministic = False
@@ -137,7 +136,7 @@ def language_model_config() -> ConfigDict:
     """The keys of both kinds of language model."""
     config = base_config()
     config.data.backwards = False  # Read the text from its end to its start.
-    # speech: one letter case and no punctuation, in training and every command.
+    # Set to speech to remove letter case and punctuation, in training and in every command.
     config.data.normalize = placeholder(str)
 
     model = config.model
@@ -145,16 +144,16 @@ def language_model_config() -> ConfigDict:
     model.cell = Setting("lstm", object)
     # In place of the built-in model: your subclass of jaxlm.models.LanguageModel.
     model.module = placeholder(object)
-    model.embedding_size = 400  # Also the width of the last layer.
-    model.hidden_size = 1150  # The width of the other layers.
-    model.layers = 3  # Recurrent layers.
-    # The last layer has hidden_size too, then a normalised map to embedding_size.
+    model.embedding_size = 400  # Also the width of the last layer, unless there is a projection.
+    model.hidden_size = 1150  # The width of the recurrent layers.
+    model.layers = 3  # The number of recurrent layers.
+    # Give the last layer hidden_size units, and project its output to embedding_size.
     model.projection = False
-    # Add fading sums of the embeddings so far to the features. It suits running text.
+    # Add decaying sums of the earlier embeddings to the softmax's input. It suits running text.
     model.context = False
-    # Leave tokens out of those sums, which otherwise help a model to learn its text by heart.
+    # The share of tokens that training leaves out of the context layer, to reduce overfitting.
     model.context_dropout = 0.0
-    # Half the units read backwards. A language model would see its targets, so refuses.
+    # Half of the units read backwards. Language models refuse it, as they would see their targets.
     model.bidirectional = False
     model.tie_weights = True  # The softmax shares the embedding matrix.
     model.output_bias = True  # The softmax has a bias.
@@ -162,15 +161,15 @@ def language_model_config() -> ConfigDict:
     model.unigram_bias = False
     # Ids at which an adaptive softmax starts a cluster, such as "2800,20000,76000".
     model.adaptive_cutoffs = ""
-    model.embedding_dropout = 0.0  # The rate for whole words.
-    model.input_dropout = 0.0  # Embedded units.
-    model.weight_dropout = 0.0  # Entries of each hidden-to-hidden matrix (QRNN: its one matrix).
-    model.hidden_dropout = 0.0  # Units between layers.
-    model.output_dropout = 0.0  # The last layer's units.
+    model.embedding_dropout = 0.0  # The dropout rate for whole words of the embedding.
+    model.input_dropout = 0.0  # The dropout rate for the embedding's output.
+    model.weight_dropout = 0.0  # The dropout rate for the recurrent weights (QRNN: its one matrix).
+    model.hidden_dropout = 0.0  # The dropout rate between layers.
+    model.output_dropout = 0.0  # The dropout rate for the last layer's output.
     model.zoneout = 0.0  # QRNN only: the chance that a unit keeps its last value.
-    model.alpha = 0.0  # The weight of mean(h²) in the loss, on the last layer.
-    model.alpha_on_dropped = True  # Take the alpha term after output dropout, as the paper does.
-    model.beta = 0.0  # The weight of mean((hₜ - hₜ₋₁)²), always before dropout.
+    model.alpha = 0.0  # The weight of a penalty on large outputs, mean(h²), in the last layer.
+    model.alpha_on_dropped = True  # Apply the alpha penalty after dropout, as the paper does.
+    model.beta = 0.0  # The weight of a penalty on changes, mean((hₜ - hₜ₋₁)²), before dropout.
     return config
 
 

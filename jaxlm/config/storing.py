@@ -145,8 +145,7 @@ def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> An
     place = module or folder / f"{key}.py"
     if not trust_code:
         raise UsageError(
-            f"{folder} needs to run {name} from {place}; if you trust that code, add --trust-code "
-            "(in Python, trust_code=True)"
+            f"{folder} needs to run {name} from {place}; if you trust that code, add --trust-code"
         )
     try:
         source = importlib.import_module(module) if module else import_file(Path(place))

@@ -34,8 +34,8 @@ class Rule:
         ways = len(self.limits) + (self.keep is not None) + (self.min_probability is not None)
         if ways > 1 or not (ways or self.annotate or self.label is not None):
             raise UsageError(
-                "say what to keep, with one of --keep, --min- and --max-bits-per-byte, --min- and "
-                "--max-perplexity, or --label and any --min-probability; or only --annotate"
+                "say what to keep in just one way: with --keep, with --label, or with limits such "
+                "as --max-bits-per-byte or --max-perplexity; or give only --annotate"
             )
         for score, (floor, ceiling) in self.limits.items():
             name = score.replace("_", "-")

@@ -71,7 +71,7 @@ def find_inputs(names: Sequence[str | Path], outputs: Sequence[str | Path]) -> d
         files = find_files(url or (given if given == "-" else root))
         for file in files:
             if file.member or file.is_pipe:
-                advice = "unpack it, or use score --max-perplexity"
+                advice = "unpack it, or use `jaxlm score --max-perplexity`"
                 raise FileError(file.path, f"is a zip archive or a pipe; {advice}")
         root = without_secrets(root) if is_web(url) else root
         while Path(root) not in files[0].path.parents:

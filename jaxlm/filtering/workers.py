@@ -29,9 +29,9 @@ from jaxlm.filtering.shards import Shard, Work
 from jaxlm.text.records.remote import retrying
 
 Task = Callable[[Work, Shard], Any]
-_CONNECT_SECONDS = 10
-_POLL_SECONDS = 2.0
-_NO_WORKERS_SECONDS = 300  # A cluster may start its workers only once it has tasks.
+CONNECT_SECONDS = 10
+POLL_SECONDS = 2.0
+NO_WORKERS_SECONDS = 300  # A cluster may start its workers only once it has tasks.
 # A worker's one copy of the work, by its job's key.
 _works: dict[str, Work] = {}
 _turn = threading.Lock()
@@ -84,7 +84,7 @@ class _Processes(Workers):
             if not running:
                 return
             try:
-                future = finished.get(timeout=_POLL_SECONDS)
+                future = finished.get(timeout=POLL_SECONDS)
             except queue.Empty:
                 continue
             shard = running.pop(future)
@@ -130,13 +130,13 @@ class _Cluster(_Processes):
         try:
             return future.result()
         except KilledWorker:
-            problem = "was in hand when several workers died; check their logs and memory"
+            problem = "was being read when several workers died; check their logs and memory"
             return Outcome(error=FileError(shard.file, problem))
 
     def _watch(self) -> None:
         """Follow the number of workers."""
         now = time.monotonic()
-        if self._has_workers and now - self._last_staffed < _POLL_SECONDS:
+        if self._has_workers and now - self._last_staffed < POLL_SECONDS:
             return
         count = len(self._pool.nthreads())
         self._has_workers = count > 0
@@ -145,10 +145,10 @@ class _Cluster(_Processes):
         advice = f"start some with `dask worker {self._name}`"
         if count:
             self._last_staffed = now
-        elif now - self._last_staffed > _NO_WORKERS_SECONDS:
+        elif now - self._last_staffed > NO_WORKERS_SECONDS:
             raise JaxlmError(f"{problem}; {advice}, and run the same command again")
         else:
-            warn_once(f"Warning: {problem}; {advice}. Waiting {_NO_WORKERS_SECONDS} seconds.")
+            warn_once(f"Warning: {problem}; {advice}. Waiting {NO_WORKERS_SECONDS} seconds.")
 
 
 def _thread_limits(count: int) -> dict[str, str]:
@@ -240,7 +240,7 @@ def _on_dask(key: str, pickled: bytes, scheduler: str) -> Iterator[Workers]:
     from distributed import Client
 
     try:
-        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UsageError(
             f"no Dask scheduler answers at {scheduler} ({first_line(error)}); "

@@ -31,7 +31,7 @@ class OwnText:
         if data.train == IMPORTED:
             raise UsageError(
                 "an imported model has no text of its own; "
-                "name a file, and give any settings in full"
+                "name a file to evaluate, and give any settings that would have been tuned"
             )
         return data
 
@@ -40,8 +40,8 @@ class OwnText:
         if not self._fingerprint.endswith(fingerprint):
             raise UsageError(
                 f"the data has changed since {self._folder} was trained, so its validation text "
-                "is not known; put the data back as it was, or name a file, and give any "
-                "settings in full"
+                "is not known; put the data back as it was, or name a file to evaluate, and give "
+                "any settings that would have been tuned"
             )
 
     def was_trained_on(self, corpus: Corpus) -> bool:

@@ -101,7 +101,7 @@ class UnknownWatch:
         log.warning(Quoting(message, (token for token, _ in unknown.most_common(5))))
 
     def _advice(self) -> str:
-        return "Is it cased and split as the training text was?"
+        return "Does it have the same letter case and spacing as the training text?"
 
 
 class SpellingWatch(UnknownWatch):

@@ -46,7 +46,7 @@ def build(kernel: str, quiet: bool = False, /, **macros: int) -> bool:
     with _BUILDING:
         fault = _build(kernel, **macros)
         if fault and not quiet:
-            _warn_once(f"Warning: the {kernel} kernel did not build, so JAX stands in: {fault}")
+            _warn_once(f"Warning: the {kernel} kernel did not build, so using plain JAX: {fault}")
     return not fault
 
 

@@ -32,13 +32,13 @@ class Policy(NamedTuple):
         if self.cudnn:
             return (
                 "Kernels: cuDNN for the LSTM layers in training. "
-                "It agrees with the scan on a small input."
+                "It matched jaxlm's on a small input."
             )
-        rounded = ", which are taken in bfloat16" * self.bfloat16
+        rounded = ", in bfloat16" * self.bfloat16
         return (
             f"Kernels: plain JAX, as {self.off}."
             if self.off
-            else f"Kernels: C for large products{rounded}."
+            else f"Kernels: C for large matrix products{rounded}."
         )
 
     @property

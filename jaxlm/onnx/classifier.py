@@ -6,7 +6,7 @@ from jaxlm.onnx.encoder import Stack, encoded
 from jaxlm.onnx.graph import LOWEST, Graph, Weights, integer, integers, number
 from jaxlm.ops.constants import CORRECTION, VARIANCE_FLOOR
 
-_WINDOW = 1024  # Tokens of each text that are read at a time.
+WINDOW = 1024  # Tokens of each text that are read at a time.
 
 
 def _largest(g: Graph, x: str, counted: str) -> str:
@@ -30,7 +30,7 @@ def _pooled_in_windows(
     g: Graph, params: Weights, stack: Stack, ids: str, lengths: str, positions: int
 ) -> str:
     """As `_pooled`, over each text's last `positions`. One window's features are held at a time."""
-    window = integer(_WINDOW)
+    window = integer(WINDOW)
     one = integer(1)
 
     def read_window(turn: str, last: str, largest: str, total: str, *state: str) -> list[str]:

@@ -22,9 +22,7 @@ def with_cudnn(policy: Policy, precision: str) -> Policy:
     """The policy with cuDNN in it, or else as it was, after a warning that says why."""
     reason = cudnn_fault(precision)
     if reason:
-        log.warning(
-            f"Warning: parallel.cudnn is set, but {reason}. The LSTM runs as a scan instead."
-        )
+        log.warning(f"Warning: parallel.cudnn is set, but {reason}. Using jaxlm's own LSTM.")
     return policy._replace(cudnn=not reason)
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxlm.ops.arrays import repeat_at_least
 
-_CHUNK = 2**14
+CHUNK_NGRAMS = 2**14
 
 
 def _fold(
@@ -30,7 +30,7 @@ def _fold(
     sizes = jnp.where(wanted, starts[ids + 1] - starts[ids], 0)
     ends = jnp.cumsum(sizes)
     shifts = starts[ids] - (ends - sizes)
-    chunk = min(_CHUNK, len(members))
+    chunk = min(CHUNK_NGRAMS, len(members))
 
     def visit_chunk(index: Array, total: Array) -> Array:
         entries = index * chunk + jnp.arange(chunk)

@@ -31,7 +31,7 @@ from jaxlm.text.tokenizers.rules import BEGIN, UNKNOWN, Fastai, Tokenizer
 from jaxlm.training.task import Tree
 
 _WORD_LISTS = ("*itos*.pkl", "*vocab*.pkl", "corpus.*.data")
-_ADDRESS = "https://s3.amazonaws.com/fast-ai-modelzoo/"
+FASTAI_ADDRESS = "https://s3.amazonaws.com/fast-ai-modelzoo/"
 # Each one's archive, with the size and checksum that fastai 1 lists for it.
 _MODELS = {
     "fastai:wt103": ("wt103-fwd.tgz", 105_067_061, "7d1114cd9684bf9d1ca3c9f6a54da6f9"),
@@ -214,7 +214,7 @@ def fetch_published(name: str, run: Path) -> None:
     with filelock.FileLock(f"{run}.lock"), tempfile.TemporaryDirectory(dir=run.parent) as scratch:
         if run.exists():
             return
-        download(_ADDRESS + file, Path(scratch, file), size, checksum)
+        download(FASTAI_ADDRESS + file, Path(scratch, file), size, checksum)
         with tarfile.open(Path(scratch, file)) as archive:
             # As fastai does, take the weights and the word list by their endings.
             for member in archive:

@@ -75,7 +75,9 @@ def read_nbest(
 
 
 def open_source(given: Any, format: str = "auto") -> Source:
-    return Source(given, DataSettings.of(base_config(), format=format), "the list")
+    source = Source(given, DataSettings.of(base_config(), format=format), "the list")
+    source.notes.fixed_advice = "give it one column called id, and one called text"
+    return source
 
 
 def _lines(source: Source) -> Iterator[tuple[Place, str]]:

@@ -59,7 +59,7 @@ class Mixture:
             raise FileError(
                 arpa.name,
                 "counts other units than this run's tokens, so only rescore can mix it; "
-                "build one on the tokens that score --tokens prints",
+                "build one on the tokens that `jaxlm score --tokens` prints",
             )
         self.arpa = arpa
         self.share = share

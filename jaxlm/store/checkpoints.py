@@ -152,7 +152,7 @@ class Checkpoints:
         reason = os.strerror(int(system[1])) if system else first_line(error)[:200]
         return JaxlmError(
             f"a checkpoint could not be written to {self.folder} ({reason}). "
-            "The earlier ones are whole: make room on the disk, and run the same command again"
+            "The earlier ones are intact: make room on the disk, and run the same command again"
         )
 
     def _commit(self, name: str, progress: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from jaxlm.text.corpus.vocabulary import Vocabulary
 
-_LINES_TO_SHARE = 512  # For fewer, a step through shared beginnings costs more than it saves.
+LINES_TO_SHARE = 512  # For fewer, a step through shared beginnings costs more than it saves.
 
 State = tuple[np.ndarray, ...]  # The first axis of each array is the batch.
 
@@ -165,7 +165,7 @@ class _Reading:
         states = self.network.initial_state(1)
         nodes = np.zeros(len(places), np.int64)
         live = np.arange(len(places))
-        while len(live) >= _LINES_TO_SHARE:
+        while len(live) >= LINES_TO_SHARE:
             now = places[live]
             beginnings = nodes[live] * words + self.targets[now]
             _, leaders, taken = np.unique(beginnings, return_index=True, return_inverse=True)

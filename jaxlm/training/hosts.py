@@ -33,7 +33,7 @@ def join_hosts(parallel: ConfigDict) -> None:
         parallel.distributed or parallel.coordinator is not None
     ):
         return
-    launch = _find_launch()
+    launch = find_launch()
     gpus = None if launch is None or "JAX_LOCAL_DEVICE_IDS" in os.environ else _own_gpus(launch)
     if parallel.coordinator is not None:
         loopback = parallel.coordinator.startswith(("127.", "localhost:"))
@@ -62,7 +62,7 @@ def join_hosts(parallel: ConfigDict) -> None:
         ) from None
 
 
-def _find_launch() -> Launch | None:
+def find_launch() -> Launch | None:
     """Open MPI comes first, because `mpirun` inside a Slurm job has Slurm's variables too."""
     env = os.environ
     if "OMPI_COMM_WORLD_SIZE" in env:

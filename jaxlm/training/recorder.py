@@ -141,7 +141,7 @@ class Recorder:
 
     def diverged(self, sign: str) -> JaxlmError:
         kept = (
-            f"The checkpoint of step {self.saved_step:,} is whole"
+            f"The checkpoint of step {self.saved_step:,} is intact"
             if self.saved_step
             else "Nothing was saved"
         )

@@ -71,11 +71,8 @@ def steps_within(
     left = agreed(seconds - (time.monotonic() - start) - validation)
     assured = _ASSURED_SHARE * fair_share
     if left < assured:
-        late = assured - left
-        log.info(
-            "Compiling took much of this stage's time. "
-            f"It trains all the same, and ends {late:.0f} s late."
-        )
+        late = max(assured - left, 1)
+        log.info(f"Compiling was slow, so this stage will run about {late:.0f} s over its budget.")
     return max(int(max(left, assured) / epoch * count), 1)
 
 
@@ -153,8 +150,8 @@ class Trainer:
             before = rate_schedule(stage.optim, cursor.planned)(cursor.steps - 1)
             after = rate_schedule(stage.optim, planned)(cursor.steps)
             log.info(
-                f"The schedule is laid out again over {planned:,} steps instead of "
-                f"{cursor.planned:,}: the rate was {before:.3g} and goes on from {after:.3g}."
+                f"The schedule now has {planned:,} steps instead of {cursor.planned:,}, "
+                f"so the learning rate changes from {before:.3g} to {after:.3g}."
             )
 
     def _start(
@@ -174,11 +171,7 @@ class Trainer:
         carry = stage.task.initial_carry(runner.rows)
         if cursor.steps:
             state, carry = self.checkpoints.restore(cursor.checkpoint, state, carry)
-        length = (
-            f"{span.steps:,} steps"
-            if minutes is None
-            else f"within {minutes:g} minutes for the run"
-        )
+        length = f"{span.steps:,} steps" if minutes is None else f"in a {minutes:g}-minute run"
         log.info(
             f"Stage {stage.name}: {count_params(state.params):,} parameters, {length}. Compiling."
         )
@@ -196,10 +189,7 @@ class Trainer:
             )
             span = replace(span, steps=min(steps, stage.max_steps or steps))
             epochs = span.steps / len(stage.task.train_batches(0).shapes)
-            log.info(
-                f"The schedule is laid over {span.steps:,} steps, "
-                f"or {epochs:.2f} epochs, to fit the time."
-            )
+            log.info(f"There is time for {span.steps:,} steps, which is {epochs:.2f} epochs.")
         self._announce(stage, cursor, span.steps)
         cursor.planned = span.steps
         cursor.minutes = minutes

@@ -72,7 +72,14 @@ def test_kept_and_rejected_are_the_input(model, name, drawn, chunk):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr("jaxlm.filtering.shards.CHUNK_CHARACTERS", chunk)
-        patch.setattr("jaxlm.text.records.parquet._ROWS", 3)
+        patch.setattr("jaxlm.text.records.parquet.BATCH_ROWS", 3)
+        in_batches = pq.ParquetFile.iter_batches
+
+        def in_threes(file, size, **options):
+            assert size == 3
+            return in_batches(file, size, **options)
+
+        patch.setattr(pq.ParquetFile, "iter_batches", in_threes)
 
         def stored(wanted):
             chosen = [(n, text) for n, text in enumerate(documents) if drawn[n][0] in wanted]
@@ -262,12 +269,12 @@ def test_a_scheduler_with_no_workers_or_that_goes_away_is_reported(
 ):
     address, (scheduler,) = start_cluster(0)
     Path("a.txt").write_text(GOOD)
-    monkeypatch.setattr("jaxlm.filtering.workers._POLL_SECONDS", 0.05)
-    monkeypatch.setattr("jaxlm.filtering.workers._CONNECT_SECONDS", 2)
+    monkeypatch.setattr("jaxlm.filtering.workers.POLL_SECONDS", 0.05)
+    monkeypatch.setattr("jaxlm.filtering.workers.CONNECT_SECONDS", 2)
     with monkeypatch.context() as patch, pytest.raises(jaxlm.JaxlmError, match="has no workers"):
-        patch.setattr("jaxlm.filtering.workers._NO_WORKERS_SECONDS", 0.5)
+        patch.setattr("jaxlm.filtering.workers.NO_WORKERS_SECONDS", 0.5)
         jaxlm.filter_corpus(model, "a.txt", "out", keep=1, scheduler=address)
-    assert f"start some with `dask worker {address}`. Waiting" in caplog.text
+    assert f"start some with `dask worker {address}`. Waiting 0.5 s" in caplog.text
     monkeypatch.setattr("jaxlm.filtering.workers.warn_once", lambda _: scheduler.kill())
     with pytest.raises(jaxlm.JaxlmError, match="has gone away"):
         jaxlm.filter_corpus(model, "a.txt", "out", keep=1, scheduler=address)

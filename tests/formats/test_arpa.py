@@ -173,3 +173,9 @@ def test_each_listed_word_keeps_its_own_numbers(tmp_path):
     (tmp_path / "a.arpa").write_text(text, encoding="utf-8")
     model = Arpa("a.arpa", read_lines(tmp_path / "a.arpa", marks=True))
     assert model.ids(["the", normalise(respelt), "iyi", "a\u00a0b"]).tolist() == [4, 5, 6, 7]
+
+
+def test_no_n_gram_reaches_back_into_the_line_before():
+    """A model of running text has such entries."""
+    across = {("</s>", "<s>"): (-0.1, -0.7), ("</s>", "<s>", "the"): (-0.01, 0)}
+    assert_close(scores(as_text(NGRAMS | across)), scores(TEXT))

@@ -135,11 +135,7 @@ def test_it_falls_back_with_one_line(call, precision, reason, gpu, caplog):
     gpu(call)
     assert cudnn_trial.with_cudnn(SCAN, precision) == SCAN
     (message,) = caplog.messages
-    assert (
-        reason in message
-        and message.endswith("The LSTM runs as a scan instead.")
-        and "\n" not in message
-    )
+    assert reason in message and message.endswith("Using jaxlm's own LSTM.") and "\n" not in message
 
 
 def test_it_falls_back_without_a_gpu(monkeypatch, caplog):

@@ -106,7 +106,7 @@ def test_target_log_probs_has_a_gradient_at_the_size_where_its_kernel_starts():
 
 @needs_kernels
 def test_the_policy_says_why_it_takes_its_path(monkeypatch):
-    assert str(policy.choose()) == "Kernels: C for large products."
+    assert str(policy.choose()) == "Kernels: C for large matrix products."
     assert "parallel.kernel is false" in str(policy.choose(False))
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "no C compiler" in str(policy.choose())

@@ -62,9 +62,9 @@ def test_fastais_model_is_fetched_checked_and_kept(
     with tarfile.open(file, "w:gz") as archive:
         archive.add("inner", Path(file).stem)
     content = Path(file).read_bytes()
-    monkeypatch.setattr(importing, "_ADDRESS", f"{dead_address}/")
+    monkeypatch.setattr(importing, "FASTAI_ADDRESS", f"{dead_address}/")
     assert "connect to the network" in refused("train", *flags)
-    monkeypatch.setattr(importing, "_ADDRESS", f"{address}/")
+    monkeypatch.setattr(importing, "FASTAI_ADDRESS", f"{address}/")
     assert "is not the published file" in refused("train", *flags)
     assert (
         "did you mean" in refused("train", *flags, "--config.train.init_from=fastai:wt13").lower()

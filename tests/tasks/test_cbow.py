@@ -3,12 +3,15 @@
 import itertools
 import json
 import math
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 import jaxlm
+from jaxlm.ops import subwords
+from jaxlm.ops.arrays import repeat_at_least
 from jaxlm.runs.setup import Setup
 from jaxlm.training.devices import Devices
 from jaxlm.training.runner import Evaluator, Runner
@@ -75,7 +78,8 @@ def test_loss_gradients_and_the_sparse_step_match_the_reference(
 def test_each_row_of_a_word_moves_by_the_gradient_of_its_vector(
     objective, kernel, corpus, monkeypatch
 ):
-    monkeypatch.setattr("jaxlm.ops.subwords._CHUNK", 16)
+    monkeypatch.setattr("jaxlm.ops.subwords.CHUNK_NGRAMS", 16)
+    monkeypatch.setattr(subwords, "repeat_at_least", loop := mock.Mock(wraps=repeat_at_least))
     keys = {"model__objective": objective, "parallel__kernel": kernel, "train__max_repeats": 0}
     setup, stage, params = build(corpus, **SUBWORDS, **keys)
     batch = stage.task.train_batches(0).read(1, range(6))
@@ -91,6 +95,7 @@ def test_each_row_of_a_word_moves_by_the_gradient_of_its_vector(
     for bag, of_word in zip(bags, exact["embedding"], strict=True):
         np.add.at(exact["ngrams"], bag, of_word)
     after, report = step(setup, stage, params)
+    assert kernel or loop.call_args.args[1] > 1  # The n-grams took several chunks.
     assert_close(report.sums["loss"], loss(plain))
     assert_close(after, jax.tree.map(lambda p, g: p - 0.1 * g, params, exact))
 

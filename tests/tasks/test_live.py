@@ -231,3 +231,9 @@ def test_hotwords_recover_a_name_that_the_model_never_saw(spoken, cli, refused, 
     assert out == "u\tTHE FAX SEES IT\n" and "'zoë'" in caplog.text
     assert "must be over 0" in refused(*command, "--hotwords=names.txt", "--hotword-weight=0")
     assert "gone.txt" in refused(*command, "--hotwords=gone.txt")
+
+
+def test_a_typed_mark_ends_a_word_unless_it_is_an_apostrophe(spoken):
+    model = jaxlm.load(spoken("words"))
+    assert model.suggest("the cat,") == model.suggest("the cat ") != model.suggest("the cat")
+    assert "cat" not in dict(model.suggest("the cat'"))

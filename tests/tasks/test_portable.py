@@ -12,6 +12,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -22,7 +23,7 @@ import jaxlm
 from jaxlm.backends.onnx.classifier import OnnxClassifier
 from jaxlm.files import files_in
 from jaxlm.models import Cell
-from jaxlm.onnx.graph import rounded
+from jaxlm.onnx.graph import integer, rounded
 from jaxlm.store import export_folder
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.vocabulary import Vocabulary
@@ -91,10 +92,10 @@ def exported(trained, shared_folder):
 def test_a_language_model_scores_and_steps_as_its_run_does(
     name, keys, trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxlm.backends.onnx.language_model._MOST_LOGITS", 1)
-    monkeypatch.setattr("jaxlm.backends.onnx.language_model._FEWEST_TOKENS", 20)
+    monkeypatch.setattr("jaxlm.backends.onnx.language_model.MOST_TOKENS", 20)
     model = on_jax(at_random(trained(name), **keys))
     exact, small = exports(model, tmp_path)
+    assert exact._backend.window_length(1) == 20 < max(len(line.split()) for line in LINES)
     for context in {False, not model.config.data.backwards}:
         wanted, found, rough = (
             [x.log_probs for x in m.score(LINES, context=context)] for m in (model, exact, small)
@@ -243,9 +244,11 @@ def test_export_prints_the_size_and_the_change(name, figure, trained, cli, caplo
 def test_a_classifiers_graph_reads_in_windows_and_pools_across_them(
     keys, trained, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxlm.onnx.classifier._WINDOW", 5)
     model = on_jax(at_random(trained("classifier"), model__ngrams=False, **keys))
+    monkeypatch.setattr("jaxlm.onnx.classifier.WINDOW", 5)
+    monkeypatch.setattr("jaxlm.onnx.classifier.integer", constants := mock.Mock(wraps=integer))
     model.export(tmp_path / "out", "portable")
+    assert mock.call(5) in constants.call_args_list
     texts = [
         " ".join(["the", "cat", "sees", "it", "now", "dog"][: 1 + n % 6] * (1 + n // 6))
         for n in range(40)

@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 import jaxlm
 from jaxlm.inference.lm import generation, scoring
 from jaxlm.text import predictor, scores
+from jaxlm.text.corpus.vocabulary import read_token_list
 from jaxlm.text.tokenizers.rules import BasicEnglish, Characters, Tokenizer, Ulmfit
 from tests.helpers import PLAIN_LM, assert_close, sentences
 from tests.reference import awd as reference
+from tests.tasks.test_decoding import spoken  # noqa: F401
 
 LINES = [*sentences(90, 7), "", "Zebra <pad> quagga", " ".join(sentences(12, 8))]
 
@@ -47,7 +50,7 @@ def test_scores_match_the_reference_alone_in_any_batch_and_in_any_order(model, m
 def test_lines_that_begin_alike_share_their_steps_and_score_the_same(model, monkeypatch):
     lines = [*LINES, *LINES[:40], "the", "the cat"]
     apart = [line.log_probs for line in model.score(lines)]
-    monkeypatch.setattr(predictor, "_LINES_TO_SHARE", 2)
+    monkeypatch.setattr(predictor, "LINES_TO_SHARE", 2)
     assert_close([line.log_probs for line in model.score(lines, batch_size=5)], apart)
     reading = predictor._Reading(
         model._backend, [model._backend.framed(model.encode(x)) for x in lines]
@@ -56,7 +59,7 @@ def test_lines_that_begin_alike_share_their_steps_and_score_the_same(model, monk
 
 
 def test_shared_beginnings_are_read_once_and_need_no_whole_distribution(model, monkeypatch):
-    monkeypatch.setattr(predictor, "_LINES_TO_SHARE", 2)
+    monkeypatch.setattr(predictor, "LINES_TO_SHARE", 2)
     backend = model._backend
     read = backend.read
     counts = []
@@ -260,3 +263,21 @@ def test_a_draw_takes_the_token_where_the_running_total_passes_it(words):
 def test_a_sample_does_not_depend_on_how_many_are_drawn(model):
     options = {"temperature": 3.0, "lines": 2, "max_tokens": 30}
     assert model.generate(samples=5, **options)[:2] == model.generate(samples=2, **options)
+
+
+def test_a_diverged_models_perplexity_is_still_a_number():
+    assert scores.perplexity(100) < scores.perplexity(1e4) < np.inf
+
+
+@pytest.mark.parametrize(("name", "wanted"), [("sentence_lm", "<s>"), ("awd", "</s>")])
+def test_only_a_sentence_model_starts_from_a_token_lists_own_start(name, wanted):
+    Path("tokens.txt").write_text("<s>\n</s>\n<unk>\nthe\n")
+    vocabulary = read_token_list("tokens.txt")
+    assert vocabulary.tokens[predictor.start_id(jaxlm.get_config(name), vocabulary)] == wanted
+
+
+def test_a_documents_line_that_is_normalised_to_nothing_costs_nothing(spoken):  # noqa: F811
+    model = jaxlm.load(spoken("words"))
+    ruled, plain = model.score(["the cat\n* * *\nsees it", "the cat\nsees it"])
+    assert ruled.tokens == plain.tokens
+    assert_close(ruled.log_prob, plain.log_prob)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ import jaxlm
 from jaxlm.backends.jax.language_model import make_model
 from jaxlm.runs.setup import Setup
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask
+from jaxlm.text.batching.windows import even_windows
 from jaxlm.text.datasets.builtin import builtin_corpus
 from tests.helpers import (
     LANGUAGE_MODELS,
@@ -41,10 +43,12 @@ def test_a_run_learns_and_its_folder_stands_alone(task, tmp_path):
 def test_with_one_column_the_loss_does_not_depend_on_the_window(trained, monkeypatch):
     model = jaxlm.load(trained("awd"))
     wanted = model.eval()
+    monkeypatch.setattr("jaxlm.tasks.lm.task.even_windows", cut := mock.Mock(wraps=even_windows))
     for window in (1, 7):
-        monkeypatch.setattr("jaxlm.tasks.lm.task._ONE_COLUMN_WINDOW", window)
+        monkeypatch.setattr("jaxlm.tasks.lm.task.ONE_COLUMN_WINDOW", window)
         model.config.train.bptt = window
         assert_close(model.eval(), wanted)
+        assert cut.call_args.args[1:3] == (1, window)
     assert model.eval(batch_size=7)["tokens"] == wanted["tokens"]
 
 

@@ -170,3 +170,14 @@ def test_buckets_pad_least():
         for pair in itertools.combinations(range(1, 12), 2)
     )
     assert round_up(lengths, choose_buckets(lengths, weights, 0, 3)) @ weights == least
+
+
+def test_each_epoch_moves_the_edges_of_the_windows_and_the_starts_of_the_columns():
+    corpus = corpus_of(["a " * 800])
+    edges, offsets = set(), set()
+    for epoch in range(5):
+        windows = training_windows(corpus, 4, 35, False, False, 0, epoch)
+        windows.rotate(0, epoch)
+        edges.add(tuple(windows.edges))
+        offsets.add(tuple(windows.offsets))
+    assert len(edges) > 2 and len(offsets) == 5

@@ -20,7 +20,7 @@ from jaxlm.text.records import decoding
 from jaxlm.text.records.cells import field_text
 from jaxlm.text.records.columns import ANY_LABEL
 from jaxlm.text.records.discovery import find_splits
-from tests.helpers import corpus_of, records, texts, tokens_of
+from tests.helpers import corpus_of, read_in_chunks, records, texts, tokens_of
 
 CLEAN = "un café à l’hôtel\n\nNA null 007\n"
 TOKENS = ["un", "café", "à", "l’hôtel", "<eos>", "<eos>", "NA", "null", "007", "<eos>"]
@@ -82,7 +82,7 @@ def test_lines_do_not_depend_on_where_chunks_end(tmp_path_factory, lines, end, c
     for encoding in ("utf-8", "utf-16"):
         path.write_bytes("".join(line + end for line in lines).encode(encoding))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(decoding, "_CHUNK", chunk)
+            read_in_chunks(patch, chunk)
             assert list(decoding.read_lines(path)) == lines
 
 

@@ -16,7 +16,7 @@ from jaxlm.text.records import decoding
 from jaxlm.text.records.columns import ANY_LABEL
 from jaxlm.text.records.sources import Input, Source, input_settings
 from jaxlm.text.records.streams import zstd
-from tests.helpers import corpus_of, data_config, records, texts
+from tests.helpers import corpus_of, data_config, read_in_chunks, records, texts
 
 ROWS = [
     (f"my café order {number} came late, sadly", ("billing", "delivery")[number % 2])
@@ -125,7 +125,7 @@ def test_a_short_first_row_with_a_rare_label_is_not_taken_for_the_header(write):
 
 @pytest.mark.parametrize("chunk", [5, 64])
 def test_an_array_is_read_wherever_its_chunks_end(chunk, write, monkeypatch):
-    monkeypatch.setattr(decoding, "_CHUNK", chunk)
+    read_in_chunks(monkeypatch, chunk)
     path = write(
         "a.json",
         json.dumps([{"text": '], "x', "label": 1.50}, {"text": "b", "label": 1234567}], indent=1),
@@ -170,7 +170,7 @@ def test_memory_does_not_grow_with_an_array_or_a_parquet_file(name, write, monke
         finally:
             tracemalloc.stop()
 
-    monkeypatch.setattr(decoding, "_CHUNK", 2**14)
+    read_in_chunks(monkeypatch, 2**14)
     assert peak(600) > peak(6000) / 2
 
 
@@ -242,7 +242,7 @@ def test_another_encoding_is_found_and_named(text, encoding, write, caplog):
 
 
 def test_a_file_that_turns_out_to_be_utf_8_is_refused_however_late(write, monkeypatch):
-    monkeypatch.setattr(decoding, "_CHUNK", 32)
+    read_in_chunks(monkeypatch, 32)
     path = write("a.txt", b"it\x92s late\n" * 8 + "café à l’hôtel\n".encode() * 8)
     with pytest.raises(UsageError, match=r"a.txt is only partly in UTF-8"):
         texts(path)
@@ -257,7 +257,7 @@ def test_a_runs_encoding_is_not_forced_on_new_text_in_utf_8(write):
 
 @pytest.mark.parametrize(("encoding", "word"), [("utf-8", "€😊"), ("utf-16", "😊😊")])
 def test_the_first_accent_may_come_late_or_be_cut_in_two(encoding, word, write, monkeypatch):
-    monkeypatch.setattr(decoding, "_CHUNK", 16)
+    read_in_chunks(monkeypatch, 16)
     for length in range(36):
         lines = ["a" * length, f"{word} too"]
         assert list(decoding.read_lines(write("a.txt", "\n".join(lines).encode(encoding)))) == lines

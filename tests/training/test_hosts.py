@@ -83,7 +83,7 @@ def test_every_gpu_of_each_host_goes_to_one_process(launcher, each, shares, join
 
 @pytest.mark.parametrize("launcher", [slurm, open_mpi])
 def test_left_to_itself_jax_would_take_one_gpu_of_the_four(launcher, join, monkeypatch):
-    monkeypatch.setattr(hosts, "_find_launch", lambda: None)
+    monkeypatch.setattr(hosts, "find_launch", lambda: None)
     assert join(launcher(1, 1) | FOUR) == [0]
 
 

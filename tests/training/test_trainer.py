@@ -1,4 +1,6 @@
 import dataclasses
+import json
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -134,7 +136,7 @@ def test_the_trace_holds_the_steps_that_were_asked_for(corpus, tmp_path):
 def test_raising_the_epochs_continues_and_explains_the_schedule(corpus, trained, tmp_path, capsys):
     run = shutil.copytree(trained("awd"), tmp_path / "run")
     result = jaxlm.train(tiny("awd", corpus, train__epochs=3, train__profile_steps=2), run)
-    assert "The schedule is laid out again" in capsys.readouterr().err
+    assert "so the learning rate changes from" in capsys.readouterr().err
     before = metrics(trained("awd"))
     assert (
         metrics(run)[: len(before)] == before
@@ -362,4 +364,30 @@ def test_a_stage_keeps_its_share_of_a_time_budget_that_compiling_has_used_up(
         24,
         24,
     ]
-    assert "Compiling took much of this stage's time" in (tmp_path / "train.log").read_text()
+    log = (tmp_path / "train.log").read_text()
+    assert "in a 1-minute run" in log and re.search(r"about [1-9]\d* s over its budget", log)
+
+
+def test_the_recurrent_state_is_carried_within_an_epoch_and_cleared_after_it(
+    corpus, tmp_path, monkeypatch
+):
+    advance, seen = Runner.advance, []
+
+    def watched(runner, batches, index, *more):
+        seen.append((index, any(np.any(part) for part in jax.tree.leaves(runner.carry))))
+        return advance(runner, batches, index, *more)
+
+    monkeypatch.setattr(Runner, "advance", watched)
+    jaxlm.train(tiny("awd", corpus, train__epochs=2), tmp_path)
+    assert [index for index, has_state in seen if not has_state] == [0, 0]
+
+
+def test_a_checkpoints_record_that_has_changed_but_is_still_json_is_damaged(trained, tmp_path):
+    checkpoints = Checkpoints(shutil.copytree(trained("awd"), tmp_path / "run"))
+    newest, older, *_ = checkpoints.names()
+    path = checkpoints.folder / newest / "manifest.json"
+    content = json.loads(path.read_text())
+    content["progress"]["step"] += 1
+    path.write_text(json.dumps(content))
+    checkpoints.recover()
+    assert checkpoints.names()[0] == older

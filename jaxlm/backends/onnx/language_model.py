@@ -11,7 +11,7 @@ from jaxlm.text.predictor import Predictor, State
 
 _MOST_LOGITS = 2**21  # In one run of the graph, so that they stay in the cache.
 _FEWEST_TOKENS = 64  # Unless that would leave the products too small to be quick.
-_MOST_TOKENS = 1024  # With more, the sums that feed the gates would not stay in the cache.
+MOST_TOKENS = 1024  # With more, the sums that feed the gates would not stay in the cache.
 _MOST_ROWS = 128
 
 
@@ -33,9 +33,9 @@ class OnnxPredictor(Predictor):
         inputs = self._session.inputs
         widths = [inputs[name][1] for name in self._session.state]
         self.first_state = tuple(np.zeros((1, width), np.float32) for width in widths)
-        self._tokens = _MOST_TOKENS
+        self._tokens = MOST_TOKENS
         if "distributions" not in inputs:  # With that, a token has few logits.
-            self._tokens = min(max(_MOST_LOGITS // len(vocabulary), _FEWEST_TOKENS), _MOST_TOKENS)
+            self._tokens = min(max(_MOST_LOGITS // len(vocabulary), _FEWEST_TOKENS), MOST_TOKENS)
         self.rows = min(self._tokens // 2, _MOST_ROWS)
 
     def window_length(self, rows: int) -> int:

@@ -31,11 +31,9 @@ class Sampling:
         if not 0 <= self.temperature < math.inf:
             raise UsageError(f"the temperature is {self.temperature}, but must be at least 0")
         if self.top_p is not None and not 0 < self.top_p <= 1:
-            raise UsageError(f"top-p is {self.top_p}, but must be over 0 and at most 1")
+            raise UsageError(f"--top-p is {self.top_p}, but must be over 0 and at most 1")
         if min(self.max_tokens, self.lines, 1 if self.top_k is None else self.top_k) < 1:
-            raise UsageError(
-                "top-k, the number of lines and the most tokens must each be at least 1"
-            )
+            raise UsageError("--top-k, --lines and --max-tokens must each be at least 1")
 
 
 def sample(log_probs: np.ndarray, draws: np.ndarray, how: Sampling) -> np.ndarray:

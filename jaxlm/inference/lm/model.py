@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlm.config.settings import DataSettings
-from jaxlm.errors import FileError, Place, UsageError, check_positive, log
+from jaxlm.errors import FileError, Place, UsageError, check_positive, for_caller, log
 from jaxlm.inference.inputs import checked_text, given_lines, is_one, open_input
 from jaxlm.inference.lm import evaluation, generation, minimal_pairs, surprisal
 from jaxlm.inference.lm.scoring import score_lines
@@ -329,7 +329,7 @@ class LanguageModel(Model):
         mixture = Mixture(self._arpa(ngram), self._processor, share or 0.0)
         if share is None:
             mixture.tune([model._backend for model in models], self._validation_text())
-            log.warning(f"Tuned on the validation text: --ngram-share={mixture.share:g}")
+            log.warning(for_caller(f"Tuned on the validation set: --ngram-share={mixture.share:g}"))
         return mixture
 
     def _validation_text(self) -> Corpus:

@@ -307,6 +307,8 @@ class Translator(Model):
                 if texts[1:]
                 else sides_of(texts[0], data, "the given pairs")
             )
+            for side in sides:
+                side.notes.has_options = True
             return self._processors.pairs(sides)
         test = None if self._origin.is_export else find_sides(data, ("test",)).get("test")
         if test:

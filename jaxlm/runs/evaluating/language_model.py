@@ -123,8 +123,7 @@ def evaluate(
     used = adapted[0][1]
     if dynamic and not math.isfinite(figures["loss"]):
         raise UsageError(
-            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; "
-            "give a lower one in --dynamic-settings"
+            f"dynamic evaluation diverged at a rate of {used['dynamic'].rate:g}; give a lower one"
         )
     return figures | {name: dataclasses.asdict(chosen) for name, chosen in used.items()}
 

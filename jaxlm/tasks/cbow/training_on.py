@@ -53,7 +53,9 @@ class Earlier:
     def notes(self, config: ConfigDict, vocabulary: Vocabulary) -> list[str]:
         notes = [f"Every earlier word is kept, and {len(vocabulary) - len(self.tokens):,} are new."]
         if self.subwords and not self._keeps_ngrams(config):
-            notes.append("The earlier n-grams do not fit these settings, so only the words go on.")
+            notes.append(
+                "The earlier n-grams do not fit these settings, so only the words are kept."
+            )
         return notes
 
     def first_params(self, config: ConfigDict, task: CbowTask) -> Tree:

@@ -34,7 +34,7 @@ from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Batch, Batches, Metrics, Subset, Tree
 
 BY_WORD = ("embedding", "softmax_weight", "softmax_bias")  # The parameters with a row for each.
-_ONE_COLUMN_WINDOW = 512
+ONE_COLUMN_WINDOW = 512
 _SAMPLING_POWER = 0.75  # Of a word's frequency.
 
 
@@ -237,7 +237,7 @@ class StreamTask(LanguageModelTask):
         says otherwise.
         """
         columns = batch_size or (self.settings.valid_batch_size if split == "valid" else 1)
-        window = max(self.settings.bptt, _ONE_COLUMN_WINDOW // columns)
+        window = max(self.settings.bptt, ONE_COLUMN_WINDOW // columns)
         windows = even_windows(self.corpora[split], columns, window, self.settings.backwards)
         return self._with_text_sums(windows, split)
 

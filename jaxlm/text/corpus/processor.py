@@ -206,6 +206,6 @@ def read_part(source: Source, tokenizer: Tokenizer) -> Part:
                 raise FileError(
                     locate(part, number),
                     f"{token[:20]!r} is not an id from 0 to {_MOST_IDS - 1:,}; "
-                    "correct it, or choose another data.tokenizer",
+                    "correct it, or train with another data.tokenizer",
                 )
     return part

@@ -45,9 +45,8 @@ class Column(Source):
             if len(record.fields) != 2:
                 raise FileError(
                     record.place,
-                    "this is not a pair; give a table with two columns in data.text_column, or "
-                    "two files, as FILE,FILE or with their suffixes in data.source and "
-                    "data.target",
+                    "this is not a pair; give two files as FILE,FILE, "
+                    f"or a table with two columns in {self.notes.setting('text_column')}",
                 )
             yield as_line(record._replace(fields=(record.fields[self.side],)))
 

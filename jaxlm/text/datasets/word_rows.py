@@ -219,7 +219,7 @@ def _position(cell: str, place: Place) -> int:
         return int(cell.removesuffix(".0"))
     except ValueError:
         raise FileError(
-            place, f"the position {cell[:20]!r} is not a whole number; correct it, or --order"
+            place, f"the position {cell[:20]!r} is not a whole number; correct it, or set --order"
         ) from None
 
 

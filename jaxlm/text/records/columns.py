@@ -75,7 +75,7 @@ class Columns:
     def _fault(self, key: str, problem: str, candidates: Sequence[int] = ()) -> FileError:
         kind = NoLabels if key == "label_column" and not candidates else NoColumn
         advice = f"set {self.notes.setting(key)} to one of {self.listed(candidates)}"
-        return kind(self.place, f"{problem}; {advice}")
+        return kind(self.place, f"{problem}; {self.notes.fixed_advice or advice}")
 
     def find(self, key: str, item: str) -> int:
         """The column that the setting `key` gives by its name or number."""
@@ -83,7 +83,9 @@ class Columns:
             return int(item)
         if self.folded.count(fold(item)) > 1:
             advice = f"give {self.notes.setting(key)} as a number, counting from 0"
-            raise FileError(self.place, f"two columns are called {item}; {advice}")
+            raise FileError(
+                self.place, f"two columns are called {item}; {self.notes.fixed_advice or advice}"
+            )
         if fold(item) not in self.folded:
             raise self._fault(key, f"there is no column {item}")
         return self.folded.index(fold(item))

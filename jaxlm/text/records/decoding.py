@@ -16,7 +16,7 @@ from jaxlm.text.records.streams import File
 MAX_TOKEN = 1_000_000  # Characters with no white space among them.
 MAX_FIELD = 20_000_000  # Characters in a record.
 _LONGEST_HELD = 5 * MAX_FIELD  # A line over the limit is read to its end, unless it passes this.
-_CHUNK = 2**18  # So small that an over-long token always reaches the end of a chunk.
+CHUNK_BYTES = 2**18  # So small that an over-long token always reaches the end of a chunk.
 _MARK = "\ufeff"  # The byte-order mark.
 _SAVE_AGAIN = "save it as UTF-8 (in training, data.encoding can name another encoding)"
 
@@ -43,7 +43,7 @@ class Text:
         self.may_have_faults = False
         self._unread = self._exact_chunks()
         self._first = [next(self._unread)]
-        if not file.is_pipe and len(self._first[0]) < _CHUNK // 4:
+        if not file.is_pipe and len(self._first[0]) < CHUNK_BYTES // 4:
             self._first += itertools.islice(self._unread, 1)
         self.head = self.cleaned("".join(self._first))  # Enough to tell the file's format from.
 
@@ -73,7 +73,7 @@ class Text:
         """ASCII fits every usual encoding, so the first chunk with anything else decides."""
         decoder = None
         try:
-            for data in self.file.chunks(_CHUNK):
+            for data in self.file.chunks(CHUNK_BYTES):
                 if decoder is None and data.isascii() and b"\0" not in data and self._is_guessed:
                     yield data.decode("ascii")
                     continue

@@ -75,6 +75,7 @@ class Keyed(Reader):
         self._seen: dict[str, Place] = {}
         self._is_typed = text.file.is_pipe and os.isatty(0)  # Then an id may well come again.
         setting = notes.setting("format")
+        self._other_advice = "" if notes.fixed_advice else f", or else set {setting}=text"
         notes.remark(f"the first word of each line is an id ({setting}=text keeps it)", True)
 
     def cells(self, value: str, place: Place) -> Sequence[Any]:
@@ -85,7 +86,7 @@ class Keyed(Reader):
             raise FileError(
                 place,
                 f"the id {key[:40]} is already on line {self._seen[key].row}; "
-                "each line must start with an id of its own, or else the format is `text`",
+                f"each line must start with an id of its own{self._other_advice}",
             )
         # This many show that they are ids, in bounded memory.
         if len(self._seen) < 100_000 and not self._is_typed:

@@ -17,7 +17,7 @@ from jaxlm.text.records.reader import ReadingNotes, Record
 from jaxlm.text.records.streams import File
 from jaxlm.text.records.tables import Objects
 
-_ROWS = 256
+BATCH_ROWS = 256
 # Without one, Arrow reads a row group's whole column, and a file may be a single row group.
 _BUFFER = 2**20
 
@@ -82,7 +82,7 @@ class Parquet(Objects):
         with self._opened() as stream:
             options = {"buffer_size": _BUFFER, "coerce_int96_timestamp_unit": self._time_unit}
             table = pq.ParquetFile(stream, pre_buffer=False, **options)
-            for batch in table.iter_batches(_ROWS, use_threads=False):
+            for batch in table.iter_batches(BATCH_ROWS, use_threads=False):
                 batch.validate(full=True)
                 index = [self._index[done : done + len(batch)]] if self._index else []
                 batch = pa.record_batch([*batch.columns, *index], schema=self.schema)

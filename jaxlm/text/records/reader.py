@@ -36,11 +36,15 @@ class ReadingNotes:
 
     # The text is for a command or a method, whose options say how to read it; not for training.
     has_options: bool = False
+    fixed_advice: str = ""  # How to mend the columns, if the user has no option that chooses them.
     skipped: Counter[str] = dataclasses.field(default_factory=Counter)
     remarks: dict[str, None] = dataclasses.field(default_factory=dict)
     # The columns that were read from the last table, as the settings would name them.
     text_columns: list[str] = dataclasses.field(default_factory=list)
     label_columns: list[str] = dataclasses.field(default_factory=list)
+
+    def afresh(self) -> "ReadingNotes":
+        return ReadingNotes(self.has_options, self.fixed_advice)
 
     def setting(self, key: str) -> str:
         """What the user would type to set this."""

@@ -112,7 +112,7 @@ class Source:
 
     def readers(self) -> Iterator[Reader]:
         """One for each file or sheet. Their records are all that is stored, damaged ones too."""
-        self.notes = ReadingNotes(self.notes.has_options)
+        self.notes = self.notes.afresh()
         if self.dataset is not None:
             rows = _numbered(self.dataset.items())
             classes = self.dataset.classes()
@@ -175,7 +175,7 @@ class Source:
 
         Plain files come in chunks, so their lines may be of any length.
         """
-        self.notes = ReadingNotes(self.notes.has_options)
+        self.notes = self.notes.afresh()
         if not self.files:
             yield from map(as_line, self.records())
         for file in self.files:

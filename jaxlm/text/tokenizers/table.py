@@ -110,7 +110,7 @@ def describe_choice(tokenizer: Tokenizer, title: str = "Tokenizer") -> list[str]
     """Any line for the log."""
     if not tokenizer._reason:
         return []
-    return [f"{title}: {tokenizer.name}, as {tokenizer._reason}. data.tokenizer names another."]
+    return [f"{title}: {tokenizer.name}, as {tokenizer._reason}. Set data.tokenizer to change."]
 
 
 _KINDS = (
