@@ -93,8 +93,8 @@ def test_repeating_junk_does_not_get_it_under_the_ceiling(model):
         ("--min-perplexity=90 --max-perplexity=20", "must be under --max-perplexity"),
         ("--min-bits-per-byte=nan", "must be under --max-bits-per-byte"),
         ("--max-bits-per-byte=0", "no text is under that"),
-        ("--min-perplexity=9 --max-bits-per-byte=2", "with one of"),
-        ("--min-bits-per-byte=1 --keep=0.5", "with one of"),
+        ("--min-perplexity=9 --max-bits-per-byte=2", "in just one way"),
+        ("--min-bits-per-byte=1 --keep=0.5", "in just one way"),
     ],
 )
 def test_limits_that_cannot_work_are_refused(limits, message, exported, refused):

@@ -1,6 +1,5 @@
 import json
 import shutil
-from unittest import mock
 
 import jax
 import numpy as np
@@ -9,8 +8,8 @@ import pytest
 import jaxlm
 from jaxlm.backends.jax.language_model import make_model
 from jaxlm.runs.setup import Setup
+from jaxlm.tasks import evaluate_once
 from jaxlm.tasks.lm.task import LanguageSettings, StreamTask
-from jaxlm.text.batching.windows import even_windows
 from jaxlm.text.datasets.builtin import builtin_corpus
 from tests.helpers import (
     LANGUAGE_MODELS,
@@ -40,15 +39,15 @@ def test_a_run_learns_and_its_folder_stands_alone(task, tmp_path):
         model.eval()
 
 
-def test_with_one_column_the_loss_does_not_depend_on_the_window(trained, monkeypatch):
+def test_with_one_column_the_loss_does_not_depend_on_the_window(corpus, trained, monkeypatch):
     model = jaxlm.load(trained("awd"))
     wanted = model.eval()
-    monkeypatch.setattr("jaxlm.tasks.lm.task.even_windows", cut := mock.Mock(wraps=even_windows))
+    monkeypatch.setattr("jaxlm.tasks.lm.task.ONE_COLUMN_WINDOW", 1)
     for window in (1, 7):
-        monkeypatch.setattr("jaxlm.tasks.lm.task.ONE_COLUMN_WINDOW", window)
-        model.config.train.bptt = window
-        assert_close(model.eval(), wanted)
-        assert cut.call_args.args[1:3] == (1, window)
+        task = Setup(tiny("awd", corpus, train__bptt=window)).plan().stages[0].task
+        batches = task.eval_batches("test")
+        assert batches.shapes[0].tolist() == [1, window]
+        assert_close(evaluate_once(task, model.params, batches)["loss"], wanted["loss"])
     assert model.eval(batch_size=7)["tokens"] == wanted["tokens"]
 
 
