@@ -1,78 +1,42 @@
-"""The default classifier, with and without a teacher, beside TF-IDF and the teacher, each under
-logistic regression.
+"""The classifier's accuracy and speed, beside TF-IDF under a linear SVM, and fastText."""
 
-python -m benchmarks.classification DATA
-
-DATA holds the public corpora. All see the same splits.
-"""
-
-import argparse
-import csv
-import functools
-import gzip
 import itertools
-import math
+import os
+import random
 import statistics
+import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import jaxlm
-from benchmarks.harness import describe_machine, timed
+from benchmarks.harness import Bench, Figures, contender, timed
 from jaxlm.config.settings import DataSettings
-from jaxlm.text.datasets.documents import load_documents
 from jaxlm.text.records.columns import ANY_LABEL
 from jaxlm.text.records.sources import Source
+from jaxlm.text.tokenizers.rules import BasicEnglish
 
-SETS = ("banking10", "banking10+", "banking", "trec", "sst2", "goemotions", "imdb")
-WHO = ("TF-IDF", "jaxlm", "teacher", "student")
-TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
+Rows = list[dict[str, Any]]
+Classify = Callable[[list[str]], Sequence[str]]
+# Each set's folder, and its files by split.
+SETS = {
+    "Banking77, ten a class": ("banking77", {"train": "train10.csv", "test": "test.csv"}),
+    "Banking77": ("banking77", {"train": "train.csv", "test": "test.csv"}),
+    "TREC": ("trec", {"train": "train_5500.label", "test": "TREC_10.label"}),
+    "SST-2": ("sst2", {split: f"stsa.binary.{split}" for split in ("train", "dev", "test")}),
+}
+KEYS: dict[str, dict[str, Any]] = {
+    "jaxlm": {},
+    "jaxlm, n-grams alone": {"train.epochs": 0},
+    "jaxlm, with a teacher": {"train.teacher": "sentence-transformers/all-MiniLM-L6-v2"},
+}
 
 
-def splits_of(name: str, data: Path) -> dict[str, list[dict[str, Any]]]:
-    """TREC has its six coarse classes. The IMDB sample's own validation rows are its test.
-
-    banking10 is Banking77 with ten texts a class, and banking10+ also has its other training texts,
-    unlabelled.
-    """
-
-    def rows(file: str, **keys: Any) -> list[dict[str, Any]]:
-        source = Source(
-            data / ("banking77" if "banking" in name else name) / file,
-            DataSettings.of(
-                jaxlm.get_config("classifier", {"data.label_column": ANY_LABEL} | keys)
-            ),
-        )
-        return [
-            {"text": record.fields[0], "label": record.labels[0].partition(":")[0]}
-            for record in source.records()
-        ]
-
-    if "banking" in name:
-        splits = {
-            "train": rows("train.csv" if name == "banking" else "train10.csv"),
-            "test": rows("test.csv"),
-        }
-        labelled = {row["text"] for row in splits["train"]}
-        others = [{"text": row["text"]} for row in rows("train.csv") if row["text"] not in labelled]
-        return splits | ({"unlabelled": others} if name == "banking10+" else {})
-    if name == "trec":
-        return {"train": rows("train_5500.label"), "test": rows("TREC_10.label")}
-    if name == "sst2":
-        return {
-            split: rows(f"stsa.binary.{end}")
-            for split, end in (("train",) * 2, ("valid", "dev"), ("test",) * 2)
-        }
-    if name == "goemotions":
-        files = {"train": "train.tsv.gz", "valid": "dev.tsv", "test": "test.tsv"}
-        return {split: rows(file, **{"data.label_column": "1"}) for split, file in files.items()}
-    with gzip.open(data / "imdb/texts.csv.gz", "rt", encoding="utf-8") as file:
-        reviews = list(csv.DictReader(file))
-    return {
-        split: [r for r in reviews if r["is_valid"] == str(split == "test")]
-        for split in ("train", "test")
-    }
+def rows_of(file: Path) -> Rows:
+    """TREC has its six coarse classes."""
+    data = DataSettings.of(jaxlm.get_config("classifier", {"data.label_column": ANY_LABEL}))
+    records = Source(file, data).records()
+    return [{"text": one.fields[0], "label": one.labels[0].partition(":")[0]} for one in records]
 
 
 def tf_idf() -> Any:
@@ -86,111 +50,79 @@ def tf_idf() -> Any:
     )
 
 
-def teacher_vectors() -> Any:
-    from sklearn.preprocessing import FunctionTransformer
-
-    from jaxlm.tasks.classifier.distill.teacher import Teacher
-
-    teacher = Teacher(TEACHER, None)
-    return FunctionTransformer(
-        lambda texts: teacher.vectors([np.array(teacher.tokenizer.encode(t)) for t in texts])
-    )
+def ours(who: str, splits: dict[str, Rows], folder: str) -> Classify:
+    keys = {"data.train": splits["train"], "data.valid": splits.get("dev"), **KEYS[who]}
+    jaxlm.train(jaxlm.get_config("classifier", keys), f"{folder}/run")
+    model = jaxlm.load(f"{folder}/run")
+    return lambda texts: [found.label for found in model.classify(texts)]
 
 
-def baseline(config: Any, featuriser: Any) -> dict[str, Any]:
-    """The strength, and the thresholds for several labels, are tuned on validation.
+def svm(who: str, splits: dict[str, Rows], folder: str) -> Classify:
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
 
-    A share that was held out of the training file is then learnt from too, as it is by jaxlm's
-    n-grams.
-    """
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.multiclass import OneVsRestClassifier
+    texts, labels = ([row[key] for row in splits["train"]] for key in ("text", "label"))
+    return make_pipeline(tf_idf(), LinearSVC()).fit(texts, labels).predict
 
-    from jaxlm.inference.classifier import metrics
 
-    _, labels, documents, *_ = load_documents(DataSettings.of(config), None, keep_vocabulary=False)
-    texts = {}
-    truth = {}
-    for split, some in documents.items():
-        given = config.data[split] or config.data.train
-        texts[split] = [given[(row.place.row or 0) - 1]["text"] for row in some.rows]
-        truth[split] = np.array(
-            [[name in (row.labels or ()) for name in labels.names] for row in some.rows]
-        )
+def with_fasttext(who: str, splits: dict[str, Rows], folder: str) -> Classify:
+    """Its own defaults hardly learn from so few rows."""
+    import fasttext
 
-    def fitted(strength: float, features: Any, targets: np.ndarray) -> Any:
-        if labels.multiple:
-            return OneVsRestClassifier(
-                LogisticRegression(C=strength, solver="liblinear", dual=True)
-            ).fit(features, targets)
-        return LogisticRegression(C=strength, solver="newton-cg").fit(
-            features, targets.argmax(axis=1)
-        )
+    spaced = BasicEnglish().spaced
+    lines = [f"__label__{row['label']} {spaced(row['text'])}" for row in splits["train"]]
+    random.Random(0).shuffle(lines)
+    Path(folder, "train").write_text("\n".join(" ".join(line.split()) for line in lines), "utf-8")
+    how = {"lr": 1.0, "wordNgrams": 2, "bucket": 200_000, "thread": 1, "verbose": 0}
+    model = fasttext.train_supervised(f"{folder}/train", epoch=max(25, 10**5 // len(lines)), **how)
 
-    train = featuriser.fit_transform(texts["train"])
-    valid = featuriser.transform(texts["valid"])
-    tried = []
-    for strength in (0.3, 1, 3, 10) if labels.multiple else (1, 3, 10, 30, 100):
-        model = fitted(strength, train, truth["train"])
-        found = model.predict_proba(valid)
-        thresholds = metrics.tune_thresholds(found, truth["valid"]) if labels.multiple else None
-        tried.append(
-            (
-                metrics.overall(truth["valid"], metrics.decide(found, thresholds)),
-                strength,
-                model,
-                thresholds,
-            )
-        )
-    figure = "macro_f1" if labels.multiple else "accuracy"
-    best, strength, model, thresholds = max(reversed(tried), key=lambda trial: trial[0][figure])
-    if config.data.valid is None:
-        features = featuriser.fit_transform(texts["train"] + texts["valid"])
-        model = fitted(strength, features, np.concatenate([truth["train"], truth["valid"]]))
-    found = model.predict_proba(featuriser.transform(texts["test"]))
-    return {
-        "valid": best,
-        "test": metrics.overall(truth["test"], metrics.decide(found, thresholds)),
+    def classify(texts: list[str]) -> list[str]:
+        found, _ = model.predict([spaced(text).replace("\n", " ") for text in texts])
+        return [labels[0].removeprefix("__label__") for labels in found]
+
+    return classify
+
+
+def trial(who: str, splits: dict[str, Rows]) -> Callable[[], tuple[float, float, float]]:
+    """The work gives the accuracy, the seconds to fit with empty caches, and texts a second."""
+    fit = {"TF-IDF and an SVM": svm, "fastText": with_fasttext}.get(who, ours)
+    texts, truth = ([row[key] for row in splits["test"]] for key in ("text", "label"))
+
+    def work() -> tuple[float, float, float]:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["JAXLM_CACHE"] = f"{folder}/cache"
+            seconds, classify = timed(lambda: fit(who, splits, folder))
+        classify(texts[:2])
+        predicting, found = timed(lambda: classify(texts))
+        accuracy = 100 * statistics.mean(map(str.__eq__, found, truth))
+        return accuracy, seconds, len(texts) / predicting
+
+    return work
+
+
+def measure(bench: Bench) -> Figures:
+    contenders = [*KEYS, "TF-IDF and an SVM", "fastText"]
+    found = {}
+    for (name, (folder, files)), who in itertools.product(SETS.items(), contenders):
+        if "teacher" not in who or "ten" in name:
+            splits = {split: rows_of(bench.data / folder / file) for split, file in files.items()}
+            with contender(trial, who, splits) as run:
+                found[name, who] = run()[1]
+    cells = {
+        key: f"{accuracy:.1f} ({seconds:.1f})" for key, (accuracy, seconds, _) in found.items()
     }
-
-
-def run(name: str, data: Path, who: str, seed: int, folder: Path) -> dict[str, Any]:
-    keys = {f"data.{split}": rows for split, rows in splits_of(name, data).items()}
-    config = jaxlm.get_config(
-        "classifier", keys | {"seed": seed, "train.teacher": TEACHER if who == "student" else None}
+    rows = [["accuracy (seconds to fit)", *SETS, "texts a second"]]
+    points = []
+    for who in contenders:
+        name = "Banking77" if ("Banking77", who) in found else next(iter(SETS))
+        accuracy, seconds, speed = found[name, who]
+        rows.append([who, *(cells.get((one, who), "") for one in SETS), f"{round(speed, -2):,.0f}"])
+        if name == "Banking77":
+            points += [("seconds to fit", who, seconds, accuracy)]
+            points += [("texts classified a second", who, speed, accuracy)]
+    mine, theirs = (
+        "; ".join(f"{found[name, who][0]:.1f}" for name in list(SETS)[1:])
+        for who in ("jaxlm", "TF-IDF and an SVM")
     )
-    if who in ("TF-IDF", "teacher"):
-        return baseline(config, tf_idf() if who == "TF-IDF" else teacher_vectors())
-    return jaxlm.train(config, folder / f"{name}-{who}-{seed}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--who", nargs="+", choices=WHO, default=WHO)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument(
-        "--runs", type=Path, default=Path("runs/classification"), help="kept, so that it can resume"
-    )
-    arguments = parser.parse_args()
-    print(describe_machine("jax", "scikit-learn"))
-    print("set\twho\tvalidation\ttest (range)\tcalibration error\tseconds for the longest seed")
-    for name, who in itertools.product(arguments.sets, arguments.who):
-        figure = "macro_f1" if name == "goemotions" else "accuracy"
-        work = (
-            functools.partial(run, name, arguments.data, who, s, arguments.runs)
-            for s in range(arguments.seeds)
-        )
-        seconds, results = zip(*map(timed, work), strict=True)
-        valid, test = ([result[split][figure] for result in results] for split in ("valid", "test"))
-        spread = f"{statistics.mean(test):.4f} ({min(test):.4f} to {max(test):.4f})"
-        error = statistics.mean(
-            result["test"].get("calibration_error", math.nan) for result in results
-        )
-        shown = f"{statistics.mean(valid):.4f}", spread, f"{error:.3f}", f"{max(seconds):.0f}"
-        print(name, who, *shown, sep="\t", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    headline = ["classifying Banking77, TREC and SST-2: accuracy", mine, f"TF-IDF: {theirs}"]
+    return Figures({"classification": rows}, [headline], points)
