@@ -37,7 +37,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "subwords": ("sentence_lm", _NOVELS | {"train.minutes": 1}),
     "captions": ("sentence_lm", _SPOKEN | _CAPTIONS | _ONE_LAYER),
     "translator": ("seq2seq", _GERMAN | {"train.epochs": 1}),
-    "classifier": ("classifier", {"data.train": "{data}/banking77/train10.csv"}),
+    "classifier": ("classifier", {"data.train": "{data}/banking77/train.csv"}),
     "vectors": ("cbow", _NOVELS),
 }
 
