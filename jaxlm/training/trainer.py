@@ -189,7 +189,7 @@ class Trainer:
             )
             span = replace(span, steps=min(steps, stage.max_steps or steps))
             epochs = span.steps / len(stage.task.train_batches(0).shapes)
-            log.info(f"There is time for {span.steps:,} steps, which is {epochs:.2f} epochs.")
+            log.info(f"To fit the time, it will end at step {span.steps:,} ({epochs:.2f} epochs).")
         self._announce(stage, cursor, span.steps)
         cursor.planned = span.steps
         cursor.minutes = minutes
