@@ -123,9 +123,11 @@ _SHORT_STAGES = {
     "train.label_smoothing": 0.0,
     "optim.learning_rate": 0.015,
 }
+# In one epoch there is no checkpoint to choose, which a few validation texts would do badly.
 _SHORT_STUDENT = {
-    "student.augmented_texts": 22_000,
-    "student.epochs": 2,
+    "student.augmented_texts": 38_000,
+    "student.epochs": 1,
+    "student.label_repeats": 6,
     "student.drop_mult": 0.1,
     "student.learn_held_out": True,
     "train.batch_shapes": 3,

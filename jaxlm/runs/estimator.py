@@ -32,7 +32,7 @@ def _texts(given: Any) -> list[str]:
     """A missing text is a blank one."""
     if isinstance(given, str | bytes | Mapping) or sparse.issparse(given):
         raise ValueError(f"expected a list of texts, not a {type(given).__name__}")
-    cells = np.asarray(given if hasattr(given, "shape") else list(given), object)
+    cells = np.asarray(given if hasattr(given, "__array__") else list(given), object)
     if cells.ndim == 2 and cells.shape[1] == 1:
         cells = cells[:, 0]
     if cells.ndim != 1:
@@ -63,6 +63,8 @@ def _is_missing(label: Any) -> bool:
 def _rows(y: Any) -> list[Any]:
     """Each text's label or labels as plain Python values, or None if it has no label."""
     y = y.toarray() if sparse.issparse(y) else y
+    if hasattr(y, "__array__") and not hasattr(y, "ndim"):
+        y = np.asarray(y)
     if getattr(y, "ndim", 1) == 2:
         rows = (column_or_1d(y, warn=True) if y.shape[1] == 1 else np.asarray(y)).tolist()
     else:

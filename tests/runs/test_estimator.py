@@ -196,6 +196,7 @@ def spelt(table):
         "sample_weights_shape",
         "sample_weights_not_overwritten",
         "sample_weights_list",
+        "sample_weights_not_an_array",
         "classifiers_classes",
         "classifiers_multilabel_output_format_predict",
         "methods_subset_invariance",
