@@ -22,9 +22,10 @@ import pandas
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from benchmarks.harness import contender, describe_machine, timed
+from benchmarks.harness import Bench, Figures, contender, describe_machine, timed
 
 Table = pandas.DataFrame  # With `text` and `category`.
+HEADER = ["who", "accuracy", "seconds to fit", "seconds for 10,000 texts", "milliseconds for one"]
 JOBS = "ten_shot", "whole", "large", "intervals"
 
 
@@ -48,7 +49,7 @@ def made_up(table: Table, count: int, classes: int) -> Table:
     return Table(rows, columns=["text", "category"])
 
 
-def estimator(who: str, old: str, texts: list[str]) -> Callable[[Table, Table], str]:
+def estimator(who: str, old: str, texts: list[str]) -> Callable[[Table, Table], list[str]]:
     if who == "old":
         sys.path.insert(0, old)
         for name in [name for name in sys.modules if name.startswith("jaxlm")]:
@@ -63,15 +64,45 @@ def estimator(who: str, old: str, texts: list[str]) -> Callable[[Table, Table], 
         teacher = "sentence-transformers/all-MiniLM-L6-v2" if who == "student" else None
         model = jaxlm.TextClassifier(teacher, epochs=0 if who == "n-grams" else None)
 
-    def measure(train: Table, test: Table) -> str:
+    def trial(train: Table, test: Table) -> list[str]:
         with tempfile.TemporaryDirectory() as os.environ["JAXLM_CACHE"]:
             seconds, _ = timed(lambda: model.fit(train.text, train.category))
         accuracy = model.score(test.text, test.category)
         bulk = statistics.median(timed(lambda: model.predict(texts))[0] for _ in range(3))
         one, _ = timed(lambda: [model.predict([text]) for text in test.text[:200]])
-        return f"{accuracy:.4f}\t{seconds:.2f}\t{bulk:.3f}\t{5 * one:.2f}"
+        return [who, f"{100 * accuracy:.1f}", f"{seconds:.2f}", f"{bulk:.3f}", f"{5 * one:.2f}"]
 
-    return measure
+    return trial
+
+
+def compare(train: Table, test: Table, texts: Table, names: list[str], old: str = "") -> list[Any]:
+    """A row for each contender. The time to predict is that of the first 10,000 `texts`."""
+    print(f"\n{len(train):,} rows in {train.category.nunique():,} classes", *HEADER, sep="\t")
+    rows = []
+    for who in names:
+        with contender(estimator, who, old, [*texts.text[:10_000]]) as trial:
+            rows.append(trial(train, test)[1])
+        print(*rows[-1], sep="\t", flush=True)
+    return rows
+
+
+def tables_in(folder: Path) -> list[Table]:
+    return [pandas.read_csv(folder / f"{name}.csv") for name in ("train10", "train", "test")]
+
+
+def measure(bench: Bench) -> Figures:
+    ten_shot, whole, test = tables_in(bench.data / "banking77")
+    few = compare(ten_shot, test, whole, ["SVM", "default", "student"])
+    many = compare(whole, test, whole, ["SVM", "n-grams", "default"])
+    rows = [["770", *row] for row in few] + [["10,003", *row] for row in many]
+    points = []
+    for size, who, accuracy, seconds, bulk, _ in rows:
+        series = f"{who}, {size} rows"
+        points.append(("seconds to fit", series, float(seconds), float(accuracy)))
+        points.append(("texts classified a second", series, 10_000 / float(bulk), float(accuracy)))
+    svm, ngrams, default = (f"{row[1]}% in {row[2]} s" for row in many)
+    headline = ["Banking77: accuracy", f"{default}, or {ngrams}", f"TF-IDF and an SVM: {svm}"]
+    return Figures({"classification": [["rows", *HEADER], *rows]}, [headline], points)
 
 
 def beside_fasttext(train: Table, test: Table, all_epochs: list[int]) -> None:
@@ -119,26 +150,17 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--old", help="an earlier checkout, whose default is timed too")
     arguments = parser.parse_args()
-    names = "train10", "train", "test"
-    ten_shot, whole, test = (pandas.read_csv(arguments.data / f"{name}.csv") for name in names)
+    ten_shot, whole, test = tables_in(arguments.data)
     defaults = ["SVM", "n-grams", "default", *["old"] * bool(arguments.old)]
-
-    def compare(train: Table, test: Table, contenders: list[str]) -> None:
-        print(f"\n{len(train):,} rows in {train.category.nunique():,} classes")
-        for who in contenders:
-            with contender(estimator, who, arguments.old, [*whole.text[:10_000]]) as measure:
-                print(who, measure(train, test)[1], sep="\t", flush=True)
-
     print(describe_machine("jax", "scikit-learn"))
-    print("who\taccuracy\tseconds to fit\tseconds for 10,000 texts\tmilliseconds for one")
     if "ten_shot" in arguments.jobs:
-        compare(ten_shot, test, [*defaults, "student"])
+        compare(ten_shot, test, whole, defaults, arguments.old)
     if "whole" in arguments.jobs:
-        compare(whole, test, defaults)
+        compare(whole, test, whole, defaults, arguments.old)
     for count, classes in [(100_000, 77), (5000, 1000)] if "large" in arguments.jobs else []:
-        tables = made_up(whole, count, classes), made_up(test, 3000, classes)
-        compare(*tables, defaults[:2])
-        beside_fasttext(*tables, [2, 5] if classes < 100 else [25, 50])
+        train, made_up_test = made_up(whole, count, classes), made_up(test, 3000, classes)
+        compare(train, made_up_test, whole, defaults[:2])
+        beside_fasttext(train, made_up_test, [2, 5] if classes < 100 else [25, 50])
     if "intervals" in arguments.jobs:
         check_intervals(whole)
 
