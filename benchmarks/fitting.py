@@ -17,6 +17,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pandas
 from sklearn.pipeline import make_pipeline
@@ -24,7 +25,7 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.harness import Bench, Figures, contender, describe_machine, timed
 
-Table = pandas.DataFrame  # With `text` and `category`.
+Table: TypeAlias = pandas.DataFrame  # With `text` and `category`.
 HEADER = ["who", "accuracy", "seconds to fit", "seconds for 10,000 texts", "milliseconds for one"]
 JOBS = "ten_shot", "whole", "large", "intervals"
 

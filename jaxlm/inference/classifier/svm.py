@@ -26,7 +26,7 @@ class Effort(NamedTuple):
 
 
 THOROUGH = Effort(0.01, 300_000, 30_000_000, 3)
-QUICK = Effort(0.1, 30_000, 1_500_000, 1)
+QUICK = Effort(0.1, 30_000, 2_300_000, 1)
 
 
 def fit_linear(
