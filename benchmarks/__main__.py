@@ -24,7 +24,7 @@ JOBS = (
     "rescoring",
     "ctc_decoding",
     "suggesting",
-    "fitting",
+    "classification",
     "word_vectors",
     "translation",
     "train_step",

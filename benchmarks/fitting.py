@@ -23,7 +23,7 @@ import pandas
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from benchmarks.harness import Bench, Figures, contender, describe_machine, timed
+from benchmarks.harness import contender, describe_machine, timed
 
 Table: TypeAlias = pandas.DataFrame  # With `text` and `category`.
 HEADER = ["who", "accuracy", "seconds to fit", "seconds for 10,000 texts", "milliseconds for one"]
@@ -89,21 +89,6 @@ def compare(train: Table, test: Table, texts: Table, names: list[str], old: str 
 
 def tables_in(folder: Path) -> list[Table]:
     return [pandas.read_csv(folder / f"{name}.csv") for name in ("train10", "train", "test")]
-
-
-def measure(bench: Bench) -> Figures:
-    ten_shot, whole, test = tables_in(bench.data / "banking77")
-    few = compare(ten_shot, test, whole, ["SVM", "default", "student"])
-    many = compare(whole, test, whole, ["SVM", "n-grams", "default"])
-    rows = [["770", *row] for row in few] + [["10,003", *row] for row in many]
-    points = []
-    for size, who, accuracy, seconds, bulk, _ in rows:
-        series = f"{who}, {size} rows"
-        points.append(("seconds to fit", series, float(seconds), float(accuracy)))
-        points.append(("texts classified a second", series, 10_000 / float(bulk), float(accuracy)))
-    svm, ngrams, default = (f"{row[1]}% in {row[2]} s" for row in many)
-    headline = ["Banking77: accuracy", f"{default}, or {ngrams}", f"TF-IDF and an SVM: {svm}"]
-    return Figures({"classification": [["rows", *HEADER], *rows]}, [headline], points)
 
 
 def beside_fasttext(train: Table, test: Table, all_epochs: list[int]) -> None:
