@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from benchmarks.harness import Figures
 
 ROOT = Path(__file__).resolve().parent.parent
+_BETWEEN_MARKS = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.S)
 # Each picture's y axis, and the x axis of each of its panels.
 PLOTS = {
     "language-models.png": (
@@ -25,6 +26,10 @@ def markdown(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
+def _marked(name: str, text: str) -> str:
+    return f"<!-- {name} -->\n\n{text}\n\n<!-- end -->"
+
+
 def write(machine: str, found: Sequence[Figures], is_whole: bool) -> str:
     """Returns every table, and the README's last. Only a whole run changes the pages."""
     parts = {name: markdown(rows) for one in found for name, rows in one.tables.items()}
@@ -34,8 +39,7 @@ def write(machine: str, found: Sequence[Figures], is_whole: bool) -> str:
     if is_whole:
         for page in ROOT / "README.md", ROOT / "docs/benchmarks.md":
             text = page.read_text(encoding="utf-8")
-            between_marks = re.compile(r"(?<=<!-- )([\w-]+) -->\n.*?(?=<!-- end -->)", re.S)
-            text = between_marks.sub(lambda mark: f"{mark[1]} -->\n\n{parts[mark[1]]}\n\n", text)
+            text = _BETWEEN_MARKS.sub(lambda mark: _marked(mark[1], parts[mark[1]]), text)
             page.write_text(text, encoding="utf-8")
         plot([point for one in found for point in one.points])
     return "\n\n".join(parts.values())
