@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.harness import Figures
 
@@ -56,6 +57,10 @@ def plot(points: Sequence[tuple[str, str, float, float]]) -> None:
                 label = None if series in colours else series
                 axes.plot(x, y, marker="o", color=colours[series], label=label)
             axes.set(xlabel=x_label, xscale="log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+            axes.xaxis.set_minor_formatter("")
+            axes.tick_params(labelsize=8)
             axes.spines[["top", "right"]].set_visible(False)
         figure.axes[0].set_ylabel(y_label)
         figure.legend(loc="outside right center", frameon=False)
