@@ -34,7 +34,7 @@ def _marked(name: str, text: str) -> str:
 def write(machine: str, found: Sequence[Figures], is_whole: bool) -> str:
     """Returns every table, and the README's last. Only a whole run changes the pages."""
     parts = {name: markdown(rows) for one in found for name, rows in one.tables.items()}
-    parts["machine"] = f"Each contender had one core of an {machine}."
+    parts["machine"] = f"Each contender had one core of this processor: {machine}."
     headlines = [row for one in found for row in one.headlines]
     parts["headlines"] = markdown([["job", "jaxlm", "beside it"], *headlines])
     if is_whole:

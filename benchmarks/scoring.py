@@ -77,7 +77,7 @@ def measure(bench: Bench) -> Figures:
             points.append((axis, series, speeds[name], bits))
     small, large = (speeds[f"{name}, int8 export"] for name in ("one-minute", "default"))
     headline = [
-        "scoring with those models: words a second",
+        "scoring with their int8 exports: words a second",
         f"{round(small, -3):,.0f}; {round(large, -3):,.0f}",
         f"KenLM: {speeds['KenLM'] / small:.0f} and {speeds['KenLM'] / large:.0f} times as many",
     ]
