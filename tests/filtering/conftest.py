@@ -137,7 +137,11 @@ def s3(seaweed, monkeypatch):
             monkeypatch.setenv(name, value)
         s3fs.S3FileSystem.clear_instance_cache()
         direct = f"http://{LOOPBACK}:{seaweed}"
-        store.system = s3fs.S3FileSystem(endpoint_url=direct, use_listings_cache=False)
+        # A server that has just started may fail a write while it makes room for a new bucket.
+        patient = {"retries": {"max_attempts": 10}}
+        store.system = s3fs.S3FileSystem(
+            endpoint_url=direct, use_listings_cache=False, config_kwargs=patient
+        )
         store.url = f"s3://test-{secrets.token_hex(4)}"
         store.system.mkdir(store.url)
         # The server may fail several writes that race to be a bucket's first.

@@ -1,5 +1,6 @@
 """A model inside the user's own pipeline."""
 
+import functools
 import json
 import math
 import multiprocessing
@@ -55,7 +56,9 @@ def test_what_needs_jax_is_refused_at_once_in_a_process_forked_from_it(trained):
     jax.devices()
     model = jaxlm.load(trained("sentence_lm"))
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        for work, given in ((model.eval, LINES), (model.save, "saved"), (model.export, "a.onnx")):
+        assert_close(pool.apply_async(model.eval, [LINES]).get(60), model.eval(LINES))
+        with_cache = functools.partial(model.eval, cache=True)
+        for work, given in ((with_cache, LINES), (model.save, "saved"), (model.export, "a.onnx")):
             with pytest.raises(jaxlm.JaxlmError, match="forked from one that had started JAX"):
                 pool.apply_async(work, [given]).get(60)
 

@@ -102,11 +102,9 @@ def test_two_processes_give_the_same_curve(task, mode, corpus, trained, tmp_path
     finally:
         for process in processes:
             process.kill()
-    assert (
-        "Devices: 4 × cpu on 2 hosts" in log
-        and "Validation" in first
-        and "Validation" not in second
-    )
+    figures = "Estimate" if task == "classifier" else "Validation"
+    assert "Devices: 4 × cpu on 2 hosts" in log
+    assert figures in first and figures not in second
     assert_close(curve(tmp_path), curve(alone), 1e-4)
     assert_close(
         jaxlm.load(tmp_path).params["embedding"], jaxlm.load(alone).params["embedding"], 1e-3

@@ -296,8 +296,9 @@ def test_a_run_that_will_not_fit_fails_before_its_first_step(
 def test_a_truncated_compilation_cache_is_repaired_quietly(trained, tmp_path, monkeypatch):
     run = trained("awd")
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
-    wanted, _ = Process("eval", run).finish()
-    entry = max((tmp_path / "compiled").glob("*eval_step*"), key=lambda path: path.stat().st_size)
+    command = "eval", run, "--cache-settings=weight=0.1,theta=0.5,window=20"  # It runs in JAX.
+    wanted, _ = Process(*command).finish()
+    entry = max((tmp_path / "compiled").glob("*_window*"), key=lambda path: path.stat().st_size)
     entry.write_bytes(entry.read_bytes()[:50])
-    assert Process("eval", run).finish() == (wanted, "")
+    assert Process(*command).finish() == (wanted, "")
     assert not entry.exists() or entry.stat().st_size > 50
