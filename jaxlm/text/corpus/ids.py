@@ -15,6 +15,7 @@ from jaxlm.text.corpus.vocabulary import MISSING, Vocabulary, not_in_list
 from jaxlm.text.records.sources import Source
 from jaxlm.text.tokenizers.rules import Tokenizer
 
+HELD_OUT = "the held-out share of {}"  # Its name in messages.
 _STRETCHES = 400  # The held-out share is drawn from about this many stretches of the text.
 # A stretch is cut in mid-line only if the line goes on for more tokens than this.
 _LONG_LINE = 10_000
@@ -33,26 +34,16 @@ class Part:
     counts: np.ndarray  # How often each of the source's types occurs here.
     source: Source
 
-    @classmethod
-    def whole(cls, source: Source, tokens: Tokens) -> "Part":
-        if len(tokens.types) == 1:
-            raise FileError(source.name, "is empty; give a file with text in it")
-        return cls(
-            source.name,
-            tokens,
-            np.array([[0, len(tokens.numbers) - 1]]),
-            tokens.counts,
-            source,
-        )
-
-    def select(self, chosen: np.ndarray, name: str) -> "Part":
+    def select(self, chosen: np.ndarray) -> "Part":
         """The lines of the whole source that `chosen` marks."""
         ends = np.asarray(self.tokens.ends)
         spans = ends[np.flatnonzero(np.diff(chosen, prepend=False, append=False))].reshape(-1, 2)
         numbers = self.tokens.numbers[1:][chosen.repeat(np.diff(ends))]
-        return Part(
-            name, self.tokens, spans, np.bincount(numbers, minlength=len(self.counts)), self.source
-        )
+        counts = np.bincount(numbers, minlength=len(self.counts))
+        return dataclasses.replace(self, spans=spans, counts=counts)
+
+    def as_held_out(self) -> "Part":
+        return dataclasses.replace(self, name=HELD_OUT.format(self.name))
 
     def count_again(self, tokenizer: Tokenizer) -> tuple[dict[str, int], int]:
         """How often each of another tokenizer's tokens occurs here, and the lines that have none.
@@ -93,12 +84,8 @@ class Part:
         counts = np.zeros_like(self.counts)
         for a, b in spans[held]:
             counts += np.bincount(self.tokens.numbers[a + 1 : b + 1], minlength=len(counts))
-        return (
-            Part(self.name, self.tokens, spans[~held], self.counts - counts, self.source),
-            Part(
-                f"the held-out share of {self.name}", self.tokens, spans[held], counts, self.source
-            ),
-        )
+        rest = dataclasses.replace(self, spans=spans[~held], counts=self.counts - counts)
+        return rest, dataclasses.replace(self.as_held_out(), spans=spans[held], counts=counts)
 
 
 class Corpus:

@@ -198,9 +198,13 @@ def _exists(name: Any) -> bool:
 
 
 def read_part(source: Source, tokenizer: Tokenizer) -> Part:
-    part = Part.whole(source, cached_tokens(source, tokenizer))
+    tokens = cached_tokens(source, tokenizer)
+    if len(tokens.types) == 1:
+        raise FileError(source.name, "is empty; give a file with text in it")
+    whole = np.array([[0, len(tokens.numbers) - 1]])
+    part = Part(source.name, tokens, whole, tokens.counts, source)
     if isinstance(tokenizer, Ids):
-        for number, token in enumerate(part.tokens.types[1:], 1):
+        for number, token in enumerate(tokens.types[1:], 1):
             is_plain_number = token.isdecimal() and len(token) < 10 and token == str(int(token))
             if not is_plain_number or int(token) >= _MOST_IDS:
                 raise FileError(

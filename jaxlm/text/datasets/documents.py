@@ -17,11 +17,13 @@ from jaxlm.errors import FileError, Place, UsageError, log, warn_once
 from jaxlm.text.corpus.cache import Piece
 from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.processor import TextProcessor, read_part
+from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.builtin import builtin_labelled
 from jaxlm.text.datasets.earlier import Earlier, answers_of
 from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels, row_weight
 from jaxlm.text.datasets.splits import (
+    Tokenized,
     describe_splits,
     extended_vocabulary,
     find_sources,
@@ -33,10 +35,11 @@ from jaxlm.text.records.columns import ANY_LABEL, NoLabels
 from jaxlm.text.records.kinds import TABLES, kind_of
 from jaxlm.text.records.reader import Record
 from jaxlm.text.records.sources import Source, as_line
-from jaxlm.text.tokenizers.table import make_tokenizer
+from jaxlm.text.tokenizers.rules import Tokenizer
 
 FIELD = "xxfld"
 _UNLABELLED_FOLDERS = ("unsup", "unlabelled", "unlabeled")
+_NO_KEYS = np.zeros(0, np.uint64)
 _EXCERPT = 300
 _ROUND_VOCABULARY = 512
 
@@ -164,29 +167,29 @@ def is_labelled(rows: Sequence[Row]) -> np.ndarray:
     return np.array([row.labels is not None for row in rows], bool)
 
 
-def text_keys(part: Part) -> list[bytes]:
-    """For each line of a whole source, a value that is equal where the tokens are."""
+def _token_keys(part: Part) -> np.ndarray:
+    """For each line of a whole source, a number that is equal where the tokens are."""
     tokens = part.tokens
     codes = np.frombuffer(b"".join(_hashed(token.encode()) for token in tokens.types), np.uint64)
     numbers = np.asarray(tokens.numbers)
-    ends = tokens.ends.tolist()
-    return [_hashed(codes[numbers[a + 1 : b]].tobytes()) for a, b in itertools.pairwise(ends)]
+    lines = (numbers[a + 1 : b] for a, b in itertools.pairwise(tokens.ends.tolist()))
+    return np.frombuffer(b"".join(_hashed(codes[line].tobytes()) for line in lines), np.uint64)
 
 
 def _hashed(content: bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=8).digest()
 
 
-def hold_out(rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSettings) -> np.ndarray:
+def hold_out(rows: Sequence[Row], token_keys: Sequence[int], data: DataSettings) -> np.ndarray:
     """About `data.holdout` of each class, never the whole of one.
 
     Equal texts go together, under their rarest label.
     """
     by_text = data.holdout_by == "text"
-    keys: Sequence[object] = [row.key for row in rows] if by_text else token_keys
+    keys = [row.key for row in rows] if by_text else token_keys
     drawn = draws((row.key for row in rows), data.split_seed)
     counts = Counter(label for row in rows for label in row.labels or ())
-    groups: defaultdict[object, list[int]] = defaultdict(list)
+    groups: defaultdict[int, list[int]] = defaultdict(list)
     for index in np.flatnonzero(is_labelled(rows)).tolist():
         groups[keys[index]].append(index)
     strata: defaultdict[str, list[list[int]]] = defaultdict(list)
@@ -226,7 +229,7 @@ def _only(rows: Sequence[Row], marks: np.ndarray) -> list[Row]:
 
 
 def _hold_out_unlearnt(
-    rows: Sequence[Row], token_keys: Sequence[bytes], data: DataSettings, earlier: Earlier
+    rows: Sequence[Row], token_keys: Sequence[int], data: DataSettings, earlier: Earlier
 ) -> np.ndarray:
     """A share of the new rows; and the earlier share too, if the n-grams are to start afresh."""
     keys = keys_of(rows)
@@ -285,7 +288,7 @@ class Documents:
         ends = np.asarray(part.tokens.ends)
         lines = np.concatenate([np.arange(*span) for span in ends.searchsorted(part.spans)])
         chosen = np.isin(np.arange(len(ends) - 1), lines[is_kept])
-        corpus = Corpus(part.select(chosen, part.name), self.corpus.vocabulary)
+        corpus = Corpus(part.select(chosen), self.corpus.vocabulary)
         return Documents(corpus, list(itertools.compress(self.rows, is_kept)))
 
     def warn_of_unseen(self, labels: Labels) -> None:
@@ -399,12 +402,14 @@ def load_documents(
     if data.unlabelled is not None:
         texts["train"] = Texts(sources["train"], _unlabelled(data, labels))
 
-    tokenizer = inherited.tokenizer if inherited else make_tokenizer(data, texts["train"])
-    parts = {split: read_part(source, tokenizer) for split, source in texts.items()}
-    keys = {split: text_keys(part) for split, part in parts.items()}
+    tokenized = Tokenized(data, texts, inherited)
+    parts = tokenized.parts
+    keys = {split: _token_keys(part) for split, part in parts.items()}
     rows["train"] += [Row(Place(""), "", None)] * (len(keys["train"]) - len(rows["train"]))
     chosen = {split: is_labelled(some) for split, some in rows.items()}
-    _check_has_labels(chosen, parts)
+    for split in "train", "valid":
+        if split in chosen and not chosen[split].any():
+            raise _no_labels(parts[split].name)
     notes = _conflicts(rows["train"])
     if heavy := sum(row.weight >= 2 for row in rows["train"]):
         notes.append(
@@ -414,42 +419,38 @@ def load_documents(
     if earlier and "valid" in parts:
         learnt = np.isin(keys_of(rows["valid"]), earlier.learnt)
         chosen["valid"] &= ~learnt
-        keys["valid"] = list(itertools.compress(keys["valid"], ~learnt))
+        keys["valid"] = keys["valid"][~learnt]
         if not chosen["valid"].any():
             raise FileError(
                 parts["valid"].name, "was learnt by the starting model; give other texts"
             )
         if learnt.any():
             notes.append(f"Left out of validation, as learnt before: {learnt.sum():,} rows.")
-    apart = {key for split in list(keys)[1:] for key in keys[split]}
-    free = np.array([key not in apart for key in keys["train"]])
-    notes += [
-        f"Left out of training, as copies of validation or test texts: {(~free).sum():,} rows."
-    ] * (not free.all())
+    free = ~np.isin(keys["train"], np.r_[keys.get("valid", _NO_KEYS), keys.get("test", _NO_KEYS)])
+    if copies := np.count_nonzero(~free):
+        notes.append(
+            f"Left out of training, as copies of validation or test texts: {copies:,} rows."
+        )
     free &= [row.weight > 0 for row in rows["train"]]
+    name = parts["train"].name
     if not (free & chosen["train"]).any():
         raise UsageError(
-            f"every text of {parts['train'].name} is also held out; "
-            "give other data.valid and data.test"
+            f"every text of {name} is also held out; give other data.valid and data.test"
         )
     if "valid" not in parts:
         usable = _only(rows["train"], free)
         if earlier:
-            chosen["valid"] = _hold_out_unlearnt(usable, keys["train"], data, earlier)
+            held = _hold_out_unlearnt(usable, keys["train"].tolist(), data, earlier)
         else:
-            chosen["valid"] = hold_out(usable, keys["train"], data)
-        if needs_validation and not (chosen["valid"].any() or earlier):
+            held = hold_out(usable, keys["train"].tolist(), data)
+        if needs_validation and not (held.any() or earlier):
             raise UsageError(
                 "there are too few labelled rows to hold out a share; give more, or set data.valid"
             )
+        free &= ~np.isin(keys["train"], keys["train"][held])
         rows["valid"] = rows["train"]
-        parts["valid"] = dataclasses.replace(
-            parts["train"], name=f"the held-out share of {parts['train'].name}"
-        )
-        held = set(itertools.compress(keys["train"], chosen["valid"]))
-        free &= [key not in held for key in keys["train"]]
-        if not held:  # See `lacks_validation`.
-            chosen["valid"] = chosen["train"] & free
+        parts["valid"] = parts["train"].as_held_out()
+        chosen["valid"] = held if held.any() else chosen["train"] & free  # See `lacks_validation`.
     chosen["train"] &= free
     if "test" in chosen and not chosen["test"].any():
         notes.append(
@@ -457,51 +458,34 @@ def load_documents(
             "jaxlm classify labels it."
         )
 
-    text = parts["train"].select(free, parts["train"].name)
+    text = parts["train"].select(free)
     if inherited is not None and keep_vocabulary:
         vocabulary = inherited.vocabulary
     elif inherited is not None and earlier:
         vocabulary = extended_vocabulary(data, inherited, text)
     else:
-        # An export lists the vocabulary, so no word that was seen once enters it unasked.
-        vocabulary = make_vocabulary(data.replace(min_count=data.min_count or 2), tokenizer, text)
-        if data.round_sizes and not is_closed(data, tokenizer, vocabulary):
-            vocabulary = vocabulary.padded(_ROUND_VOCABULARY)
-    documents: dict[str, Documents] = {}
-    for split in ("train", "valid", "test"):
-        if split in parts:
-            selected = parts[split].select(chosen[split], parts[split].name)
-            selected_rows = list(itertools.compress(rows[split], chosen[split]))
-            documents[split] = Documents(Corpus(selected, vocabulary), selected_rows)
+        vocabulary = _new_vocabulary(data, tokenized.tokenizer, text)
+    tokenized.parts = {split: part.select(chosen[split]) for split, part in parts.items()}
+    processor, corpora = tokenized.as_ids(vocabulary)
+    documents = {
+        split: Documents(corpus, list(itertools.compress(rows[split], chosen[split])))
+        for split, corpus in corpora.items()
+    }
     trained_on = documents["train"].rows
     if earlier:
-        labels = earlier.with_classes(
-            labels, _cells(trained_on), keys_of(trained_on), parts["train"].name
-        )
+        labels = earlier.with_classes(labels, _cells(trained_on), keys_of(trained_on), name)
     else:
-        labels = labels.with_classes(_cells(trained_on), parts["train"].name)
-    processor = TextProcessor(tokenizer, vocabulary, documents["valid"].corpus.unknown_share)
-    notes = [
-        *describe_splits(
-            data, processor, {split: some.corpus for split, some in documents.items()}
-        ),
-        *notes,
-    ]
-    notes.append(_describe(labels, int((free & ~chosen["train"]).sum())))
-    if labels.spellings:
-        joined = (
-            f"{typed!r} as {name!r}"
-            for typed, name in itertools.islice(labels.spellings.items(), 5)
-        )
-        notes.append(
-            f"{len(labels.spellings):,} other spellings count as their class: {', '.join(joined)}."
-        )
-    for group in labels.look_alikes()[:5]:
-        notes.append(
-            f"Warning: {' and '.join(map(repr, group))} are separate classes; "
-            "spell them alike to join them."
-        )
+        labels = labels.with_classes(_cells(trained_on), name)
+    notes = describe_splits(data, processor, corpora) + notes
+    notes += labels.describe(unlabelled=int((free & ~chosen["train"]).sum()))
     return DocumentSplits(processor, labels, documents, Corpus(text, vocabulary), notes)
+
+
+def _new_vocabulary(data: DataSettings, tokenizer: Tokenizer, text: Part) -> Vocabulary:
+    """An export lists the vocabulary, so no word that was seen once enters it unasked."""
+    vocabulary = make_vocabulary(data.replace(min_count=data.min_count or 2), tokenizer, text)
+    is_rounded = data.round_sizes and not is_closed(data, tokenizer, vocabulary)
+    return vocabulary.padded(_ROUND_VOCABULARY) if is_rounded else vocabulary
 
 
 def _unlabelled(data: DataSettings, labels: Labels) -> Source:
@@ -518,34 +502,12 @@ def _unlabelled(data: DataSettings, labels: Labels) -> Source:
     return source
 
 
-def _check_has_labels(labelled: dict[str, np.ndarray], parts: dict[str, Part]) -> None:
-    for split in ("train", "valid"):
-        if split in labelled and not labelled[split].any():
-            raise no_labels(parts[split].name)
-
-
-def no_labels(name: str) -> NoLabels:
+def _no_labels(name: str) -> NoLabels:
     return NoLabels(
         name,
         "has no labels; give a table with data.label_column, a folder for each class, "
         "or lines that start with their label and data.format=labelled",
     )
-
-
-def _describe(labels: Labels, unlabelled: int) -> str:
-    common = ", ".join(
-        f"{name[:30]!r} {count:,}"
-        for name, count in zip(labels.names[:6], labels.counts, strict=False)
-    )
-    facts = [f"Classes: {len(labels.names):,} ({common}{', …' * (len(labels.names) > 6)})"]
-    facts.append("several for a text" if labels.multiple else "one for each text")
-    facts += [f"labels from column {', '.join(labels.label_columns[:6])}"] * bool(
-        labels.label_columns
-    )
-    facts += [f"split at {labels.delimiter!r} (data.multiple_labels=false does not)"] * bool(
-        labels.delimiter
-    )
-    return "; ".join(facts + [f"{unlabelled:,} unlabelled texts"] * bool(unlabelled)) + "."
 
 
 def labelled_documents(source: Source, processor: TextProcessor, labels: Labels) -> Documents:
@@ -554,10 +516,8 @@ def labelled_documents(source: Source, processor: TextProcessor, labels: Labels)
     rows = parsed(read_cells(source), labels)
     chosen = is_labelled(rows)
     if not chosen.any():
-        raise no_labels(texts.name)
-    corpus = Corpus(
-        read_part(texts, processor.tokenizer).select(chosen, texts.name), processor.vocabulary
-    )
+        raise _no_labels(texts.name)
+    corpus = Corpus(read_part(texts, processor.tokenizer).select(chosen), processor.vocabulary)
     return Documents(corpus, list(itertools.compress(rows, chosen)))
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import Place
 from jaxlm.text.corpus.cache import Piece
+from jaxlm.text.corpus.ids import HELD_OUT
 from jaxlm.text.corpus.word_draws import random_bits
 from jaxlm.text.records.cells import field_text
 from jaxlm.text.records.decoding import normalise
@@ -114,7 +115,7 @@ class Share(Source):
         self.is_held = is_held
         self.data = division.data
         self.notes = whole.notes
-        self.name = f"the held-out share of {whole.name}" if is_held else whole.name
+        self.name = HELD_OUT.format(whole.name) if is_held else whole.name
 
     def digest(self) -> str:
         settings = self.is_held, self.data.holdout, self.data.split_seed

@@ -11,7 +11,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, Place
@@ -32,6 +32,7 @@ _VALUE = rf"{_QUOTED}|[-+]?\d++(?:\.\d*+)?+|[Tt]rue|[Ff]alse"
 _ITEM = re.compile(rf"np\.\w+\(({_VALUE})\)|({_VALUE})")
 # It also prints arrays without commas.
 _ITEMS = re.compile(rf"\s*+(?:(?:{_ITEM.pattern})(?:\s*+,\s*+|\s++|$))*+")
+_NOT_A_LITERAL = ValueError, SyntaxError, TypeError, RecursionError
 _BRACKETS = ("[]", "()", "{}")
 Cells = tuple[str, ...]
 _DELIMITERS = ",;|"
@@ -56,15 +57,14 @@ def other_spellings(labels: Collection[str]) -> dict[str, str]:
     """
     if any(map(_CODE.fullmatch, labels)):
         return {}
-    shortest = {
-        plain_value(label): label
-        for label in sorted(labels, key=lambda label: (len(label), label))[::-1]
-    }
-    return {
-        label: shortest[plain_value(label)]
-        for label in sorted(labels)
-        if shortest[plain_value(label)] != label
-    }
+    return _as_first_alike(sorted(labels, key=lambda label: (len(label), label)), plain_value)
+
+
+def _as_first_alike(labels: Iterable[str], likeness: Callable[[str], str]) -> dict[str, str]:
+    """For each label that has the same `likeness` as an earlier one, the first of those."""
+    firsts: dict[str, str] = {}
+    chosen = {label: firsts.setdefault(likeness(label), label) for label in labels}
+    return {label: first for label, first in sorted(chosen.items()) if first != label}
 
 
 def as_typed_alike(label: str) -> str:
@@ -75,15 +75,6 @@ def as_typed_alike(label: str) -> str:
     plain = unicodedata.normalize("NFKC", label)
     word = plain.removesuffix(".")
     return word.casefold() if len(word) > 1 and any(map(str.isalpha, word)) else label
-
-
-def commonest_spellings(counts: Counter[str]) -> dict[str, str]:
-    """For each label that is also typed in another way, and more often, that way."""
-    commonest: dict[str, str] = {}
-    for label, _ in counts.most_common():
-        commonest.setdefault(as_typed_alike(label), label)
-    chosen = {label: commonest[as_typed_alike(label)] for label in counts}
-    return {label: other for label, other in chosen.items() if other != label}
 
 
 def may_be_decimals(cells: Collection[str]) -> bool:
@@ -106,19 +97,19 @@ def list_items(cell: str, bare: bool) -> list[str] | None:
     inside = cell[1:-1]
     if brackets not in _BRACKETS or (brackets == "()" and "," not in inside and inside):
         return None
-    if brackets == "{}" and ":" in inside and (chosen := _from_scores(cell)) is not None:
+    scores = _literal(cell) if brackets == "{}" and ":" in inside else None
+    if isinstance(scores, dict) and (chosen := chosen_classes(scores)) is not None:
         return chosen
     if _ITEMS.fullmatch(inside):
         return [_unquoted(wrapped or plain) for wrapped, plain in _ITEM.findall(inside)]
     return [item.strip() for item in inside.split(",")] if bare and brackets == "[]" else None
 
 
-def _from_scores(cell: str) -> list[str] | None:
-    """For a dictionary that was written into a cell, by Python or as JSON."""
+def _literal(text: str) -> object:
+    """A value that was written into a cell, by Python or as JSON. None if it is no such thing."""
     for read in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
-            scores = read(cell)
-            return chosen_classes(scores) if isinstance(scores, dict) else None
+        with contextlib.suppress(*_NOT_A_LITERAL), warnings.catch_warnings(action="ignore"):
+            return read(text)
     return None
 
 
@@ -130,10 +121,8 @@ def are_bare_lists(cells: Collection[str]) -> bool:
 def _unquoted(item: str) -> str:
     if item[0] not in "'\"":
         return item.removesuffix(".")
-    for read in (json.loads, ast.literal_eval):
-        with contextlib.suppress(ValueError, SyntaxError), warnings.catch_warnings(action="ignore"):
-            return read(item).strip() if "\\" in item else item[1:-1].strip()
-    return item[1:-1]
+    text = _literal(item) if "\\" in item else None
+    return (text if isinstance(text, str) else item[1:-1]).strip()
 
 
 def is_matrix(rows: Mapping[Cells, Place], may_be_lists: bool, advice: str) -> bool:
@@ -212,12 +201,7 @@ class Labels:
             is_split = data.multiple_labels is not False and (cells_name or len(labels) < 2)
             delimiter = _find_delimiter(set(others)) if is_split else ""
             if delimiter == "," and data.multiple_labels is None and may_be_decimals(others):
-                raise _two_readings(
-                    *min(
-                        (item for item in others.items() if "," in item[0]),
-                        key=lambda item: item[1].row or 0,
-                    )
-                )
+                raise _two_readings(others)
         multiple = data.multiple_labels
         if multiple is None:
             multiple = bool(delimiter) or several or any(len(row) > 1 for row in rows)
@@ -255,13 +239,12 @@ class Labels:
             found = [
                 name for name, cell in zip(self.label_columns, cells, strict=True) if _flag(cell)
             ]
-        elif not (
-            found := [
-                self.spellings.get(label, label) for cell in cells for label in self._split(cell)
-            ]
-        ):
+        else:
+            typed = (label for cell in cells for label in self._split(cell))
+            found = [self.spellings.get(label, label) for label in typed]
             # An empty list is a missing label, but scores of 0 for every class are an answer.
-            return () if self.multiple and cells[0].startswith("{") else None
+            if not found:
+                return () if self.multiple and cells[0].startswith("{") else None
         labels = tuple(dict.fromkeys(filter(None, found)))
         if len(labels) != 1 and not self.multiple:
             raise FileError(
@@ -282,12 +265,35 @@ class Labels:
         return dataclasses.replace(self, names=names, counts=[counts[label] for label in names])
 
     def joining_spellings(self, rows: Sequence[Cells]) -> "Labels":
-        """`Billing` and `billing.` become one class. `rows` are as `parse` gave them."""
-        joined = commonest_spellings(Counter(label for row in rows for label in row))
+        """`Billing` and `billing.` become one class, spelt in the commoner way.
+
+        `rows` are as `parse` gave them.
+        """
+        counts = Counter(label for row in rows for label in row)
+        joined = _as_first_alike((label for label, _ in counts.most_common()), as_typed_alike)
         known = {label: joined.get(other, other) for label, other in self.spellings.items()}
         return dataclasses.replace(self, spellings=known | joined)
 
-    def look_alikes(self) -> list[list[str]]:
+    def describe(self, unlabelled: int) -> Iterator[str]:
+        """Lines for the log. `unlabelled` is the number of training texts with no label."""
+        counted = zip(self.names[:6], self.counts, strict=False)
+        common = ", ".join(f"{name[:30]!r} {count:,}" for name, count in counted)
+        facts = [f"Classes: {len(self.names):,} ({common}{', …' * (len(self.names) > 6)})"]
+        facts.append("several for a text" if self.multiple else "one for each text")
+        if self.label_columns:
+            facts.append(f"labels from column {', '.join(self.label_columns[:6])}")
+        if self.delimiter:
+            facts.append(f"split at {self.delimiter!r} (data.multiple_labels=false does not)")
+        if unlabelled:
+            facts.append(f"{unlabelled:,} unlabelled texts")
+        yield "; ".join(facts) + "."
+        if joined := [f"{typed!r} as {name!r}" for typed, name in self.spellings.items()]:
+            yield f"{len(joined):,} other spellings count as their class: {', '.join(joined[:5])}."
+        for group in self._look_alikes()[:5]:
+            names = " and ".join(map(repr, group))
+            yield f"Warning: {names} are separate classes; spell them alike to join them."
+
+    def _look_alikes(self) -> list[list[str]]:
         """Groups of classes that may be one or several: letters in either case, or numbers such as
         1.1 and 1.10.
         """
@@ -358,10 +364,11 @@ def _are_flags(rows: Sequence[Cells]) -> bool:
     )
 
 
-def _two_readings(cell: str, place: Place) -> FileError:
+def _two_readings(cells: Mapping[str, Place]) -> FileError:
+    cell = min((cell for cell in cells if "," in cell), key=lambda cell: cells[cell].row or 0)
     first, _, second = cell.partition(",")
     return FileError(
-        place,
+        cells[cell],
         f"{cell!r} may be one class, a number with a decimal comma, or the two labels {first} and "
         f"{second}; set data.multiple_labels to false for the one, or to true for the two",
     )

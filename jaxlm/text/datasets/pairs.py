@@ -12,19 +12,17 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import paired_names
 from jaxlm.text.corpus.ids import Corpus, Part
-from jaxlm.text.corpus.processor import TextProcessor, read_part
+from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.corpus.word_draws import random_bits
 from jaxlm.text.datasets.builtin import builtin_pairs
 from jaxlm.text.datasets.holding_out import each_line, held_lines, line_key
-from jaxlm.text.datasets.splits import SPLITS, make_vocabulary, named_splits, uses_builtin
+from jaxlm.text.datasets.splits import SPLITS, Tokenized, named_splits, uses_builtin
 from jaxlm.text.records.columns import ANY_PAIR
 from jaxlm.text.records.discovery import find_splits, has_suffix
 from jaxlm.text.records.lexicons import without_variant_marks
 from jaxlm.text.records.listing import find_files
 from jaxlm.text.records.sources import Source, as_line
 from jaxlm.text.records.streams import COMPRESSED, File
-from jaxlm.text.tokenizers.rules import Tokenizer
-from jaxlm.text.tokenizers.table import make_tokenizer
 
 Sides = tuple[Source, Source]
 _SOURCE_FOLDER = "source"
@@ -172,22 +170,18 @@ class PairProcessors(NamedTuple):
         )
 
     def pairs(self, sides: Sides) -> Pairs:
-        source, target = _aligned(sides, [processor.tokenizer for processor in self])
-        return Pairs(Corpus(source, self.source.vocabulary), Corpus(target, self.target.vocabulary))
+        pairs = Pairs(*map(TextProcessor.corpus, self, sides))
+        _check_parts(pairs.source.part, pairs.target.part)
+        return pairs
 
 
 def _for_source(data: DataSettings) -> DataSettings:
     return data.replace(tokenizer=data.source_tokenizer or data.tokenizer, vocabulary=None)
 
 
-def _aligned(sides: Sides, tokenizers: list[Tokenizer]) -> list[Part]:
-    source, target = (
-        read_part(side, tokenizer) for side, tokenizer in zip(sides, tokenizers, strict=True)
-    )
-    check_aligned(
-        source.name, len(source.tokens.ends) - 1, target.name, len(target.tokens.ends) - 1
-    )
-    return [source, target]
+def _check_parts(source: Part, target: Part) -> None:
+    source_lines, target_lines = (len(part.tokens.ends) - 1 for part in (source, target))
+    check_aligned(source.name, source_lines, target.name, target_lines)
 
 
 def check_aligned(source: str, source_lines: int, target: str, target_lines: int) -> None:
@@ -206,27 +200,14 @@ def load_pairs(
     Only training leaves any pair out. `previous_run` is a run whose processors stay.
     """
     sides = find_sides(data, SPLITS)
-    settings = [_for_source(data), data]
-    folders = [previous_run and previous_run / _SOURCE_FOLDER, previous_run]
-    kept = [
-        TextProcessor.kept(folder, keys) for folder, keys in zip(folders, settings, strict=True)
-    ]
-    tokenizers = [
-        processor.tokenizer if processor else make_tokenizer(keys, side)
-        for processor, keys, side in zip(kept, settings, sides["train"], strict=True)
-    ]
-    parts = {split: _aligned(both, tokenizers) for split, both in sides.items()}
+    source = _tokenized(_for_source(data), sides, 0, previous_run and previous_run / _SOURCE_FOLDER)
+    target = _tokenized(data, sides, 1, previous_run)
+    for split in sides:
+        _check_parts(source.parts[split], target.parts[split])
 
-    whole = parts["train"]
-    held = np.zeros(len(parts["train"][0].tokens.ends) - 1, bool)
-    if "valid" not in parts:
-        if data.holdout_by == "text":
-            keys = np.fromiter(map(line_key, each_line(sides["train"][0].pieces())), np.uint64)
-            held = held_lines(keys, data.holdout, data.split_seed)
-        else:
-            held = _held_by_position(whole[0], data.holdout, data.split_seed)
-        parts["valid"] = [part.select(held, f"the held-out share of {part.name}") for part in whole]
-    lengths = np.stack([np.diff(part.tokens.ends) - 1 for part in whole])
+    whole = source.parts["train"]
+    lengths = np.stack([np.diff(side.parts["train"].tokens.ends) - 1 for side in (source, target)])
+    held = np.zeros(lengths.shape[1], bool) if "valid" in sides else _held_pairs(whole, data)
     empty = (lengths.min(axis=0) == 0) & ~held
     long = (lengths.max(axis=0) > data.max_length) & ~held
     skipped = (
@@ -235,38 +216,43 @@ def load_pairs(
     )
     if (held | empty | long).all():
         raise UsageError(
-            f"{whole[0].name} has no pair to train on ({skipped}, {held.sum():,} held out); "
+            f"{whole.name} has no pair to train on ({skipped}, {held.sum():,} held out); "
             "give more, or raise data.max_length"
         )
-    parts["train"] = [part.select(~(held | empty | long), part.name) for part in whole]
+    for parts in source.parts, target.parts:
+        if "valid" not in parts:
+            parts["valid"] = parts["train"].select(held).as_held_out()
+        parts["train"] = parts["train"].select(~(held | empty | long))
 
-    vocabularies = [
-        processor.vocabulary if processor else make_vocabulary(keys, tokenizer, part)
-        for processor, keys, tokenizer, part in zip(
-            kept, settings, tokenizers, parts["train"], strict=True
-        )
-    ]
-    if previous_run is None and data.vocabulary is None and not vocabularies[1].by_number:
-        vocabularies[1] = vocabularies[1].with_start()
-    pairs = {
-        split: Pairs(*map(Corpus, parts[split], vocabularies)) for split in SPLITS if split in parts
-    }
-    processors = PairProcessors(
-        *map(
-            TextProcessor, tokenizers, vocabularies, (side.unknown_share for side in pairs["valid"])
-        )
-    )
-    return processors, pairs, [*_describe(pairs), f"Training pairs skipped: {skipped}."]
+    source_processor, sources = source.as_ids(source.vocabulary())
+    vocabulary = target.vocabulary()
+    if previous_run is None and data.vocabulary is None and not vocabulary.by_number:
+        vocabulary = vocabulary.with_start()
+    target_processor, targets = target.as_ids(vocabulary)
+    pairs = {split: Pairs(sources[split], targets[split]) for split in sources}
+    notes = [*_describe(pairs), f"Training pairs skipped: {skipped}."]
+    return PairProcessors(source_processor, target_processor), pairs, notes
 
 
-def _held_by_position(source: Part, share: float, seed: int) -> np.ndarray:
+def _tokenized(
+    data: DataSettings, sides: Mapping[str, Sides], side: int, earlier: Path | None
+) -> Tokenized:
+    sources = {split: both[side] for split, both in sides.items()}
+    return Tokenized(data, sources, TextProcessor.kept(earlier, data))
+
+
+def _held_pairs(source: Part, data: DataSettings) -> np.ndarray:
     """A seeded share of the lines. Pairs with the same source stay together."""
+    seed = data.split_seed
+    if data.holdout_by == "text":
+        keys = np.fromiter(map(line_key, each_line(source.source.pieces())), np.uint64)
+        return held_lines(keys, data.holdout, seed)
     ends = np.asarray(source.tokens.ends)
     numbers = source.tokens.numbers[1:].astype(np.int64)
     places = np.arange(len(numbers)) - ends[:-1].repeat(np.diff(ends))
     hashes = np.add.reduceat(random_bits(numbers + (places << 32), (seed, 0))[0], ends[:-1])
     distinct, groups = np.unique(hashes, return_inverse=True)
-    held_count = max(round(share * len(distinct)), 1)
+    held_count = max(round(data.holdout * len(distinct)), 1)
     return np.random.default_rng([seed, 0]).permutation(len(distinct))[groups] < held_count
 
 

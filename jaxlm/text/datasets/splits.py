@@ -90,15 +90,34 @@ def read_splits(
             }
             if "train" not in wanted:
                 del sources["train"]
-    tokenizer = processor.tokenizer if processor else _new_tokenizer(data, sources["train"])
-    parts = {split: read_part(sources[split], tokenizer) for split in SPLITS if split in sources}
+    text = Tokenized(data, sources, processor)
+    parts = text.parts
     if "valid" not in parts:
         parts["train"], parts["valid"] = parts["train"].hold_out(data.holdout, data.split_seed)
-    vocabulary = (
-        processor.vocabulary if processor else make_vocabulary(data, tokenizer, parts["train"])
-    )
-    corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
-    return TextProcessor(tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
+    return text.as_ids(text.vocabulary())
+
+
+class Tokenized:
+    """Each split's tokens, on their way to ids. A task may first divide or shorten the `parts`."""
+
+    def __init__(
+        self, data: DataSettings, sources: Mapping[str, Source], kept: TextProcessor | None
+    ) -> None:
+        """`kept` is an earlier run's, which is used in place of a new one."""
+        self._data = data
+        self._kept = kept
+        self.tokenizer = kept.tokenizer if kept else _new_tokenizer(data, sources["train"])
+        self.parts = {split: read_part(text, self.tokenizer) for split, text in sources.items()}
+
+    def vocabulary(self) -> Vocabulary:
+        if self._kept:
+            return self._kept.vocabulary
+        return make_vocabulary(self._data, self.tokenizer, self.parts["train"])
+
+    def as_ids(self, vocabulary: Vocabulary) -> tuple[TextProcessor, dict[str, Corpus]]:
+        parts = self.parts
+        corpora = {split: Corpus(parts[split], vocabulary) for split in SPLITS if split in parts}
+        return TextProcessor(self.tokenizer, vocabulary, corpora["valid"].unknown_share), corpora
 
 
 def _new_tokenizer(data: DataSettings, train: Source) -> Tokenizer:

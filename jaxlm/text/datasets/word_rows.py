@@ -1,5 +1,6 @@
 """From a table with a word or region on each row to the texts that were read."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,22 +18,31 @@ Text = tuple[str, ...]  # Its words or regions, each with any space that was typ
 Row = dict[str, str]  # Cells, by their columns' names.
 
 
+@dataclasses.dataclass(slots=True)
+class _Word:
+    """One position of a text. Several rows may have it, as for several participants."""
+
+    text: str
+    sentence: str
+    cells: Row  # Of the first of those rows.
+    place: tuple[int, int] | None = None  # As in `WordRows.places`.
+
+
+@dataclasses.dataclass
 class _Group:
     """The rows that have the same values in the `by` columns."""
 
-    def __init__(self, place: Place, name: str, reader: str) -> None:
-        self.place = place
-        self.name = name
-        self.reader = reader
-        # These are by position.
-        self.words: dict[int, str] = {}
-        self.sentences: dict[int, str] = {}
-        self.rows: dict[int, Row] = {}
-        self.slots: dict[int, int] = {}  # Each word's number among those of all the groups.
+    place: Place
+    name: str
+    reader: str
+    words: dict[int, _Word] = dataclasses.field(default_factory=dict)  # By position.
+
+    def rows(self) -> list[Row]:
+        return [word.cells for word in self.words.values()]
 
     def sentence(self) -> str:
         """A story may have each row's own sentence beside it."""
-        in_order = (self.sentences[position] for position in sorted(self.sentences))
+        in_order = (self.words[position].sentence for position in sorted(self.words))
         return "".join(spaced_by_rule([text for text, _ in itertools.groupby(in_order)]))
 
 
@@ -45,7 +55,6 @@ class WordRows:
     def __init__(self, source: Source, layout: Layout) -> None:
         self._layout = layout
         self._groups: dict[tuple[str, ...], _Group] = {}
-        self._slots: list[tuple[_Group, int]] = []  # Each distinct group and position.
         others = [*layout.by, *(name or layout.by[0] for name in layout[2:])]
         source.data = source.data.replace(text_column=layout.text, label_column=",".join(others))
         rows = [
@@ -58,13 +67,13 @@ class WordRows:
         self.origins: list[Place] = []
         self._misfits: list[Place] = []
         ends = {max(group.words) for group in self._groups.values()}
-        found = {}
         for group in self._groups.values():
             text, first = self._text_of(group, ends)
             if text not in numbers:
                 numbers[text] = len(numbers)
                 self.origins.append(group.place)
-            found[group] = numbers[text], first
+            for position, word in group.words.items():
+                word.place = (numbers[text], position - first) if word.text else None
         if not layout.order:
             _refuse_restarts(list(self._groups.values()), layout.text)
         if self._misfits:
@@ -73,14 +82,9 @@ class WordRows:
                 f"{layout.sentence}, so they are spaced by rule ({len(self._misfits):,} in all)."
             )
         self.texts = list(numbers)
-        by_slot = [
-            (found[group][0], position - found[group][1]) if group.words[position] else None
-            for group, position in self._slots
-        ]
-        self.places = [None if slot is None else by_slot[slot] for slot in rows]
+        self.places = [word.place if word else None for word in rows]
 
-    def _add(self, table: Reader, record: Record, width: int) -> int | None:
-        """Returns the row's slot."""
+    def _add(self, table: Reader, record: Record, width: int) -> _Word | None:
         if isinstance(record.fields[0], Converted):
             raise FileError(record.place, record.fields[0].problem)
         word = field_text(record.fields[0]).strip()
@@ -106,37 +110,34 @@ class WordRows:
         else:
             position = len(group.words)
         if position not in group.words:
-            group.words[position] = word
-            group.sentences[position] = sentence
-            group.rows[position] = _cells(table, record)
-            group.slots[position] = len(self._slots)
-            self._slots.append((group, position))
-        elif group.words[position] != word:
+            group.words[position] = _Word(word, sentence, _cells(table, record))
+        elif group.words[position].text != word:
             raise FileError(
                 record.place,
                 f"position {position} repeats in {group.name}, with another word; "
-                f"add {_telling(list(group.rows.values()), _cells(table, record))} to --by",
+                f"add {_telling(group.rows(), _cells(table, record))} to --by",
             )
-        return group.slots[position]
+        return group.words[position]
 
-    def _report(self, name: str, rows: list[int | None]) -> None:
+    def _report(self, name: str, rows: list[_Word | None]) -> None:
         if not self._groups:
             raise FileError(name, "has no rows; give a table with a word on each")
-        repeats = len(rows) - rows.count(None) - len(self._slots)
+        words = list(filter(None, rows))
+        repeats = len(words) - sum(len(group.words) for group in self._groups.values())
         if repeats:
             log.warning(
                 f"Positions repeat in {repeats:,} rows, with the same words, as for several "
                 "participants. Each text is read once."
             )
-        blank_slots = {slot for slot, (group, at) in enumerate(self._slots) if not group.words[at]}
-        blank = sum(map(blank_slots.__contains__, rows))
+        blank = sum(not word.text for word in words)
         if blank:
             log.warning(f"Warning: {blank:,} rows of {name} have no word, and get no values.")
 
     def _text_of(self, group: _Group, ends: set[int]) -> tuple[Text, int]:
         """Its words, and the position of the first. Positions may run on from another's `ends`."""
+        words = {position: word.text for position, word in group.words.items()}
         if not self._layout.order:
-            text = tuple(group.words.values())
+            text = tuple(words.values())
             if _is_repeated(text):
                 raise FileError(
                     group.place,
@@ -146,21 +147,21 @@ class WordRows:
             return self._spaced(group, text), 0
         whole = dict(enumerate(group.sentence().split())) if self._layout.sentence else {}
         for first in 1, 0:
-            own = {position - first: word for position, word in group.words.items()}
+            own = {position - first: word for position, word in words.items()}
             if all(_is_same(word, whole.get(index)) for index, word in own.items()):
-                words = (whole | own).values()
-                return tuple(word and " " * bool(at) + word for at, word in enumerate(words)), first
-        first = min(group.words)
+                every = (whole | own).values()
+                return tuple(word and " " * bool(at) + word for at, word in enumerate(every)), first
+        first = min(words)
         least = first if first <= 1 or first - 1 in ends else first - 1
-        wanted = range(least, least + len(group.words))
-        missing = next((position for position in wanted if position not in group.words), None)
+        wanted = range(least, least + len(words))
+        missing = next((position for position in wanted if position not in words), None)
         if missing is not None:
             raise FileError(
                 group.place,
                 f"{group.name} has a gap at position {missing}, so the context is not known; "
                 "add the missing rows, or a column called sentence that has the whole text",
             )
-        return self._spaced(group, [group.words[position] for position in wanted]), first
+        return self._spaced(group, [words[position] for position in wanted]), first
 
     def _spaced(self, group: _Group, words: Sequence[str]) -> Text:
         sentence = group.sentence() if self._layout.sentence else ""
@@ -178,17 +179,17 @@ def _cells(table: Reader, record: Record) -> Row:
 
 def _refuse_restarts(groups: list[_Group], words_column: str) -> None:
     """A column that counts the rows and then starts again shows that a group is several texts."""
-    for column in groups[0].rows[0]:
+    for column in groups[0].words[0].cells:
         if fold(column) == fold(words_column):
             continue
-        restarts = [_restarts([row.get(column, "") for row in g.rows.values()]) for g in groups]
+        restarts = [_restarts([row.get(column, "") for row in g.rows()]) for g in groups]
         found = [(group, places) for group, places in zip(groups, restarts, strict=True) if places]
-        steps = sum(len(group.rows) - 1 for group in groups)
+        steps = sum(len(group.words) - 1 for group in groups)
         # A flag of 0 or 1 goes back to its start as often as it rises.
         if None in restarts or not found or 2 * sum(len(some) for _, some in found) >= steps:
             continue
         group, (place, *_) = found[0]
-        rows = list(group.rows.values())
+        rows = group.rows()
         raise FileError(
             group.place,
             f"the positions in {column} start again within {group.name}; "
