@@ -7,11 +7,12 @@ So a word's probability includes that event, and leaves out the same event at it
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxlm.text.averaging import mean_of
 from jaxlm.text.predictor import Predictor, rows_of
 
 _ROWS = 64  # Lines in a batch.
@@ -66,34 +67,43 @@ def read_expectations(
     return [found[index] for index in range(len(lines))]
 
 
-class Lookahead:
-    """For some lines that have been scored. It takes a second reading, so it waits to be asked."""
-
-    def __init__(
-        self, network: Predictor, starts: np.ndarray | None, lines: list[np.ndarray], state: Any
-    ) -> None:
-        self._read = functools.partial(read_expectations, network, starts, state=state)
-        self._lines = lines
-        self._together = _TOGETHER if state is None else len(lines)
-        self._found: dict[int, list[Expected]] = {}
-
-    def __getitem__(self, index: int) -> Expected:
-        part, place = divmod(index, self._together)
-        if part not in self._found:
-            first = part * self._together
-            self._found[part] = self._read(self._lines[first : first + self._together])
-        return self._found[part][place]
-
-
 class Boundaries:
-    """One line's. A pickle has the values, and not the model."""
+    """One line's. They take a second reading, so they wait to be asked for.
 
-    def __init__(self, lookahead: Lookahead, index: int) -> None:
-        self._lookahead = lookahead
+    A pickle has the values, and not the model.
+    """
+
+    def __init__(self, read: Callable[[], list[np.ndarray]], index: int) -> None:
+        self._read = read
         self._index = index
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self._lookahead[self._index].boundaries
+        return self._read()[self._index]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.array, (np.asarray(self),)
+
+
+def boundaries_of(
+    networks: Sequence[Predictor],
+    starts: np.ndarray | None,
+    lines: list[np.ndarray],
+    states: list[Any],
+) -> Iterator[Boundaries]:
+    """For each framed line, the networks' mean; or nothing, if there are no word `starts`.
+
+    Each network has a state, or all have None.
+    """
+    if starts is None:
+        return
+
+    def read(some: list[np.ndarray]) -> list[np.ndarray]:
+        pairs = zip(networks, states, strict=True)
+        each = [read_expectations(network, starts, some, state) for network, state in pairs]
+        return [mean_of([one.boundaries for one in line]) for line in zip(*each, strict=True)]
+
+    together = _TOGETHER if states[0] is None else len(lines)
+    for first in range(0, len(lines), together):
+        some = lines[first : first + together]
+        read_once = functools.cache(functools.partial(read, some))
+        yield from (Boundaries(read_once, index) for index in range(len(some)))

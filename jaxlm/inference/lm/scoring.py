@@ -1,7 +1,6 @@
 """From lines of text to their scores, a group at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,26 +8,12 @@ from jaxlm.errors import UsageError
 from jaxlm.inference.inputs import CaughtUp, in_groups
 from jaxlm.inference.unknown_words import SpellingWatch
 from jaxlm.text.averaging import mean_of
-from jaxlm.text.lookahead import Boundaries, Expected, Lookahead
+from jaxlm.text.lookahead import boundaries_of
 from jaxlm.text.predictor import Predictor, read_in_sequence, read_independently
 from jaxlm.text.scores import LineScore
 
 GROUP_TOKENS = 2**18  # Lines are read until they hold about this many tokens.
 _LINE_TOKENS = 4  # A line takes as much memory as this many more.
-
-
-class _MeanLookahead(Lookahead):
-    """The chance that a word is over is the networks' mean. The entropies are the first's."""
-
-    def __init__(
-        self, networks: Sequence[Predictor], starts: Any, lines: list[np.ndarray], states: list[Any]
-    ) -> None:
-        pairs = zip(networks, states, strict=True)
-        self._each = [Lookahead(network, starts, lines, state) for network, state in pairs]
-
-    def __getitem__(self, index: int) -> Expected:
-        found = [one[index] for one in self._each]
-        return found[0]._replace(boundaries=mean_of([one.boundaries for one in found]))
 
 
 def score_lines(
@@ -55,7 +40,7 @@ def score_lines(
         framed = [network.framed(ids) for _, _, ids in group]
         starts = None if network.backwards else processor.word_starts
         first_states = states if context else [None] * len(states)
-        ahead = _MeanLookahead(networks, starts, framed, first_states)
+        ahead = boundaries_of(networks, starts, framed, first_states)
         if context:
             read = [
                 read_in_sequence(one, framed, s) for one, s in zip(networks, states, strict=True)
@@ -65,10 +50,11 @@ def score_lines(
         else:
             each = [read_independently(one, framed, batch_size) for one in networks]
         found = list(map(mean_of, zip(*each, strict=True))) if len(each) > 1 else each[0]
-        for index, ((line, tokens, ids), log_probs) in enumerate(zip(group, found, strict=True)):
+        for (line, tokens, ids), log_probs in zip(group, found, strict=True):
             if network.backwards:
                 log_probs = np.append(log_probs[-2::-1], log_probs[-1])
-            boundaries = None if starts is None else Boundaries(ahead, index)
             text = line.removesuffix("\n")
-            yield LineScore.of(processor, text, tokens, ids, log_probs, _boundaries=boundaries)
+            yield LineScore.of(
+                processor, text, tokens, ids, log_probs, _boundaries=next(ahead, None)
+            )
     watch.end_input()
