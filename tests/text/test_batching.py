@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxlm.text.batching.padding import choose_buckets, round_up
-from jaxlm.text.batching.sentences import SentenceBuckets, Sentences
+from jaxlm.text.batching.sentences import SentenceBuckets, Sentences, Shaping
 from jaxlm.text.batching.windows import RisingDropout, even_windows, training_windows
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.devices import host_rows
@@ -113,7 +113,9 @@ def test_dropout_rises_in_a_straight_line_to_its_whole_rate():
     st.sampled_from([None, (0, 1)]),
 )
 def test_sentences_come_once_each(corpus, batch_size, max_length, hosts, backwards, shuffle):
-    batches = Sentences(SentenceBuckets(corpus, batch_size, max_length, backwards, 0.1, 9), shuffle)
+    batches = Sentences(
+        SentenceBuckets(corpus, Shaping(batch_size, max_length, 0.1, 9), backwards), shuffle
+    )
     rows = [(x, y) for batch in read_by_hosts(batches, hosts) for x, y in batch if y]
     end = corpus.vocabulary.end
     assert all(x == [end, *y[:-1]] and y[-1] == end for x, y in rows)
@@ -130,7 +132,7 @@ def test_sentences_come_once_each(corpus, batch_size, max_length, hosts, backwar
 
 
 def test_each_epoch_has_its_own_order():
-    buckets = SentenceBuckets(numbered((3,) * 40), 4, 10, False, 0.1, 9)
+    buckets = SentenceBuckets(numbered((3,) * 40), Shaping(4, 10, 0.1, 9), False)
     first, again, second = (
         list(read_by_hosts(Sentences(buckets, (0, epoch)), 1)) for epoch in (0, 0, 1)
     )

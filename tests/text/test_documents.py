@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxlm
 from jaxlm.config.settings import DataSettings
-from jaxlm.text.batching.sentences import DocumentBuckets, Sentences
+from jaxlm.text.batching.sentences import DocumentBuckets, Sentences, Shaping
 from jaxlm.text.datasets.documents import Row, hold_out, load_documents
 from tests.helpers import SHARED, data_config, needs_shared, texts, tokens_of
 
@@ -199,7 +199,11 @@ def test_each_document_is_read_once_and_whole(lengths, batch_size, positions, ba
     ]
     splits, seen = load(rows, valid=table("a")), []
     buckets = DocumentBuckets(
-        splits.documents["train"], splits.labels, batch_size, 8, positions, backwards, 0.3, 5
+        splits.documents["train"],
+        splits.labels,
+        Shaping(batch_size, 8, 0.3, 5),
+        positions,
+        backwards,
     )
     batches = Sentences(buckets, (0, 0))
     for index, (count, _) in enumerate(batches.shapes):

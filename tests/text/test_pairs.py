@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import jaxlm
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError
-from jaxlm.text.batching.sentences import PairBuckets, Sentences
+from jaxlm.text.batching.sentences import PairBuckets, Sentences, Shaping
 from jaxlm.text.datasets.builtin import builtin_pairs
 from jaxlm.text.datasets.pairs import load_pairs, spelt_lines
 from jaxlm.training.devices import host_rows
@@ -143,7 +143,7 @@ def test_each_pair_comes_once_an_epoch(lengths, batch_size, hosts, reverse):
         train=[(a or "x", b or "y") for a, b in rows], valid=rows, tokenizer="whitespace"
     )
     batches, found = (
-        Sentences(PairBuckets(pairs["valid"], batch_size, 6, reverse, 0.1, 3), (0, 1)),
+        Sentences(PairBuckets(pairs["valid"], Shaping(batch_size, 6, 0.1, 3), reverse), (0, 1)),
         [],
     )
     source, target = (np.array(side.vocabulary.tokens) for side in pairs["valid"])

@@ -6,7 +6,7 @@ import pytest
 import jaxlm
 from jaxlm.config.settings import DataSettings
 from jaxlm.tasks.lm.task import SentenceTask
-from jaxlm.text.batching.sentences import SentenceBuckets, Sentences
+from jaxlm.text.batching.sentences import SentenceBuckets, Sentences, Shaping
 from jaxlm.text.batching.windows import even_windows
 from jaxlm.text.datasets.pairs import load_pairs
 from jaxlm.text.datasets.splits import find_sources, load_splits
@@ -30,7 +30,7 @@ def test_penn_treebank():
             == 82_430
         )
     shapes = Sentences(
-        SentenceBuckets(corpora["train"], 128, 16, False, *SentenceTask.train_shapes)
+        SentenceBuckets(corpora["train"], Shaping(128, 16, *SentenceTask.train_shapes), False)
     ).shapes
     assert len(np.unique(shapes, axis=0)) <= 10 and shapes.prod(axis=1).sum() * 0.85 < 929_589
 

@@ -19,7 +19,7 @@ from jaxlm.ops.dropout import Noise
 from jaxlm.ops.pooling import FEWEST_ROWS
 from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.common.task import BucketedTask
-from jaxlm.text.batching.sentences import Buckets, DocumentBuckets, cut
+from jaxlm.text.batching.sentences import Buckets, DocumentBuckets, Shaping, cut
 from jaxlm.training.task import Batch, Metrics, Tree
 
 _MOMENTUM = 0.1  # The share of batch-norm's running statistics that each step replaces.
@@ -73,9 +73,9 @@ class TargetBuckets(Buckets):
         texts: list[np.ndarray],
         arrays: Mapping[str, np.ndarray],
         order: np.ndarray,
-        *batching: Any,
+        shaping: Shaping,
     ) -> None:
-        super().__init__(np.array([len(text) for text in texts])[order], *batching)
+        super().__init__(np.array([len(text) for text in texts])[order], shaping)
         self.texts = texts
         self.arrays = arrays
         self.order = order
@@ -113,6 +113,7 @@ class ClassifierTask(BucketedTask):
         self.rows = len(documents["train"].rows) if "train" in documents else 1
         self.train_shapes = self.padding, settings.batch_shapes or 5
         self.eval_shapes = 0.6, 2 if settings.batch_shapes else 3
+        self.rounded = settings.round_sizes
         self.tables = {}
         if "train" in documents and settings.rare_dropout:
             rates = word_dropout_rates(settings, documents["train"].corpus.counts)
@@ -142,14 +143,16 @@ class ClassifierTask(BucketedTask):
         train = self.settings
         return min(train.batch_size, max(rows_in_epoch // train.epoch_steps, FEWEST_ROWS))
 
-    def buckets(self, split: str, rows: int, padding: float, most: int) -> DocumentBuckets:
-        longest = self.settings.max_length
-        # A batch that has shrunk for a small set may still hold as many tokens.
+    def buckets(self, split: str, shaping: Shaping) -> DocumentBuckets:
         if split == "train":
-            longest = longest * self.settings.batch_size // rows
-        reading = longest, self.settings.pooled_positions, self.settings.backwards
-        shaping = padding, most, self.settings.round_sizes
-        return WeightedBuckets(self.documents[split], self.labels, rows, *reading, *shaping)
+            shaping = self.with_rows(shaping, shaping.batch_size)
+        reading = self.settings.pooled_positions, self.settings.backwards
+        return WeightedBuckets(self.documents[split], self.labels, shaping, *reading)
+
+    def with_rows(self, shaping: Shaping, rows: int) -> Shaping:
+        """A batch that has shrunk for a small set may still hold as many tokens."""
+        longest = self.settings.max_length * self.settings.batch_size // rows
+        return shaping._replace(batch_size=rows, max_length=longest)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         """With one label, a text whose class training never saw has no loss."""

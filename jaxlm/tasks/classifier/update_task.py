@@ -9,7 +9,7 @@ from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, TargetBuckets
 from jaxlm.tasks.classifier.updating import Rehearsal
-from jaxlm.text.batching.sentences import in_reading_order
+from jaxlm.text.batching.sentences import Shaping, in_reading_order
 
 _CORRECTED_SHARE = 0.1  # Corrected rows are repeated until they are this many beside the others,
 _MOST_REPEATS = 100  # or so often.
@@ -29,10 +29,10 @@ class UpdateTask(ClassifierTask):
         is_rehearsing = self.rehearsal and len(self.rehearsal.lengths)
         return None if is_rehearsing else super().noise(key, rows)
 
-    def buckets(self, split: str, rows: int, padding: float, most: int) -> Any:
+    def buckets(self, split: str, shaping: Shaping) -> Any:
         rehearsal = self.rehearsal
         if split != "train" or not rehearsal:
-            return super().buckets(split, rows, padding, most)
+            return super().buckets(split, shaping)
         settings = self.settings
         corpus = self.documents["train"].corpus
         made_up = np.split(rehearsal.ids, rehearsal.lengths.cumsum())[:-1]
@@ -43,7 +43,5 @@ class UpdateTask(ClassifierTask):
         added_rows = int(_CORRECTED_SHARE * len(texts))
         repeats = min(added_rows // max(len(rehearsal.corrected), 1), _MOST_REPEATS)
         order = np.r_[: len(texts), np.tile(rehearsal.corrected, repeats)]
-        rows = self.rows_in_batch(len(order))
-        longest = settings.max_length * settings.batch_size // rows
-        batching = rows, longest, padding, most, settings.round_sizes
-        return TargetBuckets(texts, {"targets": rehearsal.targets}, order, *batching)
+        shaping = self.with_rows(shaping, self.rows_in_batch(len(order)))
+        return TargetBuckets(texts, {"targets": rehearsal.targets}, order, shaping)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxlm.config.settings import BatchSettings
-from jaxlm.text.batching.sentences import Buckets, Sentences
+from jaxlm.text.batching.sentences import Buckets, Sentences, Shaping
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.task import Batches
 
@@ -35,8 +35,9 @@ class BucketedTask:
     # compiles less.
     train_shapes: tuple[float, int]
     eval_shapes: tuple[float, int]
+    rounded = False  # See `Shaping`.
 
-    def buckets(self, split: str, rows: int, padding: float, most: int) -> Buckets:
+    def buckets(self, split: str, shaping: Shaping) -> Buckets:
         raise NotImplementedError
 
     def shuffled(self, epoch: int) -> bool:
@@ -48,7 +49,9 @@ class BucketedTask:
 
     @functools.cached_property
     def _train_buckets(self) -> Buckets:
-        return self.buckets("train", self.train_rows(), *self.train_shapes)
+        rows = self.train_rows()
+        shaping = Shaping(rows, self.settings.max_length, *self.train_shapes, self.rounded)
+        return self.buckets("train", shaping)
 
     def train_batches(self, epoch: int) -> Batches:
         return Sentences(
@@ -56,6 +59,6 @@ class BucketedTask:
         )
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
-        return Sentences(
-            self.buckets(split, batch_size or self.settings.valid_batch_size, *self.eval_shapes)
-        )
+        rows = batch_size or self.settings.valid_batch_size
+        shaping = Shaping(rows, self.settings.max_length, *self.eval_shapes, self.rounded)
+        return Sentences(self.buckets(split, shaping))

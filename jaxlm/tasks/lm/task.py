@@ -21,7 +21,7 @@ from jaxlm.ops.penalties import activation_penalty, temporal_penalty
 from jaxlm.ops.sampled_softmax import draw_sample, sampled_cross_entropy
 from jaxlm.ops.softmax import Softmax
 from jaxlm.tasks.common.task import BucketedTask, unigram_log_probs
-from jaxlm.text.batching.sentences import SentenceBuckets
+from jaxlm.text.batching.sentences import SentenceBuckets, Shaping
 from jaxlm.text.batching.windows import (
     LineWindows,
     RisingDropout,
@@ -251,11 +251,8 @@ class SentenceTask(BucketedTask, LanguageModelTask):
     train_shapes = (0.1, 9)
     eval_shapes = (0.3, 9)
 
-    def buckets(self, split: str, rows: int, padding: float, most: int) -> SentenceBuckets:
-        how = self.settings
-        return SentenceBuckets(
-            self.corpora[split], rows, how.max_length, how.backwards, padding, most
-        )
+    def buckets(self, split: str, shaping: Shaping) -> SentenceBuckets:
+        return SentenceBuckets(self.corpora[split], shaping, self.settings.backwards)
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         return self._with_text_sums(super().eval_batches(split, batch_size), split)

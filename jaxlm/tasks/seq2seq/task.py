@@ -15,7 +15,7 @@ from jaxlm.inference.translator.search import PairSettings, Searcher
 from jaxlm.ops.dropout import Noise
 from jaxlm.ops.softmax import cross_entropy, smoothing_gap
 from jaxlm.tasks.common.task import BucketedTask, token_counts, unigram_log_probs
-from jaxlm.text.batching.sentences import PairBuckets
+from jaxlm.text.batching.sentences import PairBuckets, Shaping
 from jaxlm.text.datasets.pairs import Pairs, spelt_lines
 from jaxlm.training.task import Batch, Metrics, Tree
 
@@ -53,10 +53,8 @@ class Seq2SeqTask(BucketedTask):
     def initial_carry(self, rows: int) -> Tree:
         return ()
 
-    def buckets(self, split: str, rows: int, padding: float, most: int) -> PairBuckets:
-        return PairBuckets(
-            self.pairs[split], rows, self.settings.max_length, self.searcher.reverse, padding, most
-        )
+    def buckets(self, split: str, shaping: Shaping) -> PairBuckets:
+        return PairBuckets(self.pairs[split], shaping, self.searcher.reverse)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         return token_counts(batch["lengths"], self.settings.loss_per)

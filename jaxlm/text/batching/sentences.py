@@ -5,6 +5,7 @@ Only a document's last positions are pooled; the rest of it is its prefix.
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,24 +21,23 @@ _FEW_BATCHES = 4
 _FEW_BATCHES_WIDTH = 64
 
 
-class Buckets:
-    """Lines grouped by padded length. Each group has one batch shape.
-
-    A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size ×
+class Shaping(NamedTuple):
+    """A batch has `batch_size` rows up to `max_length`, and past that holds at most batch_size ×
     max_length tokens.
     """
 
-    def __init__(
-        self,
-        lengths: np.ndarray,
-        batch_size: int,
-        max_length: int,
-        padding: float,
-        most: int,
-        rounded: bool = False,
-        widest: int | None = None,
-    ) -> None:
-        """If `rounded`, the shapes are such as other lines of like length would have."""
+    batch_size: int
+    max_length: int
+    padding: float  # The share to aim for.
+    most: int  # Shapes.
+    rounded: bool = False  # The shapes are such as other lines of like length would have.
+
+
+class Buckets:
+    """Lines grouped by padded length. Each group has one batch shape."""
+
+    def __init__(self, lengths: np.ndarray, shaping: Shaping, widest: int | None = None) -> None:
+        batch_size, max_length, padding, most, rounded = shaping
         self.lengths = self.tokens = lengths
         widths = lengths
         if rounded:
@@ -68,16 +68,8 @@ class Buckets:
 
 
 class SentenceBuckets(Buckets):
-    def __init__(
-        self,
-        corpus: Corpus,
-        batch_size: int,
-        max_length: int,
-        backwards: bool,
-        padding: float,
-        most: int,
-    ) -> None:
-        super().__init__(np.diff(corpus.ends), batch_size, max_length, padding, most)
+    def __init__(self, corpus: Corpus, shaping: Shaping, backwards: bool) -> None:
+        super().__init__(np.diff(corpus.ends), shaping)
         self.corpus = corpus
         self.backwards = backwards
 
@@ -89,15 +81,10 @@ def predicted_lines(
     corpus: Corpus, lines: np.ndarray, length: int, backwards: bool = False
 ) -> dict[str, np.ndarray]:
     """Each line with its end as the targets, and after its start as the inputs."""
-    lengths = (corpus.ends[lines + 1] - corpus.ends[lines])[:, None]
-    time = np.arange(length)
-    is_word = time < lengths - 1
-    offsets = np.where(is_word, lengths - 1 - time if backwards else time + 1, lengths)
-    targets = np.where(
-        is_word, corpus.take(corpus.ends[lines, None] + offsets), corpus.vocabulary.end
-    )
+    lengths = corpus.ends[lines + 1] - corpus.ends[lines]
+    targets = corpus.words_at(lines[:, None], np.arange(length), backwards, corpus.vocabulary.end)
     inputs = np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=corpus.vocabulary.start)
-    return {"inputs": inputs, "targets": targets, "lengths": lengths[:, 0]}
+    return {"inputs": inputs, "targets": targets, "lengths": lengths}
 
 
 class PairBuckets(Buckets):
@@ -105,18 +92,10 @@ class PairBuckets(Buckets):
     length.
     """
 
-    def __init__(
-        self,
-        pairs: Pairs,
-        batch_size: int,
-        max_length: int,
-        reverse_source: bool,
-        padding: float,
-        most: int,
-    ) -> None:
+    def __init__(self, pairs: Pairs, shaping: Shaping, reverse_source: bool) -> None:
         source, target = (np.diff(side.ends) for side in pairs)
         lengths = np.maximum(target, source * pairs.target.size // pairs.source.size)
-        super().__init__(lengths, batch_size, max_length, padding, most)
+        super().__init__(lengths, shaping)
         self.pairs = pairs
         self.reverse_source = reverse_source
         self.tokens = target
@@ -198,39 +177,29 @@ class DocumentBuckets(Buckets):
         self,
         documents: Documents,
         labels: Labels,
-        batch_size: int,
-        max_length: int,
+        shaping: Shaping,
         positions: int | None,
         backwards: bool,
-        padding: float,
-        most: int,
-        rounded: bool = False,
     ) -> None:
         """With no limit on the `positions`, no document has a prefix."""
         lengths = np.diff(documents.corpus.ends)
         pooled = np.minimum(lengths, positions or lengths.max())
-        super().__init__(pooled, batch_size, max_length, padding, most, rounded, positions)
+        super().__init__(pooled, shaping, positions)
         self.documents = documents
         self.tokens = lengths
         beyond = lengths.max() - pooled.max()
-        self._widest_prefix = int(round_sizes(beyond, 0) if rounded and beyond else beyond)
+        self._widest_prefix = int(round_sizes(beyond, 0) if shaping.rounded and beyond else beyond)
         self.backwards = backwards
         self.known = len(labels.names)
         self.names, self.classes = documents.classes(labels)
 
     def read(self, lines: np.ndarray, length: int) -> dict[str, np.ndarray]:
         corpus = self.documents.corpus
-        ids = [
-            corpus.take(np.arange(corpus.ends[line], corpus.ends[line + 1]) + 1) for line in lines
-        ]
+        written = (corpus.take(np.arange(*corpus.ends[line : line + 2]) + 1) for line in lines)
+        ids = [in_reading_order(line, self.backwards) for line in written]
         prefix_width = self._widest_prefix if length == self.lengths.max() else 0
         targets = np.zeros((len(lines), len(self.names)), np.int32)
         for row, line in enumerate(lines):
             targets[row, self.classes[line]] = 1
-        batch = cut(
-            [in_reading_order(line, self.backwards) for line in ids],
-            len(lines),
-            length,
-            prefix_width,
-        )
+        batch = cut(ids, len(lines), length, prefix_width)
         return batch | {"targets": targets[:, : self.known], "lines": lines}

@@ -185,19 +185,13 @@ class LineWindows:
         )
         slots = np.searchsorted(self._starts[:-1], positions, "right") - 1
         time = positions - self._starts[slots]
-        before = self.corpus.ends[self._order[slots]]
-        length = self.corpus.ends[self._order[slots] + 1] - before
+        lines = self._order[slots]
+        corpus = self.corpus
+        length = corpus.ends[lines + 1] - corpus.ends[lines]
         is_real = (time < length) & (positions < self.cuts.take(columns + 1, mode="clip"))
-
-        def words(time: np.ndarray, otherwise: int) -> np.ndarray:
-            is_word = (time >= 0) & (time < length - 1)
-            offsets = length - 1 - time if self.backwards else time + 1
-            ids = self.corpus.take(before + offsets * is_word)
-            return np.where(is_word, ids, otherwise).astype(np.int32)
-
         return {
-            "inputs": words(time - 1, self.corpus.vocabulary.start),
-            "targets": words(time, self.corpus.vocabulary.end),
+            "inputs": corpus.words_at(lines, time - 1, self.backwards, corpus.vocabulary.start),
+            "targets": corpus.words_at(lines, time, self.backwards, corpus.vocabulary.end),
             "lengths": is_real.sum(axis=1, dtype=np.int32),
             "fresh": time[:, 0] == 0,
         }

@@ -122,6 +122,16 @@ class Corpus:
             found.append(np.append(inside, b) - a + start)
         return np.concatenate(found)
 
+    def words_at(
+        self, lines: np.ndarray, time: np.ndarray, backwards: bool, otherwise: int
+    ) -> np.ndarray:
+        """The id that is read at each time, from 0, in each line; or `otherwise` if no word is."""
+        before = self.ends[lines]
+        words = self.ends[lines + 1] - before - 1
+        is_word = (time >= 0) & (time < words)
+        offsets = words - time if backwards else time + 1
+        return np.where(is_word, self.take(before + offsets * is_word), otherwise)
+
     def each_line(self) -> Iterator[np.ndarray]:
         """Its ids, without its end."""
         return (

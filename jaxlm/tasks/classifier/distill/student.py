@@ -23,6 +23,7 @@ from jaxlm.tasks.classifier.distill.teacher import Teacher
 from jaxlm.tasks.classifier.distill.teacher_modules import unit
 from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, TargetBuckets
+from jaxlm.text.batching.sentences import Shaping
 from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.text.datasets.documents import DocumentSplits, learns_from_validation
 from jaxlm.training.runner import fresh_params
@@ -207,11 +208,10 @@ class StudentTask(ClassifierTask):
     def train_rows(self) -> int:
         return self.settings.batch_size
 
-    def buckets(self, split: str, rows: int, padding: float, most: int) -> Any:
+    def buckets(self, split: str, shaping: Shaping) -> Any:
         if split != "train":
-            return super().buckets(split, rows, padding, most)
-        batching = rows, self.settings.max_length, padding, most, self.settings.round_sizes
-        return TargetBuckets(self.texts, self.arrays, self.order, *batching)
+            return super().buckets(split, shaping)
+        return TargetBuckets(self.texts, self.arrays, self.order, shaping)
 
     def counts(self, batch: Batch) -> dict[str, Array]:
         if "vectors" not in batch:
