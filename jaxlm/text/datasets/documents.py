@@ -264,15 +264,15 @@ class Documents:
                 return known
             return unseen.setdefault(label, len(labels.names) + len(unseen))
 
-        ids = [[find(label) for label in row.labels or ()] for row in self.rows]
-        return [*labels.names, *unseen], ids
+        ids = {cells: list(map(find, cells)) for cells in distinct_cells(self.rows)}
+        return [*labels.names, *unseen], [ids[cells] for cells in _cells(self.rows)]
 
     def truth(self, labels: Labels) -> np.ndarray:
         """(texts, classes), with a column after the others for any class that `labels` lacks."""
         names, classes = self.classes(labels)
         truth = np.zeros((len(classes), len(names)), bool)
-        for row, some in enumerate(classes):
-            truth[row, some] = True
+        rows = np.arange(len(classes)).repeat(list(map(len, classes)))
+        truth[rows, list(itertools.chain.from_iterable(classes))] = True
         return truth
 
     @property

@@ -1,6 +1,7 @@
 """Parallel text: finding its two sides in files or columns, and their lines as ids."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -265,11 +266,10 @@ def _describe(pairs: Mapping[str, Pairs]) -> Iterator[str]:
 def spelt_lines(corpus: Corpus) -> Iterator[list[str]]:
     """Each line's tokens as the text has them, unknown ones too."""
     tokens = corpus.part.tokens
-    for a, b in corpus.part.spans:
-        line: list[str] = []
-        for number in tokens.numbers[a + 1 : b + 1].tolist():
-            if number:
-                line.append(tokens.types[number])
-            else:
-                yield line
-                line = []
+    types = np.array(tokens.types, object)
+    numbers = np.asarray(tokens.numbers)
+    for first, last in corpus.part.spans.tolist():
+        span = numbers[first + 1 : last + 1]
+        ends = (span == 0).nonzero()[0].tolist()
+        for before, end in itertools.pairwise([-1, *ends]):
+            yield types.take(span[before + 1 : end]).tolist()
