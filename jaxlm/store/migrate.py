@@ -233,7 +233,9 @@ def ngram_recipe(folder: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     with safetensors.safe_open(path, "numpy") as stored:
-        return {} if stored.metadata() else {"fewest_texts": 1, "scales": (1.0, 1.0)}
+        if stored.metadata():
+            return {}
+    return {"fewest_texts": 1, "scales": (1.0, 1.0), "few_classes": 0}
 
 
 def lone_ngram_idfs(folder: Path) -> list[float]:

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import jaxlm
 from jaxlm.inference.classifier import metrics
@@ -13,7 +13,17 @@ from jaxlm.inference.classifier.svm import BIAS_FEATURE
 from tests.helpers import assert_close, sentences
 
 
-def test_the_ngram_path_is_scikit_learns_tf_idf_under_a_support_vector_machine(tmp_path):
+def stresses_by_definition(features, truth):
+    """One plus the root of each n-gram's divergence from the usual classes, in its usual units."""
+    counts = (features > 0).T @ truth.astype(float)
+    usual = counts.sum(axis=0) / counts.sum()
+    divergences = np.array([stats.entropy(row + 2 * usual, usual) for row in counts])
+    stresses = 1 + np.sqrt(divergences * np.sum(features**2) / np.sum(features**2 * divergences))
+    return stresses * np.linalg.norm(features) / np.linalg.norm(features * stresses)
+
+
+@pytest.mark.parametrize("multiple", [True, False])
+def test_the_ngram_path_is_scikit_learns_tf_idf_under_a_support_vector_machine(tmp_path, multiple):
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.pipeline import FeatureUnion
 
@@ -27,17 +37,22 @@ def test_the_ngram_path_is_scikit_learns_tf_idf_under_a_support_vector_machine(t
 
     train, new = sentences(60, 0), [*sentences(5, 1), "the cats seeing unicorns", "it"]
     truth = np.array([[verb in line for verb in ("sees", "likes", "café")] for line in train])
+    if not multiple:
+        truth = np.eye(3, dtype=bool)[truth.argmax(axis=1)]
     Ngrams.fit([line.split() for line in train], truth, np.ones(60)).save(tmp_path)
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+", min_df=2)
     characters = TfidfVectorizer(analyzer=grams, sublinear_tf=True, min_df=2)
     scales = {"words": 0.8, "characters": 1.17}
     union = FeatureUnion([("words", words), ("characters", characters)], transformer_weights=scales)
     union.fit(train)
-    known, unknown = (union.transform(texts) / 2**0.5 for texts in (train, new))
+    known, unknown = (union.transform(texts).toarray() / 2**0.5 for texts in (train, new))
+    if not multiple:
+        stresses = stresses_by_definition(known, truth)
+        known, unknown = known * stresses, unknown * stresses
 
     def scores(column):
         """The loss is LinearSVC's, but the bias is drawn towards the mean target."""
-        signs, rows = 2 * column - 1, np.c_[known.toarray(), np.full(60, BIAS_FEATURE)]
+        signs, rows = 2 * column - 1, np.c_[known, np.full(60, BIAS_FEATURE)]
 
         def cost(weights):
             short = np.maximum(1 - signs * (rows @ weights + signs.mean()), 0)

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 Lines = Sequence[Sequence[str]]  # Each text's tokens.
 _CHARACTERS = range(2, 6)  # The lengths of a character n-gram.
 _LONGEST_TOKEN = 40  # Characters after these give no n-grams.
 _REMEMBERED_TOKENS = 2**15
 _GROUP_TOKENS = 2**15
+_SMOOTHING_TEXTS = 2  # Each n-gram is taken to be in so many more, of the usual classes.
 
 
 class Table(NamedTuple):
@@ -158,3 +159,19 @@ def tf_idf(counts: Any, idf: np.ndarray, scale: float = 1.0) -> Any:
     squares = np.add.reduceat(values * values, counts.indptr[:-1][sizes > 0])
     values *= (scale / np.sqrt(2 * squares + 1e-30)).repeat(sizes[sizes > 0])
     return counts
+
+
+def telling_stresses(features: Any, truth: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """A factor for each n-gram, which grows with how much it alone tells of a text's class.
+
+    A stressed n-gram may have a larger weight for the same penalty (after Wang and Manning, 2012).
+    The rows' mean squared length stays as it was.
+    """
+    counts = (features != 0).T @ (truth * copies[:, None])
+    usual = counts.sum(axis=0) / counts.sum()
+    counts = counts + _SMOOTHING_TEXTS * usual
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    divergences = special.rel_entr(shares, usual).sum(axis=1).clip(min=1e-12)
+    squares = copies @ features.power(2)
+    stresses = 1 + np.sqrt(divergences / np.average(divergences, weights=squares))
+    return (stresses / np.sqrt(np.average(stresses**2, weights=squares))).astype(np.float32)

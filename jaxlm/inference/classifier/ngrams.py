@@ -21,6 +21,7 @@ from jaxlm.inference.classifier.features import (
     count_all,
     hashes_of,
     in_groups,
+    telling_stresses,
     tf_idf,
 )
 from jaxlm.inference.classifier.low_rank import MANY_CLASSES, fit_low_rank
@@ -38,6 +39,8 @@ class Recipe(NamedTuple):
     fewest_texts: int = 2
     # Of words and of characters. Without the lone n-grams, the few other words count too much.
     scales: tuple[float, float] = (0.8, 1.17)
+    # With up to so many classes, telling n-grams are stressed. With 77 that gained nothing.
+    few_classes: int = 10
     effort: Effort = THOROUGH
 
 
@@ -125,9 +128,15 @@ class Ngrams:
         repeated = (_repeated(counted, copies, copies.sum(), recipe) for counted in kinds)
         tables = [_commonest(table, _MOST_WEIGHTS // classes) for table in repeated]
         features = _features(kinds, tables, recipe)
+        scales = _scales(tables, recipe)
+        has_one_label = (truth.sum(axis=1) == 1).all()
+        if has_one_label and classes <= recipe.few_classes and features.nnz:
+            stresses = telling_stresses(features, truth, copies)
+            features.data *= stresses.take(features.indices)
+            scales[:-1, 0] *= stresses
         solve = fit_low_rank if classes >= MANY_CLASSES else fit_linear
         fitted = solve(features, truth, np.bincount(places, row_weights), effort=recipe.effort)
-        return cls._of(tables, fitted * _scales(tables, recipe))
+        return cls._of(tables, fitted * scales)
 
     @classmethod
     def _of(cls, tables: Sequence[Table], weights: np.ndarray) -> "Ngrams":
