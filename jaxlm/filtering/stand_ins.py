@@ -79,7 +79,7 @@ class KenLM:
 
     def BeginSentenceWrite(self, state: Any) -> None:
         """Put the state at the start of a sentence."""
-        self._own(state).position = _Position(self.model._reader.start(), 0)
+        self._own(state).position = _Position(self.model._reader().start(), 0)
 
     def NullContextWrite(self, state: Any) -> None:
         """The same, since that is the least context that a recurrent model can have."""
@@ -97,7 +97,7 @@ class KenLM:
                 "nothing has been written into this state; call BeginSentenceWrite, "
                 "and copy only states that are jaxlm's own"
             )
-        reader = self.model._reader
+        reader = self.model._reader()
         context, words = position
         before = reader.boundary(context) if words else 0.0
         if _text(word) == "</s>":

@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxlm.errors import Place, Quoting, in_command, log, warn_once
 from jaxlm.inference.inputs import FROM_PYTHON, checked_text
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.text.corpus.processor import TextProcessor
+from jaxlm.text.corpus.vocabulary import MISSING
 from jaxlm.text.tokenizers.rules import usual_case
 
 _ENOUGH_TOKENS = 1000  # In fewer, a name or two would look like another language.
@@ -49,33 +50,30 @@ class UnknownWatch:
                 warn_once(f"Note: {remark}.")
         cls(processor, corpus.part.name)._weigh(corpus.unknown_counts(), corpus.size)
 
-    def ids(self, tokens: list[str], place: Place, lines: int = 1) -> np.ndarray:
-        ids = self.processor.ids(tokens, place)
-        if not self.warned:
-            (places,) = (ids == self.processor.vocabulary.unknown).nonzero()
-            with self._lock:
-                for place in places.tolist():
-                    self._unknown[tokens[place]] += 1
-                self._tokens += len(tokens) + lines
-        return ids
+    def tokens(self, text: Any, number: int) -> list[str]:
+        """Those of the input's line of this number."""
+        return self.processor.tokenizer(checked_text(text, Place(self.name, number)))
 
-    def ids_of_all(self, lines: list[list[str]], places: list[Place]) -> list[np.ndarray]:
-        """The ids of many lines, in one pass unless a token could be refused."""
-        if self.processor.vocabulary.unknown is None or len(lines) < 2:
-            return list(map(self.ids, lines, places))
-        ids = self.ids(list(itertools.chain.from_iterable(lines)), places[0], len(lines))
+    def ids(self, lines: Sequence[list[str]], places: Iterable[Place]) -> list[np.ndarray]:
+        """Those of a group of lines. The `places` are read only if a token is refused."""
+        vocabulary = self.processor.vocabulary
+        tokens = list(itertools.chain.from_iterable(lines))
+        ids = vocabulary.encode(tokens)
+        if vocabulary.unknown is None and MISSING in ids:
+            return list(map(self.processor.ids, lines, places))
+        if not self.warned:
+            (unknown,) = (ids == vocabulary.unknown).nonzero()
+            with self._lock:
+                for index in unknown.tolist():
+                    self._unknown[tokens[index]] += 1
+                self._tokens += len(tokens) + len(lines)
+        if self._tokens >= _ENOUGH_TOKENS:
+            self._weigh_recent()
         ends = itertools.accumulate(map(len, lines), initial=0)
         return [ids[start:end] for start, end in itertools.pairwise(ends)]
 
-    def line(self, text: Any, number: int) -> tuple[list[str], np.ndarray]:
-        """Its tokens and their ids."""
-        place = Place(self.name, number)
-        tokens = self.processor.tokenizer(checked_text(text, place))
-        return tokens, self.ids(tokens, place)
-
-    def end_group(self) -> None:
-        if self._tokens >= _ENOUGH_TOKENS:
-            self._weigh_recent()
+    def places(self, numbers: Iterable[int]) -> Iterator[Place]:
+        return (Place(self.name, number) for number in numbers)
 
     def end_input(self) -> None:
         """A short file is all that there will be."""
@@ -111,11 +109,11 @@ class SpellingWatch(UnknownWatch):
         super().__init__(processor, name)
         self._sample: list[str] = []
 
-    def line(self, text: Any, number: int) -> tuple[list[str], np.ndarray]:
-        encoded = super().line(text, number)
+    def tokens(self, text: Any, number: int) -> list[str]:
+        tokens = super().tokens(text, number)
         if not self._has_weighed and len(self._sample) < _SAMPLED_LINES:
             self._sample.append(text)
-        return encoded
+        return tokens
 
     def _weigh_recent(self) -> None:
         super()._weigh_recent()

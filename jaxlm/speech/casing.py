@@ -1,29 +1,28 @@
 """Giving a recogniser's lines, which have one letter case, the case that a model expects."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.predictor import Predictor
 from jaxlm.text.word_reader import Context, WordReader
 
 _LINES_AT_ONCE = 64
 
 
 def in_models_case(
-    network: Predictor, processor: TextProcessor, lines: Iterable[str]
+    make_reader: Callable[[bool], WordReader], processor: TextProcessor, lines: Iterable[str]
 ) -> Iterable[str]:
     """Each word gets its likeliest case, after the words before it.
 
-    Lines that have both cases stay as they are.
+    Lines that have both cases stay as they are. `make_reader` is told to try other letter cases.
     """
     lines = list(lines)
     text = " ".join(lines).replace("<unk>", "")
     known = "".join(processor.vocabulary.words)
     differs = (text.islower() and not known.islower()) or (text.isupper() and not known.isupper())
-    if not differs or processor.tokenizer._spoken_case or network.backwards:
+    if not differs or processor.tokenizer._spoken_case:
         return lines
-    reader = WordReader(network, processor, tries_cases=True)
+    reader = make_reader(True)
     starts = range(0, len(lines), _LINES_AT_ONCE)
     groups = (_recased(reader, lines[start : start + _LINES_AT_ONCE]) for start in starts)
     return itertools.chain.from_iterable(groups)

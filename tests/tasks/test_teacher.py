@@ -12,6 +12,7 @@ from filelock import FileLock
 from ml_collections import ConfigDict
 
 import jaxlm
+from jaxlm.inference.vectors.space import unit
 from jaxlm.runs.setup import Setup
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.tasks.classifier.distill import teacher_modules
@@ -22,7 +23,6 @@ from jaxlm.tasks.classifier.distill.soft_labels import (
     mix_if_ngrams_lead,
 )
 from jaxlm.tasks.classifier.distill.teacher import Teacher
-from jaxlm.tasks.classifier.distill.teacher_modules import unit
 from tests.helpers import assert_close, assert_same_run, lines_written, sentences, tiny, tiny_flags
 from tests.processes import Process
 from tests.reference import bert

@@ -335,8 +335,7 @@ class Classifier(Model):
         is_text = [bool(record.text.strip()) for record in records]
         texts = list(itertools.compress(records, is_text))
         spelt = list(map(self._tokens, texts))
-        ids = watch.ids_of_all(spelt, [record.place for record in texts])
-        watch.end_group()
+        ids = watch.ids(spelt, (record.place for record in texts))
         return is_text, self._probabilities(spelt, ids, batch_size)
 
     def _table(self, texts: Sequence[str]) -> np.ndarray:
@@ -364,12 +363,14 @@ class Classifier(Model):
         column = self.labels.index(label)
 
         def log_odds(records: list[Record]) -> np.ndarray:
-            spelt = list(map(self._tokens, records))
-            ids = list(map(self._processor.vocabulary.encode, spelt))
-            chances = self._probabilities(spelt, ids, None)[:, column].astype(float)
+            chances = self._of_tokens(list(map(self._tokens, records)))[:, column]
             return special.logit(chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE))
 
         return dataclasses.replace(found, words=word_effects(record, log_odds))
+
+    def _of_tokens(self, spelt: list[list[str]]) -> np.ndarray:
+        """The probabilities of texts that are no user's input, and so need no warning."""
+        return self._probabilities(spelt, list(map(self._processor.vocabulary.encode, spelt)), None)
 
     def _probabilities(
         self, spelt: list[list[str]], ids: list[np.ndarray], batch_size: int | None

@@ -1,7 +1,6 @@
 """What `jaxlm.load` returns for a language model."""
 
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -78,7 +77,8 @@ class LanguageModel(Model):
         self._watch = SpellingWatch(self._processor)
         self._frequencies = Frequencies.load(origin.folder)
         self._kept_arpa: tuple[Any, Arpa] | None = None
-        self._kept_suggester: Suggester | None = None
+        self._kept_readers: dict[bool, WordReader] = {}
+        self._suggester = Suggester()
 
     def score(
         self, lines: Any, *, context: bool = False, batch_size: int | None = None, **reading: Any
@@ -188,7 +188,7 @@ class LanguageModel(Model):
         if frequencies is None:
             log.warning("Warning: this model has no word counts, so log_frequency is blank.")
         answers = surprisal.answer_rows(
-            self._reader, self._watch, frequencies, source, by, order, text_column
+            self._reader(), self._watch, frequencies, source, by, order, text_column
         )
         if given is None:
             return surprisal.with_columns(table, answers)
@@ -388,7 +388,9 @@ class LanguageModel(Model):
         beside = None if ngram is None else line_scorer(self._arpa(ngram), self._processor)
 
         def score(lines: Iterable[str]) -> Iterator[LineScore]:
-            return self.iter_scores(in_models_case(self._backend, self._processor, lines))
+            if not self.config.data.backwards:
+                lines = in_models_case(self._reader, self._processor, lines)
+            return self.iter_scores(lines)
 
         return rescoring.rescore(hypotheses, score, weights or {}, references, tune, beside)
 
@@ -468,8 +470,7 @@ class LanguageModel(Model):
         hotwords = Path(hotwords) if isinstance(hotwords, str) else hotwords
         phrases = given_lines(hotwords, self._table_settings).items
         checked = [checked_text(phrase, Place("the hotwords")) for phrase in phrases]
-        reader = functools.partial(WordReader, self._backend, self._processor)
-        return Recipe(reader, named, beam, weights or {}, checked)
+        return Recipe(self._reader, named, beam, weights or {}, checked)
 
     def generate(
         self,
@@ -508,7 +509,7 @@ class LanguageModel(Model):
         (text,), _, _ = given_lines(prompt, DataSettings.of(self.config))
         how = generation.Sampling(temperature, top_k, top_p, max_tokens, lines, allow_unknown)
         return generation.generate(
-            self._backend, self._processor, lambda: self._reader, text, how, samples, seed
+            self._backend, self._processor, self._reader, text, how, samples, seed
         )
 
     def suggest(self, text: str, count: int = 5) -> list[Suggestion]:
@@ -527,19 +528,16 @@ class LanguageModel(Model):
             UsageError: It is not text, or this model reads backwards.
         """
         check_positive("the count", count)
-        return self._suggester(checked_text(text, Place("the text")), count)
+        return self._suggester(self._reader(), checked_text(text, Place("the text")), count)
 
-    @property
-    def _suggester(self) -> Suggester:
+    def _reader(self, tries_cases: bool = False) -> WordReader:
         """It is kept for as long as the weights stay the same."""
         backend = self._backend
-        if self._kept_suggester is None or self._kept_suggester.reader.network is not backend:
-            self._kept_suggester = Suggester(WordReader(backend, self._processor))
-        return self._kept_suggester
-
-    @property
-    def _reader(self) -> WordReader:
-        return self._suggester.reader
+        kept = self._kept_readers.get(tries_cases)
+        if kept is None or kept.network is not backend:
+            kept = WordReader(backend, self._processor, tries_cases)
+            self._kept_readers[tries_cases] = kept
+        return kept
 
     def encode(self, text: str) -> list[int]:
         """Turn a line into ids.

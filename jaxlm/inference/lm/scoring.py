@@ -32,12 +32,11 @@ def score_lines(
         )
     states = [one.initial_state(1) for one in networks]
     processor = watch.processor
-    encoded = ((line, *watch.line(line, number)) for number, line in enumerate(lines, 1))
-    for group in in_groups(
-        encoded, caught_up, GROUP_TOKENS, lambda line: len(line[1]) + _LINE_TOKENS
-    ):
-        watch.end_group()
-        framed = [network.framed(ids) for _, _, ids in group]
+    split = ((number, line, watch.tokens(line, number)) for number, line in enumerate(lines, 1))
+    for group in in_groups(split, caught_up, GROUP_TOKENS, lambda one: len(one[2]) + _LINE_TOKENS):
+        numbers, texts, spelt = zip(*group, strict=True)
+        ids = watch.ids(spelt, watch.places(numbers))
+        framed = list(map(network.framed, ids))
         starts = None if network.backwards else processor.word_starts
         first_states = states if context else [None] * len(states)
         ahead = boundaries_of(networks, starts, framed, first_states)
@@ -50,11 +49,9 @@ def score_lines(
         else:
             each = [read_independently(one, framed, batch_size) for one in networks]
         found = list(map(mean_of, zip(*each, strict=True))) if len(each) > 1 else each[0]
-        for (line, tokens, ids), log_probs in zip(group, found, strict=True):
+        for index, log_probs in enumerate(found):
             if network.backwards:
                 log_probs = np.append(log_probs[-2::-1], log_probs[-1])
-            text = line.removesuffix("\n")
-            yield LineScore.of(
-                processor, text, tokens, ids, log_probs, _boundaries=next(ahead, None)
-            )
+            line = texts[index].removesuffix("\n"), spelt[index], ids[index]
+            yield LineScore.of(processor, *line, log_probs, _boundaries=next(ahead, None))
     watch.end_input()

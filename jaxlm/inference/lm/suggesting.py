@@ -13,7 +13,7 @@ from jaxlm.errors import Place
 from jaxlm.text.word_reader import Context, Opening, WordReader
 
 _RECENT_TEXTS = 16
-_MOST_TRIES = 400  # For each suggestion. Only a model that hardly ever ends a word needs more.
+_MOST_ROUNDS = 400  # Of a search. Only a model that hardly ever ends a word needs more.
 
 
 class Suggestion(NamedTuple):
@@ -24,21 +24,23 @@ class Suggestion(NamedTuple):
 class Suggester:
     """It remembers where the last few texts ended, so that it reads only what has been added."""
 
-    def __init__(self, reader: WordReader) -> None:
-        self.reader = reader
+    def __init__(self) -> None:
+        self._reader: WordReader | None = None  # The one that read the recent texts.
         self._recent: dict[str, Context] = {}  # By their whole words, each with a space after it.
         self._lock = threading.Lock()
 
-    def __call__(self, text: str, count: int) -> list[Suggestion]:
-        words, begun = self.reader.last_word(text.rpartition("\n")[2])
+    def __call__(self, reader: WordReader, text: str, count: int) -> list[Suggestion]:
+        words, begun = reader.last_word(text.rpartition("\n")[2])
         with self._lock:
-            context = self._context_after(words)
-            found = _likeliest_words(self.reader, context, begun, bool(words), count)
-            before = self.reader.boundary(context) if words else 0.0
+            context = self._context_after(reader, words)
+            found = _likeliest_words(reader, context, begun, bool(words), count)
+            before = reader.boundary(context) if words else 0.0
         return [Suggestion(word, math.exp(log_prob - before)) for log_prob, word in found]
 
-    def _context_after(self, words: str) -> Context:
-        reader = self.reader
+    def _context_after(self, reader: WordReader, words: str) -> Context:
+        if reader is not self._reader:
+            self._reader = reader
+            self._recent.clear()
         known = max(filter(words.startswith, self._recent), key=len, default="")
         context = self._recent.get(known) or reader.start()
         if words != known:
@@ -81,7 +83,7 @@ def _likeliest_words(
     openings = reader.openings(context, begun, continued)
     branches = sorted(_Branch(one, one.context.probabilities[one.places]) for one in openings)
     found: list[tuple[float, str]] = []
-    for _ in range(_MOST_TRIES):
+    for _ in range(_MOST_ROUNDS):
         floor = found[-1][0] if len(found) == count else -math.inf
         tried = list(islice(_best_first(reader, branches, floor), count))
         if not tried:

@@ -62,16 +62,16 @@ def _answer_texts(
     processor = watch.processor
     texts = _as_trained(processor, rows.texts)
     lines = list(map("".join, texts))
-    encoded = [watch.line(line, number) for number, line in enumerate(lines, 1)]
+    spelt = [watch.tokens(line, number) for number, line in enumerate(lines, 1)]
+    ids = watch.ids(spelt, rows.origins)
     all_cuts = []
-    for text, (tokens, _), place in zip(texts, encoded, rows.origins, strict=True):
+    for text, tokens, place in zip(texts, spelt, rows.origins, strict=True):
         try:
             all_cuts.append(find_cuts(processor.tokenizer, text, tokens))
         except Inseparable as error:
             raise FileError(place, f"in this row's text, {error}") from None
-    watch.end_group()
     watch.end_input()
-    framed = [network.framed(ids) for _, ids in encoded]
+    framed = list(map(network.framed, ids))
     log_probs = read_independently(network, framed, None)
     expected = read_expectations(network, processor.word_starts, framed)
     parts = list({part for text in texts for part in text})
@@ -80,10 +80,9 @@ def _answer_texts(
     opening = len(processor.tokenizer(""))  # Tokens that come before any text.
     for index, (text, cuts) in enumerate(zip(texts, all_cuts, strict=True)):
         boundaries, entropies = expected[index]
-        score = LineScore.of(
-            processor, lines[index], *encoded[index], log_probs[index], _boundaries=boundaries
-        )
-        bits = np.diff(_bits_before(reader, score, encoded[index][1], cuts))
+        line = lines[index], spelt[index], ids[index]
+        score = LineScore.of(processor, *line, log_probs[index], _boundaries=boundaries)
+        bits = np.diff(_bits_before(reader, score, ids[index], cuts))
         edges = cuts.edges[:-1].clip(min=opening)
         firsts = [edge + (score.tokens[edge] == SPACE) for edge in edges.tolist()]
         doubts = np.where(cuts.overhangs[:-1], np.nan, entropies[firsts])

@@ -148,8 +148,9 @@ class Translator(Model):
         watch = self._source_watch.of(name)
         warned = self._warned_of_length and name == FROM_PYTHON
         for group in in_groups(enumerate(lines, 1), caught_up):
-            sources = [watch.line(line, number)[0] for number, line in group]
-            for (number, _), tokens in zip(group, sources, strict=True):
+            numbers = [number for number, _ in group]
+            sources = [watch.tokens(line, number) for number, line in group]
+            for number, tokens in zip(numbers, sources, strict=True):
                 if len(tokens) > self._searcher.longest and not warned:
                     warned = self._warned_of_length = True
                     log.warning(
@@ -157,7 +158,7 @@ class Translator(Model):
                         "tokens. Such lines are translated in parts; a sentence on each line "
                         "gives better results."
                     )
-            watch.end_group()
+            watch.ids(sources, watch.places(numbers))
             yield from self._searcher(self._backend, sources, how)
         watch.end_input()
 
@@ -242,12 +243,12 @@ class Translator(Model):
         watch = self._target_watch.of(given.name)
         source, target = self._processors
         for group in in_groups(enumerate(given.items, 1), given.caught_up):
-            tokens, ids = zip(*(watch.line(text, n) for n, (_, text) in group), strict=True)
+            tokens = [watch.tokens(text, number) for number, (_, text) in group]
+            ids = watch.ids(tokens, watch.places(number for number, _ in group))
             sources = [
                 source.ids(source.in_known_case(source.tokenizer(text)), Place(watch.name, n))
                 for n, (text, _) in group
             ]
-            watch.end_group()
             found = self._searcher.log_probs(self._backend, sources, ids, batch_size)
             for index, (_, (source_text, text)) in enumerate(group):
                 scored = tokens[index], ids[index], found[index]

@@ -131,8 +131,8 @@ def _compare_classifiers(run: Classifier, exported: Classifier) -> str:
     """The n-grams may have learnt the whole texts, which would hide a loss."""
     valid = spelt_lines(run._own_rows.documents()["valid"].corpus)
     spelt = [line[: len(line) // 2 + 1] for line in itertools.islice(valid, _COMPARED_LINES)]
-    ids = list(map(run._processor.vocabulary.encode, spelt))
-    ours, theirs = (one._probabilities(spelt, ids, None) for one in (exported, run))
+    ours = exported._of_tokens(spelt)
+    theirs = run._of_tokens(spelt)
     thresholds = run._decision.thresholds
     is_other = decide(ours, thresholds) != decide(theirs, thresholds)
     moves = abs(ours - theirs).max(axis=1)

@@ -30,9 +30,7 @@ def _common_words(model: Classifier) -> tuple[list[str], np.ndarray]:
 def made_up_lines(model: Classifier, lengths: np.ndarray, seed: int) -> list[list[str]]:
     """As many for each class, of words that speak for it, and about as long as `lengths`."""
     words, shares = _common_words(model)
-    alone = [[word] for word in words]
-    ids = list(map(model._processor.vocabulary.encode, alone))
-    by_class = model._probabilities(alone, ids, None).T * shares
+    by_class = model._of_tokens([[word] for word in words]).T * shares
     by_class /= by_class.sum(axis=1, keepdims=True)
     by_class = (1 - _COMMON_SHARE) * by_class + _COMMON_SHARE * shares
     total = np.clip(_PER_CLASS * len(by_class), _FEWEST_TEXTS, _MOST_TEXTS)

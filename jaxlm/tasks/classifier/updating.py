@@ -202,8 +202,7 @@ class Update:
         return mix
 
     def _old_probabilities(self, old: Classifier, rows: np.ndarray) -> np.ndarray:
-        spelt = [self.lines[row] for row in rows]
-        return old._probabilities(spelt, list(map(old._processor.vocabulary.encode, spelt)), None)
+        return old._of_tokens([self.lines[row] for row in rows])
 
 
 def listed(names: list[str]) -> str:

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxlm.config.settings import Settings
 from jaxlm.inference.classifier.history import without_shift
 from jaxlm.inference.classifier.metrics import Prior, calibrate
+from jaxlm.inference.vectors.space import unit
 from jaxlm.models.classifier import Student
 from jaxlm.ops.dropout import Noise
 from jaxlm.tasks.classifier.distill.augmenting import augmented
@@ -20,7 +21,6 @@ from jaxlm.tasks.classifier.distill.soft_labels import (
     mix_if_ngrams_lead,
 )
 from jaxlm.tasks.classifier.distill.teacher import Teacher
-from jaxlm.tasks.classifier.distill.teacher_modules import unit
 from jaxlm.tasks.classifier.judging import Judge
 from jaxlm.tasks.classifier.task import ClassifierSettings, ClassifierTask, TargetBuckets
 from jaxlm.text.batching.sentences import Shaping

@@ -15,12 +15,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
-import loky
 import numpy as np
 import safetensors.numpy
 from tqdm import tqdm
 
-from jaxlm.backends.onnx.session import Session, runtime
+from jaxlm.backends.onnx.session import Session
 from jaxlm.downloads import hub_folder
 from jaxlm.errors import FileError, UsageError, need_extra
 from jaxlm.files import cache_folder, checksum, read_json, write_atomically, write_json
@@ -115,7 +114,6 @@ class Teacher:
         return encode
 
     def _built(self) -> Encode:
-        onnxruntime = runtime()
         file = self._file
         try:
             graph = bert_graph(safetensors.numpy.load_file(file), self.config, self._int8)
@@ -123,11 +121,8 @@ class Teacher:
             raise FileError(
                 file, f"is damaged, or does not fit its config ({error}); download it again"
             ) from None
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = loky.cpu_count()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        return lambda ids: session.run(None, {"ids": ids, "positions": np.arange(ids.shape[1])})[0]
+        session = Session(file, lambda: graph)
+        return lambda ids: session(["features"], ids=ids, positions=np.arange(ids.shape[1]))[0]
 
     def vectors(self, lines: Sequence[np.ndarray]) -> np.ndarray:
         """A unit vector for each line of the teacher's own ids.

@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from jaxlm.errors import FileError, log
 from jaxlm.files import checksum, read_json
+from jaxlm.inference.vectors.space import unit
 from jaxlm.text.tokenizers.subwords import HuggingFace
 
 _MODULES = "modules.json"
@@ -21,10 +22,6 @@ MODULE_FILES = ("?_*/config.json", "?_*/model.safetensors")
 ADVICE = "name an encoder like sentence-transformers/all-MiniLM-L6-v2"
 
 Step = Callable[[np.ndarray], np.ndarray]
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
 
 
 # Each takes features of (texts, tokens, dim), with no padding.
