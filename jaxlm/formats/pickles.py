@@ -5,6 +5,7 @@ remembers what it was given, except for the few that rebuild a dictionary or a t
 """
 
 import collections
+import dataclasses
 import io
 import math
 import pickle
@@ -57,19 +58,23 @@ class Inert:
         self.items.append(item)
 
 
+@dataclasses.dataclass
+class _Storage:
+    kind: np.dtype
+    read: Callable[[], bytes]
+
+
+@dataclasses.dataclass
 class Tensor:
     """A view of a storage, which an old file fills only after all its objects."""
 
-    def __init__(
-        self, storage: "_Storage", offset: int, shape: Any, strides: Any, *more: Any
-    ) -> None:
-        self.storage = storage
-        self.offset = offset
-        self.shape = shape
-        self.strides = strides
+    storage: _Storage
+    offset: int
+    shape: Any
+    strides: Any
 
     def array(self) -> np.ndarray:
-        kind = np.dtype(self.storage.kind)
+        kind = self.storage.kind
         content = self.storage.read()
         if math.prod(self.shape) * kind.itemsize > len(content):
             raise ValueError("a tensor is larger than its storage")
@@ -77,12 +82,6 @@ class Tensor:
         return np.ndarray(
             tuple(self.shape), kind, content, self.offset * kind.itemsize, strides
         ).astype(np.float32)
-
-
-class _Storage:
-    def __init__(self, kind: Any, read: Callable[[], bytes]) -> None:
-        self.kind = kind
-        self.read = read
 
 
 class _Reader(pickle.Unpickler):
@@ -96,7 +95,7 @@ class _Reader(pickle.Unpickler):
         if (module, name) == ("collections", "OrderedDict"):
             return lambda *items: collections.OrderedDict(*items)
         if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
-            return lambda *arguments: Tensor(*arguments)
+            return lambda *arguments: Tensor(*arguments[:4])
         return type("Inert", (Inert,), {"name": name})
 
     def persistent_load(self, identity: Any) -> Any:

@@ -1,8 +1,7 @@
 import pytest
 
 import jaxlm
-from jaxlm.inference.vectors.model import read_word_test
-from jaxlm.text.records.word_tests import Pair
+from jaxlm.text.records.word_tests import Pair, read_word_test
 
 REST = ["book\tpaper\t7.46", "plane\tcar\t5.77"]
 

@@ -24,11 +24,11 @@ from jaxlm.inference.vectors.embeddings import (
     subwords_of,
     vector_format,
 )
-from jaxlm.inference.vectors.space import Space, read_word_test, unit
+from jaxlm.inference.vectors.space import Space, unit
 from jaxlm.store.progress import Metrics, Tree
 from jaxlm.text.records.decoding import lines, normalise
 from jaxlm.text.records.listing import find_files
-from jaxlm.text.records.word_tests import Analogy, Pair
+from jaxlm.text.records.word_tests import Analogy, Pair, read_word_test
 
 # The key for each field of fastText's settings.
 RECIPE_KEYS = {

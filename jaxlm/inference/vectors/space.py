@@ -1,9 +1,8 @@
 """Word vectors as points, compared by cosine, with gensim's conventions."""
 
 import functools
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,7 @@ import numpy as np
 from jaxlm.formats.word2vec import Vectors
 from jaxlm.text.ranking import highest
 from jaxlm.text.records.decoding import normalise
-from jaxlm.text.records.kinds import word_test_kind
-from jaxlm.text.records.word_tests import Analogy, Pair, read_analogies, read_pairs
+from jaxlm.text.records.word_tests import Analogy, Pair
 
 TESTED_WORDS = 300_000  # The word tests see only this many of the first words.
 _CHUNK_SCORES = 2**24
@@ -127,17 +125,3 @@ class Space:
                 name: float(np.mean(answers)) for name, answers in sections.items() if name
             },
         }
-
-
-def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy] | None:
-    """None if the lines are neither kind. Blank lines and `#` comments are passed over."""
-    rows = (
-        (number, line.strip())
-        for number, line in enumerate(lines, 1)
-        if line.strip(" \t,;") and not line.startswith("#")
-    )
-    sample = list(itertools.islice(rows, 200))
-    kind = word_test_kind([line for _, line in sample])
-    if kind == "pairs":
-        return list(read_pairs(name, itertools.chain(sample, rows)))
-    return list(read_analogies(name, itertools.chain(sample, rows))) if kind else None

@@ -50,14 +50,8 @@ class Vocabulary:
     @property
     def specials(self) -> list[int]:
         """The ids that stand for no word."""
-        return sorted(
-            {
-                self.start,
-                self.end,
-                *self.reserved,
-                *([] if self.unknown is None else [self.unknown]),
-            }
-        )
+        unknown = [] if self.unknown is None else [self.unknown]
+        return sorted({self.start, self.end, *self.reserved, *unknown})
 
     @functools.cached_property
     def words(self) -> list[str]:
@@ -86,19 +80,8 @@ class Vocabulary:
         """The special tokens, then the others from most to least frequent, with ties in code-point
         order.
         """
-        pairs = zip(tokens, counts, strict=True)
-        ranked = sorted(
-            (-count, token)
-            for token, count in pairs
-            if count >= min_count and token not in _SPECIALS
-        )
-        return cls(
-            _SPECIALS + [token for _, token in ranked[:max_size]],
-            start=2,
-            end=2,
-            unknown=1,
-            reserved=[0],
-        )
+        words = _by_frequency(zip(tokens, counts, strict=True), min_count)[:max_size]
+        return cls(_SPECIALS + words, start=2, end=2, unknown=1, reserved=[0])
 
     @classmethod
     def of_numbers(cls, count: int) -> "Vocabulary":
@@ -111,8 +94,7 @@ class Vocabulary:
     ) -> "Vocabulary":
         """With the common ones of these tokens that it lacks, after its own."""
         known = {*self.tokens, *self._ids}
-        ranked = self.build(list(counts), counts.values(), min_count).tokens[len(_SPECIALS) :]
-        added = [token for token in ranked if token not in known]
+        added = [token for token in _by_frequency(counts.items(), min_count) if token not in known]
         return dataclasses.replace(self, tokens=[*self.tokens, *added[:most]])
 
     def padded(self, multiple: int) -> "Vocabulary":
@@ -147,6 +129,11 @@ class Vocabulary:
     def encode(self, tokens: Iterable[str]) -> np.ndarray:
         unknown = MISSING if self.unknown is None else self.unknown
         return np.fromiter(map(self._ids.get, tokens, itertools.repeat(unknown)), np.int32)
+
+
+def _by_frequency(counts: Iterable[tuple[str, int]], min_count: int) -> list[str]:
+    ranked = sorted((-count, token) for token, count in counts if count >= min_count)
+    return [token for _, token in ranked if token not in _SPECIALS]
 
 
 def not_in_list(place: Place, token: str) -> UsageError:

@@ -197,7 +197,7 @@ def make_vocabulary(data: DataSettings, tokenizer: Tokenizer, train: Part) -> Vo
     # afterwards.
     min_count = data.min_count or (1 if UNKNOWN in types else 2)
     vocabulary = Vocabulary.build(types, counts, min_count, data.max_vocab)
-    if len(vocabulary) == len(Vocabulary.build([], [])):
+    if len(vocabulary) == len(vocabulary.specials):
         raise UsageError(
             f"no word occurs {min_count} times in {train.name}; lower data.min_count, "
             "or for text without spaces set data.tokenizer=characters"

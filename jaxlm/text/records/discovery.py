@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from jaxlm.errors import FileError, UsageError
-from jaxlm.text.records.listing import is_archive, is_marker, list_files
+from jaxlm.text.records.listing import HIDDEN, is_archive, list_files
 from jaxlm.text.records.streams import File
 
 _WORDS = {"train": {"train", "training"}, "valid": {"valid", "validation", "val", "dev"}}
@@ -26,8 +26,7 @@ def _entries(folder: str | Path) -> list[Path]:
         depth = int(len({parts[0] for parts in members}) == 1 and len(members[0]) > 1)
         return sorted({place.joinpath(*parts[: depth + 1]) for parts in members})
     if place.is_dir():
-        visible = (path for path in place.iterdir() if not path.name.startswith((".", "~$")))
-        return sorted(path for path in visible if not is_marker(path))
+        return sorted(path for path in place.iterdir() if not HIDDEN.fullmatch(path.name))
     if place.exists():
         raise UsageError(f"data.dir is {folder}, which is a file; use --config.data.train={folder}")
     raise UsageError(

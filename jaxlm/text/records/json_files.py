@@ -89,14 +89,14 @@ def _array_items(name: str, chunks: Iterator[str]) -> Iterator[str]:
             if not after:
                 raise json.JSONDecodeError("Expecting ',' or ']'", "", end)
         except json.JSONDecodeError as error:  # Or the item goes on in the next chunk.
-            if len(text) - at > MAX_FIELD or (more := next(chunks, None)) is None:
-                too_long = f", or an item of over {MAX_FIELD:,} characters" * (
-                    len(text) - at > MAX_FIELD
-                )
-                raise fault(
-                    min(error.pos, len(text.rstrip())), f"not JSON ({error.msg}){too_long}"
-                ) from None
-            text, line, at = text[at:] + more, line + text.count("\n", 0, at), 0
+            is_too_long = len(text) - at > MAX_FIELD
+            if is_too_long or (more := next(chunks, None)) is None:
+                problem = f"not JSON ({error.msg})"
+                problem += f", or an item of over {MAX_FIELD:,} characters" if is_too_long else ""
+                raise fault(min(error.pos, len(text.rstrip())), problem) from None
+            line += text.count("\n", 0, at)
+            text = text[at:] + more
+            at = 0
             continue
         except (ValueError, RecursionError):
             raise fault(at, "not JSON (nested too deeply, or a huge number)") from None

@@ -12,7 +12,6 @@ from jaxlm.text.records.headers import familiarity, looks_like_header
 from jaxlm.text.records.lexicons import is_lexicon
 from jaxlm.text.records.line_formats import is_fasttext
 from jaxlm.text.records.streams import File
-from jaxlm.text.records.word_tests import pair_in
 
 TABLES = ("csv", "tsv", "xlsx", "jsonl", "parquet")
 _ENDINGS = {kind: kind for kind in TABLES}
@@ -81,17 +80,6 @@ def _kind_of_lines(name: str, sample: list[str]) -> str:
     recur = 3 * len(set(firsts)) <= len(firsts)
     have_words = 2 * sum(bool(re.search(r"[^\W\d]", row[-1])) for row in rows) > len(rows)
     return "labelled" if are_small and recur and have_words else "text"
-
-
-def word_test_kind(sample: list[str]) -> str | None:
-    """Either "pairs" or "analogies", or None if these first lines are no test of word vectors."""
-    if not sample:
-        return None
-    if 2 * sum(pair_in(line) is not None for line in sample) >= len(sample):
-        return "pairs"
-    if sample[0].startswith(": ") or all(len(line.split()) == 4 for line in sample):
-        return "analogies"
-    return None
 
 
 def has_header(file: File, data: DataSettings) -> bool:

@@ -22,7 +22,7 @@ _MARKERS = (
     r"_SUCCESS|_(common_|spark_)?metadata|_(committed|started)_\w+|_temporary|_delta_log"
     r"|.*_\$folder\$"
 )
-_HIDDEN = re.compile(rf"\..*|~\$.*|.*~|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|{_MARKERS}")
+HIDDEN = re.compile(rf"\..*|~\$.*|.*~|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|{_MARKERS}")
 _NOTES = re.compile(r"(README|LICEN[CS]E)(\.\w+)?")
 # Folders that programs keep beside the user's. Any other may be a class, whatever it is called.
 _OF_A_TOOL = re.compile(
@@ -62,7 +62,7 @@ def _all_names(place: Path) -> list[Parts]:
         return sorted(PurePosixPath(member.filename).parts for member in members)
 
     def refuse(error: OSError) -> None:
-        if not _HIDDEN.fullmatch(Path(error.filename).name):
+        if not HIDDEN.fullmatch(Path(error.filename).name):
             raise FileError(
                 error.filename, f"cannot be read ({error.strerror}); check its permissions"
             )
@@ -74,7 +74,7 @@ def _all_names(place: Path) -> list[Parts]:
 
 
 def _is_data(parts: Parts) -> bool:
-    return not any(_HIDDEN.fullmatch(part) or _NOTES.fullmatch(part) for part in parts)
+    return not any(HIDDEN.fullmatch(part) or _NOTES.fullmatch(part) for part in parts)
 
 
 def _data_names(names: list[Parts], has_classes: bool) -> list[Parts]:
@@ -89,10 +89,10 @@ def _data_names(names: list[Parts], has_classes: bool) -> list[Parts]:
     for folder, inside in itertools.groupby(
         (parts for parts in names if len(parts) > 1), lambda parts: parts[0]
     ):
-        visible = [parts for parts in inside if not any(map(_HIDDEN.fullmatch, parts[1:]))]
+        visible = [parts for parts in inside if not any(map(HIDDEN.fullmatch, parts[1:]))]
         texts = [parts for parts in visible if _is_data(parts[1:])] or visible
         is_like_the_others = all(Path(parts[-1]).suffix in endings for parts in texts)
-        if not _HIDDEN.fullmatch(folder) or (
+        if not HIDDEN.fullmatch(folder) or (
             is_like_the_others and not _OF_A_TOOL.fullmatch(folder)
         ):
             kept.update(texts)

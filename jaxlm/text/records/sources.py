@@ -33,6 +33,8 @@ _SETTINGS = ("format", "encoding", "text_column", "label_column", "header", "dro
 class Source:
     """Files, a TFDS split, or Python objects. It can be read any number of times."""
 
+    _has_whole_files = True  # In a folder for each class, each plain file is one record.
+
     def __init__(
         self,
         given: Any,
@@ -132,14 +134,10 @@ class Source:
             from jaxlm.text.records.parquet import Parquet
 
             yield Parquet(file, self.data, self.notes)
-        elif kind == "text" and self._is_one_text(file):
+        elif kind == "text" and file.folder and self._has_whole_files:
             yield WholeFile(file, self.data.encoding)
         else:
             yield self._text_reader(Text(file, self.data.encoding), kind)
-
-    def _is_one_text(self, file: File) -> bool:
-        """In a folder for each class, each plain file is one record."""
-        return bool(file.folder)
 
     def _text_reader(self, text: Text, kind: str) -> Reader:
         if kind in ("csv", "tsv"):
@@ -289,6 +287,8 @@ class Input(Source):
     Lines from standard input are read as they come, so there may be any number of them.
     """
 
+    _has_whole_files = False
+
     def __init__(self, given: Path | File, data: DataSettings, has_columns: bool = False) -> None:
         """`data.text_column` makes it a table only if the user said that it `has_columns`."""
         self._may_be_lines = not has_columns
@@ -326,9 +326,6 @@ class Input(Source):
 
     def format_of(self, file: File) -> str:
         return self.kinds[file]
-
-    def _is_one_text(self, file: File) -> bool:
-        return False
 
     def _text_reader(self, text: Text, kind: str) -> Reader:
         reader = super()._text_reader(text, kind)

@@ -1,5 +1,6 @@
 """Tests of word vectors: pairs with a human score, and analogies."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,25 @@ class Analogy(NamedTuple):
     section: str
 
 
+def read_word_test(name: str, lines: Iterable[str]) -> list[Pair] | list[Analogy] | None:
+    """None if the lines are neither kind. Blank lines and `#` comments are passed over."""
+    every = (
+        (number, line.strip())
+        for number, line in enumerate(lines, 1)
+        if line.strip(" \t,;") and not line.startswith("#")
+    )
+    first_rows = list(itertools.islice(every, 200))
+    rows = itertools.chain(first_rows, every)
+    sample = [line for _, line in first_rows]
+    if not sample:
+        return None
+    if 2 * sum(_pair_in(line) is not None for line in sample) >= len(sample):
+        return list(_pairs(name, rows))
+    if sample[0].startswith(": ") or all(len(line.split()) == 4 for line in sample):
+        return list(_analogies(name, rows))
+    return None
+
+
 def _cells(line: str) -> tuple[list[str], str | None]:
     delimiter = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
     return [cell.strip(' "') for cell in line.split(delimiter)], delimiter
@@ -32,7 +52,7 @@ def _is_heading(line: str) -> bool:
     return not (delimiter and all(cells[:2]) and _BAD_SCORE.fullmatch(cells[2]))
 
 
-def pair_in(line: str) -> Pair | None:
+def _pair_in(line: str) -> Pair | None:
     """In a table the score is the first number after the words, which suits SimLex-999 as it is
     published.
     """
@@ -44,9 +64,9 @@ def pair_in(line: str) -> Pair | None:
     return next((Pair(cells[:2], score) for score in scores if math.isfinite(score)), None)
 
 
-def read_pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
+def _pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
     for index, (number, line) in enumerate(rows):
-        pair = pair_in(line)
+        pair = _pair_in(line)
         if pair:
             yield pair
         elif index or not _is_heading(line):
@@ -55,7 +75,7 @@ def read_pairs(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Pair]:
             )
 
 
-def read_analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
+def _analogies(name: str, rows: Iterable[tuple[int, str]]) -> Iterator[Analogy]:
     section = ""
     for number, line in rows:
         if line.startswith(": "):

@@ -20,8 +20,7 @@ from jaxlm.text.records.cells import Converted, cell_text
 from jaxlm.text.records.columns import fold
 from jaxlm.text.records.decoding import Row
 from jaxlm.text.records.discovery import split_of
-from jaxlm.text.records.headers import find_header
-from jaxlm.text.records.reader import ReadingNotes, take_sample
+from jaxlm.text.records.reader import ReadingNotes
 from jaxlm.text.records.streams import File
 from jaxlm.text.records.tables import Grid
 
@@ -77,11 +76,9 @@ def _characters(sheet: Any) -> int:
 
 def _layout(file: File, sheet: Any, data: DataSettings) -> tuple[object, str | None]:
     """Its columns' names, or else their number; and any split that its title names."""
-    filled = (row for row in _rows(file, sheet) if "".join(row[1]).strip())
-    sample = take_sample(filled) or [(1, [""], "")]
-    first, has_header = find_header(sample, data)
-    cells = sample[first][1]
-    return set(map(fold, cells)) - {""} if has_header else len(cells), split_of(sheet.title)
+    table = Grid(str(file), _rows(file, sheet), data, ReadingNotes())
+    columns = set(map(fold, table.header)) - {""} if table.header else table.width
+    return columns, split_of(sheet.title)
 
 
 def _rows(file: File, sheet: Any) -> Iterator[Row]:

@@ -31,6 +31,7 @@ CAPITAL = "xxmaj"
 UPPER = "xxup"
 REPEAT = "xxrep"
 WORD_REPEAT = "xxwrep"
+_CASES = {CAPITAL: str.capitalize, UPPER: str.upper}
 _LEFTOVERS = {" @.@ ": ".", " @-@ ": "-", " @,@ ": ",", "\\n": " ", '\\"': '"', "...": " … "}
 _LOST_AMPERSAND = re.compile(r"(?<![&\w#])(?=(?:amp|nbsp|quot);)|(?<!&)(?=#(?:36|39|146);)")
 _LETTER = r"[\w\u0300-\u036f\u0590-\u0dff]"  # With the combining marks that \w leaves out.
@@ -48,14 +49,12 @@ class _Spoken(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        is_mark = unicodedata.category(character)[0] in "PS"
-        self[code] = (
-            "'"
-            if character in "'\u2019\u02bc"
-            else " "
-            if is_mark
-            else character.replace("\u00ad", "")
-        )
+        if character in "'\u2019\u02bc":
+            self[code] = "'"
+        elif unicodedata.category(character)[0] in "PS":
+            self[code] = " "
+        else:
+            self[code] = character.replace("\u00ad", "")
         return self[code]
 
 
@@ -288,7 +287,7 @@ class Ulmfit(Tokenizer):
         repeat = ""
         count = 0
         for token in tokens:
-            if token in (CAPITAL, UPPER):
+            if token in _CASES:
                 case = token
             elif token in (REPEAT, WORD_REPEAT):
                 repeat = token
@@ -296,13 +295,7 @@ class Ulmfit(Tokenizer):
             elif repeat and not count and token.isdecimal():
                 count = min(int(token[:4]), _MOST_REPEATS)
             elif token != BEGIN:
-                word = (
-                    token.upper()
-                    if case == UPPER
-                    else token.capitalize()
-                    if case == CAPITAL
-                    else token
-                )
+                word = _CASES[case](token) if case else token
                 word = ("" if repeat == REPEAT else " ").join([word] * max(count, 1))
                 glue = repeat == REPEAT and word.isalnum() and bool(words) and words[-1].isalnum()
                 words.append(words.pop() + word if glue else word)

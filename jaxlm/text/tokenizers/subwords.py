@@ -10,7 +10,7 @@ import json
 import random
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,11 @@ MODEL_FILE = "tokenizer.model"
 _MOST_LINES = 300_000  # A seeded sample of a larger text, which bounds the trainer's memory.
 _LONGEST_LINE = 1000
 FILE = "tokenizer.json"
+
+
+def _around_unknowns(text: str, split: Callable[[str], list[str]]) -> list[str]:
+    """A literal `<unk>` stays one token."""
+    return [token for part in text.split(UNKNOWN) for token in (UNKNOWN, *split(part))][1:]
 
 
 class SentencePiece(Tokenizer):
@@ -108,8 +113,7 @@ class SentencePiece(Tokenizer):
         return cls(model.getvalue())
 
     def split(self, text: str, continued: bool = False) -> list[str]:
-        parts = [self._pieces(" ".join(part.split())) for part in text.split(UNKNOWN)]
-        return [piece for part in parts for piece in (UNKNOWN, *part)][1:]
+        return _around_unknowns(text, lambda part: self._pieces(" ".join(part.split())))
 
     def _word_starts(self, tokens: Sequence[str]) -> list[bool] | None:
         starts = [token.startswith("▁") for token in tokens]
@@ -230,12 +234,8 @@ class HuggingFace(Tokenizer):
         return self.compiled.encode(text, add_special_tokens=framed).ids
 
     def split(self, text: str, continued: bool = False) -> list[str]:
-        parts = (" " * continued + " ".join(text.split())).split(UNKNOWN)
-        return [
-            token
-            for part in parts
-            for token in (UNKNOWN, *map(self.spellings.__getitem__, self.encode(part)))
-        ][1:]
+        text = " " * continued + " ".join(text.split())
+        return _around_unknowns(text, lambda part: [self.spellings[i] for i in self.encode(part)])
 
     def decode(self, tokens: Sequence[str]) -> str:
         numbers = [self.numbers[token] for token in tokens if token in self.numbers]
