@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -203,6 +204,30 @@ def test_kaldi_folders_class_folders_globs_and_archives(write, tmp_path):
             ("so good", "pos"),
         ]
     assert texts(str(tmp_path / "set/**/*.txt")) == ["bad", "so", "good"]
+
+
+@pytest.mark.parametrize("name", [".", "*", "../kaldi"])
+def test_a_kaldi_folder_is_known_from_inside_it(name, write, monkeypatch):
+    write("kaldi/wav.scp", "utt-1 a.wav\n")
+    write("kaldi/split2/1/utt2dur", "utt-1 1.5\n")
+    monkeypatch.chdir(write("kaldi/text", "utt-1 hello there\n").parent)
+    assert texts(name) == ["hello there"]
+
+
+def test_an_editors_backup_is_no_split(write):
+    write("set/train.txt~", "old")
+    path = write("set/train.txt", "new")
+    assert find_splits(path.parent, {"train"}) == {"train": path}
+
+
+@pytest.mark.parametrize("value", [True, datetime.date(2020, 3, 1), datetime.timedelta(hours=25)])
+def test_a_cell_that_excel_has_converted_is_named(value, tmp_path, caplog):
+    book = openpyxl.Workbook()
+    for row in [*HEAD, *ROWS, ("pos", value)]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    texts(tmp_path / "a.xlsx")
+    assert "Excel has turned cell B6 into" in caplog.text
 
 
 def test_ready_tokens_and_ids(write):

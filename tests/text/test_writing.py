@@ -207,3 +207,15 @@ def test_titles_and_ragged_rows_stay_and_a_compressed_name_is_compressed(tmp_pat
             '3;"text 3";;row 3;0.500000\n',
         ),
     ]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_an_object_that_lacks_the_text_keeps_its_keys(name, tmp_path):
+    rows = [{"id": 1, "text": "a b"}, {"id": 2, "n": 5}, {}]
+    is_array = name == "a.json"
+    (tmp_path / name).write_text(json.dumps(rows) if is_array else "\n".join(map(json.dumps, rows)))
+    new = Added({"n": int}, lambda records: (Answer([0], ["0"]) for _ in records))
+    write_with_columns(Input(tmp_path / name, data_config()), "out", new)
+    text = (tmp_path / "out").read_text()
+    found = json.loads(text) if is_array else list(map(json.loads, text.splitlines()))
+    assert found == [rows[0] | {"n": 0}, rows[1] | {"n_2": 0}, {"n": 0}]

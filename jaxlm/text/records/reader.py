@@ -95,7 +95,8 @@ class Reader:
                 labels = label_names(cells[count:], place) if len(cells) > count else ()
                 record = Record(place, fields, labels, value, stored)
             except FileError as fault:
-                record = Record(place, ("",) * count, (), None, stored, fault)
+                row = None if value is fault else value
+                record = Record(place, ("",) * count, (), row, stored, fault)
             yield record
 
     def why_skipped(self, record: Record) -> str:

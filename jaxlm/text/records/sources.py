@@ -262,12 +262,10 @@ def as_line(record: Record) -> str | list[str]:
 
 def _without_kaldi_extras(files: list[File]) -> list[File]:
     """Of a Kaldi data folder, only `text` is text."""
-    kaldi = {
-        str(file).rpartition(os.sep)[0] + os.sep
-        for file in files
-        if file.name in ("wav.scp", "utt2spk")
-    }
-    return [file for file in files if file.name == "text" or not str(file).startswith(tuple(kaldi))]
+    kaldi = {file.place.parent for file in files if file.name in ("wav.scp", "utt2spk")}
+    if not kaldi:
+        return files
+    return [file for file in files if file.name == "text" or kaldi.isdisjoint(file.place.parents)]
 
 
 def input_settings(data: DataSettings, format: str | None, text_column: str | None) -> DataSettings:

@@ -61,13 +61,18 @@ class File:
     copy: bytes | tempfile.TemporaryDirectory[str] | None = None
 
     def __str__(self) -> str:
-        name = without_secrets(self.url) or str(self.path / self.member)
+        name = without_secrets(self.url) or str(self.place)
         return "standard input" if name == "-" else name
+
+    @property
+    def place(self) -> Path:
+        """Its path, which runs on into any archive."""
+        return self.path / self.member
 
     @property
     def name(self) -> str:
         """The name in lower case, without any ending for compression."""
-        name = (self.path / self.member).name.lower()
+        name = self.place.name.lower()
         return name.rpartition(".")[0] if name.endswith(COMPRESSED) else name
 
     @property

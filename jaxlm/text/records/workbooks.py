@@ -25,6 +25,7 @@ from jaxlm.text.records.streams import File
 from jaxlm.text.records.tables import Grid
 
 MAX_WORKBOOK_STRINGS = 10**9  # Bytes. A workbook's strings are all held in memory.
+_CONVERTED = bool, datetime.date, datetime.time, datetime.timedelta
 
 
 class Sheet(Grid):
@@ -91,7 +92,7 @@ def _rows(file: File, sheet: Any) -> Iterator[Row]:
 
 
 def _cell(value: Any, row: int, column: int) -> str:
-    if not isinstance(value, bool | datetime.date | datetime.time) and value not in ERROR_CODES:
+    if not isinstance(value, _CONVERTED) and value not in ERROR_CODES:
         return unescape(cell_text(value))
     cell = Converted(value)
     cell.problem = (

@@ -98,7 +98,8 @@ def _with_keys(
     taken = list(record.row) if is_object else []
     added = dict(zip(free_names(taken, names), values, strict=True))
     start = body.rstrip(" \t\x1a")[:-1].rstrip() if is_object else f'{{"text": {body}'
-    return f"{start}, {json.dumps(added, ensure_ascii=in_ascii)[1:]}"
+    comma = "" if start.endswith("{") else ", "
+    return start + comma + json.dumps(added, ensure_ascii=in_ascii)[1:]
 
 
 def _csv_line(stored: Any, width: int, added: Sequence[str]) -> str:
