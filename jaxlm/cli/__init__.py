@@ -15,9 +15,18 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxlm.cli import check, convert, filter, speech, train, using
+from jaxlm.cli import check, classify, convert, filter, speech, train, using
+from jaxlm.cli.loading import compiling, load_models, without_collecting
 from jaxlm.errors import Interrupted, JaxlmError, UsageError, for_terminal, in_command, warn_once
 from jaxlm.signals import Terminated, stopping_on
+
+_COMMANDS = (
+    *(train.train, train.find_rate),
+    *(using.evaluate, using.score, using.surprisal, using.generate, using.suggest),
+    *(classify.classify, using.translate, using.similar, filter.filter_corpus),
+    *(speech.rescore, speech.decode),
+    *(convert.export, convert.import_run, convert.report, check.check),
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,26 +42,33 @@ def make_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (train, using, filter, speech, convert, check):
-        module.add_commands(commands)
+    for command in _COMMANDS:
+        summary = command.function.__doc__
+        own = commands.add_parser(command.name, help=summary, allow_abbrev=False)
+        own.description = summary
+        own.epilog = f"Example: jaxlm {command.example}"
+        own.set_defaults(command=command)
+        for add in command.options:
+            add(own)
     parser.set_defaults(commands=commands.choices)
     return parser
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = make_parser()
-    if not words or (command := parser.get_default("commands").get(words[0])) is None:
+    own = parser.get_default("commands").get(words[0]) if words else None
+    if own is None:
         return parser.parse_args(words or ["--help"])
-    # A space in front keeps `-man` from being taken for an option.
-    if command.get_default("signed_words"):
+    command = own.get_default("command")
+    if command is using.similar:  # A space in front keeps `-man` from being taken for an option.
         words = [f" {word}" if re.match(r"-(?!-|h$)", word) else word for word in words]
-    if command.get_default("overrides") is None:
-        # So that an option may stand between RUN and FILE.
-        return command.parse_intermixed_args(words[1:])
+    if train.CONFIG not in command.options:
+        return own.parse_intermixed_args(words[1:])  # An option may stand between RUN and FILE.
     words = train.expand_flags(words)
     if {"-h", "--help"} & set(words):
-        command.epilog = f"{command.epilog}\n\n{train.config_help(words)}"
-    arguments, overrides = command.parse_known_args(words[1:])
+        own.formatter_class = argparse.RawDescriptionHelpFormatter
+        own.epilog = f"{own.epilog}\n\n{train.config_help(words)}"
+    arguments, overrides = own.parse_known_args(words[1:])
     arguments.overrides = overrides
     return arguments
 
@@ -89,12 +105,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader has all that it wants, as with `| head`.
         _discard_output()
     except OSError as error:
-        is_output = error.filename is None and error.errno in (
-            errno.ENOSPC,
-            errno.EFBIG,
-            errno.EDQUOT,
-        )
-        # Every other write names its file.
+        is_full = error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+        is_output = is_full and error.filename is None  # Every other write names its file.
         place = "standard output" if is_output else error.filename
         problem = f"{place}: {error.strerror}" if place else error
         if is_output:
@@ -110,10 +122,18 @@ def _run(argv: Sequence[str] | None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     arguments = _parse(list(sys.argv[1:] if argv is None else argv))
-    arguments.own_process = argv is None
+    options = {name: value for name, value in vars(arguments).items() if value is not None}
+    options.pop("commands", None)
+    command = options.pop("command")
     warn_once.cache_clear()
-    with contextlib.ExitStack() as arguments.until_done:
-        arguments.run_command(arguments)
+    if command.opens_model:
+        verbs = [other.name for other in _COMMANDS if other.opens_model]
+        with without_collecting() if argv is None else contextlib.nullcontext():
+            model = load_models(options, command.name, verbs)
+        with compiling():
+            command.function(model, **options)
+    else:
+        command.function(**options)
     sys.stdout.flush()
 
 

@@ -1,28 +1,18 @@
 """`jaxlm check`."""
 
-import argparse
-from typing import Any
-
-from jaxlm.cli.common import add_command
+from jaxlm.cli.declaring import command
 from jaxlm.errors import JaxlmError
 
 
-def add_commands(commands: Any) -> None:
-    add_command(commands, "check", _check, "> devices.md")
-
-
-def _check(arguments: argparse.Namespace) -> None:
+@command("check > devices.md")
+def check() -> None:
     """Test the ops and each task on this machine's devices, and print a table for a bug report."""
     from jaxlm.runs.compilation import compilation_cache
     from jaxlm.selfcheck import table
 
-    print(
-        *table.heading(),
-        "",
-        _row("check", "result", "figures"),
-        _row("---", "---", "---"),
-        sep="\n",
-    )
+    print(*table.heading(), "", sep="\n")
+    print(_row("check", "result", "figures"))
+    print(_row("---", "---", "---"))
     failed = []
     with compilation_cache():
         for name, passed, figures in table.rows():

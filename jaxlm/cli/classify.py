@@ -1,63 +1,49 @@
 """`jaxlm classify`."""
 
-import argparse
 import math
 from pathlib import Path
 from typing import Any
 
-from jaxlm.cli.common import (
-    add_command,
-    add_input,
-    add_reading,
-    flag,
-    load_run,
-    option,
-    picked,
-    positive,
-    print_json,
-    print_row,
-)
+from jaxlm.cli.declaring import MODEL, READING, command, flag, input_file, option, positive
+from jaxlm.cli.printing import print_json, print_row
 from jaxlm.errors import UsageError
 
 
-def add_commands(commands: Any) -> None:
-    parser = add_command(commands, "classify", _classify, "runs/mine new.csv --out=labelled.csv")
-    add_input(parser, "lines, a table or a folder")
-    option(parser, "--out", "where to write a table (default: standard output)")
-    add_reading(parser)
-    option(parser, "--batch-size", "the most texts at a time", positive)
-    option(parser, "--min-probability P", "leave out a label that is less likely than this", float)
-    option(parser, "--top K", "give K choices, each with its probability", positive, default=1)
-    option(parser, "--uncertain N", "keep the N texts whose labels would teach most", positive)
-    flag(parser, "--explain", "add the words that most raised and lowered the label")
-    flag(parser, "--json", "print JSON Lines, with every class's probability and a table's columns")
-
-
-def _classify(arguments: argparse.Namespace) -> None:
+@command(
+    "classify runs/mine new.csv --out=labelled.csv",
+    MODEL,
+    input_file("lines, a table or a folder"),
+    option("--out", "where to write a table (default: standard output)"),
+    READING,
+    option("--batch-size", "the most texts at a time", positive),
+    option("--min-probability P", "leave out a label that is less likely than this", float),
+    option("--top K", "give K choices, each with its probability", positive, default=1),
+    option("--uncertain N", "keep the N texts whose labels would teach most", positive),
+    flag("--explain", "add the words that most raised and lowered the label"),
+    flag("--json", "print JSON Lines, with every class's probability and a table's columns"),
+)
+def classify(model: Any, file: str, top: int, json: bool = False, **options: Any) -> None:
     """Print each text's label and its probability, or a table with those columns added."""
-    model = load_run(arguments, "classify")
-    file = Path(arguments.file)
     # Only once, since it may be a pipe.
-    given = model._open(file, arguments.format, arguments.text_column)
-    in_folder = file.is_dir()
-    as_table = given.is_table and not in_folder and not arguments.json
-    if arguments.out and not as_table:
+    given = model._open(Path(file), options.pop("format", None), options.pop("text_column", None))
+    in_folder = Path(file).is_dir()
+    if given.is_table and not in_folder and not json:
+        model.classify_table(given, top=top, **options)
+        return
+    if options.pop("out", None):
         raise UsageError(
             "--out writes a table back; for lines or --json, redirect the output instead"
         )
-    options = picked(arguments, "batch_size min_probability uncertain explain")
-    if as_table:
-        model.classify_table(given, arguments.out, top=arguments.top, **options)
-        return
+    explain = "explain" in options
     for found in model.iter_predictions(given, **options):
         about = {"file": found.place} if in_folder else {}
-        if arguments.uncertain and not in_folder and not found._row:
+        if "uncertain" in options and not in_folder and not found._row:
             about["text"] = found.text
-        if arguments.json:
-            print_json(_as_json(found, about, arguments.explain))
+        if json:
+            print_json(_as_json(found, about, explain))
         else:
-            choices = found.cells(min(arguments.top, len(model.labels)) - 1)
-            cells = *choices, *(found._reasons() if arguments.explain else ()), *about.values()
+            choices = found.cells(min(top, len(model.labels)) - 1)
+            cells = *choices, *(found._reasons() if explain else ()), *about.values()
             print_row(cell.replace("\t", " ").replace("\n", " ") for cell in cells)
 
 

@@ -1,152 +1,139 @@
 """`jaxlm rescore` and `jaxlm decode`."""
 
-import argparse
 import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from jaxlm.cli.common import (
-    add_command,
-    add_input,
-    flag,
-    load_run,
-    option,
-    picked,
-    positive,
-    print_json,
-    print_row,
-)
+from jaxlm.cli.declaring import JSON, MODEL, Option, command, flag, input_file, option, positive
+from jaxlm.cli.printing import print_json, print_row
 from jaxlm.errors import UsageError
 from jaxlm.speech.nbest import FORMATS
 
-_WEIGHTS = {
-    "lm": ("--lm-weight", "the language model's weight (default: 0.5)"),
-    "length": ("--length-bonus", "a bonus for each word (default: 0)"),
-    "unknown": ("--unknown-penalty", "a penalty for each unknown token (default: 0)"),
-    "spelling": (
-        "--spelling-weight",
+_UNUSUAL_FLAGS = {"length": "--length-bonus", "unknown": "--unknown-penalty"}
+
+
+def _weight_flag(name: str) -> str:
+    """From the weight's name in Python."""
+    return _UNUSUAL_FLAGS.get(name, f"--{name.replace('_', '-')}-weight")
+
+
+def _weight(name: str, meaning: str) -> Option:
+    return option(f"{_weight_flag(name)} X", meaning, float, dest=f"{name}_weight")
+
+
+def _take(options: dict[str, Any], ending: str) -> dict[str, Any]:
+    """Remove the options whose names have this ending, and return them without it."""
+    names = [name for name in options if name.endswith(ending)]
+    return {name.removesuffix(ending): options.pop(name) for name in names}
+
+
+_UNKNOWN = _weight("unknown", "a penalty for each unknown token (default: 0)")
+_REFERENCES = option(
+    "--references FILE", "print error rates against these transcripts: `id words` lines, or a table"
+)
+_TUNE = flag("--tune", "find the weights that give the fewest word errors against --references")
+
+
+@command(
+    "rescore runs/mine decode_dev --references=dev/text --tune",
+    MODEL,
+    input_file("a file or folder of n-best lists", "nbest NBEST"),
+    option("--format", "the lists' format (default: detected)", choices=FORMATS, default="auto"),
+    option("--acoustic-costs FILE", "Kaldi's `utt-1 cost` lines"),
+    option("--graph-costs FILE", "Kaldi's `utt-1 cost` lines"),
+    option("--old-lm-costs FILE", "Kaldi's `utt-1 cost` lines"),
+    _weight("lm", "the language model's weight (default: 0.5)"),
+    _weight("length", "a bonus for each word (default: 0)"),
+    _UNKNOWN,
+    _weight(
+        "spelling",
         "extra weight for the spelling of unknown words; negative forgives it (default: 0)",
     ),
-    "score": ("--score-weight", "the weight of the list's own scores (default: 1)"),
-    "acoustic": ("--acoustic-weight", "the weight of Kaldi's acoustic cost (default: 0.1)"),
-    "graph": ("--graph-weight", "the weight of Kaldi's graph cost (default: 1)"),
-    "old_lm": ("--old-lm-weight", "the weight of Kaldi's old LM cost (default: 0.5)"),
-    "ngram": ("--ngram-weight", "the n-gram model's weight; negative for LODR (default: 0.1)"),
-}
-_DECODE_WEIGHTS = {
-    "lm": "the language model's weight (default: 0.7)",
-    "length": "a bonus for each word (default: 1.5 times --lm-weight)",
-    "unknown": _WEIGHTS["unknown"][1],
-}
-_COSTS = ("acoustic", "graph", "old_lm")
-
-
-def add_commands(commands: Any) -> None:
-    parser = add_command(
-        commands, "rescore", _rescore, "runs/mine decode_dev --references=dev/text --tune"
-    )
-    add_input(parser, "a file or folder of n-best lists", "nbest")
+    _weight("score", "the weight of the list's own scores (default: 1)"),
+    _weight("acoustic", "the weight of Kaldi's acoustic cost (default: 0.1)"),
+    _weight("graph", "the weight of Kaldi's graph cost (default: 1)"),
+    _weight("old_lm", "the weight of Kaldi's old LM cost (default: 0.5)"),
+    _weight("ngram", "the n-gram model's weight; negative for LODR (default: 0.1)"),
     option(
-        parser, "--format", "the lists' format (default: detected)", choices=FORMATS, default="auto"
-    )
-    for name in _COSTS:
-        option(parser, f"--{name.replace('_', '-')}-costs FILE", "Kaldi's `utt-1 cost` lines")
-    for name, (flag_name, meaning) in _WEIGHTS.items():
-        parser.add_argument(flag_name, dest=name, type=float, metavar="X", help=meaning)
-    meaning = "add an ARPA n-gram model of words or of this model's tokens, which may be gzipped"
-    option(parser, "--ngram FILE", meaning, dest="arpa")
-    _add_references(parser)
-    flag(parser, "--all", "print every hypothesis: id, rank, total, model, first pass, words")
-    flag(parser, "--json", "print JSON Lines")
+        "--ngram FILE",
+        "add an ARPA n-gram model of words or of this model's tokens, which may be gzipped",
+    ),
+    _REFERENCES,
+    _TUNE,
+    flag("--all", "print every hypothesis: id, rank, total, model, first pass, words"),
+    JSON,
+)
+def rescore(model: Any, nbest: str, all: bool = False, json: bool = False, **options: Any) -> None:
+    """Rerank n-best lists, and print each utterance's id and best hypothesis."""
+    weights = _take(options, "_weight")
+    costs = _take(options, "_costs")
+    result = model.rescore(nbest, weights=weights, costs=costs, **options)
+    _report(result, result.weights if "tune" in options else ())
+    _print(result, all, json)
 
-    parser = add_command(commands, "decode", _decode, "runs/mine logits.npz --labels=vocab.json")
+
+@command(
+    "decode runs/mine logits.npz --labels=vocab.json",
+    MODEL,
     option(
-        parser,
         "logits LOGITS",
         "a .npy or .npz file, or a folder of .npy files, with (frames, labels) arrays",
-    )
+        Path,
+    ),
     option(
-        parser,
         "--labels FILE",
         "a vocab.json or token list (default: vocab.json or tokens.txt beside LOGITS)",
-    )
-    option(parser, "--beam", "the beam width (default: 25)", positive)
-    for name, meaning in _DECODE_WEIGHTS.items():
-        parser.add_argument(_WEIGHTS[name][0], dest=name, type=float, metavar="X", help=meaning)
-    option(parser, "--hotwords FILE", "names and phrases to favour, one on each line", Path)
-    meaning = "the probability that the next word begins a hotword (default: 0.05)"
-    option(parser, "--hotword-weight X", meaning, float, dest="hotword")
-    _add_references(parser)
+    ),
+    option("--beam", "the beam width (default: 25)", positive),
+    _weight("lm", "the language model's weight (default: 0.7)"),
+    _weight("length", "a bonus for each word (default: 1.5 times --lm-weight)"),
+    _UNKNOWN,
+    option("--hotwords FILE", "names and phrases to favour, one on each line", Path),
+    _weight("hotword", "the probability that the next word begins a hotword (default: 0.05)"),
+    _REFERENCES,
+    _TUNE,
     option(
-        parser,
         "--nbest N",
         "print the N best transcripts of each utterance, in a format that rescore reads",
         positive,
-    )
-    flag(parser, "--json", "print JSON Lines, with each word's frames and confidence")
-
-
-def _add_references(parser: Any) -> None:
-    meaning = "print error rates against these transcripts: `id words` lines, or a table"
-    option(parser, "--references FILE", meaning)
-    flag(parser, "--tune", "find the weights that give the fewest word errors against --references")
-
-
-def _rescore(arguments: argparse.Namespace) -> None:
-    """Rerank n-best lists, and print each utterance's id and best hypothesis."""
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    result = load_run(arguments, "rescore").rescore(
-        arguments.nbest,
-        weights={name: given[name] for name in _WEIGHTS if name in given},
-        costs={name: given[f"{name}_costs"] for name in _COSTS if f"{name}_costs" in given},
-        references=arguments.references,
-        tune=arguments.tune,
-        format=arguments.format,
-        ngram=arguments.arpa,
-    )
-    _report(result, result.weights if arguments.tune else ())
-    _print(result, arguments.all, arguments.json)
-
-
-def _decode(arguments: argparse.Namespace) -> None:
+    ),
+    flag("--json", "print JSON Lines, with each word's frames and confidence"),
+)
+def decode(model: Any, logits: Path, nbest: int = 0, json: bool = False, **options: Any) -> None:
     """Decode a CTC recogniser's output with a language model, and print the transcripts."""
-    logits = Path(arguments.logits)
-    beside = (
-        folder / name for folder in (logits, logits.parent) for name in ("vocab.json", "tokens.txt")
-    )
-    labels = arguments.labels or next(filter(Path.is_file, beside), None)
-    if not labels:
-        raise UsageError(
-            f"there is no vocab.json or tokens.txt beside {logits}; name the model's with --labels"
-        )
-    weights = picked(arguments, " ".join([*_DECODE_WEIGHTS, "hotword"]))
-    options = picked(arguments, "beam hotwords references tune")
-    if (arguments.nbest or 0) > 25 and not arguments.beam:
-        options["beam"] = arguments.nbest
-    result = load_run(arguments, "decode").decode_ctc(logits, labels, weights=weights, **options)
-    _report(result, _DECODE_WEIGHTS if arguments.tune else ())
-    if not arguments.nbest:
-        _print(result, False, arguments.json)
+    labels = options.pop("labels", None) or _labels_beside(logits)
+    weights = _take(options, "_weight")
+    if nbest > 25:
+        options.setdefault("beam", nbest)
+    result = model.decode_ctc(logits, labels, weights=weights, **options)
+    _report(result, ("lm", "length", "unknown") if "tune" in options else ())
+    if not nbest:
+        _print(result, False, json)
         return
     for utterance, hypotheses in result.ranked.items():
-        for found in hypotheses[: arguments.nbest]:
+        for found in hypotheses[:nbest]:
             print_json({"id": utterance, "text": found.text, "score": found.first_pass})
+
+
+def _labels_beside(logits: Path) -> Path:
+    for folder in logits, logits.parent:
+        for name in "vocab.json", "tokens.txt":
+            if (folder / name).is_file():
+                return folder / name
+    raise UsageError(
+        f"there is no vocab.json or tokens.txt beside {logits}; name the model's with --labels"
+    )
 
 
 def _report(result: Any, tuned: Collection[str]) -> None:
     for name, rates in (result.errors or {}).items():
         low, high = (f"{100 * bound:+.2f}" for bound in result.intervals[name])
-        shown = (
-            f"{rates['before']:.2%} before, "
-            f"{rates['after']:.2%} after, {rates['oracle']:.2%} at best"
-        )
-        print(
-            f"{name.upper()}: {shown}; the change is {low} to {high} points, with 95% confidence",
-            file=sys.stderr,
-        )
+        shown = "{before:.2%} before, {after:.2%} after, {oracle:.2%} at best".format(**rates)
+        change = f"the change is {low} to {high} points, with 95% confidence"
+        print(f"{name.upper()}: {shown}; {change}", file=sys.stderr)
     if tuned:
-        flags = " ".join(f"{_WEIGHTS[name][0]}={result.weights[name]:g}" for name in tuned)
+        flags = " ".join(f"{_weight_flag(name)}={result.weights[name]:g}" for name in tuned)
         print(f"Tuned on these lists; on others, use: {flags}", file=sys.stderr)
 
 
@@ -159,10 +146,5 @@ def _print(result: Any, every: bool, as_json: bool) -> None:
                     row["words"] = [word._asdict() for word in result.words[utterance]]
                 print_json(row)
             else:
-                print_row(
-                    [
-                        utterance,
-                        *([rank, *found[1:]] if every else []),
-                        " ".join(found.text.split()),
-                    ]
-                )
+                scores = [rank, *found[1:]] if every else []
+                print_row([utterance, *scores, " ".join(found.text.split())])

@@ -8,13 +8,14 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 import jaxlm
-from jaxlm.cli.common import add_command, option, positive
+from jaxlm.cli.declaring import command, option, positive, together
 from jaxlm.config.checks import check_config
 from jaxlm.config.keys import describe
 from jaxlm.config.loading import flatten, key_type, override, shipped_configs
@@ -23,45 +24,15 @@ from jaxlm.errors import Interrupted, UsageError
 from jaxlm.files import check_unnamed_output, output_path
 
 _PLOT = "lr-find.png"
-
-
-def add_commands(commands: Any) -> None:
-    parser = add_command(
-        commands,
-        "train",
-        _train,
-        "--config=awd --config.data.dir=my_corpus --config.train.epochs=4",
-    )
-    _add_config(parser)
+CONFIG = together(
     option(
-        parser, "--workdir RUN", "the run folder (default: one under runs/, named by the config)"
-    )
-
-    parser = add_command(
-        commands, "lr-find", _find_rate, "--config=awd --config.data.dir=my_corpus"
-    )
-    _add_config(parser)
-    option(parser, "--steps", "how many rates to try (default: %(default)s)", positive, default=100)
-    option(parser, "--lowest", "the first rate (default: %(default)s)", float, default=1e-5)
-    option(parser, "--highest", "the last rate (default: %(default)s)", float, default=1e3)
-    option(parser, "--out", f"the plot to write (default: {_PLOT})")
-
-
-def _add_config(parser: argparse.ArgumentParser) -> None:
-    option(
-        parser,
         "--config NAME[:PRESET]",
         f"{', '.join(shipped_configs())} or a config file; "
         "set any of its keys with --config.KEY=VALUE",
         required=True,
-    )
-    option(
-        parser,
-        "--flagfile FILE",
-        "read flags from this file, one on each line, as if they stood here",
-    )
-    parser.set_defaults(overrides=[])
-    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    ),
+    option("--flagfile FILE", "read flags from this file, one on each line, as if they stood here"),
+)
 
 
 def expand_flags(words: list[str]) -> list[str]:
@@ -88,21 +59,19 @@ def config_help(words: list[str]) -> str:
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--config", nargs="?")
     name = finder.parse_known_args(words)[0].config
-    return (
-        describe(name)
-        if name
-        else "With --config=NAME, this help also lists that config's keys and presets."
-    )
+    if name:
+        return describe(name)
+    return "With --config=NAME, this help also lists that config's keys and presets."
 
 
-def _read_config(arguments: argparse.Namespace) -> ConfigDict:
+def _read_config(name: str, overrides: Sequence[str]) -> ConfigDict:
     """Overrides have ml_collections' forms: `--config.KEY=VALUE`, `--config.KEY VALUE`,
     `--[no]config.FLAG`.
 
     Repeating a tuple's flag adds to it.
     """
-    config = jaxlm.get_config(arguments.config)
-    words = list(arguments.overrides)
+    config = jaxlm.get_config(name)
+    words = list(overrides)
     values: dict[str, list[str]] = {}
     while words:
         flag, equals, value = words.pop(0).partition("=")
@@ -135,46 +104,48 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(number, value)
 
 
-def _train(arguments: argparse.Namespace) -> None:
+@command(
+    "train --config=awd --config.data.dir=my_corpus --config.train.epochs=4",
+    CONFIG,
+    option("--workdir RUN", "the run folder (default: one under runs/, named by the config)"),
+)
+def train(config: str, overrides: Sequence[str] = (), workdir: str = "") -> None:
     """Train a model, or resume its training."""
     _keep_freed_memory()
-    config = _read_config(arguments)
+    given = _read_config(config, overrides)
     from jaxlm.runs.setup import default_workdir
-    from jaxlm.training.logs import format_metrics
 
-    workdir = str(arguments.workdir or default_workdir(config))
+    workdir = workdir or str(default_workdir(given))
     try:
-        result = jaxlm.train(config, workdir)
+        result = jaxlm.train(given, workdir)
     except (Interrupted, KeyboardInterrupt) as stop:
-        again = [
-            "train",
-            f"--config={arguments.config}",
-            *arguments.overrides,
-            f"--workdir={workdir}",
-        ]
+        again = ["train", f"--config={config}", *overrides, f"--workdir={workdir}"]
         stop.add_note(f"To resume:\n  {_program()} {shlex.join(again)}")
         raise
     jax = sys.modules.get("jax")  # A run without a network never imports it.
     if jax is None or not jax.distributed.is_initialized() or jax.process_index() == 0:
-        print(
-            "Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s.".format(
-                **result
-            )
-        )
-        if estimate := result.get("estimate"):  # It is fairer than the validation figures.
-            print(f"Estimate: {format_metrics(estimate)}")
-            low, high = estimate["accuracy_interval"]
-            basis = f"{estimate['texts']:,} {estimate['method']} texts"
-            print(f"The accuracy's 95% interval is {low:.3f} to {high:.3f}, from {basis}.")
-        elif validated := format_metrics(result["valid"]):
-            print(f"Validation: {validated}")
-        if result["test"] is not None:
-            print(f"Test: {format_metrics(result['test'])}")
+        _print_result(result)
         print(f"The run folder is {workdir}. Next:")
-        if not callable(config.task):  # What a user's own task evaluates, if anything, is up to it.
-            trust = " --trust-code" if own_code(config) else ""
+        if not callable(given.task):  # What a user's own task evaluates, if anything, is up to it.
+            trust = " --trust-code" if own_code(given) else ""
             print(f"  {_program()} eval {shlex.quote(workdir)}{trust}")
         print(f"  {_program()} report {shlex.quote(workdir)}")
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    from jaxlm.training.logs import format_metrics
+
+    summary = "Trained {params:,} parameters for {steps:,} steps in {train_seconds:,.0f} s."
+    print(summary.format(**result))
+    if estimate := result.get("estimate"):  # It is fairer than the validation figures.
+        print(f"Estimate: {format_metrics(estimate)}")
+        low, high = estimate["accuracy_interval"]
+        basis = f"{estimate['texts']:,} {estimate['method']} texts"
+        print(f"The accuracy's 95% interval is {low:.3f} to {high:.3f}, from {basis}.")
+    elif validated := format_metrics(result["valid"]):
+        print(f"Validation: {validated}")
+    if result["test"] is not None:
+        print(f"Test: {format_metrics(result['test'])}")
 
 
 def _program() -> str:
@@ -189,25 +160,30 @@ def _program() -> str:
     return shlex.quote(str(script))
 
 
-def _find_rate(arguments: argparse.Namespace) -> None:
+@command(
+    "lr-find --config=awd --config.data.dir=my_corpus",
+    CONFIG,
+    option("--steps", "how many rates to try (default: %(default)s)", positive, default=100),
+    option("--lowest", "the first rate (default: %(default)s)", float, default=1e-5),
+    option("--highest", "the last rate (default: %(default)s)", float, default=1e3),
+    option("--out", f"the plot to write (default: {_PLOT})"),
+)
+def find_rate(config: str, overrides: Sequence[str] = (), out: str = "", **options: Any) -> None:
     """Try rising learning rates for a few steps, plot the loss, and print a suggested rate."""
-    config = _read_config(arguments)
-    out = output_path(arguments.out or _PLOT, (".png", ".svg", ".pdf"))
-    if not 0 < arguments.lowest < arguments.highest < math.inf:
+    given = _read_config(config, overrides)
+    path = output_path(out or _PLOT, (".png", ".svg", ".pdf"))
+    if not 0 < options["lowest"] < options["highest"] < math.inf:
         raise UsageError("--lowest must be over 0 and under --highest")
     from jaxlm.runs.setup import Setup
     from jaxlm.training.rate_finder import is_plot, sweep_rates
 
-    if arguments.out is None:
-        check_unnamed_output(out, is_plot, "name the plot with --out")
-    setup = Setup(config)
+    if not out:
+        check_unnamed_output(path, is_plot, "name the plot with --out")
+    setup = Setup(given)
     with setup.tracing():
-        sweep = sweep_rates(
-            setup.plan(), setup.settings, arguments.lowest, arguments.highest, arguments.steps
-        )
-    sweep.plot(out)
-    print(
-        f"The plot is {out}. To use the rate: --config.optim.learning_rate={sweep.suggestion:g}",
-        file=sys.stderr,
-    )
-    print(f"{sweep.suggestion:g}")
+        sweep = sweep_rates(setup.plan(), setup.settings, **options)
+    sweep.plot(path)
+    rate = f"{sweep.suggestion:g}"
+    advice = f"To use the rate: --config.optim.learning_rate={rate}"
+    print(f"The plot is {path}. {advice}", file=sys.stderr)
+    print(rate)

@@ -63,7 +63,8 @@ def _files():
 
 
 def ours(*words):
-    return flatten(_read_config(_parse(["train", *words])))
+    arguments = _parse(["train", *words])
+    return flatten(_read_config(arguments.config, arguments.overrides))
 
 
 @pytest.mark.filterwarnings("ignore:the load_module")
