@@ -9,11 +9,10 @@ import numpy as np
 from jaxlm.errors import UsageError
 from jaxlm.files import draft_folder, write_json
 from jaxlm.inference.origin import write_files
-from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
-from jaxlm.store.progress import Progress, State, Validation
+from jaxlm.store.checkpoints import Checkpoints
+from jaxlm.store.progress import Metrics, Tree
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.store.weights import flattened, in_float32
-from jaxlm.training.task import Metrics, Tree
 
 
 def check_is_free(folder: Path) -> None:
@@ -26,20 +25,15 @@ def write_run(
     begin: Callable[[RunFolder], None],
     weights: Tree,
     validation: Metrics | None = None,
-    result: dict[str, Any] | None = None,
+    figures: Metrics | None = None,
 ) -> dict[str, Any]:
     """`begin` writes the config and the task's files. The folder is whole or absent."""
     place.parent.mkdir(parents=True, exist_ok=True)
     params = sum(array.size for array in flattened(weights).values())
-    untrained = {"params": params, "steps": 0, "train_seconds": 0.0}
-    result = {"valid": None, "test": None} | (result or {}) | untrained
     with draft_folder(place, check_is_free) as draft:
         begin(RunFolder(draft))
-        name = checkpoint_name(0, validated=True)
-        progress = Progress(validations=[Validation("train", name, 0, validation or {})])
-        checkpoints = Checkpoints(draft)
-        checkpoints.save(name, State(weights, (), None), (), progress)
-        checkpoints.wait()
+        progress = Checkpoints(draft).save_untrained(weights, validation or {})
+        result = progress.result(params, figures or {})
         write_json(RunFolder(draft).result, result)
     return result
 

@@ -15,13 +15,10 @@ from jaxlm.errors import UsageError, log
 from jaxlm.files import write_json
 from jaxlm.runs.setup import Setup, default_workdir
 from jaxlm.signals import stopping_on
-from jaxlm.store.checkpoints import Checkpoints, checkpoint_name
-from jaxlm.store.progress import Progress, State, Validation
+from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.logs import logging_to
-from jaxlm.training.task import Plan, public
-
-Watcher = Callable[[dict[str, Any]], Any]
+from jaxlm.training.task import Plan, Watcher, public
 
 
 def train(
@@ -84,16 +81,12 @@ def _fit(setup: Setup, folder: RunFolder, started: float) -> dict[str, Any]:
         if setup.resumed:
             log.info("This run has finished training.")
         else:
-            name = checkpoint_name(0, validated=True)
-            validation = Validation("train", name, 0, plan.validate())
-            progress = Progress(validations=[validation], seconds=time.monotonic() - started)
-            checkpoints.save(name, State({}, (), None), (), progress)
+            checkpoints.save_untrained({}, plan.validate(), time.monotonic() - started)
         progress = checkpoints.newest_progress()
-        result = {"params": 0, "steps": 0, "train_seconds": round(progress.seconds, 3)}
-        figures = {"valid": public(progress.validations[0].metrics), "test": None}
-        whole = result | figures | plan.conclude(progress.validations)
-        write_json(folder.result, whole)
-        return whole
+        result = progress.result(0, {"valid": public(progress.validations[0].metrics)})
+        result |= plan.conclude(progress.validations)
+        write_json(folder.result, result)
+        return result
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ Reading weights imports no JAX.
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import logging
@@ -23,7 +24,7 @@ import safetensors.numpy
 from jaxlm.errors import FileError, JaxlmError, UsageError, first_line, log
 from jaxlm.files import checksum, seal, write_json
 from jaxlm.store import migrate
-from jaxlm.store.progress import Progress, State, Tree, Validation
+from jaxlm.store.progress import Metrics, Progress, State, Tree, Validation
 from jaxlm.store.run_folder import CHECKPOINT_NAME
 from jaxlm.store.weights import flattened, nested, read_plain
 
@@ -78,10 +79,8 @@ def _besides_weights(state: State, carry: Tree) -> dict[str, Tree]:
 
 
 def _refusal(damaged: Path, name: str) -> FileError:
-    return FileError(
-        damaged,
-        f"is damaged; copy the run again, or move {name} away to use the next best checkpoint",
-    )
+    advice = f"copy the run again, or move {name} away to use the next best checkpoint"
+    return FileError(damaged, f"is damaged; {advice}")
 
 
 class Checkpoints:
@@ -97,23 +96,15 @@ class Checkpoints:
 
     def save(self, name: str, state: State, carry: Tree, progress: Progress) -> None:
         """Start writing host arrays. Every host calls this."""
-        if isinstance(state.weights, dict) and not state.weights:
-            # A model with no network has only its progress to keep.
-            (self.folder / name).mkdir(parents=True, exist_ok=True)
-            self._commit(name, progress.to_json())
-            return
         import jax
 
         from jaxlm.store import orbax_files
 
         self.wait()
         logging.getLogger("absl").addFilter(_is_not_a_failed_save)
-        stored = progress.to_json()
-        rest = {
-            str(i): leaf
-            for i, leaf in enumerate(jax.tree.leaves(_besides_weights(state, carry)))
-            if leaf.size
-        }
+        stored = dataclasses.asdict(progress)
+        leaves = jax.tree.leaves(_besides_weights(state, carry))
+        rest = {str(i): leaf for i, leaf in enumerate(leaves) if leaf.size}
         items = {"weights": state.weights} | ({"rest": rest} if rest else {})
         items = jax.tree.map(np.asarray, items)
         is_best = any(validation.checkpoint == name for validation in progress.ranking()[:1])
@@ -131,6 +122,18 @@ class Checkpoints:
             raise self._not_saved(error) from error
         self._saving = self._background.submit(finish)
 
+    def save_untrained(self, weights: Tree, validation: Metrics, seconds: float = 0.0) -> Progress:
+        """The only checkpoint of a run that takes no steps. One with no weights needs no JAX."""
+        name = checkpoint_name(0, validated=True)
+        progress = Progress(validations=[Validation("train", name, 0, validation)], seconds=seconds)
+        if weights:
+            self.save(name, State(weights, (), None), (), progress)
+            self.wait()
+        else:
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            self._commit(name, dataclasses.asdict(progress))
+        return progress
+
     def wait(self, block: bool = True) -> None:
         """Return once the last save is on disk, or raise if it failed.
 
@@ -146,9 +149,8 @@ class Checkpoints:
                 raise self._not_saved(error) from error
 
     def _not_saved(self, error: Exception) -> JaxlmError:
-        system = re.search(
-            r"(?:OS error |Errno |os_error_code=')(\d+)", str(error)
-        )  # As TensorStore's versions word it.
+        # As TensorStore's versions word it.
+        system = re.search(r"(?:OS error |Errno |os_error_code=')(\d+)", str(error))
         reason = os.strerror(int(system[1])) if system else first_line(error)[:200]
         return JaxlmError(
             f"a checkpoint could not be written to {self.folder} ({reason}). "

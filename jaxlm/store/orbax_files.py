@@ -3,7 +3,7 @@
 It is slow to import, so this module is imported only when it is needed.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,32 +30,24 @@ class _SeparateWrites(ocp.type_handlers.NumpyHandler):
         return futures
 
 
-def _writer(items: Iterable[str]) -> Any:
-    unused = jax.Array, ocp.type_handlers.ArrayHandler()  # Orbax warns if there is none.
-    types = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateWrites()), unused)
-    handlers = ocp.DefaultCheckpointHandlerRegistry()
-    for item in items:
-        handlers.add(
-            item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(type_handler_registry=types)
-        )
-    return ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
-
-
 def start_writing(folder: Path, items: Mapping[str, Tree]) -> Any:
     """Each item gets a folder of its own.
 
     They are on disk once the result's `close` has returned.
     """
-    writer = _writer(items)
-    writer.save(
-        folder,
-        args=ocp.args.Composite(**{key: ocp.args.PyTreeSave(tree) for key, tree in items.items()}),
-    )
+    unused = jax.Array, ocp.type_handlers.ArrayHandler()  # Orbax warns if there is none.
+    types = ocp.type_handlers.create_type_handler_registry((np.ndarray, _SeparateWrites()), unused)
+    handlers = ocp.DefaultCheckpointHandlerRegistry()
+    for item in items:
+        handler = ocp.PyTreeCheckpointHandler(type_handler_registry=types)
+        handlers.add(item, ocp.args.PyTreeSave, handler)
+    writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
+    saves = {item: ocp.args.PyTreeSave(tree) for item, tree in items.items()}
+    writer.save(folder, args=ocp.args.Composite(**saves))
     return writer
 
 
 def read(folder: Path) -> Tree:
-    restored = ocp.PyTreeCheckpointHandler().restore(
-        epath.Path(folder), args=ocp.args.PyTreeRestore()
-    )
+    handler = ocp.PyTreeCheckpointHandler()
+    restored = handler.restore(epath.Path(folder), args=ocp.args.PyTreeRestore())
     return jax.tree.map(np.asarray, restored)

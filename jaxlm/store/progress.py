@@ -1,6 +1,6 @@
 """Where a run stands, and its arrays: all that a checkpoint holds."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 Tree = Any
@@ -45,7 +45,8 @@ class Cursor:
         return len(self.scores) - 1 - self.scores.index(min(self.scores)) if self.scores else 0
 
 
-class Validation(NamedTuple):
+@dataclass(frozen=True)
+class Validation:
     """One validation, and the checkpoint that has its weights."""
 
     group: str  # Validations of one task compete; this names the first stage with that task.
@@ -70,10 +71,11 @@ class Progress:
         validations = [Validation(**validation) for validation in stored["validations"]]
         return replace(cls(**stored), stages=stages, validations=validations)
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {
-            "validations": [validation._asdict() for validation in self.validations]
-        }
+    def result(self, params: int, figures: Metrics) -> dict[str, Any]:
+        """The content of result.json. `figures` has any "valid" and "test", and may have more."""
+        size = {"params": params, "steps": self.step, "train_seconds": round(self.seconds, 3)}
+        others = {name: value for name, value in figures.items() if name not in size}
+        return size | {"valid": None, "test": None} | others
 
     def ranking(self, group: str | None = None) -> list[Validation]:
         """A group's validations, best first; by default the latest group's.

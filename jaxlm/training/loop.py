@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,13 +21,10 @@ from jaxlm.training.optimizers import momentum_schedule, rate_schedule
 from jaxlm.training.recorder import ProgressBar, Recorder
 from jaxlm.training.runner import Runner, TrainSettings, add_up
 from jaxlm.training.step import StepMetrics
-from jaxlm.training.task import Batches, Stage
+from jaxlm.training.task import Batches, Stage, Watcher
 
 # Such an average (Shamir and Zhang, 2013) leans on the last eighth of the steps so far.
 _RECENCY = 8
-
-
-Watcher = Callable[[dict[str, Any]], Any]  # Gets a validation record, and returns True to stop.
 
 
 class Request(enum.IntEnum):

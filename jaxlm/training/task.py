@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # A plan with no stages runs without JAX.
     from jaxtyping import Array
 
 Batch = dict[str, Any]
+Watcher = Callable[[Metrics], Any]  # Gets a validation record, and returns True to stop.
 # Known by its identity, so it must not be a constant that Python would share.
 _UNSET: Any = tuple(["loss", 1])
 
@@ -195,15 +196,12 @@ def ranked_alike(plan: Plan, best_by: tuple[str, int]) -> Plan:
     """Give all the stages of a task one figure: the first that any names, or else for the last task
     `best_by`.
     """
-    named = {
-        id(stage.task): stage.best_by
-        for stage in reversed(plan.stages)
-        if stage.best_by is not _UNSET
-    }
-    by_task = {id(stage.task): best_by for stage in plan.stages[-1:]} | named
-    return replace(
-        plan, stages=[replace(s, best_by=by_task.get(id(s.task), _UNSET)) for s in plan.stages]
-    )
+    by_task = {id(stage.task): best_by for stage in plan.stages[-1:]}
+    for stage in reversed(plan.stages):
+        if stage.best_by is not _UNSET:
+            by_task[id(stage.task)] = stage.best_by
+    stages = [replace(stage, best_by=by_task.get(id(stage.task), _UNSET)) for stage in plan.stages]
+    return replace(plan, stages=stages)
 
 
 class Rows:

@@ -17,11 +17,11 @@ from jaxlm.store.checkpoints import Checkpoints
 from jaxlm.store.progress import Cursor
 from jaxlm.store.run_folder import RunFolder
 from jaxlm.training.devices import agreed, make_devices, wait_for_hosts
-from jaxlm.training.loop import Loop, Requests, Span, Watcher
+from jaxlm.training.loop import Loop, Requests, Span
 from jaxlm.training.optimizers import rate_schedule
 from jaxlm.training.recorder import Recorder
 from jaxlm.training.runner import Evaluator, Runner, TrainSettings
-from jaxlm.training.task import Plan, Stage, Tree, public
+from jaxlm.training.task import Plan, Stage, Tree, Watcher, public
 
 # Of the budget, and in seconds.
 _TRIAL_SHARE = 0.03
@@ -214,25 +214,17 @@ class Trainer:
         return next(other.name for other in self.plan.stages if other.task is stage.task)
 
     def _finish(self) -> dict[str, Any]:
-        stage = self.plan.stages[-1]
-        weights, validation = self.checkpoints.best(self._group(stage))
-        evaluate = Evaluator(stage.task, self.devices)
+        task = self.plan.stages[-1].task
+        group = self._group(self.plan.stages[-1])
+        weights, validation = self.checkpoints.best(group)
+        evaluate = Evaluator(task, self.devices)
         placed = self.devices.replicate(weights)
-        result = {
-            "params": count_params(weights),
-            "steps": self.progress.step,
-            "train_seconds": round(self.progress.seconds, 3),
-            "valid": public(
-                validation.metrics
-                if validation
-                else evaluate(placed, stage.task.eval_batches("valid"))
-            ),
-            "test": None,
-        }
-        result |= self.plan.conclude(self.progress.ranking(self._group(stage)))
-        if "test" in stage.task.splits:
+        valid = validation.metrics if validation else evaluate(placed, task.eval_batches("valid"))
+        result = self.progress.result(count_params(weights), {"valid": public(valid)})
+        result |= self.plan.conclude(self.progress.ranking(group))
+        if "test" in task.splits:
             log.info("Testing the best checkpoint.")
-            result["test"] = public(evaluate(placed, stage.task.eval_batches("test")))
+            result["test"] = public(evaluate(placed, task.eval_batches("test")))
         if self.first_host:
             write_json(self.folder.result, result)
         return result
