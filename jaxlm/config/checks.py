@@ -27,15 +27,10 @@ TEXT_FORMATS = (
     "lexicon",
 )
 
-_MAY_BE_UNSET: tuple[str, ...] = (
-    "train.accuracy_tokens",
-    "model.projection_size",
-    "model.buckets",
-    "lm.max_steps",
-    "lm.sampled_words",
-    "data.normalize",
+_MAY_BE_UNSET = (
+    *("data.normalize", "model.projection_size", "model.buckets"),
+    *("train.accuracy_tokens", "train.batch_shapes", "lm.max_steps", "lm.sampled_words"),
 )
-_MAY_BE_UNSET += ("train.batch_shapes",)
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -168,12 +163,9 @@ def check_config(config: ConfigDict) -> None:
         raise UsageError(
             "train.profile_from is set, but train.profile_steps is 0; set it to the steps to trace"
         )
-    by_hand = [
-        config.parallel[key] is not None for key in ("coordinator", "processes", "process_id")
-    ]
-    if any(by_hand) and not (
-        all(by_hand) and config.parallel.process_id < config.parallel.processes
-    ):
+    hosts = config.parallel
+    by_hand = [hosts[key] is not None for key in ("coordinator", "processes", "process_id")]
+    if any(by_hand) and not (all(by_hand) and hosts.process_id < hosts.processes):
         raise UsageError(
             "set parallel.coordinator, "
             "parallel.processes and a smaller parallel.process_id together"

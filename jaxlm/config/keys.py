@@ -186,12 +186,9 @@ def describe(name: str) -> str:
     values = flatten(get_config(name))
     known = meanings(path)
     lines = [f"The keys of {name}. Set one with --config.KEY=VALUE; None unsets it.", ""]
+    gap = " " * 6
     for key in sorted(values, key=lambda key: ("." in key, key)):
         lines.append(f"  {key} = {getattr(values[key], '__name__', values[key])!r}")
-        lines += textwrap.wrap(
-            known.get(key, ""), 100, initial_indent=" " * 6, subsequent_indent=" " * 6
-        )
-    presets = getattr(import_file(path), "PRESETS", {})
-    return "\n".join(
-        [*lines, "", f"Presets, as in --config=NAME:PRESET: {', '.join(presets) or 'none'}"]
-    )
+        lines += textwrap.wrap(known.get(key, ""), 100, initial_indent=gap, subsequent_indent=gap)
+    presets = ", ".join(getattr(import_file(path), "PRESETS", {})) or "none"
+    return "\n".join([*lines, "", f"Presets, as in --config=NAME:PRESET: {presets}"])

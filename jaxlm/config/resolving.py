@@ -46,7 +46,7 @@ _PHRASES = {
 }
 
 
-class StoredRun(NamedTuple):
+class StoredConfig(NamedTuple):
     """What a run folder's config says."""
 
     path: Path
@@ -59,8 +59,8 @@ class StoredRun(NamedTuple):
 class Facts:
     """What is known so far. Reading the data needs some values, so more is known after that."""
 
-    begun: StoredRun | None = None  # This very run, if it is being resumed.
-    start: StoredRun | None = None  # The run whose weights it starts from,
+    begun: StoredConfig | None = None  # This very run, if it is being resumed.
+    start: StoredConfig | None = None  # The run whose weights it starts from,
     inherited: Sequence[str] = ()  # and the keys whose values those weights need.
     starts_from_vectors: bool = False  # It takes only that run's word vectors.
     is_update: bool = False  # It keeps a classifier's classes.
@@ -116,7 +116,7 @@ def resolve(given: ConfigDict, facts: Facts) -> Resolved:
     return Resolved(config, notes)
 
 
-def _inherited(config: ConfigDict, start: StoredRun, keys: Sequence[str]) -> dict[str, Any]:
+def _inherited(config: ConfigDict, start: StoredConfig, keys: Sequence[str]) -> dict[str, Any]:
     """The start's weights fit no other values of these keys, so the user's are refused."""
     ours = flatten(to_stored(config))
     origin_of = origins(config)

@@ -3,7 +3,7 @@
 Functions and classes are stored by name, and are imported again only when the caller allows it.
 """
 
-import copy
+import fnmatch
 import functools
 import hashlib
 import importlib
@@ -11,7 +11,6 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -38,15 +37,16 @@ CODE = "code:"
 _TOKENIZER_KEYS = ("data.tokenizer", "data.source_tokenizer")
 _NEEDED_TO_LOAD = ("task", "model.module", "model.cell", *_TOKENIZER_KEYS)
 _STARTS = ("data.vocabulary", "train.init_from", "train.init_vectors")
-_PATHS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
+PATH_KEYS = ("data.dir", "data.train", "data.valid", "data.test", "data.unlabelled", *_STARTS)
 # The run folder keeps the file itself.
 _TOKENIZER_FILES = {".model": "sentencepiece", ".json": "huggingface"}
-_LENGTH = (
-    "train.epochs train.max_steps train.minutes train.finetune_epochs train.patience student.epochs"
-)
-_HOUSEKEEPING = (
-    "train.accumulation train.log_every train.checkpoint_minutes train.profile_* train.max_skips "
-    "train.validate_every data.encoding"
+# Any of these may change when a run resumes: where its data is, its length, and its housekeeping.
+_FREE_KEYS = (
+    *PATH_KEYS,
+    *("train.epochs", "train.max_steps", "train.minutes", "train.finetune_epochs"),
+    *("train.patience", "student.epochs"),
+    *("train.accumulation", "train.log_every", "train.checkpoint_minutes", "train.profile_*"),
+    *("train.max_skips", "train.validate_every", "data.encoding", "parallel.*"),
 )
 # A resumed run may have to be told these, if they can no longer be guessed. Its data is checked.
 READING_KEYS = ("data.format", "data.text_column")
@@ -56,17 +56,16 @@ def to_stored(config: ConfigDict | dict[str, Any], prefix: str = "") -> dict[str
     """The config as nested, JSON-ready dictionaries."""
     stored = {}
     for name, value in config.items():
-        is_section = isinstance(value, ConfigDict | dict) and prefix + name not in _PATHS
-        stored[name] = (
-            to_stored(value, f"{prefix}{name}.") if is_section else _store(prefix + name, value)
-        )
+        key = prefix + name
+        is_section = isinstance(value, ConfigDict | dict) and key not in PATH_KEYS
+        stored[name] = to_stored(value, f"{key}.") if is_section else _store(key, value)
     return stored
 
 
 def _store(key: str, value: Any) -> Any:
     if value is None:
         return None
-    if key in _PATHS:
+    if key in PATH_KEYS:
         names = several_names(value)
         if not names and not isinstance(value, str | os.PathLike):
             return IN_MEMORY
@@ -100,24 +99,13 @@ def _source_file(value: Any) -> str | None:
 
 def own_code(config: ConfigDict) -> dict[str, Any]:
     """The keys that name code of the user's own, without which the run cannot be loaded."""
-    return {
-        key: value
-        for key, value in flatten(config).items()
-        if key in _NEEDED_TO_LOAD and callable(value)
-    }
+    values = flatten(config)
+    return {key: values[key] for key in _NEEDED_TO_LOAD if callable(values.get(key))}
 
 
 def names_code(stored: dict[str, Any]) -> bool:
     """Whether loading this config would need code to be trusted."""
     return any(str(flatten(stored).get(key)).startswith(CODE) for key in _NEEDED_TO_LOAD)
-
-
-def without_paths(stored: dict[str, Any]) -> dict[str, Any]:
-    """For a model that leaves this machine."""
-    stored = copy.deepcopy(stored)
-    for section, name in (key.split(".") for key in _PATHS):
-        stored[section][name] = None
-    return stored
 
 
 def copy_code(config: ConfigDict, folder: Path) -> None:
@@ -156,13 +144,9 @@ def _import_code(key: str, reference: str, folder: Path, trust_code: bool) -> An
 
 def fixed_keys(stored: dict[str, Any]) -> dict[str, Any]:
     """The keys that decide what a run computes. The others may change when it resumes."""
-    free = (*_PATHS, *_LENGTH.split(), *_HOUSEKEEPING.split(), "parallel.*")
     values = flatten(stored)
-    fixed = {
-        key: value
-        for key, value in values.items()
-        if not any(fnmatch(key, pattern) for pattern in free)
-    }
+    free = {key for pattern in _FREE_KEYS for key in fnmatch.filter(values, pattern)}
+    fixed = {key: value for key, value in values.items() if key not in free}
     fixed["train.epochs is 0"] = values["train.epochs"] == 0
     return fixed | {f"{key} is set": values[key] is not None for key in _STARTS}
 
@@ -183,11 +167,10 @@ def run_digest(config: ConfigDict) -> str:
             sources[key] = os.path.abspath(_source_file(value) or os.sep)
         elif key in _TOKENIZER_KEYS and _store(key, value) != value:
             sources[key] = os.path.abspath(os.path.expanduser(value))
-        elif key in _PATHS and key != "data.test" and value is not None:
+        elif key in PATH_KEYS and key != "data.test" and value is not None:
             sources[key] = _data_name(key, value)
-    return hashlib.sha256(
-        json.dumps([settings, pinned, sources], sort_keys=True).encode()
-    ).hexdigest()
+    described = json.dumps([settings, pinned, sources], sort_keys=True)
+    return hashlib.sha256(described.encode()).hexdigest()
 
 
 def _data_name(key: str, value: Any) -> str:

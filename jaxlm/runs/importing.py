@@ -2,7 +2,6 @@
 
 import tarfile
 import tempfile
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -33,7 +32,7 @@ from jaxlm.training.task import Tree
 _WORD_LISTS = ("*itos*.pkl", "*vocab*.pkl", "corpus.*.data")
 FASTAI_ADDRESS = "https://s3.amazonaws.com/fast-ai-modelzoo/"
 # Each one's archive, with the size and checksum that fastai 1 lists for it.
-_MODELS = {
+FASTAI_MODELS = {
     "fastai:wt103": ("wt103-fwd.tgz", 105_067_061, "7d1114cd9684bf9d1ca3c9f6a54da6f9"),
     "fastai:wt103-bwd": ("wt103-bwd.tgz", 105_205_312, "20b06f5830fd5a891d21044c28d3097f"),
 }
@@ -58,8 +57,7 @@ def read_language_model(
     params, settings, has_softmax = read_weights(str(file), read_pickle(str(file), _content(file)))
     listed = _beside(file) if words_file is None else Path(words_file).expanduser()
     content = _content(listed)
-    pickled = is_pickle(content[:200]) or listed.suffix == ".pkl"
-    if pickled:
+    if is_pickle(content[:200]) or listed.suffix == ".pkl":
         words = read_words(str(listed), read_pickle(str(listed), content))
     else:
         words = list(read_lines(listed))
@@ -112,9 +110,8 @@ def _processor(words: list[str], listed: Path) -> TextProcessor:
         )
     reserved = [index for index, word in enumerate(words) if word in ("xxpad", "xxfake")]
     vocabulary = Vocabulary(words, end, end, find("xxunk", UNKNOWN), reserved)
-    return TextProcessor(
-        Fastai() if words[end] == BEGIN else Tokenizer(), vocabulary, valid_unknown=0.03
-    )
+    tokenizer = Fastai() if words[end] == BEGIN else Tokenizer()
+    return TextProcessor(tokenizer, vocabulary, valid_unknown=0.03)
 
 
 def import_run(
@@ -143,7 +140,7 @@ def import_run(
     weights = find_weights(Path(file).expanduser())
     if weights:
         config, processor, params = read_language_model(weights, vocabulary, backwards)
-        return _write_run(folder, config, processor.save, params)
+        return write_run(folder, lambda run: run.start(config, IMPORTED, processor.save), params)
     if vocabulary is not None or backwards:
         raise FileError(
             file,
@@ -184,7 +181,8 @@ def _import_word_vectors(file: str | Path, folder: Path) -> dict[str, Any]:
         if counts is not None:
             save_counts(place, counts)
 
-    return _write_run(folder, get_config("cbow", keys), save, weights)
+    config = get_config("cbow", keys)
+    return write_run(folder, lambda run: run.start(config, IMPORTED, save), weights)
 
 
 def _fasttext_keys(model: FastTextModel) -> dict[str, Any]:
@@ -197,19 +195,13 @@ def _fasttext_keys(model: FastTextModel) -> dict[str, Any]:
     return keys
 
 
-def _write_run(
-    place: Path, config: ConfigDict, save: Callable[[Path], None], weights: Tree
-) -> dict[str, Any]:
-    return write_run(place, lambda run: run.start(config, IMPORTED, save), weights)
-
-
 def fetch_published(name: str, run: Path) -> None:
     """Make the run folder `run`, unless it is there."""
-    if name not in _MODELS:
+    if name not in FASTAI_MODELS:
         raise UsageError(
-            f"train.init_from is {name}, which is unknown; {suggestion(name, _MODELS)}"
+            f"train.init_from is {name}, which is unknown; {suggestion(name, FASTAI_MODELS)}"
         )
-    file, size, checksum = _MODELS[name]
+    file, size, checksum = FASTAI_MODELS[name]
     run.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{run}.lock"), tempfile.TemporaryDirectory(dir=run.parent) as scratch:
         if run.exists():
@@ -222,9 +214,5 @@ def fetch_published(name: str, run: Path) -> None:
                 content = member.isfile() and archive.extractfile(member)
                 if content and path.suffix in (".pth", ".pkl") and not path.name.startswith("."):
                     Path(scratch, f"model{path.suffix}").write_bytes(content.read())
-        import_run(
-            Path(scratch, "model.pth"),
-            run,
-            vocabulary=Path(scratch, "model.pkl"),
-            backwards="bwd" in file,
-        )
+        words = Path(scratch, "model.pkl")
+        import_run(Path(scratch, "model.pth"), run, vocabulary=words, backwards="bwd" in file)

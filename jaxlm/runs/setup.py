@@ -129,10 +129,8 @@ class Setup:
         from jaxlm.kernels import policy
         from jaxlm.runs.compilation import compilation_cache
 
-        with (
-            compilation_cache(),
-            policy.applied(self.kernels._replace(bfloat16=False, cudnn=False)),
-        ):
+        kernels = self.kernels._replace(bfloat16=False, cudnn=False)
+        with compilation_cache(), policy.applied(kernels):
             yield
 
     def plan(self) -> Plan:
@@ -163,11 +161,9 @@ class Setup:
             initial = plan.initial_params or functools.partial(_weights_of, self.source, plan)
             plan = dataclasses.replace(plan, initial_params=initial)
         plan = dataclasses.replace(plan, notes=notes)
-        return (
-            plan
-            if vectors is None
-            else embeddings.start_from_vectors(plan, vectors, str(self.vectors), config.seed)
-        )
+        if vectors is None:
+            return plan
+        return embeddings.start_from_vectors(plan, vectors, str(self.vectors), config.seed)
 
     def _for_own_steps(self, plan: Plan) -> Plan:
         """A step of the user's own keeps an average of the weights only if they set one."""

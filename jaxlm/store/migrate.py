@@ -29,23 +29,16 @@ _FOR_LANGUAGE_MODELS = {
     "model.context": False,
     "model.context_dropout": 0.0,
 }
+_FOR_STREAMS_AND_SENTENCES = {
+    "model.lock_masks": True,
+    "train.follow_corpus": False,
+    "train.dropout_warmup": 0.0,
+    "train.embedding_rate": 1.0,
+    "train.sampled_words": 0,
+}
 _BY_TASK: dict[str, dict[str, Any]] = {
-    "awd": {
-        "model.lock_masks": True,
-        "train.follow_corpus": False,
-        "train.rotate_columns": False,
-        "train.dropout_warmup": 0.0,
-        "train.embedding_rate": 1.0,
-        "train.sampled_words": 0,
-    },
-    "sentence_lm": {
-        "model.lock_masks": True,
-        "train.follow_corpus": False,
-        "train.join_lines": False,
-        "train.dropout_warmup": 0.0,
-        "train.embedding_rate": 1.0,
-        "train.sampled_words": 0,
-    },
+    "awd": _FOR_STREAMS_AND_SENTENCES | {"train.rotate_columns": False},
+    "sentence_lm": _FOR_STREAMS_AND_SENTENCES | {"train.join_lines": False},
     "classifier": {
         "data.weight_column": None,
         "lm.sampled_words": 0,
@@ -134,9 +127,8 @@ def run_record(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     if stored["format_version"] == 1:
         chosen |= _chosen_in_format_1(stored) | _default_tokenizer(stored)
         record["origins"] = {}
-        record["files"] = {
-            name: checksum(folder / name) for name in _SAVED if (folder / name).exists()
-        }
+        saved = (name for name in _SAVED if (folder / name).exists())
+        record["files"] = {name: checksum(folder / name) for name in saved}
         if stored["task"] == "seq2seq" and not _pairs_file(folder).get("few_shapes"):
             record["train"]["batch_shapes"] = 7
     record["origins"] = dict.fromkeys(sorted(chosen), CHOSEN) | record["origins"]
@@ -154,12 +146,8 @@ def _chosen_in_format_1(stored: dict[str, Any]) -> set[str]:
     is_own_task = stored["task"].startswith("code:")
     if stored["task"] != "awd" and not is_own_task:
         return set()
-    if (
-        is_own_task
-        or keys["train.init_from"]
-        or keys["model.module"]
-        or "train.follow_corpus" not in keys
-    ):
+    is_unusual = is_own_task or keys["train.init_from"] or keys["model.module"]
+    if is_unusual or "train.follow_corpus" not in keys:
         usual = _PLAIN_RECIPE
     else:
         usual = _FOR_A_SMALL_CORPUS if keys["train.follow_corpus"] else {}

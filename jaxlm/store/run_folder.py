@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlm.config.loading import FILE, flatten, origins
-from jaxlm.config.resolving import StoredRun
+from jaxlm.config.resolving import StoredConfig
 from jaxlm.config.storing import IMPORTED, PUBLISHED, READING_KEYS, fixed_keys, to_stored
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.files import (
@@ -108,10 +108,10 @@ class RunFolder:
         marks = {"format_version": FORMAT_VERSION, _WEIGHTS_ALONE: True}
         write_json(self.config, self._read() | marks)
 
-    def as_stored(self) -> StoredRun:
+    def as_stored(self) -> StoredConfig:
         """Its values, and who set each one that is not as the config file had it."""
         values = flatten(self.read_config())
-        return StoredRun(self.path, values, self._read()["origins"], self.imported)
+        return StoredConfig(self.path, values, self._read()["origins"], self.imported)
 
     @property
     def checksums(self) -> dict[str, str | None]:
@@ -187,25 +187,23 @@ class RunFolder:
                     raise FileError(
                         self.path, f"is not a run folder, yet holds {name}; pass another --workdir"
                     )
-        else:
-            if self.imported or self._read().get(_WEIGHTS_ALONE):
-                how = "imported" if self.imported else "saved from Python"
-                raise FileError(
-                    self.path,
-                    f"was {how}; pass a new --workdir, and --config.train.init_from={self.path}",
-                )
-            old = fixed_keys(self.read_config())
-            new = fixed_keys(to_stored(config))
-            new = {key: value for key, value in new.items() if key not in READING_KEYS}
-            changes = [
-                f"{k} ({old[k]} there, {new[k]} here)" for k in new if old.get(k, new[k]) != new[k]
-            ]
-            if changes and self.used:
-                raise FileError(
-                    self.path,
-                    f"holds a run with other settings: {', '.join(changes)}; "
-                    "put them back to resume it, or pass a new --workdir",
-                )
+            return
+        if self.imported or self._read().get(_WEIGHTS_ALONE):
+            how = "imported" if self.imported else "saved from Python"
+            advice = f"pass a new --workdir, and --config.train.init_from={self.path}"
+            raise FileError(self.path, f"was {how}; {advice}")
+        old = fixed_keys(self.read_config())
+        changes = [
+            f"{key} ({old[key]} there, {value} here)"
+            for key, value in fixed_keys(to_stored(config)).items()
+            if key not in READING_KEYS and old.get(key, value) != value
+        ]
+        if changes and self.used:
+            raise FileError(
+                self.path,
+                f"holds a run with other settings: {', '.join(changes)}; "
+                "put them back to resume it, or pass a new --workdir",
+            )
 
     def check_data(self, fingerprint: str) -> None:
         if self.used and self.fingerprint != fingerprint:
@@ -218,7 +216,6 @@ class RunFolder:
 
 def start_folder(init_from: str) -> Path:
     """The run folder that `train.init_from` stands for. A published model's is in the cache."""
-    published = init_from.startswith(PUBLISHED)
-    if published:
+    if init_from.startswith(PUBLISHED):
         return cache_folder("published") / init_from.replace(":", "-")
     return Path(init_from).expanduser()

@@ -16,17 +16,13 @@ BUILT_IN = {
 
 def system_type(task: Any) -> Any:
     """The `System` subclass for a built-in task's name, or the user's own."""
-    if not callable(task) and task not in BUILT_IN:
-        raise _unknown(task)
-    return task if callable(task) else pkgutil.resolve_name(BUILT_IN[task])
+    return task if callable(task) else pkgutil.resolve_name(BUILT_IN[_known(task)])
 
 
 def built_in_base(task: Any) -> str | None:
     """The built-in task whose kind of model a run has. It is None if the run loads its own way."""
     if not callable(task):
-        if task not in BUILT_IN:
-            raise _unknown(task)
-        return task
+        return _known(task)
     from jaxlm.tasks.common.system import System
 
     if not isinstance(task, type) or not issubclass(task, System) or task.load is not System.load:
@@ -34,5 +30,7 @@ def built_in_base(task: Any) -> str | None:
     return next((name for name in BUILT_IN if issubclass(task, system_type(name))), None)
 
 
-def _unknown(task: Any) -> UsageError:
-    return UsageError(f"task is {task}, which is unknown; {suggestion(str(task), BUILT_IN)}")
+def _known(task: Any) -> str:
+    if task not in BUILT_IN:
+        raise UsageError(f"task is {task}, which is unknown; {suggestion(str(task), BUILT_IN)}")
+    return task

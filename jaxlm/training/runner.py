@@ -114,27 +114,23 @@ class Evaluator:
         metrics = self.task.summarise(sums, counts)
         if isinstance(self.task, HasWholeSplitMetrics):
             with products_in("float32"):
-                metrics |= self.task.whole_split_metrics(
-                    self.devices.fetch(weights), batches, between
-                )
+                on_host = self.devices.fetch(weights)
+                metrics |= self.task.whole_split_metrics(on_host, batches, between)
         return metrics
 
 
-def evaluate_once(
-    task: Task, weights: Tree, batches: Batches, most_devices: int | None = None
-) -> Metrics:
+def evaluate_once(task: Task, weights: Tree, batches: Batches) -> Metrics:
     """Evaluate a loaded run on this host's devices.
 
     Args:
         task: Gives the loss, and summarises its sums.
         weights: The parameters.
         batches: One pass over the text.
-        most_devices: Use no more devices than this.
 
     Returns:
         What the task's `summarise` gives.
     """
-    devices = Devices(jax.local_devices()[:most_devices])
+    devices = Devices(jax.local_devices())
     return public(Evaluator(task, devices)(devices.replicate(weights), batches))
 
 
@@ -228,7 +224,6 @@ class Runner:
             self.state, self.carry, _ = jax.block_until_ready(self.compiled(*arguments))
 
     def _inputs(self, step: int, rate: float, momentum: float, mix: float) -> StepInputs:
-        inputs = StepInputs(
-            np.uint32(self.seed), np.uint32(step), *map(np.float32, (rate, momentum, mix))
-        )
+        numbers = map(np.float32, (rate, momentum, mix))
+        inputs = StepInputs(np.uint32(self.seed), np.uint32(step), *numbers)
         return self.devices.feed(inputs, split=False)._replace(constants=self.constants)

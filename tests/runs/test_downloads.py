@@ -55,7 +55,7 @@ def test_fastais_model_is_fetched_checked_and_kept(
 ):
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path / "cache"))
     file, flags = (
-        importing._MODELS[name][0],
+        importing.FASTAI_MODELS[name][0],
         tiny_flags("classifier", corpus, train__init_from=name),
     )
     shutil.unpack_archive(ROOT / "tests/fixtures/fastai.zip", tmp_path / "inner")
@@ -70,7 +70,7 @@ def test_fastais_model_is_fetched_checked_and_kept(
         "did you mean" in refused("train", *flags, "--config.train.init_from=fastai:wt13").lower()
     )
     monkeypatch.setitem(
-        importing._MODELS, name, (file, len(content), hashlib.md5(content).hexdigest())
+        importing.FASTAI_MODELS, name, (file, len(content), hashlib.md5(content).hexdigest())
     )
     config = jaxlm.get_config(
         "classifier", {"data.dir": corpus / "labelled", "train.init_from": name}

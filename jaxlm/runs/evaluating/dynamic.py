@@ -18,7 +18,7 @@ from jaxlm.kernels.platforms import products_in
 from jaxlm.runs.evaluating.segments import Scored, segments
 from jaxlm.text.batching.windows import even_windows
 from jaxlm.text.corpus.ids import Corpus
-from jaxlm.training.task import Tree
+from jaxlm.training.task import Batch, Tree
 
 SEGMENT = 20  # Tokens between updates.
 TUNING_TOKENS = 20_000
@@ -61,14 +61,10 @@ class DynamicEvaluator:
         count = min(count, len(windows.shapes))
 
         @functools.partial(jax.jit, donate_argnums=0)
-        def add(
-            squares: Tree, params: Tree, state: Any, batch: dict[str, Array]
-        ) -> tuple[Tree, Any]:
+        def add(squares: Tree, params: Tree, state: Any, batch: Batch) -> tuple[Tree, Any]:
             gradients, _, _, state = self._gradients(params, state, **batch)
-            squares = jax.tree.map(
-                lambda total, g: total + (g / (rows * length)) ** 2, squares, gradients
-            )
-            return squares, state
+            new = jax.tree.map(lambda gradient: (gradient / (rows * length)) ** 2, gradients)
+            return jax.tree.map(jnp.add, squares, new), state
 
         squares = jax.tree.map(jnp.zeros_like, network.params)
         state = network.module.initial_state(rows)
@@ -92,9 +88,8 @@ class DynamicEvaluator:
         def loss(params: Tree, counted: Array) -> tuple[Array, Any]:
             model = self.network.module.bind({"params": params})
             out = model(inputs, lengths, state, None)
-            return model.cross_entropy(
-                out.features.reshape(targets.size, -1), targets.ravel(), counted.ravel()
-            ), out
+            features = out.features.reshape(targets.size, -1)
+            return model.cross_entropy(features, targets.ravel(), counted.ravel()), out
 
         counted = (jnp.arange(inputs.shape[1]) < lengths[:, None]).astype(jnp.float32)
         # The loss is linear in `counted`, so its gradient there is each token's loss, with no
@@ -154,9 +149,8 @@ class DynamicEvaluator:
             for change in (1 / factor, factor):
                 before = best
                 for _ in range(6):
-                    tried = dataclasses.replace(
-                        best, **{name: float(f"{min(getattr(best, name) * change, 1):.2g}")}
-                    )
+                    value = min(getattr(best, name) * change, 1)
+                    tried = dataclasses.replace(best, **{name: float(f"{value:.2g}")})
                     if loss(tried) >= loss(best):
                         break
                     best = tried

@@ -1,7 +1,7 @@
 """`eval`: reading a text with a neural cache, or learning from it on the way."""
 
 import dataclasses
-import itertools
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -13,14 +13,12 @@ from jaxlm.backends.jax.language_model import JaxPredictor
 from jaxlm.errors import UsageError
 from jaxlm.inference.lm.evaluation import measure
 from jaxlm.inference.lm.model import LanguageModel, Option
-from jaxlm.inference.own_text import OwnText
 from jaxlm.kernels.platforms import products_in
 from jaxlm.ops.neural_cache import cache_probs
 from jaxlm.runs.evaluating.dynamic import DynamicEvaluator, DynamicSettings
 from jaxlm.runs.evaluating.segments import Scored, read_fixed
 from jaxlm.speech.ngram_mixing import Mixture
 from jaxlm.text.corpus.ids import Corpus
-from jaxlm.text.corpus.processor import TextProcessor
 from jaxlm.training.task import Metrics
 
 TUNING_TOKENS = 100_000
@@ -67,22 +65,18 @@ def _probabilities(
     theta, position).
     """
     history = max(windows)
-    features = np.empty(0)
+    features = None
     targets = np.full(history, -1, np.int32)
+    grid_axes = np.array(windows), np.array(thetas, np.float32)
     for block in _blocks(scored):
+        if features is None:
+            features = np.zeros((history, block.features.shape[1]), np.float32)
+        features = np.concatenate([features[-history:], block.features])
+        targets = np.concatenate([targets[-history:], block.targets])
         spare = _BLOCK - len(block.targets)
-        earlier = (
-            features[-history:]
-            if features.size
-            else np.zeros((history, block.features.shape[1]), np.float32)
-        )
-        features = np.pad(np.concatenate([earlier, block.features]), [(0, spare), (0, 0)])
-        targets = np.pad(
-            np.concatenate([targets[-history:], block.targets]), (0, spare), constant_values=-1
-        )
-        grid = _over_grid(
-            features, targets, history, np.array(windows), np.array(thetas, np.float32)
-        )
+        features = np.pad(features, [(0, spare), (0, 0)])
+        targets = np.pad(targets, (0, spare), constant_values=-1)
+        grid = _over_grid(features, targets, history, *grid_axes)
         cached = np.asarray(grid, np.float64)[..., : _BLOCK - spare]
         yield block.log_probs, np.where(cached < 0, np.exp(block.log_probs), cached)
 
@@ -101,10 +95,8 @@ def tune_cache(validation: Iterable[Scored]) -> CacheSettings:
     totals = np.zeros((len(_WEIGHTS), len(_WINDOWS), len(_THETAS)))
     for log_probs, cached in _probabilities(validation, _WINDOWS, _THETAS):
         totals += [_mix(log_probs, cached, weight).sum(axis=-1) for weight in _WEIGHTS]
-    weight, window, theta = list(itertools.product(_WEIGHTS.tolist(), _WINDOWS, _THETAS))[
-        totals.argmax()
-    ]
-    return CacheSettings(weight, theta, window)
+    weight, window, theta = np.unravel_index(totals.argmax(), totals.shape)
+    return CacheSettings(float(_WEIGHTS[weight]), _THETAS[theta], _WINDOWS[window])
 
 
 def evaluate(
@@ -115,11 +107,8 @@ def evaluate(
     mixture: Mixture | None,
 ) -> Metrics:
     """Each model is adapted by itself, on the first one's text, and then they are averaged."""
-    processor = models[0]._processor
-    own_text = models[0]._origin.own_text
-    networks = [model._jax_backend for model in models]
-    adapted = [_adapted(one, corpus, processor, own_text, cache, dynamic) for one in networks]
-    figures = measure(processor, corpus, [reading for reading, _ in adapted], mixture)
+    adapted = [_adapted(model._jax_backend, models[0], corpus, cache, dynamic) for model in models]
+    figures = measure(models[0]._processor, corpus, [reading for reading, _ in adapted], mixture)
     used = adapted[0][1]
     if dynamic and not math.isfinite(figures["loss"]):
         raise UsageError(
@@ -129,28 +118,22 @@ def evaluate(
 
 
 def _adapted(
-    network: JaxPredictor,
-    corpus: Corpus,
-    processor: TextProcessor,
-    own_text: OwnText,
-    cache: Option,
-    dynamic: Option,
+    network: JaxPredictor, first: LanguageModel, corpus: Corpus, cache: Option, dynamic: Option
 ) -> tuple[Iterator[np.ndarray], dict[str, Any]]:
     """One network's log-probabilities of the text, and the settings that it reads with."""
     cache_settings = _given(CacheSettings, cache)
     dynamic_settings = _given(DynamicSettings, dynamic)
-    valid = own_text.split(processor, "valid") if cache is True or dynamic is True else corpus
+    own_split = functools.partial(first._origin.own_text.split, first._processor)
+    valid = own_split("valid") if cache is True or dynamic is True else corpus
     used: dict[str, Any] = {}
     if dynamic:
-        evaluator = DynamicEvaluator(network, own_text.split(processor, "train"))
+        evaluator = DynamicEvaluator(network, own_split("train"))
         used["dynamic"] = dynamic_settings or evaluator.tune(valid)
 
     def read(text: Corpus, most_tokens: int | None = None) -> Any:
-        return (
-            evaluator.read(text, used["dynamic"], most_tokens)
-            if dynamic
-            else read_fixed(network, text, most_tokens)
-        )
+        if dynamic:
+            return evaluator.read(text, used["dynamic"], most_tokens)
+        return read_fixed(network, text, most_tokens)
 
     if cache:
         used["cache"] = cache_settings or tune_cache(read(valid, TUNING_TOKENS))

@@ -36,9 +36,8 @@ def segments(
     network: JaxPredictor, corpus: Corpus, length: int, most_tokens: int | None = None
 ) -> Iterator[Segment]:
     taken = 0
-    for segment in (_stream_segments if network.stream else _line_segments)(
-        network, corpus, length
-    ):
+    cut = _stream_segments if network.stream else _line_segments
+    for segment in cut(network, corpus, length):
         yield segment
         taken += segment.lengths[0]
         if most_tokens is not None and taken >= most_tokens:
@@ -47,10 +46,8 @@ def segments(
 
 def _stream_segments(network: JaxPredictor, corpus: Corpus, length: int) -> Iterator[Segment]:
     windows = even_windows(corpus, 1, length, network.backwards)
-    return (
-        Segment(**windows.read(index, range(1)), fresh=index == 0)
-        for index in range(len(windows.shapes))
-    )
+    for index in range(len(windows.shapes)):
+        yield Segment(**windows.read(index, range(1)), fresh=index == 0)
 
 
 def _line_segments(network: JaxPredictor, corpus: Corpus, length: int) -> Iterator[Segment]:

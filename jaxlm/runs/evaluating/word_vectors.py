@@ -2,11 +2,11 @@
 
 from jaxlm.inference.vectors.model import WordVectors
 from jaxlm.store.progress import Metrics
-from jaxlm.tasks.cbow.task import make_task
+from jaxlm.tasks.cbow.task import CbowTask
 from jaxlm.text.corpus.ids import Corpus
 from jaxlm.training.runner import evaluate_once
 
 
 def evaluate(model: WordVectors, corpus: Corpus, batch_size: int | None) -> Metrics:
-    task = make_task(model.config, model._processor.vocabulary, model._counts(), {"test": corpus})
+    task = CbowTask(model.config, model._processor.vocabulary, model._counts(), {"test": corpus})
     return evaluate_once(task, model.params, task.eval_batches("test", batch_size))

@@ -112,14 +112,10 @@ def _export_language_model(model: LanguageModel, out: Path, kind: str | None) ->
     facts = {"start_id": network.start, "end_id": vocabulary.end, "unknown_id": vocabulary.unknown}
     facts |= {"backwards": network.backwards}
     about = facts | {"tokenizer": processor.tokenizer.name, "tokens": vocabulary.tokens}
-    about |= (
-        {"spoken_case": processor.tokenizer._spoken_case}
-        if processor.tokenizer._spoken_case
-        else {}
-    )
-    beside = {
-        out.with_suffix(_VOCABULARY): json.dumps(about, ensure_ascii=False, indent=1).encode()
-    }
+    if processor.tokenizer._spoken_case:
+        about["spoken_case"] = processor.tokenizer._spoken_case
+    described = json.dumps(about, ensure_ascii=False, indent=1)
+    beside = {out.with_suffix(_VOCABULARY): described.encode()}
     if isinstance(processor.tokenizer, SentencePiece):
         beside[out.with_suffix(_PIECES)] = processor.tokenizer.model
     _check_room(out, beside)
@@ -156,32 +152,24 @@ def _model_bytes(network: JaxPredictor, kind: str, metadata: dict[str, str]) -> 
         raise UsageError(
             f"a model of your own class cannot be written as {kind}; use --format=stablehlo"
         )
-    if kind in SHERPA_FORMATS:
-        if network.backwards:
-            raise UsageError(
-                "this model reads backwards, which sherpa-onnx cannot; "
-                "train one without data.backwards"
-            )
-        graph = LanguageModelGraph(params, _stack(model), model.adaptive_cutoffs)
-        return graph.sherpa(kind, network.start, network.vocabulary.end)
     cells = cells_of(model)
-    name = getattr(model.cell, "__name__", model.cell)
-    metadata |= {
-        "cell": str(name),
-        "zoneout": str(model.zoneout),
-        "adaptive_cutoffs": json.dumps(model.cutoffs),
-    }
+    name = str(getattr(model.cell, "__name__", model.cell))
+    cutoffs = json.dumps(model.cutoffs)
+    metadata |= {"cell": name, "zoneout": str(model.zoneout), "adaptive_cutoffs": cutoffs}
     if kind == "safetensors":
         return safetensors.numpy.save(state_dict(params, cells), {"format": "pt", **metadata})
     own_cells = cells if callable(model.cell) else ()
-    stack = Stack(str(name), model.zoneout, state_widths_of(model), own_cells)
-    return LanguageModelGraph(params, stack, model.adaptive_cutoffs).step(metadata)
-
-
-def _stack(model: AWDLanguageModel) -> Stack:
-    if callable(model.cell):
+    stack = Stack(name, model.zoneout, state_widths_of(model), own_cells)
+    graph = LanguageModelGraph(params, stack, model.adaptive_cutoffs)
+    if kind not in SHERPA_FORMATS:
+        return graph.step(metadata)
+    if network.backwards:
+        raise UsageError(
+            "this model reads backwards, which sherpa-onnx cannot; train one without data.backwards"
+        )
+    if own_cells:
         raise UsageError(
             "a cell of your own cannot be written over whole sequences; "
             "use --format=onnx or stablehlo"
         )
-    return Stack(model.cell, model.zoneout, state_widths_of(model))
+    return graph.sherpa(kind, network.start, network.vocabulary.end)

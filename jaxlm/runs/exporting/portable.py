@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from jaxlm.backends.choosing import ONNX
 from jaxlm.config.loading import flatten, get_config
 from jaxlm.config.settings import DataSettings
-from jaxlm.config.storing import CODE, own_code, to_stored, without_paths
+from jaxlm.config.storing import CODE, PATH_KEYS, own_code, to_stored
 from jaxlm.errors import UsageError, log
 from jaxlm.files import files_in, write_json
 from jaxlm.inference.classifier.metrics import decide
@@ -53,10 +53,8 @@ def export_portable(
             (draft / name).write_bytes(backend.build(name, config, params, int8))
         settings = write(model, draft, int8)
         write_json(draft / SETTINGS, {"int8": int8, **settings, "config": _shareable(config)})
-        card = model_card(
-            config.task, result, model.labels if isinstance(model, Classifier) else ()
-        )
-        (draft / CARD).write_text(card, encoding="utf-8")
+        labels = model.labels if isinstance(model, Classifier) else ()
+        (draft / CARD).write_text(model_card(config.task, result, labels), encoding="utf-8")
         write_manifest(draft)
         exported = open_export(draft)
         try:
@@ -67,9 +65,8 @@ def export_portable(
             )
     files = list(files_in(folder).values())
     megabytes = sum(file.stat().st_size for file in files) / 1e6
-    log.warning(
-        f"{folder} takes {megabytes:,.2f} MB in {'int8' if int8 else 'float32'}. {verdict}."
-    )
+    precision = "int8" if int8 else "float32"
+    log.warning(f"{folder} takes {megabytes:,.2f} MB in {precision}. {verdict}.")
     return files
 
 
@@ -78,13 +75,13 @@ def _shareable(config: ConfigDict) -> dict[str, Any]:
 
     A key that a user's config file added may hold anything, so only the task's own are kept.
     """
-    stored = flatten(without_paths(to_stored(config)))
+    stored = flatten(to_stored(config))
     own_keys = flatten(get_config(config.task))
     shared: dict[str, Any] = {}
     for key, value in stored.items():
         if key not in own_keys:
             continue
-        if key == "parallel.coordinator" or str(value).startswith(CODE):
+        if key in (*PATH_KEYS, "parallel.coordinator") or str(value).startswith(CODE):
             value = None
         elif value and key.endswith("tokenizer") and key.startswith("data."):
             value = find_tokenizer(value).name

@@ -1,1 +1,1 @@
-"""CBOW word vectors: training them, and what `jaxlm.load` returns for them."""
+"""Training CBOW and skip-gram word vectors."""

@@ -16,7 +16,7 @@ from jaxlm.kernels import policy
 from jaxlm.kernels.build import build
 from jaxlm.kernels.word_vectors import sgd_step
 from jaxlm.store.progress import State
-from jaxlm.tasks.cbow.task import CbowTask, hashed_ngrams, make_task
+from jaxlm.tasks.cbow.task import CbowTask, hashed_ngrams
 from jaxlm.tasks.cbow.training_on import Earlier, with_new_words
 from jaxlm.tasks.common.system import System
 from jaxlm.text.batching.contexts import Paragraphs
@@ -43,7 +43,7 @@ def make_kernel_step(stage: Stage, accumulation: int, precision: str) -> TrainSt
             shard.batch,
             task.bags,
             rate=inputs.rate,
-            mean=task.mean,
+            mean=task.model.mean,
             skip_gram=task.skip_gram,
             noise_weight=task.noise_weight,
             max_repeats=task.max_repeats,
@@ -90,7 +90,7 @@ class CbowSystem(System):
                 f"no word of {corpora['train'].part.name} is in the vocabulary; "
                 "check data.tokenizer"
             )
-        task = make_task(config, processor.vocabulary, counts, corpora)
+        task = CbowTask(config, processor.vocabulary, counts, corpora)
         check_has_contexts(task)
         kept = counts @ task.draws.keep_rates / counts[task.draws.is_word].sum()
         notes = describe_splits(data, processor, corpora)
@@ -112,40 +112,25 @@ class CbowSystem(System):
                 "This optimizer moves every row at every step, which is much slower than plain SGD."
             )
 
-        fits = (
-            task.sparse
-            and not task.softmax
-            and train.precision != "bfloat16"
-            and not policy.current().off
-        )
-        make_step = (
-            make_kernel_step
-            if fits and build("cbow", DIM=config.model.embedding_size)
-            else make_row_step
-        )
-        notes.append(
-            f"The step runs in {'one C kernel' if make_step is make_kernel_step else 'JAX'}."
-        )
+        fits_kernel = task.sparse and not task.softmax and train.precision != "bfloat16"
+        size = config.model.embedding_size
+        has_kernel = fits_kernel and not policy.current().off and build("cbow", DIM=size)
+        notes.append(f"The step runs in {'one C kernel' if has_kernel else 'JAX'}.")
 
         def save(folder: Path) -> None:
             processor.save(folder)
             save_counts(folder, counts)
 
-        stage = self.stage(task, make_step=make_step)
-        fingerprint = corpora["train"].fingerprint() + corpora["valid"].fingerprint()
-        embeddings = {"embedding": processor.vocabulary.tokens}
-        objection = mostly_unknown(processor, corpora["train"], corpora["valid"])
+        first_params = functools.partial(earlier.first_params, config, task) if earlier else None
         return Plan(
-            [stage],
-            fingerprint,
+            [self.stage(task, make_step=make_kernel_step if has_kernel else make_row_step)],
+            corpora["train"].fingerprint() + corpora["valid"].fingerprint(),
             save,
             notes,
-            initial_params=functools.partial(earlier.first_params, config, task)
-            if earlier
-            else None,
-            embeddings=embeddings,
+            initial_params=first_params,
+            embeddings={"embedding": processor.vocabulary.tokens},
             embedding_scales={"embedding": task.rows_per_word()},
-            objection=objection,
+            objection=mostly_unknown(processor, corpora["train"], corpora["valid"]),
         )
 
 

@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 from jaxlm.backends.jax.word_vectors import make_model
 from jaxlm.config.settings import BatchSettings
 from jaxlm.formats.subwords import Bags
-from jaxlm.models.cbow import CBOW
 from jaxlm.ops import subwords
 from jaxlm.ops.cbow import context_uses, contexts, negative_sampling, skip_gram
 from jaxlm.ops.softmax import best_classes, cross_entropy
@@ -43,7 +42,7 @@ class _Ranked:
 
     def read(self, index: int, rows: range) -> Batch:
         batch = self.inner.read(index, rows)
-        real = batch["before"] + batch["after"] > 0
+        real = is_real(batch)
         each = min(self.each, real.shape[1])
         count = real.sum(axis=1, keepdims=True)
         evenly = (2 * np.arange(each) + 1) * count // (2 * each)
@@ -52,7 +51,7 @@ class _Ranked:
         return batch | {"ranked": places.astype(np.int32)}
 
 
-def is_real(batch: Batch) -> Array:
+def is_real(batch: Batch) -> Any:
     """True where a position has a context, and so is not padding."""
     return batch["before"] + batch["after"] > 0
 
@@ -69,7 +68,6 @@ class CbowSettings(BatchSettings):
     loss_per: str
     max_repeats: float
     accuracy_tokens: int | None
-    sparse: bool
     buckets: int | None
 
 
@@ -79,30 +77,31 @@ class CbowTask:
 
     def __init__(
         self,
-        settings: CbowSettings,
-        model: CBOW,
-        draws: WordDraws,
+        config: ConfigDict,
+        vocabulary: Vocabulary,
+        counts: np.ndarray,
         corpora: Mapping[str, Corpus],
-        bags: Bags | None,
     ) -> None:
-        self.settings = settings
-        self.model = model
-        self.draws = draws
+        """`counts` are those of the training text."""
+        self.settings = settings = CbowSettings.of(config)
+        self.model = make_model(config, len(counts))
+        self.draws = WordDraws(counts, vocabulary, config.data.subsample, config.model.noise_power)
         self.corpora = corpora
-        self.bags = bags
+        self.bags = None
+        if config.model.subwords:
+            self.bags = hashed_ngrams(config, vocabulary).in_table(config.model.buckets)
         self.splits: Sequence[str] = [split for split in corpora if split != "train"]
         self.softmax = settings.objective == "softmax"
         self.skip_gram = settings.objective == "skipgram"
         self.whole: Sequence[str] = ["output"] if self.softmax else []
-        self.mean = model.mean
         self.window = settings.window
-        self.sparse = settings.sparse
+        self.sparse = config.train.sparse and is_plain_sgd(config.optim)
         self.max_repeats = settings.max_repeats
         draws_each = _SKIP_GRAM_DRAWS if self.skip_gram else 1
         self.noise_weight = 1 / draws_each
         drawn = settings.negatives * draws_each
         noise = (0, 1) if self.softmax else (drawn, settings.negatives_shared_by)
-        self.reading = Reading(draws, self.window, settings.shrink_window, *noise)
+        self.reading = Reading(self.draws, self.window, settings.shrink_window, *noise)
 
     def init(self, key: Array) -> Tree:
         """The rows of tokens that are not words are zero, and stay so.
@@ -124,16 +123,11 @@ class CbowTask:
         return ()
 
     def batches(self, split: str, rows: int, epoch: int | None) -> Stretches | Paragraphs:
-        if self.settings.paragraphs:
-            return Paragraphs(self.corpora[split], self.reading, rows, self.settings.seed, epoch)
-        return Stretches(
-            self.corpora[split],
-            self.reading,
-            rows,
-            self.settings.row_length,
-            self.settings.seed,
-            epoch,
-        )
+        corpus = self.corpora[split]
+        how = self.settings
+        if how.paragraphs:
+            return Paragraphs(corpus, self.reading, rows, how.seed, epoch)
+        return Stretches(corpus, self.reading, rows, how.row_length, how.seed, epoch)
 
     def train_batches(self, epoch: int) -> Batches:
         train = self.settings
@@ -141,16 +135,14 @@ class CbowTask:
         return self.batches("train", min(train.batch_size, max(most, 1)), epoch)
 
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
-        train = self.settings
-        return _Ranked(
-            self.batches(split, batch_size or train.valid_batch_size, None), train.accuracy_tokens
-        )
+        rows = batch_size or self.settings.valid_batch_size
+        return _Ranked(self.batches(split, rows, None), self.settings.accuracy_tokens)
 
     def _targets(self, batch: Batch) -> Int[Array, "batch length"]:
         return batch["ids"][:, self.window : -self.window]
 
     def touched(self, batch: Batch) -> dict[str, Touched]:
-        uses = context_uses(batch["before"], batch["after"], self.window, self.mean)
+        uses = context_uses(batch["before"], batch["after"], self.window, self.model.mean)
         around = Touched(batch["ids"], uses)
         middle = Touched(self._targets(batch), is_real(batch).astype(jnp.float32))
         given = middle if self.skip_gram else around
@@ -188,7 +180,7 @@ class CbowTask:
         """The vector from which each position predicts."""
         if self.skip_gram:
             return rows["embedding"]
-        return contexts(rows["embedding"], batch["before"], batch["after"], self.mean)
+        return contexts(rows["embedding"], batch["before"], batch["after"], self.model.mean)
 
     def row_loss(self, rows: Tree, batch: Batch) -> dict[str, Array]:
         hidden = self._hidden(rows, batch)
@@ -244,21 +236,18 @@ class CbowTask:
             # Subsampling multiplied each word's odds by its keep rate, and its share of the targets
             # too. Undo both.
             odds = 1 / np.maximum(self.draws.keep_rates, 1e-30)
-            sums["corrected"] = self._softmax_loss(
-                output, context, batch, self._words_stood_for(batch), odds
-            )
+            stood_for = self._words_stood_for(batch)
+            sums["corrected"] = self._softmax_loss(output, context, batch, stood_for, odds)
         return sums
 
     def _words_stood_for(self, batch: Batch) -> Float[Array, "batch length"]:
-        return jnp.where(
-            is_real(batch), 1 / jnp.asarray(self.draws.keep_rates)[self._targets(batch)], 0
-        )
+        keep_rates = jnp.asarray(self.draws.keep_rates)[self._targets(batch)]
+        return jnp.where(is_real(batch), 1 / keep_rates, 0)
 
     def _log(self, odds: np.ndarray) -> Float[Array, " vocab"]:
         possible = self.draws.is_word & (odds > 0)
-        return jnp.asarray(
-            np.log(odds, out=np.full(len(odds), _NEVER), where=possible), jnp.float32
-        )
+        log_odds = np.log(odds, out=np.full(len(odds), _NEVER), where=possible)
+        return jnp.asarray(log_odds, jnp.float32)
 
     def _softmax_loss(
         self, output: Array, context: Array, batch: Batch, counted: Array, odds: np.ndarray
@@ -267,33 +256,17 @@ class CbowTask:
         order = jnp.argsort(~is_real(batch).ravel())
         features = context.reshape(len(order), -1)[order]
         targets = self._targets(batch).ravel()[order]
-        return cross_entropy(
-            features, output, self._log(odds), targets, counted.ravel()[order].astype(jnp.float32)
-        )
+        weights = counted.ravel()[order].astype(jnp.float32)
+        return cross_entropy(features, output, self._log(odds), targets, weights)
 
     def summarise(self, sums: Mapping[str, float], counts: Mapping[str, float]) -> Metrics:
         means = {name: total / max(counts[name], 1) for name, total in sums.items()}
         metrics: Metrics = {name: means[name] for name in ("loss", "accuracy") if name in means}
-        if self.softmax:
-            names = {"loss": "perplexity", "corrected": "corrected_perplexity"}
-            metrics |= {
-                shown: perplexity(means[name]) for name, shown in names.items() if name in means
-            }
+        for name, shown in {"loss": "perplexity", "corrected": "corrected_perplexity"}.items():
+            if self.softmax and name in means:
+                metrics[shown] = perplexity(means[name])
         return metrics | {"tokens": round(counts["loss"])}
 
 
 def hashed_ngrams(config: ConfigDict, vocabulary: Vocabulary) -> Bags:
     return Bags.of(vocabulary.tokens, config.model.shortest_ngram, config.model.longest_ngram)
-
-
-def make_task(
-    config: ConfigDict, vocabulary: Vocabulary, counts: np.ndarray, corpora: dict[str, Corpus]
-) -> CbowTask:
-    """`counts` are those of the training text."""
-    model = make_model(config, len(counts))
-    settings = CbowSettings.of(config, sparse=config.train.sparse and is_plain_sgd(config.optim))
-    draws = WordDraws(counts, vocabulary, config.data.subsample, config.model.noise_power)
-    bags = None
-    if config.model.subwords:
-        bags = hashed_ngrams(config, vocabulary).in_table(config.model.buckets)
-    return CbowTask(settings, model, draws, corpora, bags)

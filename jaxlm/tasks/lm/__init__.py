@@ -1,1 +1,1 @@
-"""The stream and sentence language models: training them, and what `jaxlm.load` returns."""
+"""Training the stream and sentence language models."""

@@ -47,9 +47,8 @@ class LanguageModelSystem(System):
                 "model.bidirectional would let a language model see its own targets; "
                 "set it to false"
             )
-        if model.module is not None and not (
-            isinstance(model.module, type) and issubclass(model.module, LanguageModel)
-        ):
+        module = AWDLanguageModel if model.module is None else model.module
+        if not (isinstance(module, type) and issubclass(module, LanguageModel)):
             raise UsageError(
                 "model.module must be a subclass of jaxlm.models.LanguageModel, "
                 "set in a config file"
@@ -98,8 +97,6 @@ class LanguageModelSystem(System):
             f"Vocabulary: {len(processor.vocabulary):,} tokens. "
             f"Unigram validation perplexity: {unigram:.1f}"
         )
-        fingerprint = corpora["train"].fingerprint() + valid.fingerprint()
-        embeddings = {"embedding": processor.vocabulary.tokens}
 
         def save(folder: Path) -> None:
             processor.save(folder)
@@ -108,10 +105,10 @@ class LanguageModelSystem(System):
 
         return Plan(
             self.stages(task),
-            fingerprint,
+            corpora["train"].fingerprint() + valid.fingerprint(),
             save,
             notes,
-            embeddings=embeddings,
+            embeddings={"embedding": processor.vocabulary.tokens},
             objection=mostly_unknown(processor, corpora["train"], valid),
         )
 

@@ -1,5 +1,6 @@
 """The language models' loss, and their ways of batching text."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from ml_collections import ConfigDict
 from jaxlm.config.settings import BatchSettings, filled
 from jaxlm.errors import UsageError
 from jaxlm.inference.lm.evaluation import text_figures
-from jaxlm.models import AWDLanguageModel, LanguageModel
+from jaxlm.models import AWDLanguageModel
 from jaxlm.models.cells import CELLS, QRNN, find_cell
 from jaxlm.models.encoder import Encoded, Encoder
 from jaxlm.ops.dropout import Noise, WeakNoise
@@ -62,33 +63,26 @@ def check_encoder(model: ConfigDict) -> None:
         )
 
 
+@dataclasses.dataclass(eq=False)
 class LanguageModelTask:
     """Next-token cross-entropy with the two activation penalties.
 
     A subclass says how the text is batched.
     """
 
-    memory_keys: Sequence[str]
-    carries_state: bool
+    settings: LanguageSettings
+    model: Any  # A `LanguageModel`.
+    corpora: Mapping[str, Corpus]
+    processor: TextProcessor | None = None  # With one, evaluation gives bits per byte too.
+    carries_state = True
+    memory_keys: Sequence[str] = dataclasses.field(init=False)
 
-    def __init__(
-        self,
-        settings: LanguageSettings,
-        model: LanguageModel,
-        corpora: Mapping[str, Corpus],
-        processor: TextProcessor | None = None,
-    ) -> None:
-        self.settings = settings
-        self.model: Any = model
-        self.corpora = corpora
-        self.processor = processor  # With one, evaluation gives bits per byte too.
+    def __post_init__(self) -> None:
         self._text_sums: dict[str, dict[str, float]] = {}
-        self.terms: Sequence[str] = [
-            "loss",
-            *(name for name in ("alpha", "beta") if getattr(settings, name)),
-        ]
-        self.splits: Sequence[str] = [split for split in corpora if split != "train"]
-        self.tables: Sequence[str] = BY_WORD if settings.sampled_words else ()
+        penalties = (name for name in ("alpha", "beta") if getattr(self.settings, name))
+        self.terms: Sequence[str] = ["loss", *penalties]
+        self.splits: Sequence[str] = [split for split in self.corpora if split != "train"]
+        self.tables: Sequence[str] = BY_WORD if self.settings.sampled_words else ()
 
     def train_batches(self, epoch: int) -> Batches:
         raise NotImplementedError
@@ -96,13 +90,10 @@ class LanguageModelTask:
     def eval_batches(self, split: str, batch_size: int | None = None) -> Batches:
         raise NotImplementedError
 
-    def text_sums(self, split: str) -> dict[str, float]:
+    def _with_text_sums(self, batches: Any, split: str) -> Batches:
         if self.processor and split not in self._text_sums:
             self._text_sums[split] = self.processor.text_sums(self.corpora[split])
-        return self._text_sums.get(split, {})
-
-    def _with_text_sums(self, batches: Any, split: str) -> Batches:
-        batches.fixed_sums = self.text_sums(split)
+        batches.fixed_sums = self._text_sums.get(split, {})
         return batches
 
     def _with_rising_dropout(self, windows: Windows | LineWindows, epoch: int) -> Batches:
@@ -114,20 +105,15 @@ class LanguageModelTask:
     def init(self, key: Array) -> Tree:
         ids = jnp.zeros((1, 1), jnp.int32)
         lengths = jnp.ones(1, jnp.int32)
-        params = dict(
-            self.model.init(key, ids, lengths, self.model.initial_state(1), None)["params"]
-        )
-        if (
-            self.settings.unigram_bias
-            and isinstance(self.model, AWDLanguageModel)
-            and self.model.output_bias
-        ):
+        state = self.model.initial_state(1)
+        params = dict(self.model.init(key, ids, lengths, state, None)["params"])
+        has_bias = isinstance(self.model, AWDLanguageModel) and self.model.output_bias
+        if self.settings.unigram_bias and has_bias:
             unigram = unigram_log_probs(self.corpora["train"]).astype(np.float32)
             params["softmax_bias"] = jnp.asarray(unigram)
             if self.model.cutoffs:
-                params["cluster_bias"] = jnp.asarray(
-                    np.logaddexp.reduceat(unigram, self.model.cutoffs)
-                )
+                by_cluster = np.logaddexp.reduceat(unigram, self.model.cutoffs)
+                params["cluster_bias"] = jnp.asarray(by_cluster)
         return params
 
     def initial_carry(self, rows: int) -> Tree:
@@ -205,21 +191,15 @@ class StreamTask(LanguageModelTask):
     """The state runs on from each window to the next, and across lines."""
 
     memory_keys: Sequence[str] = ("train.batch_size", "train.bptt")
-    carries_state = True
 
-    def __init__(
-        self,
-        settings: LanguageSettings,
-        model: LanguageModel,
-        corpora: Mapping[str, Corpus],
-        processor: TextProcessor | None = None,
-    ) -> None:
-        super().__init__(settings, model, corpora, processor)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         rows = self.settings.batch_size
         bptt = self.settings.bptt
-        if "train" in corpora and corpora["train"].size < rows * bptt:
+        train = self.corpora.get("train")
+        if train is not None and train.size < rows * bptt:
             raise UsageError(
-                f"{corpora['train'].part.name} has {corpora['train'].size:,} training tokens, "
+                f"{train.part.name} has {train.size:,} training tokens, "
                 f"fewer than one batch of {rows} × {bptt}; give more text, or lower "
                 "train.batch_size or train.bptt"
             )
@@ -273,7 +253,6 @@ class JoinedSentenceTask(LanguageModelTask):
     """
 
     memory_keys = ("train.batch_size", "train.max_length")
-    carries_state = True
 
     def train_batches(self, epoch: int) -> Batches:
         how = self.settings

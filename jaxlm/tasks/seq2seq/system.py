@@ -24,20 +24,10 @@ class Seq2SeqSystem(System):
         **dict.fromkeys(("bleu", "chrf", "exact_match"), -1),
     }
     inherited = (
-        *(
-            "data.tokenizer",
-            "data.source_tokenizer",
-            "data.reverse_source",
-            "model.source_embedding_size",
-        ),
-        *(
-            "model.embedding_size",
-            "model.encoder_units",
-            "model.decoder_units",
-            "model.bidirectional",
-        ),
+        *("data.tokenizer", "data.source_tokenizer", "data.reverse_source"),
+        *("model.source_embedding_size", "model.embedding_size", "model.embedding_scale"),
+        *("model.encoder_units", "model.decoder_units", "model.bidirectional"),
         *("model.attention", "model.attention_size", "model.tie_weights", "model.projection_size"),
-        "model.embedding_scale",
     )
 
     def __init__(self, config: ConfigDict) -> None:

@@ -31,9 +31,8 @@ class Seq2SeqTask(BucketedTask):
     def __init__(self, config: ConfigDict, searcher: Searcher, pairs: Mapping[str, Pairs]) -> None:
         self.settings = PairSettings.of(config)
         self.searcher = searcher
-        self.model = make_model(
-            config.model, *(len(side.vocabulary) for side in searcher.processors)
-        )
+        sizes = (len(side.vocabulary) for side in searcher.processors)
+        self.model = make_model(config.model, *sizes)
         self.backends = Backends(config, "seq2seq")
         self.pairs = pairs
         self.splits: Sequence[str] = [split for split in pairs if split != "train"]
@@ -45,9 +44,8 @@ class Seq2SeqTask(BucketedTask):
         ids = jnp.zeros((1, 1), jnp.int32)
         params = dict(self.model.init(key, ids, jnp.ones(1, jnp.int32), ids)["params"])
         if self.settings.unigram_bias:
-            params["softmax_bias"] = jnp.asarray(
-                unigram_log_probs(self.pairs["train"].target), jnp.float32
-            )
+            unigram = unigram_log_probs(self.pairs["train"].target)
+            params["softmax_bias"] = jnp.asarray(unigram, jnp.float32)
         return params
 
     def initial_carry(self, rows: int) -> Tree:
@@ -66,9 +64,8 @@ class Seq2SeqTask(BucketedTask):
         model = self.model.bind({"params": params})
         noise = None if key is None else Noise(key, rows)
         features = model.features(batch["source"], batch["source_lengths"], batch["inputs"], noise)
-        counted = (
-            (jnp.arange(len(features))[:, None] < batch["lengths"]).ravel().astype(jnp.float32)
-        )
+        real = jnp.arange(len(features))[:, None] < batch["lengths"]
+        counted = real.ravel().astype(jnp.float32)
         flat = features.reshape(len(counted), -1)
         targets = batch["targets"].T.ravel()
         output = flat, model.softmax_weight, model.softmax_bias, targets
