@@ -2,7 +2,9 @@
 path.
 """
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -144,16 +146,14 @@ def test_a_kernel_is_compiled_once_for_each_source_and_compiler_and_is_checked(
     tmp_path, monkeypatch
 ):
     monkeypatch.setenv("JAXLM_CACHE", str(tmp_path))
-    compiled, run, source = [], build._run, tmp_path / "answer.c"
-    monkeypatch.setattr(
-        build, "_run", lambda command: compiled.extend(["-o"] * ("-o" in command)) or run(command)
-    )
+    source = tmp_path / "answer.c"
+    monkeypatch.setattr(subprocess, "run", run := mock.Mock(wraps=subprocess.run))
 
     def answer(*flags):
-        compiled.clear()
-        return build._library(
-            "answer", [*build.compiler(), "-shared", "-fPIC", *flags, str(source)]
-        ).answer(), len(compiled)
+        run.reset_mock()
+        command = [*build.compiler(), "-shared", "-fPIC", *flags, str(source)]
+        found = build._library("answer", command).answer()
+        return found, sum("-o" in call.args[0] for call in run.call_args_list)
 
     source.write_text('#include "answer.h"\nint answer(void) { return ANSWER; }\n')
     source.with_suffix(".h").write_text("#define ANSWER 1\n")

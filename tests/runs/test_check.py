@@ -49,8 +49,8 @@ def test_what_has_a_kernel_passes_on_one_device(only, cli):
 def test_a_wrong_value_a_wrong_gradient_and_a_crash_each_fail(only, cli, monkeypatch):
     only(["LSTM", "softmax", "dropout", "penalties"])
     monkeypatch.setenv("JAXLM_KERNELS", "0")
-    sigmoid, backward = lstm._sigmoid, softmax.cross_entropy.bwd
-    monkeypatch.setattr(lstm, "_sigmoid", lambda x: sigmoid(1.01 * x))
+    right, backward = lstm.lstm, softmax.cross_entropy.bwd
+    monkeypatch.setattr(lstm, "lstm", lambda x, *others: right(1.01 * x, *others))
     monkeypatch.setattr(
         softmax.cross_entropy, "bwd", lambda saved, d_loss: backward(saved, 1.1 * d_loss)
     )

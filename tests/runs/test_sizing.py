@@ -311,14 +311,14 @@ def test_words_that_are_not_in_order_of_frequency_get_no_adaptive_softmax():
 def test_sizes_that_the_time_chose_hold_when_the_run_resumes_on_a_quicker_machine(
     corpus, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(recipes, "_BY_CHARACTERS", [(1000, 0.2, 250)])
+    monkeypatch.setattr("jaxlm.tasks.lm.system.count_characters", lambda source: 100_000_000)
     monkeypatch.setattr("jaxlm.tasks.lm.system.training_speed", lambda: 1e3)
     keys = {"data.train": many_words(corpus)["data__train"], "model.embedding_size": 8}
     config = jaxlm.get_config("sentence_lm", keys | {"train.minutes": 0.001})
     jaxlm.train(config, tmp_path)
     stored = flatten(RunFolder(tmp_path).read_config())
     wanted = {"model.hidden_size": 192, "model.embedding_size": 8, "train.join_lines": True}
-    assert stored.items() >= (wanted | {"data.holdout": 0.2, "data.max_vocab": 250}).items()
+    assert stored.items() >= (wanted | {"data.holdout": 0.002, "data.max_vocab": 100_000}).items()
     monkeypatch.setattr("jaxlm.tasks.lm.system.training_speed", lambda: 1e30)
     jaxlm.train(config, tmp_path)
     assert flatten(RunFolder(tmp_path).read_config()) == stored
