@@ -39,9 +39,8 @@ def table(head: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 def svg(figure: Any) -> str:
     """A Matplotlib figure, to stand inside a page."""
     drawing = io.StringIO()
-    figure.savefig(
-        drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
+    no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(drawing, format="svg", metadata=no_metadata)
     return "<svg" + drawing.getvalue().partition("<svg")[2]
 
 
@@ -85,13 +84,10 @@ def render_report(runs: Sequence[RunFolder], illustrate: Callable[[RunFolder], s
         if inside:
             parts.append(f"<h2>Inside {escape(str(run.path))}</h2>{inside}")
     if len(runs) > 1:
-        parts += [
-            "<h2>Settings that differ</h2>",
-            _table(names, configs, differing) if differing else "<p>None.</p>",
-        ]
-    parts.append(
-        f"<details><summary>All settings</summary>{_table(names, configs, keys)}</details></html>\n"
-    )
+        parts.append("<h2>Settings that differ</h2>")
+        parts.append(_table(names, configs, differing) if differing else "<p>None.</p>")
+    everything = _table(names, configs, keys)
+    parts.append(f"<details><summary>All settings</summary>{everything}</details></html>\n")
     return "\n".join(parts)
 
 
@@ -110,16 +106,13 @@ def _chart(name: str, runs: list[str], histories: list[list[dict[str, Any]]]) ->
     labels = []
     for number, (run, history) in enumerate(zip(runs, histories, strict=True)):
         for split, style in (("train", {"alpha": 0.45, "marker": "."}), ("valid", {"marker": "o"})):
-            points = [
-                (r["step"], r[name]) for r in history if r.get("split") == split and name in r
-            ]
-            if points:
-                lines += axes.plot(
-                    *zip(*points, strict=True), color=f"C{number}", markersize=4, **style
-                )
-                labels.append(
-                    f"{run[-32:]}, {split}".replace("$", r"\$") if len(runs) > 1 else split
-                )
+            records = [one for one in history if one.get("split") == split and name in one]
+            if records:
+                steps = [record["step"] for record in records]
+                values = [record[name] for record in records]
+                lines += axes.plot(steps, values, color=f"C{number}", markersize=4, **style)
+                label = f"{run[-32:]}, {split}" if len(runs) > 1 else split
+                labels.append(label.replace("$", r"\$"))
     axes.set(xlabel="step", yscale="log" if name == "perplexity" else "linear")
     axes.set_title(name.replace("_", " "), parse_math=False)
     axes.grid(alpha=0.2, which="both")

@@ -10,23 +10,9 @@ from jaxtyping import Array
 
 from jaxlm.kernels.platforms import products_in
 from jaxlm.kernels.policy import Policy, applied
-from jaxlm.ops import (
-    arrays,
-    cbow,
-    decoder,
-    dropout,
-    gru,
-    lstm,
-    penalties,
-    pooling,
-    qrnn,
-    softmax,
-)
-from jaxlm.ops.arrays import repeat_at_least
+from jaxlm.ops import arrays, cbow, decoder, dropout, gru, lstm, penalties, pooling, qrnn, softmax
 from jaxlm.ops.cudnn_trial import largest_gap
-from jaxlm.ops.decoder import Memory
 from jaxlm.ops.neural_cache import cache_probs
-from jaxlm.ops.softmax import Softmax
 from jaxlm.selfcheck import definitions as defined
 from jaxlm.selfcheck.definitions import DIM, LENGTHS, REAL, ROWS, TARGETS, TIME, VOCAB
 from jaxlm.training.devices import AXIS, Devices
@@ -49,21 +35,18 @@ class Case(NamedTuple):
 
 
 def _decoder(added: Array, h: Array, c: Array, values: Array, w: Array) -> Array:
-    memory = Memory(values, values, jnp.asarray(REAL.T))
+    memory = decoder.Memory(values, values, jnp.asarray(REAL.T))
     state = decoder.State((h,), (c,), jnp.zeros_like(h))
     return decoder.decode(decoder.Weights((w,), None), memory, state, (added,), ())
 
 
 def _softmax(x: Array, w: Array, b: Array) -> tuple[Array, Array]:
-    targets = jnp.asarray(TARGETS)
-    shares = jnp.asarray(_SHARES)
-    return softmax.target_log_probs(x, w, b, targets), softmax.cross_entropy(
-        x, w, b, targets, shares
-    )
+    given = x, w, b, jnp.asarray(TARGETS)
+    return softmax.target_log_probs(*given), softmax.cross_entropy(*given, jnp.asarray(_SHARES))
 
 
 def _adaptive_softmax(x: Array, w: Array, b: Array, cluster_w: Array, cluster_b: Array) -> Any:
-    layer = Softmax(w, b, cluster_w, cluster_b, (defined.CUTOFF,))
+    layer = softmax.Softmax(w, b, cluster_w, cluster_b, (defined.CUTOFF,))
     targets = jnp.asarray(TARGETS)
     return layer.target_log_probs(x, targets), layer.cross_entropy(x, targets, jnp.asarray(_SHARES))
 
@@ -85,7 +68,7 @@ def _loop(x: Array) -> Array:
     def add_row(at: Array, total: Array) -> Array:
         return total + (at < 3) * x[at]
 
-    return repeat_at_least(needed, len(x), add_row, jnp.zeros(x.shape[1]))
+    return arrays.repeat_at_least(needed, len(x), add_row, jnp.zeros(x.shape[1]))
 
 
 def _gated(gates: int) -> tuple[tuple[int, ...], ...]:
@@ -194,9 +177,8 @@ def gaps(case: Case, kernels: Policy) -> dict[str, float]:
 
     devices = Devices()
     with applied(kernels):
-        _, results, _ = devices.compile(step, donate=False)(
-            devices.replicate(inputs), None, None, None
-        )
+        compiled = devices.compile(step, donate=False)
+        _, results, _ = compiled(devices.replicate(inputs), None, None, None)
     values, gradients = devices.gather(results, devices.count)
     found = {"values": largest_gap(values, wanted)}
     off = []

@@ -108,10 +108,8 @@ def time_step(name: str, keys: dict[str, Any]) -> tuple[float, int]:
     """The seconds and the tokens of a stream model's training step, with a vocabulary of Penn
     Treebank's size.
     """
-    lines = [
-        " ".join(f"w{word}" for word in range(start, start + 100))
-        for start in range(0, _TIMED_WORDS, 100)
-    ]
+    words = [f"w{number}" for number in range(_TIMED_WORDS)]
+    lines = [" ".join(words[start : start + 100]) for start in range(0, _TIMED_WORDS, 100)]
     data = {
         "data.train": lines,
         "data.valid": lines[:1],
@@ -174,14 +172,12 @@ def _checks() -> Iterator[tuple[str, Callable[[], Result]]]:
     for task in TASKS:
         yield f"train and resume {task}", functools.partial(_task, task)
     if backend == "cpu":
-        keys = {"train.batch_size": 16, "train.follow_corpus": False}
+        keys: dict[str, Any] = {"train.batch_size": 16, "train.follow_corpus": False}
         yield "step of awd, in batches of 16", functools.partial(_speed, "awd", keys)
         return
     for precision in ("float32", "tensorfloat32", "bfloat16"):
-        yield (
-            f"step of awd:ptb, {precision}",
-            functools.partial(_speed, "awd:ptb", {"train.precision": precision}),
-        )
+        keys = {"train.precision": precision}
+        yield f"step of awd:ptb, {precision}", functools.partial(_speed, "awd:ptb", keys)
     if backend == "gpu":
         yield "the same, tensorfloat32 and cuDNN", _cudnn
 

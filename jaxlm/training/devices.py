@@ -48,9 +48,9 @@ def training_speed() -> float:
 def describe_devices() -> str:
     devices = jax.devices()
     hosts = jax.process_count()
-    line = f"Devices: {len(devices)} × {devices[0].device_kind}" + (
-        f" on {hosts} hosts" if hosts > 1 else ""
-    )
+    line = f"Devices: {len(devices)} × {devices[0].device_kind}"
+    if hosts > 1:
+        line += f" on {hosts} hosts"
     if devices[0].platform == "cpu" and shutil.which("nvidia-smi"):
         line += (
             ". This machine seems to have an NVIDIA GPU that JAX is not using: "
@@ -92,9 +92,8 @@ class Devices:
         self.hosts = len({device.process_index for device in devices})
 
     def local_rows(self, rows: int, parts: int = 1) -> range:
-        return host_rows(
-            rows, self.count * parts, jax.process_index() if self.hosts > 1 else 0, self.hosts
-        )
+        host = jax.process_index() if self.hosts > 1 else 0
+        return host_rows(rows, self.count * parts, host, self.hosts)
 
     def compile(self, step: Callable[..., Any], donate: bool) -> Any:
         """For a step of the form (whole, split, split, whole) -> (whole, split, whole)."""
@@ -130,10 +129,10 @@ class Devices:
         """Every host's rows, without the padding."""
 
         def collect(x: Any) -> np.ndarray:
-            local = self._local_rows_of(x)
-            return (
-                multihost_utils.process_allgather(local, tiled=True) if self.hosts > 1 else local
-            )[:rows]
+            found = self._local_rows_of(x)
+            if self.hosts > 1:
+                found = multihost_utils.process_allgather(found, tiled=True)
+            return found[:rows]
 
         return jax.tree.map(collect, split)
 
@@ -159,9 +158,8 @@ class PmapDevices(Devices):
 
     def replicate(self, tree: Tree) -> Tree:
         count = jax.local_device_count()
-        return self._stacked(
-            jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), tree)
-        )
+        copies = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), tree)
+        return self._stacked(copies)
 
     def split(self, local: Tree) -> Tree:
         count = jax.local_device_count()
@@ -219,11 +217,8 @@ def memory_advice(keys: Sequence[str], shape: tuple[int, ...]) -> Iterator[None]
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         reason = first_line(error)
-        if (
-            not isinstance(error, MemoryError)
-            and "RESOURCE_EXHAUSTED" not in reason
-            and "Out of memory" not in reason
-        ):
+        says_so = "RESOURCE_EXHAUSTED" in reason or "Out of memory" in reason
+        if not (says_so or isinstance(error, MemoryError)):
             raise
         raise UsageError(
             f"the largest batch, {shape[0]:,} rows of {shape[1]:,}, does not fit in memory "

@@ -29,9 +29,8 @@ class Launch(NamedTuple):
 
 
 def join_hosts(parallel: ConfigDict) -> None:
-    if jax.distributed.is_initialized() or not (
-        parallel.distributed or parallel.coordinator is not None
-    ):
+    is_wanted = parallel.distributed or parallel.coordinator is not None
+    if jax.distributed.is_initialized() or not is_wanted:
         return
     launch = find_launch()
     gpus = None if launch is None or "JAX_LOCAL_DEVICE_IDS" in os.environ else _own_gpus(launch)
@@ -52,11 +51,9 @@ def join_hosts(parallel: ConfigDict) -> None:
         else:
             jax.distributed.initialize(None, launch.processes, launch.number, gpus, launch.method)
     except ValueError as error:
-        fix = (
-            "export JAX_COORDINATOR_ADDRESS=HOST:PORT"
-            if launch
-            else f"start with srun or mpirun, or {_BY_HAND}"
-        )
+        fix = f"start with srun or mpirun, or {_BY_HAND}"
+        if launch:
+            fix = "export JAX_COORDINATOR_ADDRESS=HOST:PORT"
         raise UsageError(
             f"parallel.distributed is set, but JAX cannot find the other hosts ({error}); {fix}"
         ) from None
@@ -110,10 +107,8 @@ def _visible_gpus() -> int:
     if listed is not None:
         return len([name for name in listed.split(",") if name.strip()])
     with contextlib.suppress(OSError):
-        lines = subprocess.run(
-            ["nvidia-smi", "-L"], capture_output=True, text=True
-        ).stdout.splitlines()
-        return sum(line.startswith("GPU ") for line in lines)
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+        return sum(line.startswith("GPU ") for line in listing.splitlines())
     return 0
 
 
@@ -124,9 +119,8 @@ def make_repeatable() -> None:
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if not backends_are_initialized():
-        os.environ["XLA_FLAGS"] = (
-            flags if _REPEATABLE in flags else f"{flags} {_REPEATABLE}".strip()
-        )
+        if _REPEATABLE not in flags:
+            os.environ["XLA_FLAGS"] = f"{flags} {_REPEATABLE}".strip()
         # cuDNN's LSTM needs this as well.
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     elif _REPEATABLE not in flags and jax.default_backend() == "gpu":

@@ -19,10 +19,10 @@ class _AboveBar(logging.Handler):
 
 
 @contextlib.contextmanager
-def logging_to(file: Path | None, quiet: bool = False) -> Iterator[None]:
+def logging_to(file: Path, quiet: bool) -> Iterator[None]:
     """Send the package's messages to standard error, and to a file with their times."""
     handlers: list[logging.Handler] = [_AboveBar(logging.WARNING if quiet else logging.INFO)]
-    if file is not None and not quiet:
+    if not quiet:
         handlers.append(logging.FileHandler(file, encoding="utf-8"))
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     before = log.handlers, log.level, log.propagate

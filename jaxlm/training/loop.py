@@ -51,10 +51,8 @@ class Requests:
 
     def __enter__(self) -> "Requests":
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {
-                number: signal.signal(number, self._note)
-                for number in (signal.SIGINT, signal.SIGTERM)
-            }
+            for number in signal.SIGINT, signal.SIGTERM:
+                self._handlers[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -65,12 +63,9 @@ class Requests:
         self.signal = number
         # Schedulers often repeat SIGTERM, which must not cut the save short.
         if number == signal.SIGINT:
-            signal.signal(number, self._at_once)
-
-    @property
-    def _at_once(self) -> Any:
-        old_handler = self._handlers[signal.SIGINT]
-        return old_handler if callable(old_handler) else signal.default_int_handler
+            old_handler = self._handlers[number]
+            at_once = old_handler if callable(old_handler) else signal.default_int_handler
+            signal.signal(number, at_once)
 
     def validated(self, record: dict[str, Any]) -> None:
         if self._on_validation and agreed(bool(self._on_validation(record))):
@@ -137,9 +132,7 @@ class Loop:
         self.cursor = self.progress.stages[self.stage.name]
         self.rate = rate_schedule(self.stage.optim, span.steps)
         self.momentum = momentum_schedule(self.stage.optim, span.steps)
-        self.bar = ProgressBar(
-            self.stage.name, self.cursor.steps, span.steps, shown=jax.process_index() == 0
-        )
+        self.bar = ProgressBar(self.stage.name, self.cursor.steps, span.steps)
         self.pending: deque[tuple[int, int, StepMetrics]] = deque()
         self.skips = 0  # Steps in a row that were not finite.
         self.request = Request.NONE
@@ -179,11 +172,8 @@ class Loop:
         progress = self.progress
         self._profile()
         recency = _RECENCY if self.stage.optim.average == "recent" else 1
-        mix = (
-            1
-            if cursor.average_from is None
-            else recency / (cursor.steps - cursor.average_from + recency)
-        )
+        averaged_steps = 0 if cursor.average_from is None else cursor.steps - cursor.average_from
+        mix = recency / (averaged_steps + recency)
         rate = self.rate(cursor.steps)
         momentum = self.momentum(cursor.steps)
         progress.step += 1
@@ -212,9 +202,8 @@ class Loop:
             self.request = max(self.request, Request(int(measured.request)))
             self.skips = 0 if measured.finite else self.skips + 1
             if measured.finite:
-                add_up(
-                    self.progress.sums, measured.sums | {"gradient_norm": measured.gradient_norm}
-                )
+                norm = {"gradient_norm": measured.gradient_norm}
+                add_up(self.progress.sums, measured.sums | norm)
                 add_up(self.progress.counts, measured.counts | {"gradient_norm": 1})
             else:
                 log.warning(
@@ -223,9 +212,8 @@ class Loop:
                 )
                 if self.skips >= self.settings.max_skips:
                     raise self.recorder.diverged(f"{self.skips} steps in a row were not finite")
-            self.bar.advance(
-                tokens, float(measured.sums["loss"]) / max(float(measured.counts["loss"]), 1)
-            )
+            loss = float(measured.sums["loss"]) / max(float(measured.counts["loss"]), 1)
+            self.bar.advance(tokens, loss)
 
     def _log(self) -> None:
         self._collect()
@@ -251,13 +239,11 @@ class Loop:
             raise self.recorder.diverged("the validation loss is not finite")
         figure, sign = self.stage.best_by
         name = checkpoint_name(self.progress.step, validated=True)
-        self.progress.validations.append(
-            Validation(self.group, name, sign * metrics[figure], metrics)
-        )
+        score = sign * metrics[figure]
+        self.progress.validations.append(Validation(self.group, name, score, metrics))
         plain = {key: value for key, value in metrics.items() if not isinstance(value, dict | list)}
-        record = self.recorder.write(
-            self._heading("valid") | plain | {"averaged": cursor.average_from is not None}
-        )
+        is_averaged = cursor.average_from is not None
+        record = self.recorder.write(self._heading("valid") | plain | {"averaged": is_averaged})
         best = " (best)" if self.progress.ranking()[0].checkpoint == name else ""
         log.info(
             f"Epoch {cursor.epoch + 1}, step {self.progress.step:,}: "
@@ -265,15 +251,12 @@ class Loop:
         )
         cursor.validated = cursor.steps
         if whole_epoch:
-            cursor.scores.append(sign * metrics[figure])
-            cursor.epoch = cursor.epoch + 1
+            cursor.scores.append(score)
+            cursor.epoch += 1
             cursor.position = 0
             self.runner.set_carry()
-            if (
-                optim.average == "ntasgd"
-                and cursor.average_from is None
-                and cursor.stalled(optim.average_patience)
-            ):
+            is_waiting = optim.average == "ntasgd" and not is_averaged
+            if is_waiting and cursor.stalled(optim.average_patience):
                 cursor.average_from = cursor.steps
                 log.info("Validation has stalled: averaging the weights from here on.")
         self.recorder.save(name, self.runner, cursor)
@@ -286,9 +269,8 @@ class Loop:
     def _save(self) -> None:
         """Weights that have just given a loss that is not finite are not saved."""
         if not self.skips and self.progress.step > self.recorder.saved_step:
-            self.recorder.save(
-                checkpoint_name(self.progress.step, validated=False), self.runner, self.cursor
-            )
+            name = checkpoint_name(self.progress.step, validated=False)
+            self.recorder.save(name, self.runner, self.cursor)
             self.requests.saved()
         self.request = Request.NONE
 
@@ -316,6 +298,5 @@ class Loop:
             self.profiler.close()
             self.profiling = not self.profiling
             if self.profiling:
-                self.profiler.enter_context(
-                    jax.profiler.trace(self.recorder.folder.path / "tensorboard")
-                )
+                folder = self.recorder.folder.path / "tensorboard"
+                self.profiler.enter_context(jax.profiler.trace(folder))

@@ -53,25 +53,20 @@ def _cycle(first: float, middle: float, last: float, warmup: float, total: int) 
 
     def value(step: int) -> float:
         if step <= turn:
-            start = first
-            end = middle
-            share = step / turn
-        else:
-            start = middle
-            end = last
-            share = (step - turn) / (total - 1 - turn)
-        return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+            return _half_cosine(first, middle, step / turn)
+        return _half_cosine(middle, last, (step - turn) / (total - 1 - turn))
 
     return value
 
 
+def _half_cosine(start: float, end: float, share: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * share)) / 2
+
+
 def _optax_schedule(optim: ConfigDict, total: int) -> Schedule:
     """Call an Optax schedule by name, filling in the arguments that the config already knows."""
-    known = {
-        name.removesuffix("_schedule"): name
-        for name in dir(optax.schedules)
-        if name.endswith("_schedule")
-    }
+    makers = (name for name in dir(optax.schedules) if name.endswith("_schedule"))
+    known = {name.removesuffix("_schedule"): name for name in makers}
     known["exponential_decay"] = "exponential_decay"
     name = optim.schedule.removesuffix("_schedule")
     if name not in known:

@@ -40,12 +40,8 @@ class Sweep:
         figure = Figure(figsize=(6.4, 4), layout="constrained")
         axes = figure.subplots()
         axes.semilogx(self.rates, self.losses)
-        axes.axvline(
-            self.suggestion,
-            color="tab:red",
-            linestyle="--",
-            label=f"suggested: {self.suggestion:g}",
-        )
+        label = f"suggested: {self.suggestion:g}"
+        axes.axvline(self.suggestion, color="tab:red", linestyle="--", label=label)
         axes.set(xlabel="learning rate", ylabel="training loss, smoothed")
         axes.legend()
         with open_output(path) as file:
@@ -71,18 +67,15 @@ def sweep_rates(
     places = ((batches, index) for batches in passes for index in range(len(batches.shapes)))
     sweep = Sweep([], [])
     running = 0.0
-    for step, rate in enumerate(
-        tqdm(np.geomspace(lowest, highest, steps), leave=False, disable=None), 1
-    ):
+    rates = np.geomspace(lowest, highest, steps)
+    for step, rate in enumerate(tqdm(rates, leave=False, disable=None), 1):
         batches, index = next(places)
         if index == 0:
             runner.set_carry()
-        measured = runner.devices.fetch(
-            runner.advance(batches, index, step, rate, stage.optim.momentum or 0)
-        )
-        running = _SMOOTHING * running + (1 - _SMOOTHING) * float(
-            measured.sums["loss"] / measured.counts["loss"]
-        )
+        placed = runner.advance(batches, index, step, rate, stage.optim.momentum or 0)
+        measured = runner.devices.fetch(placed)
+        loss = float(measured.sums["loss"] / measured.counts["loss"])
+        running = _SMOOTHING * running + (1 - _SMOOTHING) * loss
         if not math.isfinite(running):
             break
         sweep.rates.append(float(rate))

@@ -27,9 +27,9 @@ class ProgressBar:
     They are logged after ten seconds, and then every half minute if there is no terminal.
     """
 
-    def __init__(self, name: str, done: int, total: int, shown: bool) -> None:
+    def __init__(self, name: str, done: int, total: int) -> None:
         form = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps, {remaining} left{postfix}"
-        hidden = not (shown and sys.stderr.isatty())
+        hidden = not (jax.process_index() == 0 and sys.stderr.isatty())
         self.bar = tqdm(
             desc=name,
             initial=done,
@@ -127,10 +127,8 @@ class Recorder:
     def save(self, name: str, runner: Runner, cursor: Cursor) -> None:
         """Training waits only for the copy to the host."""
         state, carry = runner.snapshot()
-        if not all(
-            np.isfinite(leaf).all()
-            for leaf in jax.tree.leaves((state.params, state.average, carry))
-        ):
+        leaves = jax.tree.leaves((state.params, state.average, carry))
+        if not all(np.isfinite(leaf).all() for leaf in leaves):
             raise self.diverged("the weights are no longer finite")
         cursor.checkpoint = name
         self.saved_step = self.progress.step
@@ -140,12 +138,11 @@ class Recorder:
         self.checkpoints.save(name, state, carry, self.progress)
 
     def diverged(self, sign: str) -> JaxlmError:
-        kept = (
-            f"The checkpoint of step {self.saved_step:,} is intact"
-            if self.saved_step
-            else "Nothing was saved"
-        )
-        restart = f" with --config.train.init_from={self.folder.path}" if self.saved_step else ""
+        kept = "Nothing was saved"
+        restart = ""
+        if self.saved_step:
+            kept = f"The checkpoint of step {self.saved_step:,} is intact"
+            restart = f" with --config.train.init_from={self.folder.path}"
         return JaxlmError(
             f"training diverged at step {self.progress.step:,}: {sign}. {kept}. Lower "
             "optim.learning_rate (jaxlm lr-find suggests one) or optim.clip, and start a new "

@@ -21,7 +21,7 @@ class BatchShard(NamedTuple):
 
     batch: Batch
     rows: Any  # Each row's place in the whole batch.
-    request: Any  # For each row, what its host asks of the others: see `requests.Request`.
+    request: Any  # For each row, what its host asks of the others: see `loop.Request`.
 
 
 class StepInputs(NamedTuple):
@@ -53,20 +53,15 @@ TrainStep = Callable[[State, Tree, BatchShard, StepInputs], tuple[State, Tree, S
 
 
 def _learnt(stage: Stage, params: Tree) -> Tree:
-    return (
-        {name: x for name, x in params.items() if name not in stage.fixed}
-        if stage.fixed and params
-        else params
-    )
+    if not (stage.fixed and params):
+        return params
+    return {name: x for name, x in params.items() if name not in stage.fixed}
 
 
 def initial_state(stage: Stage, params: Tree) -> State:
     optimizer = make_optimizer(stage.optim, stage.optim.learning_rate, stage.optim.momentum)
-    return State(
-        params,
-        optimizer.init(_learnt(stage, params)),
-        None if stage.optim.average == "off" else params,
-    )
+    average = None if stage.optim.average == "off" else params
+    return State(params, optimizer.init(_learnt(stage, params)), average)
 
 
 def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Policy) -> TrainStep:
@@ -114,9 +109,8 @@ def make_train_step(stage: Stage, accumulation: int, precision: str, kernels: Po
         if isinstance(stage.task, Tracking):
             new = state._replace(params=stage.task.track(state.params, sums.pop("tracked")))
         metrics = step_metrics(shard, sums, counts, norm)
-        state, carry = if_finite(
-            metrics, (updated(stage, new, gradients, inputs), carried), (state, carry)
-        )
+        new = updated(stage, new, gradients, inputs)
+        state, carry = if_finite(metrics, (new, carried), (state, carry))
         return State(whole(state.params), state.optimizer, whole(state.average)), carry, metrics
 
     return train_step
@@ -130,11 +124,9 @@ def _by_path(change: Callable[[str, Array], Array], tree: Tree) -> Tree:
 
 def in_precision(params: Tree, precision: str) -> Tree:
     """The parameters, cast for the products."""
-    return (
-        params
-        if precision == "float32"
-        else jax.tree.map(lambda param: param.astype(precision), params)
-    )
+    if precision == "float32":
+        return params
+    return jax.tree.map(lambda param: param.astype(precision), params)
 
 
 def minimised(task: Task, sums: dict[str, Array], counts: dict[str, Array]) -> Array:

@@ -114,9 +114,8 @@ class Trainer:
             return span.complete(cursor, train.patience)
         if any(name in self.progress.stages for name in names[index + 1 :]):
             return True
-        return cursor.minutes == train.minutes and replace(span, steps=cursor.planned).complete(
-            cursor, train.patience
-        )
+        fitted = replace(span, steps=cursor.planned)
+        return cursor.minutes == train.minutes and fitted.complete(cursor, train.patience)
 
     def _train(self, first: int, spans: list[Span], on_validation: Watcher | None) -> None:
         if self.first_host:
@@ -163,11 +162,10 @@ class Trainer:
         minutes = self.settings.minutes
         # A resumed first stage needs only the form of its state. A later one's form is up to its
         # `start`.
-        state = (
-            runner.state_shapes()
-            if cursor.steps and not index
-            else runner.new_state(self._params(index, runner))
-        )
+        if cursor.steps and not index:
+            state = runner.state_shapes()
+        else:
+            state = runner.new_state(self._params(index, runner))
         carry = stage.task.initial_carry(runner.rows)
         if cursor.steps:
             state, carry = self.checkpoints.restore(cursor.checkpoint, state, carry)
@@ -184,9 +182,8 @@ class Trainer:
             seconds = (60 * minutes - recorder.seconds()) * span.steps / steps_left
             all_steps = sum(each.steps for each in spans)
             fair_share = 0 if cursor.steps else 60 * minutes * span.steps / all_steps
-            steps = cursor.steps + steps_within(
-                seconds, fair_share, runner, self.settings.validate_every
-            )
+            more = steps_within(seconds, fair_share, runner, self.settings.validate_every)
+            steps = cursor.steps + more
             span = replace(span, steps=min(steps, stage.max_steps or steps))
             epochs = span.steps / len(stage.task.train_batches(0).shapes)
             log.info(f"To fit the time, it will end at step {span.steps:,} ({epochs:.2f} epochs).")
@@ -199,12 +196,9 @@ class Trainer:
     def _params(self, index: int, runner: Runner) -> Tree:
         """What a stage starts from."""
         if index:
-            return runner.stage.start(
-                self.checkpoints.best(self._group(self.plan.stages[index - 1]))[0]
-            )
-        return (
-            runner.new_params() if self.plan.initial_params is None else self.plan.initial_params()
-        )
+            best, _ = self.checkpoints.best(self._group(self.plan.stages[index - 1]))
+            return runner.stage.start(best)
+        return self.plan.initial_params() if self.plan.initial_params else runner.new_params()
 
     def _group(self, stage: Stage) -> str:
         """Stages with one task compete for the best checkpoint.
