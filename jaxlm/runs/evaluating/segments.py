@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm.backends.jax.language_model import JaxPredictor
-from jaxlm.text.batching.windows import even_windows
+from jaxlm.text.batching.windows import LineWindows, even_windows
 from jaxlm.text.corpus.ids import Corpus
 
 
@@ -35,29 +35,17 @@ class Scored(NamedTuple):
 def segments(
     network: JaxPredictor, corpus: Corpus, length: int, most_tokens: int | None = None
 ) -> Iterator[Segment]:
+    cut = even_windows if network.stream else LineWindows
+    windows = cut(corpus, 1, length, network.backwards)
     taken = 0
-    cut = _stream_segments if network.stream else _line_segments
-    for segment in cut(network, corpus, length):
+    for index in range(len(windows.shapes)):
+        batch = windows.read(index, range(1))
+        is_fresh = index == 0 if network.stream else batch["fresh"][0]
+        segment = Segment(batch["inputs"], batch["targets"], batch["lengths"], is_fresh)
         yield segment
         taken += segment.lengths[0]
         if most_tokens is not None and taken >= most_tokens:
             return
-
-
-def _stream_segments(network: JaxPredictor, corpus: Corpus, length: int) -> Iterator[Segment]:
-    windows = even_windows(corpus, 1, length, network.backwards)
-    for index in range(len(windows.shapes)):
-        yield Segment(**windows.read(index, range(1)), fresh=index == 0)
-
-
-def _line_segments(network: JaxPredictor, corpus: Corpus, length: int) -> Iterator[Segment]:
-    for a, b in zip(corpus.ends[:-1], corpus.ends[1:], strict=True):
-        line = np.pad(network.framed(corpus.take(np.arange(a + 1, b))), (0, length))[None]
-        for at in range(0, b - a, length):
-            lengths = np.array([min(b - a - at, length)], np.int32)
-            yield Segment(
-                line[:, at : at + length], line[:, at + 1 : at + length + 1], lengths, at == 0
-            )
 
 
 def read_fixed(
