@@ -38,6 +38,8 @@ def bucket(size: int, factor: int, least: int = 1) -> int:
 
 def filled_out(array: np.ndarray, *shape: int) -> np.ndarray:
     """With zeros after it, so that its first axes have these sizes."""
+    if array.shape[: len(shape)] == shape:
+        return array
     whole = np.zeros((*shape, *array.shape[len(shape) :]), array.dtype)
     whole[tuple(map(slice, array.shape))] = array
     return whole

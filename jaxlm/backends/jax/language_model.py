@@ -16,7 +16,7 @@ from jaxlm.models import AWDLanguageModel, LanguageModel
 from jaxlm.ops.shapes import look_up
 from jaxlm.store.progress import Tree
 from jaxlm.text.corpus.vocabulary import Vocabulary
-from jaxlm.text.predictor import Predictor, State, rows_of
+from jaxlm.text.predictor import Predictor, State
 
 _ONE_ROW_WINDOWS = 32, 128, 512
 
@@ -71,9 +71,8 @@ class JaxPredictor(Predictor, OnDevice):
     def advance(self, state: State, tokens: np.ndarray) -> tuple[np.ndarray, State]:
         rows = bucket(len(tokens), 4)
         state = tuple(filled_out(part, rows) for part in state)
-        said = self.step(self.params, state, filled_out(tokens.astype(np.int32), rows))
-        log_probs, state = jax.device_get(said)
-        return log_probs[: len(tokens)], rows_of(state, slice(len(tokens)))
+        log_probs, state = self.step(self.params, state, filled_out(tokens.astype(np.int32), rows))
+        return np.asarray(log_probs)[: len(tokens)], _first_rows(state, len(tokens))
 
     def read(
         self, state: State, inputs: np.ndarray, targets: np.ndarray, lengths: np.ndarray
@@ -87,7 +86,12 @@ class JaxPredictor(Predictor, OnDevice):
         reach = filled_out(lengths.astype(np.int32), rows)
         log_probs, _, state = self.window(self.params, state, inputs, targets, reach)
         is_real = np.arange(shape[1]) < reach[:, None]
-        return np.asarray(log_probs)[is_real], rows_of(jax.device_get(state), slice(len(lengths)))
+        return np.asarray(log_probs)[is_real], _first_rows(state, len(lengths))
+
+
+def _first_rows(state: State, count: int) -> State:
+    """On the host. For a few small arrays, this is quicker than `jax.device_get`."""
+    return tuple(np.asarray(part)[:count] for part in state)
 
 
 def _never_from_the_end(places: ArrayLike, size: int) -> Array:
