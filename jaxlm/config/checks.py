@@ -55,56 +55,42 @@ def _is_size_list(text: str) -> bool:
     return all(item.strip().isdecimal() and int(item) > 0 for item in text.split(","))
 
 
+_SHARE: Rule = (lambda value: 0 <= value < 1), "at least 0 and under 1"
+_POSITIVE: Rule = (lambda value: 0 < value < math.inf), "over 0"
+_NOT_NEGATIVE: Rule = (lambda value: 0 <= value < math.inf), "at least 0"
+_COUNT: Rule = (lambda value: value >= 1), "at least 1"
+_FUNCTION: Rule = callable, "a function, which only a config file can set"
+_CUTOFFS: Rule = _is_rising_list, "rising ids with commas between, such as 2800,20000"
+_LAYERS: Rule = _is_size_list, "each layer's size, with commas between, such as 512,512"
+_HEAD: Rule = (lambda text: not text or _is_size_list(text)), "sizes with commas between, or empty"
+
+# By the patterns of the keys that they apply to.
 _RULES: dict[str, Rule] = {
     "model.*_dropout model.zoneout optim.momentum optim.momentum_dip optim.beta2 optim.warmup "
-    "train.label_smoothing": (
-        lambda value: 0 <= value < 1,
-        "at least 0 and under 1",
-    ),
+    "train.label_smoothing": _SHARE,
     "optim.decay_from": (lambda value: 0 <= value <= 1, "from 0 to 1"),
     "data.holdout": (lambda value: 0 < value <= 0.5, "over 0 and at most 0.5"),
     "seed data.holdout_seed": (lambda value: 0 <= value < 2**31, "from 0 to 2147483647"),
     "*.learning_rate *.embedding_rate train.rate_ratio train.*minutes model.embedding_range "
-    "model.embedding_scale": (
-        lambda value: 0 < value < math.inf,
-        "over 0",
-    ),
+    "model.embedding_scale": _POSITIVE,
     "model.alpha model.beta optim.weight_decay optim.clip optim.average_patience "
     "train.profile_steps train.finetune_epochs parallel.process_id data.subsample "
     "model.noise_power model.input_std model.output_range train.max_repeats "
     "decode.length_penalty *.drop_mult lm.epochs lm.weight_decay train.unfreeze_epochs "
     "student.augmented_texts student.vector_weight train.dropout_warmup *.sampled_words "
-    "train.epochs": (
-        lambda value: 0 <= value < math.inf,
-        "at least 0",
-    ),
+    "train.epochs": _NOT_NEGATIVE,
     "model.*_size model.layers train.max_steps train.*batch_size train.accumulation "
     "train.patience train.log_every train.max_skips train.bptt train.max_length data.max_vocab "
     "data.min_count data.pieces parallel.processes model.window model.negatives "
     "model.negatives_shared_by train.row_length train.epoch_steps train.accuracy_tokens "
     "data.max_length decode.beam lm.batch_size lm.bptt lm.max_steps model.positions student.size "
     "student.epochs student.label_repeats train.profile_from train.batch_shapes "
-    "train.validate_every model.*_ngram model.buckets": (
-        lambda value: value >= 1,
-        "at least 1",
-    ),
+    "train.validate_every model.*_ngram model.buckets": _COUNT,
     "train.sortagrad": (lambda value: value >= -1, "a number of epochs, or -1 for all"),
-    "model.adaptive_cutoffs": (
-        _is_rising_list,
-        "rising ids with commas between, such as 2800,20000",
-    ),
-    "optim.function optim.schedule_function": (
-        callable,
-        "a function, which only a config file can set",
-    ),
-    "model.*coder_units": (
-        _is_size_list,
-        "each layer's size, with commas between, such as 512,512",
-    ),
-    "model.head_units": (
-        lambda text: not text or _is_size_list(text),
-        "sizes with commas between, or empty",
-    ),
+    "model.adaptive_cutoffs": _CUTOFFS,
+    "optim.function optim.schedule_function": _FUNCTION,
+    "model.*coder_units": _LAYERS,
+    "model.head_units": _HEAD,
     "model.attention": _one_of("none", "additive", "dot"),
     "decode.bleu_tokenizer": _one_of("13a", "none", "intl", "char", "zh"),
     "model.objective": _one_of("negative_sampling", "softmax", "skipgram"),
