@@ -15,6 +15,7 @@ from jaxlm.text.records.reader import ReadingNotes, Record
 from jaxlm.text.records.sources import (
     Input,
     frame_rows,
+    has_rows,
     input_settings,
     object_reader,
     sound_records,
@@ -75,8 +76,7 @@ def python_items(given: Any, data: DataSettings, other_columns: str | None = Non
 
     `other_columns` are read from records that lack those of `data.text_column`.
     """
-    has_items = isinstance(given, Iterable) or hasattr(given, "columns")
-    if isinstance(given, bytes | bytearray) or not has_items:
+    if isinstance(given, bytes | bytearray) or not has_rows(given):
         kind = type(given).__name__
         raise UsageError(
             f"expected text, a record, a list of either, a data frame or a Path, not {kind}"

@@ -90,6 +90,8 @@ def _use_ids(reader: Reader, utterances: Set[str]) -> bool:
 
 def _in_order(name: str, rows: list[Record], utterances: Set[str]) -> Iterator[Record]:
     """Moses numbers its lists from 0 and may skip one, and its references have no ids."""
+    if not _are_numbers(utterances):
+        raise FileError(name, "has no ids; give each utterance's id and then its words")
     by_number = {int(utterance): utterance for utterance in utterances}
     first = min(by_number, default=0)
     count = max(by_number, default=-1) + 1 - first

@@ -44,10 +44,11 @@ class Stream:
             if not array.size:
                 return SoFar("", 0)
             self._alphabet, search_with = self._recipe.fit([array])
+        log_probs = frames_of(array, self._alphabet, "the stream's input")
+        if self._search is None:  # Only sound frames settle what the columns are.
             self._search = search_with(self._recipe.weights)
             self._beam = Beam(self._search.reader.start())
         beam = self._beam
-        log_probs = frames_of(array, self._alphabet, "the stream's input")
         self._search.alone(self._search.advance(beam, log_probs))
         return SoFar(beam.transcript(beam.prefixes[0].text), len(beam.agreed()))
 

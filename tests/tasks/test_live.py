@@ -169,6 +169,14 @@ def test_a_stream_survives_bad_frames_and_begins_again(spoken):
         assert [word[:3] for word in stream.finish().words] == [("A", 0, 0), ("DOG", 4, 8)]
 
 
+def test_bad_first_frames_do_not_settle_a_streams_columns(spoken):
+    stream = jaxlm.load(spoken()).ctc_stream([*LABELS, "<sos/eos>"])
+    logits = heard("a dog", 0, 0)
+    with pytest.raises(jaxlm.UsageError, match="has the shape"):
+        stream.feed(logits[:, :5])
+    assert stream.feed(logits).text == "A DOG"
+
+
 def test_a_long_stream_keeps_only_its_words(spoken, monkeypatch):
     for module in ctc_beam, ctc_search:
         monkeypatch.setattr(module, "HORIZON", 50)

@@ -74,6 +74,13 @@ def test_plain_lines_of_another_number_are_refused(ids, tmp_path):
         read_references(tmp_path / "ref", set(ids))
 
 
+@pytest.mark.parametrize(("name", "content"), [("ref.csv", ""), ("ref.jsonl", '"it"\n' * 4)])
+def test_named_utterances_need_ids(name, content, tmp_path):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UsageError, match=f"{name} has no ids"):
+        read_references(tmp_path / name, set(NAMES))
+
+
 def test_a_repeated_id_is_named(tmp_path):
     (tmp_path / "ref").write_text("0,a\n1,b\n0,c\n")
     with pytest.raises(UsageError, match=r"line 3: 0 is already at .*line 1"):

@@ -12,6 +12,7 @@ import zipfile
 
 import openpyxl
 import pandas
+import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -126,6 +127,7 @@ def test_workbooks_data_frames_and_lists(tmp_path):
     book.save(tmp_path / "a.xlsx")
     assert pairs(tmp_path / "a.xlsx") == [*WANTED, ("2020", "1")]
     assert pairs(pandas.DataFrame([*ROWS, ("neg", None)], columns=["label", "text"])) == WANTED
+    assert texts(pyarrow.table({"id": [1, 2], "text": ["a b", "c"]})) == ["a b", "c"]
     assert texts(pandas.Series(["a b", "c"])) == texts(iter(["a b", "c"])) == ["a b", "c"]
 
 

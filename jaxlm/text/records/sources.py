@@ -72,7 +72,7 @@ class Source:
             found = (_without_kaldi_extras(find_files(path, data.has_classes)) for path in paths)
             self.files = [self._readable(file) for files in found for file in files]
             self.name = ", ".join(str(File(Path(path), url=as_url(path))) for path in paths)
-        elif isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):
+        elif has_rows(given) and not isinstance(given, Mapping | bytes):
             self.objects = list(given) if isinstance(given, Iterator) else given
         else:
             raise FileError(
@@ -235,6 +235,11 @@ def object_reader(name: str, given: Any, data: DataSettings, notes: ReadingNotes
 
 def _numbered(values: Iterable[Any]) -> Iterator[tuple[int, Any, None]]:
     return ((number, value, None) for number, value in enumerate(values, 1))
+
+
+def has_rows(given: Any) -> bool:
+    """Arrow's tables are not iterable."""
+    return isinstance(given, Iterable) or hasattr(given, "columns")
 
 
 def frame_rows(given: Any) -> Iterable[Any]:
