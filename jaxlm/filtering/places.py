@@ -15,7 +15,7 @@ import filelock
 
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import as_url, cache_folder, in_the_way, naming_errors
-from jaxlm.text.records.listing import find_files, is_marker
+from jaxlm.text.records.listing import find_files, is_marker, paths_below
 from jaxlm.text.records.remote import is_web, reach, remote_errors, retrying, without_secrets
 from jaxlm.text.records.streams import File, reading
 
@@ -139,8 +139,9 @@ class Output:
         """A remote folder is listed once, to save a request for each name."""
         if not self.url:
             return {name for name in names if os.path.lexists(self._path(folder, name))}
-        with self._system() as system:
-            paths = set(system.find(self._path(folder)))
+        paths: set[str] = set()
+        with self._system() as system, contextlib.suppress(FileNotFoundError):
+            paths.update(paths_below(system, self._path(folder)))
         return {name for name in names if self._path(folder, name) in paths}
 
     def check(self, names: Collection[str]) -> None:

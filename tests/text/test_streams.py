@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from jaxlm import UsageError
+from jaxlm.text.records.listing import find_files
 from jaxlm.text.records.streams import zstd
 from tests.helpers import texts
 
@@ -50,6 +51,33 @@ def test_markers_beside_shards_are_not_data(tmp_path):
         assert texts(root) == texts(f"{root}/*") == LINES[:1]
 
 
+@pytest.mark.parametrize("locked", ["b", "b/c", ".ssh"])
+def test_a_remote_folder_that_cannot_be_listed_is_not_taken_for_empty(locked, monkeypatch):
+    class Locked(fsspec.AbstractFileSystem):
+        """It has fsspec's own `find`, as SFTP and FTP do."""
+
+        protocol = "locked"
+        cachable = False
+
+        def ls(self, path, detail=True, **_):
+            if path == f"in/{locked}":
+                raise PermissionError(path)
+            kinds = {
+                str(one): "file" if one.is_file() else "directory" for one in Path(path).glob("*")
+            }
+            return [{"name": name, "type": kind, "size": 1} for name, kind in kinds.items()]
+
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda url: (Locked(), url.partition("://")[2]))
+    for name in "a/1.txt", "b/c/2.txt", ".ssh/key":
+        Path("in", name).parent.mkdir(parents=True)
+        Path("in", name).write_text(LINES[0])
+    if locked == ".ssh":
+        assert [file.name for file in find_files("locked://in")] == ["1.txt", "2.txt"]
+    else:
+        with pytest.raises(UsageError, match=r"locked://in cannot be fetched \(PermissionError"):
+            find_files("locked://in")
+
+
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     """The address of a web server for the current folder."""
@@ -74,3 +102,10 @@ def test_a_url_is_read_as_its_file_is(name, site, exported, cli, refused):
     assert texts(f"out/{name}") == LINES
     message = refused("score", run, f"{site}/gone.txt?key=secret")
     assert "gone.txt does not exist" in message and "secret" not in message
+
+
+def test_a_web_servers_folder_is_read_with_those_below_it(site):
+    for name, line in zip(["1.txt", "a/2.txt", "a/b/3.txt"], LINES, strict=True):
+        Path("in", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("in", name).write_text(line)
+    assert texts(f"{site}/in/") == LINES

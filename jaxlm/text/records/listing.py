@@ -1,5 +1,6 @@
 """Finding the files that a name stands for."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import glob
@@ -125,6 +126,29 @@ def list_files(place: Path, has_classes: bool = False, inside: Parts = ()) -> li
     return files
 
 
+def _is_bucket(system: Any) -> bool:
+    protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
+    return not {"s3", "gs", "abfs"}.isdisjoint(protocols)
+
+
+def paths_below(system: Any, folder: str) -> Iterator[str]:
+    """Every file below a remote folder.
+
+    fsspec's `find` takes a folder that it fails to list for an empty one, except in a bucket.
+    """
+    if _is_bucket(system):
+        yield from system.find(folder)
+        return
+    for entry in system.ls(folder, detail=True):
+        path = entry["name"].rstrip("/")
+        if entry["type"] != "directory":
+            yield path
+        elif path != folder.rstrip("/"):
+            harmless = [PermissionError] if HIDDEN.fullmatch(posixpath.basename(path)) else []
+            with contextlib.suppress(*harmless):
+                yield from paths_below(system, path)
+
+
 def _matches(system: Any, folder: str, pattern: Parts) -> Iterator[tuple[str, bool]]:
     """Each remote path that fits a glob, and whether it is a folder.
 
@@ -160,7 +184,7 @@ def _remote_tops(system: Any, path: str) -> list[tuple[str, bool]]:
     if is_web(path):
         return [(path, path.endswith("/"))]
     # In a bucket, an empty file may stand for a folder.
-    return [(path, about["type"] == "directory" or about["size"] == 0)]
+    return [(path, about["type"] == "directory" or (about["size"] == 0 and _is_bucket(system)))]
 
 
 def _remote_files(url: str, has_classes: bool) -> list[File]:
@@ -169,7 +193,7 @@ def _remote_files(url: str, has_classes: bool) -> list[File]:
     with remote_errors(url):
         tops = _remote_tops(system, path)
         for top, is_folder in tops:
-            keys = system.find(top) if is_folder else [top]
+            keys = list(paths_below(system, top)) if is_folder else [top]
             if keys == [path]:
                 return [File(Path(without_secrets(path)), url=url)]
             names = [PurePosixPath(key).relative_to(top).parts for key in keys if key[-1] != "/"]
