@@ -1,3 +1,3 @@
 """The optional C kernels: when to use them (`policy`), their `build`, and their bindings (`fused`,
-`cbow`).
+`word_vectors`).
 """
