@@ -1,10 +1,9 @@
 """Giving a recogniser's lines, which have one letter case, the case that a model expects."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 from jaxlm.text.corpus.processor import TextProcessor
-from jaxlm.text.word_reader import Context, WordReader
+from jaxlm.text.word_reader import Context, Pausing, WordReader
 
 _LINES_AT_ONCE = 64
 
@@ -23,32 +22,30 @@ def in_models_case(
     if not differs or processor.tokenizer._spoken_case:
         return lines
     reader = make_reader(True)
-    starts = range(0, len(lines), _LINES_AT_ONCE)
-    groups = (_recased(reader, lines[start : start + _LINES_AT_ONCE]) for start in starts)
-    return itertools.chain.from_iterable(groups)
+    return _recased(reader, lines)
 
 
-def _recased(reader: WordReader, lines: Sequence[str]) -> Iterator[str]:
-    options = [
-        [reader.casings(word, place > 0) for place, word in enumerate(line.split())]
-        for line in lines
-    ]
-    chosen = [[casings[0] for casings in line] for line in options]
-    # The model reads a line only as far as its last word that leaves a choice.
-    ends = [
-        max((place + 1 for place, casings in enumerate(line) if len(casings) > 1), default=0)
-        for line in options
-    ]
-    contexts = [reader.start()] * len(lines)
-    for place in range(max(ends)):
-        live = [row for row, end in enumerate(ends) if place < end]
-        while True:
-            outlooks = [reader.outlook(contexts[row], options[row][place], 0) for row in live]
-            unread = [outlook for outlook in outlooks if isinstance(outlook, Context)]
-            if not unread:
-                break
-            reader.read(unread)
-        for row in live:
-            word = chosen[row][place] = reader.likeliest(contexts[row], options[row][place], 0)
-            _, contexts[row] = reader.follow(contexts[row], word.ids)
-    return (" ".join(word.text for word in line) for line in chosen)
+def _recased(reader: WordReader, lines: list[str]) -> Iterator[str]:
+    for first in range(0, len(lines), _LINES_AT_ONCE):
+        start = reader.start()  # Lines that begin alike share the contexts that follow it.
+        some = lines[first : first + _LINES_AT_ONCE]
+        yield from reader.together(_recased_line(reader, start, line) for line in some)
+
+
+def _recased_line(reader: WordReader, context: Context, line: str) -> Pausing[str]:
+    """The model reads only as far as the last word that leaves a choice."""
+    chosen = []
+    unread: list[int] = []
+    for place, word in enumerate(line.split()):
+        casings = reader.casings(word, place > 0)
+        best = casings[0]
+        if len(casings) > 1:
+            for token in unread:
+                if context.probabilities is None:
+                    yield [context]
+                _, context = reader.follow(context, [token])
+            unread = []
+            best = yield from reader.likeliest(context, casings, 0)
+        chosen.append(best.text)
+        unread += best.ids
+    return " ".join(chosen)

@@ -4,15 +4,15 @@ import heapq
 import itertools
 import math
 import operator
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxlm.speech.alphabet import readable
 from jaxlm.speech.ctc_beam import HORIZON, Beam, Path, Prefix, TimedWord, Words
 from jaxlm.speech.hotwords import Hotwords
-from jaxlm.text.word_reader import Context, WordReader
+from jaxlm.text.word_reader import Context, Pausing, WordReader
 
 # These prune only once an utterance has more prefixes than the beam holds. Until then the search is
 # exhaustive.
@@ -22,10 +22,7 @@ _MARGIN = 9.0  # How far behind the best a prefix may fall.
 _WIDEST = 300.0
 # The most that one label changes a prefix's score while searching, so that exp stays finite.
 _LARGEST_STEP = 150.0
-_AT_ONCE = 48  # Utterances whose contexts the model reads together.
 
-T = TypeVar("T")
-Pausing = Generator[list[Context], None, T]  # It pauses for the model to read some contexts.
 # Labels after their probabilities, the likeliest first. Label 0 is the blank.
 _Chances = list[tuple[float, int]]
 # The probability that a prefix goes on with a label, that label's own, and the prefix's path.
@@ -79,29 +76,7 @@ class Search:
             yield from self.advance(beam, log_probs)
             return (yield from self.transcripts(beam))
 
-        return self._together(map(whole, utterances))
-
-    def alone(self, job: Pausing[T]) -> T:
-        return next(self._together([job]))
-
-    def _together(self, jobs: Iterable[Pausing[T]]) -> Iterator[T]:
-        """Their results, in order. Those that are waiting for the model share a batch."""
-        waiting = enumerate(jobs)
-        running: dict[int, Pausing[T]] = {}
-        finished = {}
-        following = 0
-        while running := running | dict(itertools.islice(waiting, _AT_ONCE - len(running))):
-            wanted: list[Context] = []
-            for index, job in list(running.items()):
-                try:
-                    wanted += next(job)
-                except StopIteration as ended:
-                    finished[index] = ended.value
-                    del running[index]
-            self.reader.read(wanted)
-            while following in finished:
-                yield finished.pop(following)
-                following += 1
+        return self.reader.together(map(whole, utterances))
 
     def advance(self, beam: Beam, log_probs: np.ndarray) -> Pausing[None]:
         """Take these frames. The result does not depend on how an utterance is cut into calls."""
@@ -271,7 +246,10 @@ class Search:
         if prefix.ended or not prefix.begun:
             return prefix.ended or words
         casings = self.reader.casings(readable(prefix.begun), words.number > 0)
-        word = self.reader.likeliest(words.context, casings, self._lm_penalty)
+        word = casings[0]
+        if len(casings) > 1:
+            choosing = self.reader.likeliest(words.context, casings, self._lm_penalty)
+            word = self.reader.alone(choosing)
         log_prob, context = self.reader.follow(words.context, word.ids)
         log_prob += word.spelt
         language = words.language + self.weight * log_prob - self.penalty * word.unknown

@@ -49,7 +49,7 @@ class Stream:
             self._search = search_with(self._recipe.weights)
             self._beam = Beam(self._search.reader.start())
         beam = self._beam
-        self._search.alone(self._search.advance(beam, log_probs))
+        self._search.reader.alone(self._search.advance(beam, log_probs))
         return SoFar(beam.transcript(beam.prefixes[0].text), len(beam.agreed()))
 
     def finish(self) -> Heard:
@@ -60,6 +60,6 @@ class Stream:
         """
         if self._search is None:
             return Heard("", [])
-        best, *_ = self._search.alone(self._search.transcripts(self._beam))
+        best, *_ = self._search.reader.alone(self._search.transcripts(self._beam))
         self._beam = Beam(self._search.reader.start())
         return Heard(best.text, list(best.words))

@@ -5,9 +5,11 @@ The CTC search, suggestions, sampling and the stand-in for KenLM all stand on th
 
 import bisect
 import functools
+import heapq
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from jaxlm.text.tokenizers.rules import UNKNOWN, in_case
 
 _LEAST = 1e-30  # The probability of what the model rules out.
 _ROWS = 128  # The most contexts that are read together.
+_JOBS = 48  # The most searches that wait for the model together.
 _LONGEST_PIECE = 32  # Characters.
 _LAST_CHARACTER = chr(0x10FFFF)
 
@@ -46,6 +49,10 @@ class Context:
     def detached(self) -> "Context":
         """A copy with no children, so that keeping either does not keep all that follows it."""
         return Context(self.state, self.token, self.probabilities)
+
+
+T = TypeVar("T")
+Pausing = Generator[list[Context], None, T]  # It pauses for the model to read some contexts.
 
 
 class Spelling(NamedTuple):
@@ -179,6 +186,28 @@ class WordReader:
                 context.state = tuple(part[row : row + 1].copy() for part in state)
                 context.probabilities = np.exp(log_probs[row].take(self.order))
 
+    def together(self, jobs: Iterable[Pausing[T]]) -> Iterator[T]:
+        """Their results, in order. Those that are waiting for the model share a batch."""
+        waiting = enumerate(jobs)
+        running: dict[int, Pausing[T]] = {}
+        finished = {}
+        following = 0
+        while running := running | dict(itertools.islice(waiting, _JOBS - len(running))):
+            wanted: list[Context] = []
+            for index, job in list(running.items()):
+                try:
+                    wanted += next(job)
+                except StopIteration as ended:
+                    finished[index] = ended.value
+                    del running[index]
+            self.read(wanted)
+            while following in finished:
+                yield finished.pop(following)
+                following += 1
+
+    def alone(self, job: Pausing[T]) -> T:
+        return next(self.together([job]))
+
     def skip(self, context: Context, ids: np.ndarray) -> Context:
         """The context after these tokens, whose own probabilities are not wanted. It is read."""
         if not len(ids):
@@ -214,13 +243,24 @@ class WordReader:
             context = context if token == MISSING else context.child(token)
         return total, context
 
-    def likeliest(self, context: Context, casings: Sequence[Spelling], penalty: float) -> Spelling:
-        """`penalty` is taken off for each unknown token."""
+    def likeliest(
+        self, context: Context, casings: Sequence[Spelling], penalty: float
+    ) -> Pausing[Spelling]:
+        """`penalty` is taken off for each unknown token.
 
-        def score(word: Spelling) -> float:
-            return self.follow(context, word.ids)[0] + word.spelt - penalty * word.unknown
-
-        return max(casings, key=score) if len(casings) > 1 else casings[0]
+        Each token only adds to a word's cost, so a casing is read only while it is the cheapest.
+        """
+        costs = [penalty * word.unknown - word.spelt for word in casings]
+        begun = sorted((cost, index, 0, context) for index, cost in enumerate(costs))
+        while True:
+            cost, index, count, reached = begun[0]
+            next_id = casings[index].ids[count : count + 1]
+            if not next_id:
+                return casings[index]
+            if reached.probabilities is None:
+                yield [reached]
+            log_prob, reached = self.follow(reached, next_id)
+            heapq.heapreplace(begun, (cost - log_prob, index, count + 1, reached))
 
     def outlook(
         self, context: Context, casings: Sequence[Spelling], penalty: float
