@@ -18,6 +18,8 @@ else:
     os.environ["XLA_FLAGS"] += " --xla_backend_extra_options=xla_cpu_disable_tiled_emitter"
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Each worker has one core, and these libraries' spare threads would spin on the others'.
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(50_000, 20, 100)  # Tracing makes many objects that live on.
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
