@@ -74,6 +74,7 @@ class Facts:
     vocabulary_size: int = 0  # Of a classifier's language model.
     classes: int = 0  # A new classifier's,
     texts: int = 0  # and its training texts, with or without labels.
+    has_one_label: bool = False  # For each of those that has any.
     needs_network: bool = True  # If not, a classifier of a few texts may be its n-grams alone.
     ngram_rows: int = 0  # How many the word vectors' character n-grams need.
 
@@ -240,6 +241,8 @@ def _for_a_classifier(
         if stages.get("train.epochs") == 0:
             reason += ", where a network would add nothing to the n-grams"
         yield stages, reason
+        if facts.has_one_label:  # F1 is so noisy that a lucky early epoch could end the run.
+            yield {"train.best_by": "loss"}, ""
     yield {"train.patience": recipes.PATIENCE}, ""
 
 

@@ -107,6 +107,20 @@ def test_the_stages_follow_the_data_unless_the_user_sets_them(count, keys, epoch
     assert (setup.config.train.epochs, setup.config.lm.epochs) == epochs
 
 
+@pytest.mark.parametrize(
+    ("labels", "keys", "figure"),
+    [
+        (["a", "b"], {}, "loss"),
+        (["a", "b", "a,b"], {}, "macro_f1"),
+        (["a", "b"], {"train.best_by": "macro_f1"}, "macro_f1"),
+    ],
+)
+def test_the_loss_picks_the_checkpoint_if_each_text_has_one_label(labels, keys, figure):
+    rows = [{"text": f"{n} a b c d e f g", "label": labels[n % len(labels)]} for n in range(600)]
+    setup = Setup(jaxlm.get_config("classifier", keys | {"data.train": rows}), RunFolder("run"))
+    assert setup.plan().stages[-1].best_by[0] == figure
+
+
 def test_a_handful_of_rows_is_learnt_whole_and_claims_no_accuracy(cli, refused):
     Path("rows.csv").write_text("text,label\nmy card,a\nthe card,a\nmy loan,b\nthe loan,b\n")
     code, printed, _ = cli("train", *ALONE, "--workdir=run")

@@ -112,7 +112,8 @@ class ClassifierSystem(System):
             some.warn_of_unseen(splits.labels)
         self._record_choice(splits.processor.tokenizer)
         if not start:
-            self._learn(classes=len(splits.labels.names), texts=splits.text.lines)
+            sizes = {"classes": len(splits.labels.names), "texts": splits.text.lines}
+            self._learn(has_one_label=not splits.labels.multiple, **sizes)
             return Reading(splits, None, teacher, source)
         kept_keys = (*self.inherited, *(_KEPT_BY_AN_UPDATE if old else ()))
         self._learn(is_update=True, inherited=kept_keys)
