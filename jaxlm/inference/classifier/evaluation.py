@@ -11,10 +11,11 @@ import numpy as np
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import FileError, UsageError, log
 from jaxlm.inference.classifier import comparing, metrics, routing
-from jaxlm.inference.classifier.history import ENOUGH_CLASSES, NO_KEYS, without_shift
+from jaxlm.inference.classifier.history import ENOUGH_CLASSES, without_shift
 from jaxlm.inference.unknown_words import UnknownWatch
 from jaxlm.store.progress import Metrics
 from jaxlm.text.datasets.documents import Documents, labelled_documents
+from jaxlm.text.datasets.earlier import NO_KEYS
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.records.sources import Source

@@ -18,7 +18,6 @@ from jaxlm.text.datasets.labels import Labels
 
 _START = "start.json"
 _START_ROWS = "start.safetensors"
-NO_KEYS = np.zeros(0, np.uint64)
 ENOUGH_CLASSES = 0.9  # An update's validation texts speak for the model if they have this share.
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlm.config.settings import DataSettings
 from jaxlm.errors import UsageError, log
-from jaxlm.inference.classifier.history import NO_KEYS, HeadShift, History, Start
+from jaxlm.inference.classifier.history import HeadShift, History, Start
 from jaxlm.inference.classifier.ngrams import Ngrams, Recipe
 from jaxlm.inference.origin import Origin
 from jaxlm.inference.own_text import NO_TEST_SPLIT
@@ -22,7 +22,7 @@ from jaxlm.text.datasets.documents import (
     load_documents,
     validates_on_training_file,
 )
-from jaxlm.text.datasets.earlier import Earlier
+from jaxlm.text.datasets.earlier import NO_KEYS, Earlier
 from jaxlm.text.datasets.labels import Labels
 from jaxlm.text.datasets.pairs import spelt_lines
 from jaxlm.text.datasets.splits import find_sources

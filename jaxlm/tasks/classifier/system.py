@@ -17,7 +17,7 @@ from jaxlm.config.settings import DataSettings
 from jaxlm.config.storing import own_code
 from jaxlm.errors import FileError, UsageError
 from jaxlm.files import write_json
-from jaxlm.inference.classifier.history import NO_KEYS, History, Start
+from jaxlm.inference.classifier.history import History, Start
 from jaxlm.inference.classifier.model import LABELS_FILE, Classifier, load_labels
 from jaxlm.inference.classifier.ngrams import Recipe
 from jaxlm.inference.classifier.svm import QUICK
@@ -38,7 +38,7 @@ from jaxlm.text.datasets.documents import (
     learns_from_validation,
     load_documents,
 )
-from jaxlm.text.datasets.earlier import Earlier
+from jaxlm.text.datasets.earlier import NO_KEYS, Earlier
 from jaxlm.text.datasets.splits import mostly_unknown
 from jaxlm.training.task import Plan
 

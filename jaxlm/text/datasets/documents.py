@@ -19,7 +19,7 @@ from jaxlm.text.corpus.ids import Corpus, Part
 from jaxlm.text.corpus.processor import TextProcessor, read_part
 from jaxlm.text.corpus.vocabulary import Vocabulary
 from jaxlm.text.datasets.builtin import builtin_labelled
-from jaxlm.text.datasets.earlier import Earlier, answers_of
+from jaxlm.text.datasets.earlier import NO_KEYS, Earlier, answers_of
 from jaxlm.text.datasets.holding_out import draws, line_key
 from jaxlm.text.datasets.labels import Cells, Labels, row_weight
 from jaxlm.text.datasets.splits import (
@@ -39,7 +39,6 @@ from jaxlm.text.tokenizers.rules import Tokenizer
 
 FIELD = "xxfld"
 _UNLABELLED_FOLDERS = ("unsup", "unlabelled", "unlabeled")
-_NO_KEYS = np.zeros(0, np.uint64)
 _EXCERPT = 300
 _ROUND_VOCABULARY = 512
 
@@ -426,7 +425,7 @@ def load_documents(
             )
         if learnt.any():
             notes.append(f"Left out of validation, as learnt before: {learnt.sum():,} rows.")
-    free = ~np.isin(keys["train"], np.r_[keys.get("valid", _NO_KEYS), keys.get("test", _NO_KEYS)])
+    free = ~np.isin(keys["train"], np.r_[keys.get("valid", NO_KEYS), keys.get("test", NO_KEYS)])
     if copies := np.count_nonzero(~free):
         notes.append(
             f"Left out of training, as copies of validation or test texts: {copies:,} rows."

@@ -13,6 +13,7 @@ from jaxlm.errors import FileError
 from jaxlm.text.datasets.labels import Cells, Labels, check_are_labels
 
 _NEARLY_ALL = 0.95
+NO_KEYS = np.zeros(0, np.uint64)
 NO_ANSWERS = np.zeros((0, 2), np.uint64)
 
 
